@@ -1,0 +1,59 @@
+"""Check that GPU code gives the same answer on every architecture and JIT mode.
+
+pytest imports this package in every session, so each public name loads on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .compare.aggregate import assert_aggregate_close as assert_aggregate_close
+    from .compare.coverage import assert_covers as assert_covers
+    from .compare.exact import assert_exact as assert_exact
+    from .compare.result import Comparison as Comparison
+    from .compare.result import EquivalenceError as EquivalenceError
+    from .compare.result import LooseToleranceWarning as LooseToleranceWarning
+    from .compare.result import Measure as Measure
+    from .compare.sets import assert_set_equal as assert_set_equal
+    from .compare.tables import assert_tables_close as assert_tables_close
+    from .compare.topk import assert_topk_equal as assert_topk_equal
+    from .compare.topk import assert_topk_valid as assert_topk_valid
+    from .execution.build import Build as Build
+    from .execution.results import CommandResult as CommandResult
+    from .execution.targets import Target as Target
+    from .execution.targets import current_target as current_target
+    from .formats.tables import read_table as read_table
+    from .session.fixture import GpuEquiv as GpuEquiv
+    from .session.runs import Runs as Runs
+
+_HOMES = {
+    "Build": "execution.build",
+    "CommandResult": "execution.results",
+    "Comparison": "compare.result",
+    "EquivalenceError": "compare.result",
+    "GpuEquiv": "session.fixture",
+    "LooseToleranceWarning": "compare.result",
+    "Measure": "compare.result",
+    "Runs": "session.runs",
+    "Target": "execution.targets",
+    "assert_aggregate_close": "compare.aggregate",
+    "assert_covers": "compare.coverage",
+    "assert_exact": "compare.exact",
+    "assert_set_equal": "compare.sets",
+    "assert_tables_close": "compare.tables",
+    "assert_topk_equal": "compare.topk",
+    "assert_topk_valid": "compare.topk",
+    "current_target": "execution.targets",
+    "read_table": "formats.tables",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

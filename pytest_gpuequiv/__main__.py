@@ -1,0 +1,5 @@
+"""`python -m pytest_gpuequiv`: the same as the `gpuequiv` command."""
+
+from .cli.main import main
+
+raise SystemExit(main())

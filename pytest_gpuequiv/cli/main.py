@@ -1,0 +1,46 @@
+"""Chooses the verb and turns its outcome into an exit code.
+
+A verb is a module of this package with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is
+imported. It raises ValueError or OSError for bad usage or an unreadable file.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+VERBS = {
+    "doctor": "show what this machine has, and whether your code loads and launches on it",
+    "inspect": "show what a binary or wheel holds, and where it will load",
+    "compare": "compare two array files, two tables, or recordings",
+    "run": "run a command on every target and compare its outputs",
+    "submit": "record on each arch through Slurm, then compare",
+    "samples": "build and run a tree of CUDA samples on every target",
+}
+BAD_USAGE = 2
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0: holds. 1: differs, or a requirement is unmet. 2: bad usage or an unreadable file."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="gpuequiv", description="Check that GPU code gives the same answer on every arch and JIT mode."
+    )
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, summary in VERBS.items():
+        verb = verbs.add_parser(name, help=summary, description=summary)
+        if arguments[:1] == [name]:
+            module = import_module(f"{__package__}.{name}")
+            module.add_arguments(verb)
+            verb.add_argument("--json", action="store_true", help="print the result as JSON")
+            verb.set_defaults(run=module.run)
+    args = parser.parse_args(arguments)
+    try:
+        return int(args.run(args))
+    except (ValueError, OSError) as error:
+        print(f"gpuequiv {args.verb}: {error}", file=sys.stderr)
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        print(f"gpuequiv {args.verb}: interrupted", file=sys.stderr)
+        return INTERRUPTED

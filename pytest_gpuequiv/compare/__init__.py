@@ -1,0 +1,1 @@
+"""Two values in, a `Comparison` out. No processes and no pytest."""

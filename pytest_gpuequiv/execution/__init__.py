@@ -1,0 +1,1 @@
+"""Targets, workers, commands, and evidence of what ran."""

@@ -1,0 +1,1 @@
+"""Arrays and tables, to and from files and frameworks."""

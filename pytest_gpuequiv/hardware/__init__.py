@@ -1,0 +1,1 @@
+"""Arch names and load rules, devices, the driver, vendor profiles, and reading binaries."""

@@ -1,0 +1,131 @@
+"""Arch names as people type them, and which compiled code loads on which GPU."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+CPU = "cpu"
+
+_PRODUCTS = {
+    70: "v100",
+    75: "t4 rtx20",
+    80: "a100 a30 a800",
+    86: "a40 a10 a10g rtx30",
+    89: "l4 l40 l40s rtx40",
+    90: "h100 h200 h20 h800 gh200",
+    100: "b100 b200 gb200",
+    103: "b300 gb300",
+    120: "rtx50",
+    121: "gb10",
+}
+PRODUCTS = {name: number for number, names in _PRODUCTS.items() for name in names.split()}
+_TEGRA = {53, 62, 72, 87, 110}  # binary compatibility across minors is not promised there
+_RENAMED = {101: 110}  # by CUDA 13
+_SPELLING = re.compile(r"(?:sm|compute)?_?(?:(\d{1,2})\.(\d)|(\d{2,3}))([af]?)(?:\+ptx|-real|-virtual)?")
+
+
+@dataclass(frozen=True, order=True)
+class Arch:
+    """A CUDA arch: 90 for sm_90. `suffix` is "a" or "f" for code tied to one arch or one family."""
+
+    number: int
+    suffix: str = ""
+
+    @property
+    def major(self) -> int:
+        return self.number // 10
+
+    @property
+    def capability(self) -> str:
+        return f"{self.major}.{self.number % 10}"
+
+    def __str__(self) -> str:
+        return f"sm{self.number}{self.suffix}"
+
+
+def cuda_arch(text: str) -> Arch | None:
+    """Read `sm90`, `sm_90a`, `9.0+PTX`, `compute_90` or `H100`; None if it is none of these."""
+    name = text.strip().lower()
+    if product := PRODUCTS.get(re.sub(r"^(rtx\d\d)\d\d$", r"\1", name)):
+        return Arch(product)
+    if not (match := _SPELLING.fullmatch(name)):
+        return None
+    number = int(match[3] or match[1] + match[2])
+    return Arch(_RENAMED.get(number, number), match[4]) if 30 <= number < 300 else None
+
+
+def split_names(value: str | Iterable[object]) -> list[str]:
+    """Names split by commas, semicolons or spaces, from one string or from several."""
+    text = value if isinstance(value, str) else " ".join(map(str, value))
+    return [name for name in re.split(r"[,;\s]+", text) if name]
+
+
+def parse_cuda_archs(value: str | Iterable[object]) -> list[Arch]:
+    """A list of CUDA archs, suffixes kept. Raises ValueError for an empty list or an unknown name."""
+    archs = []
+    for name in _some_names(value):
+        if (arch := cuda_arch(name)) is None:
+            raise _unknown(name, ())
+        archs.append(arch)
+    return list(dict.fromkeys(archs))
+
+
+def parse_archs(value: str | Iterable[object], others: Collection[str] = ()) -> list[str]:
+    """The names of the GPUs meant: `sm90a` is `sm90`. `cpu` and other vendors' names, `others`, pass too."""
+    free = {name.lower(): name for name in (CPU, *others)}
+    archs = []
+    for name in _some_names(value):
+        if name.lower() in free:
+            archs.append(free[name.lower()])
+        elif arch := cuda_arch(name):
+            archs.append(f"sm{arch.number}")
+        elif re.fullmatch(r"gfx[0-9a-f]{3,4}|ivcore\d\d", name.lower()):
+            archs.append(name.lower())
+        else:
+            raise _unknown(name, free)
+    return list(dict.fromkeys(archs))
+
+
+def _some_names(value: str | Iterable[object]) -> list[str]:
+    if not (names := split_names(value)):
+        raise ValueError("the list of archs is empty (an unset variable?): name at least one, such as sm90")
+    return names
+
+
+def _unknown(name: str, others: Iterable[str]) -> ValueError:
+    known = [*(f"sm{number}" for number in _PRODUCTS), *PRODUCTS, *others]
+    nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.5)
+    guess = f": did you mean {nearest[0]!r}?" if nearest else "."
+    return ValueError(f"unknown arch {name!r}{guess} Write an arch as sm90, 9.0, or a product such as h100")
+
+
+def arch_order(name: str) -> tuple[int, int, str]:
+    """Sort key: `cpu`, CUDA archs by number, then the rest by name."""
+    arch = cuda_arch(name)
+    return (0, 0, name) if name == CPU else (1, arch.number, name) if arch else (2, 0, name)
+
+
+def cubin_loads(code: Arch, gpu: Arch) -> bool:
+    """Whether machine code built for `code` loads on `gpu`."""
+    if code.suffix == "a" or {code.number, gpu.number} & _TEGRA:
+        return code.number == gpu.number
+    return code.major == gpu.major and code.number <= gpu.number
+
+
+def ptx_loads(code: Arch, gpu: Arch) -> bool:
+    """Whether the driver can compile PTX written for `code` on `gpu`."""
+    return cubin_loads(code, gpu) if code.suffix else code.number <= gpu.number
+
+
+def cuda_for_isa(isa: tuple[int, int]) -> tuple[int, int]:
+    """The oldest CUDA driver version that compiles PTX of this ISA version."""
+    major, minor = isa
+    return (12, minor + 1) if major == 8 and minor >= 6 else (major + 4, minor)
+
+
+def parse_version(text: str) -> tuple[int, int]:
+    """A CUDA version such as "12.8"."""
+    if not (match := re.fullmatch(r"(\d{1,2})(?:\.(\d+))?(?:\.\d+)?", text.strip())):
+        raise ValueError(f"{text!r} is not a CUDA version: write it as 12.8 (not a driver's, such as 570.86)")
+    return int(match[1]), int(match[2] or 0)

@@ -1,0 +1,136 @@
+"""The CUDA driver API, through ctypes. Calling it starts CUDA, so pytest's own process does not."""
+
+import ctypes
+import functools
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+SM_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76  # CUdevice_attribute
+_POINTER_DEVICE = 9  # CUpointer_attribute
+_NO_DRIVER = 35
+
+
+class DriverError(RuntimeError):
+    """A driver call failed. `code` is its CUresult."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise DriverError(f"no CUDA driver: {error}", _NO_DRIVER) from None
+
+
+def call(function: str, *arguments: Any) -> None:
+    """Call a driver function with ctypes arguments, and raise `DriverError` if it fails."""
+    library = _library()
+    if code := getattr(library, function)(*arguments):
+        name = c_char_p()
+        library.cuGetErrorName(code, byref(name))
+        raise DriverError(f"{function} failed with {(name.value or b'error').decode()} ({code})", code)
+
+
+def device_count() -> int:
+    """Start the driver, without a context, and count the devices that it sees."""
+    count = c_int()
+    call("cuInit", 0)
+    call("cuDeviceGetCount", byref(count))
+    return count.value
+
+
+def device_uuid(device: int) -> str:
+    """The UUID without NVML's "GPU-" or "MIG-" prefix."""
+    raw = ctypes.create_string_buffer(16)
+    call("cuDeviceGetUuid_v2", raw, device)
+    return str(uuid.UUID(bytes=raw.raw))
+
+
+def attribute(which: int, device: int) -> int:
+    value = c_int()
+    call("cuDeviceGetAttribute", byref(value), which, device)
+    return value.value
+
+
+def capability(device: int) -> int:
+    """90 for an sm_90 device."""
+    return 10 * attribute(CAPABILITY_MAJOR, device) + attribute(CAPABILITY_MINOR, device)
+
+
+def device_of(pointer: int) -> int:
+    """The device that holds this address."""
+    device = c_int()
+    call("cuPointerGetAttribute", byref(device), _POINTER_DEVICE, c_uint64(pointer))
+    return device.value
+
+
+def has_context(device: int) -> bool:
+    """Whether this process has opened the device, as the CUDA runtime and the frameworks do."""
+    flags, active = c_uint(), c_int()
+    call("cuDevicePrimaryCtxGetState", device, byref(flags), byref(active))
+    return bool(active.value)
+
+
+@contextmanager
+def primary_context(device: int) -> Iterator[None]:
+    """Make the frameworks' context on `device` current in this thread."""
+    context = c_void_p()
+    call("cuDevicePrimaryCtxRetain", byref(context), device)
+    try:
+        call("cuCtxPushCurrent_v2", context)
+        try:
+            yield
+        finally:
+            _library().cuCtxPopCurrent_v2(byref(c_void_p()))
+    finally:
+        _library().cuDevicePrimaryCtxRelease_v2(device)
+
+
+def synchronize() -> None:
+    """Wait for every stream of the current context, and raise the fault of any kernel."""
+    call("cuCtxSynchronize")
+
+
+@contextmanager
+def allocation(size: int) -> Iterator[int]:
+    """`size` zeroed bytes in the current context."""
+    pointer = c_uint64()
+    call("cuMemAlloc_v2", byref(pointer), c_size_t(max(size, 1)))
+    try:
+        call("cuMemsetD8_v2", pointer, 0, c_size_t(size))
+        yield pointer.value
+    finally:
+        _library().cuMemFree_v2(pointer)
+
+
+def copy_to_host(host: int, pointer: int, size: int) -> None:
+    call("cuMemcpyDtoH_v2", c_void_p(host), c_uint64(pointer), c_size_t(size))
+
+
+def copy_to_device(pointer: int, host: int, size: int) -> None:
+    call("cuMemcpyHtoD_v2", c_uint64(pointer), c_void_p(host), c_size_t(size))
+
+
+class Module:
+    """A cubin or PTX text, loaded into the current context."""
+
+    def __init__(self, image: bytes) -> None:
+        self._handle = c_void_p()
+        call("cuModuleLoadData", byref(self._handle), image)
+
+    def launch(
+        self, kernel: str, grid: Sequence[int], block: Sequence[int], *arguments: Any, shared: int = 0
+    ) -> None:
+        """Launch on the default stream. Each argument is a ctypes value or structure."""
+        function = c_void_p()
+        call("cuModuleGetFunction", byref(function), self._handle, kernel.encode())
+        pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        sizes = [*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3]]
+        call("cuLaunchKernel", function, *sizes, shared, None, pointers, None)

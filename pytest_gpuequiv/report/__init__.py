@@ -1,0 +1,1 @@
+"""One plain-data model of results, and its views."""

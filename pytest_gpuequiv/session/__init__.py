@@ -1,0 +1,1 @@
+"""Settings and `Runs`: joins runs to checks and yields report data."""
