@@ -1,0 +1,106 @@
+"""Default limits of `assert_aggregate_close` for each dtype. Importing this does not import NumPy."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+LIMIT_NAMES = ("rel_l2", "precision", "scale", "rtol", "atol", "outliers")
+_RELATIVE, _ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
+_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+
+_limits: ContextVar[Mapping[str, Mapping[str, Any]] | None] = ContextVar("gpuequiv_limits", default=None)
+
+
+def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Check a mapping from dtype name to options, and return it under NumPy's names for the dtypes."""
+    if not isinstance(table, Mapping):
+        raise ValueError(f"limits={table!r}: give a table for each dtype, as in float32 = {{rel_l2 = 1e-4}}")
+    checked: dict[str, dict[str, Any]] = {}
+    for key, options in table.items():
+        if (name := _dtype_name(key)) is None:
+            raise ValueError(f"limits for {key!r}: that is not a numeric dtype, such as float32 or bfloat16")
+        if name in checked:
+            raise ValueError(f"limits for {key!r}: {name} is given twice")
+        if not isinstance(options, Mapping):
+            raise ValueError(f"limits for {key}: {options!r} is not a table, such as {{rel_l2 = 1e-4}}")
+        try:
+            checked[name] = validate_options(options)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"limits for {key}: {error}") from None
+    return checked
+
+
+@contextmanager
+def use_limits(table: Mapping[str, Any]) -> Iterator[None]:
+    """Make `table` the defaults of `assert_aggregate_close` inside the block."""
+    token = _limits.set(validate_limits(table))
+    try:
+        yield
+    finally:
+        _limits.reset(token)
+
+
+def with_defaults(dtype_name: str, explicit: Mapping[str, Any]) -> dict[str, Any]:
+    """`explicit` over the defaults of that dtype. Choosing one rule drops the defaults of the other."""
+    defaults = (_limits.get() or {}).get(dtype_name, {})
+    dropped: tuple[str, ...] = ()
+    if any(name in explicit for name in _ELEMENTWISE):
+        dropped = _RELATIVE
+    elif any(name in explicit for name in (*_RELATIVE, "truth", "noise")):
+        dropped = _ELEMENTWISE
+    return {**{name: value for name, value in defaults.items() if name not in dropped}, **explicit}
+
+
+def validate_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The limits that are set, as builtins."""
+    for name in options:
+        if name not in LIMIT_NAMES:
+            raise ValueError(f"{name!r} is not an option: choose from {', '.join(LIMIT_NAMES)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    relative = [name for name in _RELATIVE if name in given]
+    if relative and any(name in given for name in _ELEMENTWISE):
+        name = relative[0]
+        raise ValueError(f"{name}={given[name]!r} has no effect beside rtol or atol: give one or the other")
+    return {name: _checked(name, value) for name, value in given.items()}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name == "precision":
+        return _precision(value)
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()  # scale=x.abs().max()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name}={value!r}: give a number")
+    if not (math.isfinite(value) and float(value) >= 0):
+        raise ValueError(f"{name}={value!r}: give a finite number, 0 or more")
+    if name == "outliers" and not isinstance(value, numbers.Integral) and float(value) >= 1:
+        raise ValueError(f"outliers={value!r}: give a count as an int, or a share as a float below 1")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _precision(value: Any) -> str:
+    if isinstance(value, str) and value.lower() in ("tf32", "tensorfloat32"):
+        return "tf32"
+    name = _dtype_name(value)
+    if name is None or not name.startswith(("float", "bfloat", "complex")):
+        raise ValueError(f'precision={value!r}: give "tf32" or a float dtype, such as "bfloat16"')
+    return name
+
+
+def _dtype_name(value: Any) -> str | None:
+    """NumPy's name for a numeric dtype of any framework; None for anything else."""
+    import numpy as np
+
+    from ..formats.arrays import dtype_named, is_extended
+
+    try:
+        if isinstance(value, str) or type(value).__module__ == "torch":
+            dtype = dtype_named(_ALIASES.get(str(value), str(value)))
+        else:
+            dtype = np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+    return dtype.name if dtype.kind in "biufc" or is_extended(dtype) else None
