@@ -1,0 +1,48 @@
+"""How every verb that yields a report prints it, writes it and exits."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..report import digest
+from ..report.files import to_json, write_reports
+from ..report.model import Report
+from ..report.terminal import failure_text, summary_lines
+from ..report.text import counted, one_line
+
+MAX_FAILURES = 20
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write the report as one HTML page")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="write the report as Markdown")
+    parser.add_argument("-v", "--verbose", action="store_true", help="list every test and every failure")
+
+
+def finish(report: Report, args: argparse.Namespace) -> int:
+    """Print the report and write its files. Returns 0 if it passed, and 1 if not."""
+    if args.json:
+        text = to_json(report)
+    else:
+        width = shutil.get_terminal_size((120, 24)).columns
+        summary = "\n".join(summary_lines(report, width=width, verbose=args.verbose))
+        text = "\n\n".join((*_failures(report, args.verbose), summary))
+    try:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    finally:  # a closed pipe must not cost the files
+        write_reports(report, markdown=args.markdown, html=args.html)
+    return 0 if report.passed else 1
+
+
+def _failures(report: Report, verbose: bool) -> Iterator[str]:
+    failed = [(test, calls) for test in report.tests if (calls := digest.failing_calls(test))]
+    shown = failed if verbose else failed[:MAX_FAILURES]
+    for test, calls in shown:
+        if [call.name for call in calls] != [test.id]:
+            yield f"FAILED {one_line(test.id)}"
+        yield from (failure_text(call, report.targets) for call in calls)
+    if len(shown) < len(failed):
+        yield f"and {counted(len(failed) - len(shown), 'more failure')}: --verbose shows them all."

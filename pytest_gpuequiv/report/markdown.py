@@ -1,0 +1,130 @@
+"""The Markdown view, sized for a GitHub job summary."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from . import digest
+from .failure import failure_text
+from .model import FAILING, Case, Report
+from .text import counted, many_lines, one_line, shorten
+
+# GitHub drops a job summary over 1 MiB. Each part has its own share, in bytes, so that none crowds out another.
+SMALL_PART = 30_000
+FAILED_ROWS = 150_000
+FAILURES = 350_000
+OTHER_ROWS = 300_000
+LONGEST_TEXT = 2_000
+LONGEST_FAILURE = 20_000
+OPEN_FAILURES = 5
+OPEN_ROWS = 30
+
+
+def to_markdown(report: Report) -> str:
+    tests = digest.failures_first(report)
+    failed = [test for test in tests if test.outcome == "failed"]
+    others = tests[len(failed) :]
+    labels = [target.label for target in digest.columns(report)]
+    rates = ([_prose(rate.name), _code(rate.target), digest.rate_text(rate)] for rate in report.rates)
+    blocks = [
+        f"## {'✅' if report.passed else '❌'} {_prose(report.title)}: {digest.tally(report)}",
+        _bullets((f"**Problem:** {_prose(problem)}" for problem in report.problems), "problem"),
+        _table(["Rate", "Target", "Share"], rates, SMALL_PART, "rate"),
+        _grid(failed, labels, FAILED_ROWS),
+        _within(_failures(failed, report), FAILURES, "failure", "\n\n"),
+        _fold(
+            counted(len(others), "other test") if failed else counted(len(others), "test"),
+            _grid(others, labels, OTHER_ROWS),
+            start_open=len(others) <= OPEN_ROWS,
+        ),
+        _targets(report),
+        _bullets(
+            (f"{_prose(item.heading)}: {_prose(item.text)}" for item in digest.reasons(report)), "reason"
+        ),
+        _bullets((f"Note: {_prose(note)}" for note in report.notes), "note"),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _grid(tests: list[Case], labels: list[str], budget: int) -> str:
+    def row(test: Case) -> list[str]:
+        found = digest.words(test)
+        words = [test.outcome, *(found.get(label, "") for label in labels)]
+        return [_code(test.id), *(f"**{word}**" if word in FAILING else word for word in words)]
+
+    return _table(["Test", "Result", *map(_code, labels)], map(row, tests), budget, "test")
+
+
+def _targets(report: Report) -> str:
+    totals, evidence = digest.totals(report), digest.evidence(report)
+    rows = (
+        [
+            _code(target.label),
+            _prose(digest.origin(target)),
+            digest.totals_text(totals[target.label]),
+            _prose(evidence.get(target.label, "")),
+            _prose(", ".join(f"{name} {value}" for name, value in target.provenance.items())),
+        ]
+        for target in digest.columns(report)
+    )
+    return _table(["Target", "Device", "Tests", "Evidence", "Provenance"], rows, SMALL_PART, "target")
+
+
+def _failures(failed: list[Case], report: Report) -> Iterator[str]:
+    for number, test in enumerate(failed):
+        texts = [failure_text(call, report.targets) for call in digest.failing_calls(test)]
+        if not FAILING & set(test.verdicts().values()):
+            texts.insert(0, "\n".join(many_lines(test.message)))
+        if text := shorten("\n\n".join(filter(None, texts)), LONGEST_FAILURE):
+            fence = _backticks(text, 3)
+            # Inside an HTML block Markdown is not read, so the id is written as character references.
+            name = re.sub(
+                r"[&<>]", lambda match: f"&#{ord(match[0])};", shorten(one_line(test.id), LONGEST_TEXT)
+            )
+            yield _fold(
+                f"<code>{name}</code>", f"{fence}text\n{text}\n{fence}", start_open=number < OPEN_FAILURES
+            )
+
+
+def _fold(summary: str, body: str, *, start_open: bool) -> str:
+    return body and f"<details{' open' * start_open}><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], budget: int, noun: str) -> str:
+    head = f"| {' | '.join(headers)} |\n{'|---' * len(headers)}|\n"
+    body = _within((f"| {' | '.join(row)} |" for row in rows), budget - len(head.encode()), noun)
+    return body and head + body
+
+
+def _bullets(items: Iterable[str], noun: str) -> str:
+    return _within((f"- {item}" for item in items), SMALL_PART, noun)
+
+
+def _within(items: Iterable[str], budget: int, noun: str, separator: str = "\n") -> str:
+    """As many whole items as fit in `budget` bytes, and a count of the rest."""
+    kept, left_out = [], 0
+    for item in items:
+        budget -= len(item.encode()) + len(separator)
+        if budget >= 0:
+            kept.append(item)
+        else:
+            left_out += 1
+    remark = f"\n\n{counted(left_out, f'more {noun}')} did not fit here: see the HTML or JSON report."
+    return separator.join(kept) + (remark if left_out else "")
+
+
+def _backticks(text: str, at_least: int) -> str:
+    return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    """A code span for a table cell. Nothing in it becomes a link, a mention or an emoji."""
+    text = shorten(one_line(text), LONGEST_TEXT).replace("|", "\\|")
+    ticks = _backticks(text, 1)
+    pad = " " * (len(ticks) > 1 or text != text.strip() or not text)
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def _prose(text: str) -> str:
+    """A sentence on one line, with everything that Markdown would act on escaped."""
+    line = shorten(" ".join(many_lines(text)), LONGEST_TEXT)
+    return re.sub(r"[\\`*_\[\]<>|&~#$!@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", line)

@@ -1,0 +1,48 @@
+"""Makes users' text safe to print, and lays out plain tables."""
+
+import re
+from collections.abc import Sequence
+
+from tabulate import tabulate
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Controls other than newline, line separators, marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
+
+
+def one_line(text: str) -> str:
+    """A name or a sentence, with newlines and other controls spelled out as in Python source."""
+    return _UNSAFE.sub(_escape, text).replace("\n", "\\n")
+
+
+def many_lines(text: str) -> list[str]:
+    """The lines of a log or a message. Colours are dropped and other controls are spelled out."""
+    lines = re.split(r"\r\n|\r|\n", _COLOUR.sub("", text).strip("\r\n").rstrip())
+    return [one_line(line.expandtabs(4)) for line in lines] if any(lines) else []
+
+
+def first_line(text: str) -> str:
+    return "".join(many_lines(text)[:1])
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut the middle out. The end of a test id says the most, so it keeps more."""
+    if len(text) <= width:
+        return text
+    head = (width - 3) // 3
+    return f"{text[:head]}...{text[len(text) - (width - 3 - head) :]}"
+
+
+def counted(number: int, noun: str) -> str:
+    """'1 test', '1,200 tests'."""
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def table(rows: Sequence[Sequence[str]], headers: Sequence[str] = ()) -> list[str]:
+    """Left-aligned columns, two spaces apart."""
+    text = tabulate([headers, *rows] if headers else rows, tablefmt="plain", disable_numparse=True)
+    return [line.rstrip() for line in text.splitlines()]
