@@ -1,0 +1,1 @@
+"""Worked examples: CUDA kernels, their NumPy twins, and the tests that compare them."""

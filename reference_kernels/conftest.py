@@ -1,0 +1,35 @@
+import os
+import shlex
+import sys
+
+import pytest
+
+from .library import BUILD, HERE, build
+
+BUGS = ("lost_block", "tail_tile", "wrong_scale", "coarse_keys", "slow_links")
+
+
+def pytest_configure():
+    if (bug := os.environ.get("PLANT_BUG")) and bug not in BUGS:
+        raise pytest.UsageError(f"PLANT_BUG={bug!r} is unknown: choose one of {', '.join(BUGS)}")
+
+
+@pytest.fixture(autouse=True)
+def cuda_build(gpuequiv):
+    """Compile before the test, if a GPU is going to run it."""
+    if any(target.arch != "cpu" for target in gpuequiv.targets):
+        build()
+
+
+@pytest.fixture
+def simulator(gpuequiv, tmp_path):
+    """A path that `${arch}` turns into the CUDA program on a GPU, and into its twin on `cpu`."""
+    for arch in {target.arch for target in gpuequiv.targets}:
+        program = tmp_path / f"traffic-{arch.replace('sm', 'sm_')}"
+        if arch == "cpu":
+            twin = shlex.join([sys.executable, str(HERE / "traffic_twin.py")])
+            program.write_text(f"#!/bin/sh\nexec {twin}\n")
+            program.chmod(0o755)
+        else:
+            program.symlink_to(BUILD / "traffic")
+    return str(tmp_path / "traffic-${arch}")
