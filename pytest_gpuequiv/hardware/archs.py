@@ -106,9 +106,14 @@ def arch_order(name: str) -> tuple[int, int, str]:
     return (0, 0, name) if name == CPU else (1, arch.number, name) if arch else (2, 0, name)
 
 
+def built_for(number: int, suffix: str = "") -> Arch:
+    """The arch that a binary's header names, under its present name."""
+    return Arch(_RENAMED.get(number, number), suffix)
+
+
 def cubin_loads(code: Arch, gpu: Arch) -> bool:
     """Whether machine code built for `code` loads on `gpu`."""
-    if code.suffix == "a" or {code.number, gpu.number} & _TEGRA:
+    if code.suffix == "a" or (not code.suffix and {code.number, gpu.number} & _TEGRA):
         return code.number == gpu.number
     return code.major == gpu.major and code.number <= gpu.number
 
@@ -121,6 +126,8 @@ def ptx_loads(code: Arch, gpu: Arch) -> bool:
 def cuda_for_isa(isa: tuple[int, int]) -> tuple[int, int]:
     """The oldest CUDA driver version that compiles PTX of this ISA version."""
     major, minor = isa
+    if major < 7:  # 6.0 to 6.5 are CUDA 9.0 to 10.2, three to a major; every driver in use reads older ones
+        return (9 + minor // 3, minor % 3) if major == 6 else (8, 0)
     return (12, minor + 1) if major == 8 and minor >= 6 else (major + 4, minor)
 
 

@@ -1,0 +1,136 @@
+"""ELF section tables, and the arch and kernels of a cubin."""
+
+import struct
+from typing import NamedTuple
+
+from ..archs import Arch, built_for
+from .errors import malformed, require_bytes
+from .model import Contents, Version
+
+MAGIC = b"\x7fELF"
+HEADER_BYTES = 64
+_RELOCATABLE, _EM_CUDA = 1, 190
+_SYMTAB, _NOTE, _NOBITS, _CUDA_COMPAT = 2, 7, 8, 0x70000086
+_FUNC, _ENTRY = 2, 0x10
+_EXTENDED_INDEX = 0xFFFF
+_SECTION = struct.Struct("<IIQQQQI20x")
+_SYMBOL = struct.Struct("<IBBH16x")
+_NEW_ABI = 8  # Blackwell, and every arch from CUDA 13
+_ARCH_SPECIFIC = b"\x02\x09\x01\x00"  # the first attribute of .nv.compat, in a cubin for an `a` target
+
+
+class Section(NamedTuple):
+    name_at: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+def is_cubin(data: bytes | memoryview) -> bool:
+    return data[:4] == MAGIC and int.from_bytes(data[18:20], "little") == _EM_CUDA
+
+
+def is_supported(data: bytes | memoryview) -> bool:
+    """64-bit and little-endian, as on every platform that CUDA has."""
+    return data[4:6] == b"\x02\x01"
+
+
+class Elf:
+    """A checked view of an ELF file that starts at `data[0]`."""
+
+    def __init__(self, data: memoryview) -> None:
+        require_bytes("the ELF header", HEADER_BYTES, len(data))
+        if data[:4] != MAGIC or not is_supported(data):
+            raise malformed("not a 64-bit little-endian ELF file")
+        self.data = data
+        kind, self._version, segments_at, sections_at, self._flags = struct.unpack_from(
+            "<H2xI8xQQI", data, 16
+        )
+        segment_size, segments, section_size, count, self._names = struct.unpack_from("<5H", data, 54)
+        self.linked: bool = kind != _RELOCATABLE
+        self._segments = (segments_at, segment_size, segments)
+        self.end: int = max(HEADER_BYTES, segments_at + segment_size * segments)
+        require_bytes("the ELF program header table", self.end, len(data))
+        self.sections = self._read_sections(sections_at, section_size, count) if sections_at else []
+
+    def _read_sections(self, start: int, entry_size: int, count: int) -> list[Section]:
+        if entry_size != _SECTION.size:
+            raise malformed(f"ELF section headers of {entry_size} bytes")
+        require_bytes("the ELF section table", start + entry_size * max(count, 1), len(self.data))
+        first = Section(*_SECTION.unpack_from(self.data, start))  # holds the counts that overflow 16 bits
+        self._names = first.link if self._names == _EXTENDED_INDEX else self._names
+        end = start + entry_size * (count or first.size)
+        require_bytes("the ELF section table", end, len(self.data))
+        self.end = max(self.end, end)
+        return list(map(Section._make, _SECTION.iter_unpack(self.data[start:end])))
+
+    def check_segments(self) -> None:
+        """Notice the truncation of a file that has no section table at its end."""
+        start, size, count = self._segments
+        for index in range(count if size >= 56 else 0):
+            offset, length = struct.unpack_from("<8xQ16xQ", self.data, start + index * size)
+            require_bytes("an ELF segment", offset + length if length else 0, len(self.data))
+
+    def body(self, section: Section) -> memoryview:
+        if section.type == _NOBITS:
+            return self.data[:0]
+        require_bytes("an ELF section", section.offset + section.size, len(self.data))
+        return self.data[section.offset : section.offset + section.size]
+
+    def _strings(self, index: int) -> bytes:
+        if index >= len(self.sections):
+            raise malformed(f"ELF string table {index} of {len(self.sections)} sections")
+        return bytes(self.body(self.sections[index]))
+
+    def named(self, name: bytes) -> list[Section]:
+        names = self._strings(self._names) if self.sections else b""
+        return [section for section in self.sections if names.startswith(name + b"\0", section.name_at)]
+
+    def _first(self, section_type: int) -> Section | None:
+        return next((section for section in self.sections if section.type == section_type), None)
+
+    def cubin_arch(self) -> Arch:
+        """A bare cubin does not record `f`: it is the same code as for the plain arch."""
+        if self.data[8] < _NEW_ABI:
+            return built_for(self._flags & 0xFF, "a" if self._flags & 0x800 else "")
+        compat = self._first(_CUDA_COMPAT)
+        specific = self._flags & 0x8 or (compat and self.body(compat)[:4] == _ARCH_SPECIFIC)
+        return built_for(self._flags >> 8 & 0xFF, "a" if specific else "")
+
+    def cubin_contents(self) -> Contents:
+        if not is_cubin(self.data):
+            raise malformed("an ELF file for the host, where a cubin should be")
+        if not self.sections:
+            raise malformed("a cubin with no sections")
+        return Contents(self._kernels(), self._toolkit())
+
+    def _kernels(self) -> frozenset[str]:
+        if (table := self._first(_SYMTAB)) is None:
+            return frozenset()
+        if table.size % _SYMBOL.size:
+            raise malformed(f"a cubin's symbol table of {table.size} bytes")
+        strings = self._strings(table.link)
+        starts = {
+            name_at
+            for name_at, info, other, section in _SYMBOL.iter_unpack(self.body(table))
+            if other & _ENTRY and info & 0xF == _FUNC and section
+        }
+        names, budget = [], 2 * len(strings)  # names that overlap could otherwise take quadratic space
+        for start in starts:
+            end = strings.find(b"\0", start)
+            budget -= end - start
+            if end <= start or budget < 0:
+                raise malformed("a kernel's name is not in the cubin's string table")
+            names.append(strings[start:end].decode(errors="replace"))
+        return frozenset(names)
+
+    def _toolkit(self) -> Version | None:
+        number = self._version  # 124 for CUDA 12.4, in the old ABI
+        if self.data[8] >= _NEW_ABI:
+            notes = (self.body(section) for section in self.sections if section.type == _NOTE)
+            info = next((note for note in notes if note[8:12] == (1000).to_bytes(4, "little")), b"")
+            number = int.from_bytes(info[28:30], "little")
+        return divmod(number, 10) if 50 <= number < 500 else None

@@ -1,0 +1,91 @@
+"""From a path or a package's name to a `Binary`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from .files import read_file
+from .model import Binary, Unit
+
+_NAME = re.compile(r"\w+(?:[.-]\w+)*")
+_NEVER_CODE = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh")
+
+
+def read_binary(path: str | os.PathLike[str]) -> Binary:
+    """Read a file, a folder, or an installed package by its import or distribution name.
+
+    Raises `UnreadableBinary`, a ValueError, for a damaged file, and OSError for one that does not open.
+    Payloads are read on demand, so a damaged one raises when the answer to a question needs it.
+    """
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str):
+        raise TypeError(f"path={path!r} is not a path or a package's name")
+    if not name:
+        raise ValueError("path='' is empty (an unset variable?): name a file, a folder or a package")
+    if os.path.isdir(name):
+        return Binary(name, _read_all(_walk(Path(name))))
+    if os.path.exists(name):
+        return Binary(name, tuple(read_file(Path(name), name)))
+    if isinstance(path, str) and _NAME.fullmatch(name):
+        if (files := _distribution_files(name) or _module_files(name)) is not None:
+            return Binary(name, _read_all(files))
+        raise FileNotFoundError(f"{name}: no such file, folder or installed package")
+    raise FileNotFoundError(f"{name}: no such file or folder")
+
+
+def _read_all(paths: Iterable[Path]) -> tuple[Unit, ...]:
+    units, seen = [], set()
+    for path in paths:
+        if path.suffix not in _NEVER_CODE and path.is_file():
+            status = path.stat()
+            if (status.st_dev, status.st_ino) not in seen:  # libx.so and libx.so.1 are often one file
+                seen.add((status.st_dev, status.st_ino))
+                units += read_file(path, str(path), member=True)
+    return tuple(units)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(root, name) for name in sorted(names))
+
+
+def _distribution_files(name: str) -> list[Path] | None:
+    """What pip installed under this name. For an editable install, the packages it points to."""
+    from importlib import metadata
+
+    try:
+        distribution = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        return None
+    files = [Path(str(distribution.locate_file(file))) for file in distribution.files or ()]
+    if not files or re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or ""):
+        for module in (distribution.read_text("top_level.txt") or name.replace("-", "_")).split():
+            files += _module_files(module) or ()
+    return files
+
+
+def _module_files(name: str) -> list[Path] | None:
+    """The files of a package or extension module. Unlike `importlib.util.find_spec`, imports no parent."""
+    from importlib.machinery import PathFinder
+
+    first, *rest = name.split(".")
+    spec = next(filter(None, (finder.find_spec(first, None) for finder in sys.meta_path)), None)
+    for part in rest:
+        folders = list(spec.submodule_search_locations or ()) if spec else []
+        spec = PathFinder.find_spec(part, folders) if folders else None
+    if spec is None:
+        return None
+    if spec.submodule_search_locations is not None:
+        return [path for folder in spec.submodule_search_locations for path in _walk(Path(folder))]
+    return [Path(spec.origin)] if spec.origin else []
