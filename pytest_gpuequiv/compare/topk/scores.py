@@ -1,0 +1,97 @@
+"""The two questions that the checks ask of scores, and their answers on the host."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...formats.arrays import Array, dtype_of
+from ..slabs import Index, read
+from .ranking import Ranking
+
+_RUN_BYTES = 1 << 23  # the most that is copied, where rows are on a GPU or cannot be viewed as a matrix
+_TILE_BYTES = 1 << 18  # with its keys, a tile stays in the core's cache
+
+
+class ScoreRows(Protocol):
+    """A run of rows of the scores."""
+
+    def gather(self, rows: Array, columns: Array) -> Array:
+        """`scores[rows[:, None], columns]`. Every column must exist."""
+
+    def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> tuple[Array, Array]:
+        """For each row, how many scores in `start:end` have a key above its threshold; and how many are NaN."""
+
+
+class Scores(Protocol):
+    most_rows: int | None  # in one run
+    notes: tuple[str, ...]
+
+    def rows(self, index: Index) -> ScoreRows: ...
+
+
+class HostScores:
+    """Scores on the host, or on a GPU and brought over in chunks."""
+
+    def __init__(self, array: Any, notes: tuple[str, ...] = ()) -> None:
+        self._array, self.notes = array, notes
+        self._row_bytes = int(array.shape[-1]) * dtype_of(array).itemsize
+        self.most_rows: int | None = _RUN_BYTES // max(self._row_bytes, 1)
+
+    def rows(self, index: Index) -> ScoreRows:
+        width = self._array.shape[-1]
+        if self._row_bytes > _RUN_BYTES:
+            return _HostRows(self._array[index].reshape(1, width))
+        return _HostRows(read(self._array, index).reshape(-1, width))
+
+
+class _HostRows:
+    def __init__(self, matrix: Any) -> None:
+        """A matrix that is still on a GPU has a single, very long row."""
+        self._matrix = matrix
+        self._dtype = dtype_of(matrix)
+        on_host = isinstance(matrix, np.ndarray)
+        self._tile = (_TILE_BYTES if on_host else _RUN_BYTES) // self._dtype.itemsize
+
+    def gather(self, rows: Array, columns: Array) -> Array:
+        if isinstance(self._matrix, np.ndarray):
+            return read(self._matrix, (rows[:, None], columns))
+        picked = np.empty(columns.shape, self._dtype)
+        tiles, within = np.divmod(columns, self._tile)
+        for tile in np.unique(tiles).tolist():
+            part = read(self._matrix, (0, slice(tile * self._tile, (tile + 1) * self._tile)))
+            picked[tiles == tile] = part[within[tiles == tile]]
+        return picked
+
+    def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> tuple[Array, Array]:
+        better, nans = np.zeros((2, len(starts)), np.int64)
+        for rows, columns, inside in self._tiles(starts, ends):
+            keys, is_nan = ranking.keys_and_nans(read(self._matrix, (rows, columns)))
+            better[rows] += _count_rows(keys > thresholds[rows, None], inside)
+            if is_nan is not None:
+                nans[rows] += _count_rows(is_nan, inside)
+        return better, nans
+
+    def _tiles(self, starts: Array, ends: Array) -> Iterator[tuple[slice, slice, Array | None]]:
+        """Tiles that cover every row's window, each with a mask if it covers more."""
+        height = max(self._tile // self._matrix.shape[1], 1)
+        for top in range(0, len(starts), height):
+            rows = slice(top, top + height)
+            start, end = starts[rows, None], ends[rows, None]
+            if not (live := start < end).any():
+                continue
+            left, right = int(start[live].min()), int(end[live].max())
+            inside = None
+            if height > 1 and ((start != left) | (end != right)).any():
+                columns = np.arange(left, right, dtype=np.int32)
+                inside = (columns >= start.astype(np.int32)) & (columns < end.astype(np.int32))
+            for column in range(left, right, self._tile):
+                yield rows, slice(column, min(column + self._tile, right)), inside
+
+
+def _count_rows(marks: Array, inside: Array | None) -> Any:
+    if inside is not None:
+        marks &= inside
+    if marks.shape[1] >= 2048:  # counting along an axis is far slower for each element
+        return [np.count_nonzero(row) for row in marks]
+    return marks.view(np.uint8).sum(axis=1, dtype=np.uint16)
