@@ -1,6 +1,7 @@
 """ELF section tables, and the arch and kernels of a cubin."""
 
 import struct
+import sys
 from typing import NamedTuple
 
 from ..archs import Arch, built_for
@@ -11,6 +12,7 @@ MAGIC = b"\x7fELF"
 HEADER_BYTES = 64
 _RELOCATABLE, _EM_CUDA = 1, 190
 _SYMTAB, _NOTE, _NOBITS, _CUDA_COMPAT = 2, 7, 8, 0x70000086
+_CUDA_NOTE, _TOOL_NOTE = 1000, 2000
 _FUNC, _ENTRY = 2, 0x10
 _EXTENDED_INDEX = 0xFFFF
 _SECTION = struct.Struct("<IIQQQQI20x")
@@ -93,12 +95,18 @@ class Elf:
         return next((section for section in self.sections if section.type == section_type), None)
 
     def cubin_arch(self) -> Arch:
-        """A bare cubin does not record `f`: it is the same code as for the plain arch."""
         if self.data[8] < _NEW_ABI:
-            return built_for(self._flags & 0xFF, "a" if self._flags & 0x800 else "")
-        compat = self._first(_CUDA_COMPAT)
-        specific = self._flags & 0x8 or (compat and self.body(compat)[:4] == _ARCH_SPECIFIC)
-        return built_for(self._flags >> 8 & 0xFF, "a" if specific else "")
+            number = self._flags & 0xFF
+            return built_for(number, "a" if number >= 90 and self._flags & 0x800 else "")
+        number, compat = self._flags >> 8 & 0xFF, self._first(_CUDA_COMPAT)
+        if self._flags & 0x8 or (compat and self.body(compat)[:4] == _ARCH_SPECIFIC):
+            return built_for(number, "a")
+        # An `f` cubin is the same code as a plain one, and only the assembler's command line tells.
+        return built_for(number, "f" if b"-arch sm_%df " % number in bytes(self._note(_TOOL_NOTE)) else "")
+
+    def _note(self, note_type: int) -> memoryview:
+        notes = (self.body(section) for section in self.sections if section.type == _NOTE)
+        return next((note for note in notes if note[8:12] == note_type.to_bytes(4, "little")), self.data[:0])
 
     def cubin_contents(self) -> Contents:
         if not is_cubin(self.data):
@@ -124,13 +132,11 @@ class Elf:
             budget -= end - start
             if end <= start or budget < 0:
                 raise malformed("a kernel's name is not in the cubin's string table")
-            names.append(strings[start:end].decode(errors="replace"))
+            names.append(sys.intern(strings[start:end].decode(errors="replace")))
         return frozenset(names)
 
     def _toolkit(self) -> Version | None:
         number = self._version  # 124 for CUDA 12.4, in the old ABI
         if self.data[8] >= _NEW_ABI:
-            notes = (self.body(section) for section in self.sections if section.type == _NOTE)
-            info = next((note for note in notes if note[8:12] == (1000).to_bytes(4, "little")), b"")
-            number = int.from_bytes(info[28:30], "little")
+            number = int.from_bytes(self._note(_CUDA_NOTE)[28:30], "little")
         return divmod(number, 10) if 50 <= number < 500 else None

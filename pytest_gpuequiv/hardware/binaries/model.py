@@ -38,9 +38,10 @@ class Image:
     def contents(self) -> Contents:
         return self.load()
 
-    @property
+    @cached_property
     def kernels(self) -> frozenset[str]:
-        return self.contents.kernels
+        """Without those of libcudadevrt, which -rdc links in whatever archs were asked for."""
+        return frozenset(name for name in self.contents.kernels if "_cuda_device_runtime_" not in name)
 
     @property
     def target(self) -> str:

@@ -1,0 +1,202 @@
+"""`gpuequiv inspect`: what a binary holds, and where it will load."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..hardware.archs import Arch, cuda_for_isa, parse_cuda_archs, parse_version
+from ..hardware.binaries import read_binary
+from ..hardware.binaries.audit import Audit, Coverage, Gap
+from ..hardware.binaries.model import spell
+from ..hardware.binaries.names import name_some, plain_name, printable
+from ..hardware.binaries.requirements import (
+    Outcome,
+    Requirement,
+    count_kernels,
+    dotted,
+    judge,
+    parse_requirements,
+)
+from ..hardware.binaries.summary import describe
+from .main import BAD_USAGE
+
+
+@dataclass(frozen=True)
+class _Result:
+    audit: Audit
+    rows: list[Coverage]
+    outcomes: list[Outcome]
+
+    @property
+    def passed(self) -> bool:
+        return all(outcome.met for outcome in self.outcomes)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="an executable, library, object, fatbin, cubin, PTX file, wheel, folder or installed package",
+    )
+    for flag, meaning in {
+        "--native": "require a cubin built for exactly each of these archs, such as sm80,sm90",
+        "--jit": "require PTX that each of these archs can compile",
+        "--runs-on": "require any code that loads on each of these archs",
+    }.items():
+        parser.add_argument(flag, action="append", metavar="ARCHS", help=meaning)
+    parser.add_argument(
+        "--no-jit", action="store_true", help="--runs-on takes any compatible cubin, and no PTX"
+    )
+    parser.add_argument("--driver", metavar="VERSION", help="the driver's CUDA version, such as 12.8")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="kernels, or files in a package, that may lack an arch; a shell pattern, and may be repeated",
+    )
+    parser.add_argument("--kernels", action="store_true", help="read every cubin, and list every gap in full")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.no_jit and args.runs_on is None:
+        raise ValueError("--no-jit changes only --runs-on: add --runs-on ARCHS")
+    requirements = parse_requirements(
+        _archs(args.native), _archs(args.jit), _archs(args.runs_on), args.no_jit
+    )
+    driver = None if args.driver is None else parse_version(args.driver)
+    thorough = True if requirements or args.kernels else None
+    entries, code = [], 0
+    for name in args.files:
+        try:
+            audit = Audit(read_binary(name), driver=driver, ignore=args.ignore, thorough=thorough)
+            result = _inspect(audit, requirements)
+            if args.json:
+                entries.append(_as_data(result))
+            else:
+                print("\n".join(_as_text(result, args.kernels)))
+        except (ValueError, OSError) as error:  # the other files still get their answer
+            print(f"gpuequiv inspect: {printable(str(error))}", file=sys.stderr)
+            entries.append({"path": name, "passed": False, "error": str(error)})
+            code = BAD_USAGE
+        else:
+            code = max(code, int(not result.passed))
+    if args.json:
+        print(
+            json.dumps({"passed": code == 0, "driver": driver and dotted(driver), "files": entries}, indent=2)
+        )
+    return code
+
+
+def _archs(values: list[str] | None) -> list[str] | None:
+    """Each use of a flag is parsed alone, so that an empty one is not lost among the others."""
+    return values and [str(arch) for value in values for arch in parse_cuda_archs(value)]
+
+
+def _inspect(audit: Audit, requirements: Sequence[Requirement]) -> _Result:
+    gpus = sorted({*audit.gpus(), *(Arch(requirement.arch.number) for requirement in requirements)})
+    return _Result(audit, [audit.coverage(gpu) for gpu in gpus], [judge(audit, r) for r in requirements])
+
+
+def _as_text(result: _Result, every_kernel: bool) -> Iterator[str]:
+    binary = result.audit.binary
+    yield f"{printable(binary.name)}: {describe(binary)}"
+    if binary.units:
+        yield ""
+        uses = [", ".join(row.uses) for row in result.rows]
+        for row, used in zip(result.rows, uses, strict=True):
+            line = f"  {row.gpu!s:<7}{row.status:<13}{used:<{max(map(len, uses))}}  {_remark(row)}"
+            yield line.rstrip()
+            yield from _in_full(row.missing or row.jit_only) if every_kernel else ()
+    if notes := _notes(result.audit):
+        yield from ["", *(f"  {note}" for note in notes)]
+    if result.outcomes:
+        yield ""
+    for outcome in result.outcomes:
+        if outcome.met:
+            ignored = f" ({count_kernels(outcome.ignored)} ignored)" if outcome.ignored else ""
+            yield f"  ok      {outcome.requirement}{ignored}"
+        else:
+            yield from (f"  FAILED  {outcome.finding}", f"          {outcome.hint}")
+            yield from _in_full(outcome.missing) if every_kernel else ()
+
+
+def _remark(row: Coverage) -> str:
+    parts = []
+    for gaps, wording in ((row.missing, "no code for {}: {}"), (row.jit_only, "native but for {}: {}")):
+        if gaps:
+            parts.append(wording.format(count_kernels(gaps), name_some(gap.kernel for gap in gaps)))
+    if row.ignored:
+        parts.append(f"{count_kernels(row.ignored)} ignored")
+    return "; ".join(parts)
+
+
+def _in_full(gaps: Sequence[Gap]) -> Iterator[str]:
+    return (printable(f"          {plain_name(gap.kernel)}  {gap.kernel}  {gap.source}") for gap in gaps)
+
+
+def _notes(audit: Audit) -> list[str]:
+    binary, notes = audit.binary, []
+    if binary.stub_archs and binary.cubin_archs + binary.ptx_archs:
+        notes.append(
+            f"The cubins for {', '.join(spell('sm', binary.stub_archs))} hold no kernels: not counted."
+        )
+    if versions := _ptx_versions(audit):
+        isa, cuda = versions
+        given = f", and --driver is {dotted(audit.driver)}" if audit.driver else ""
+        notes.append(f"Its newest PTX has ISA {isa}, which needs a driver for CUDA {cuda}{given}.")
+    if not audit.thorough:
+        notes.append("The cubins of each source file were taken to hold the same kernels: --kernels checks.")
+    return notes
+
+
+def _ptx_versions(audit: Audit) -> tuple[str, str] | None:
+    newest = max((image.isa for image in audit.binary.images("ptx") if image.isa), default=None)
+    return (dotted(newest), dotted(cuda_for_isa(newest))) if newest else None
+
+
+def _as_data(result: _Result) -> dict[str, Any]:
+    def listed(gaps: Sequence[Gap]) -> list[dict[str, str]]:
+        return [{"name": plain_name(gap.kernel), "symbol": gap.kernel, "file": gap.source} for gap in gaps]
+
+    binary = result.audit.binary
+    isa, cuda = _ptx_versions(result.audit) or (None, None)
+    return {
+        "path": binary.name,
+        "passed": result.passed,
+        "error": None,
+        "summary": describe(binary),
+        "cubins": spell("sm", binary.cubin_archs),
+        "ptx": spell("compute", binary.ptx_archs),
+        "lto": spell("lto", binary.lto_archs),
+        "stubs": spell("sm", binary.stub_archs),
+        "ptx_isa": isa,
+        "ptx_min_driver": cuda,
+        "thorough": result.audit.thorough,
+        "archs": {
+            str(row.gpu): {
+                "status": row.status,
+                "uses": row.uses,
+                "missing": listed(row.missing),
+                "jit_only": listed(row.jit_only),
+                "ignored": listed(row.ignored),
+            }
+            for row in result.rows
+        },
+        "requirements": [
+            {
+                "kind": outcome.requirement.demand,
+                "arch": str(outcome.requirement.arch),
+                "met": outcome.met,
+                "finding": outcome.finding,
+                "hint": outcome.hint,
+                "missing": listed(outcome.missing),
+                "ignored": listed(outcome.ignored),
+            }
+            for outcome in result.outcomes
+        ],
+    }

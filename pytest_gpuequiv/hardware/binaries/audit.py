@@ -1,0 +1,165 @@
+"""Which kernels of a binary load on which GPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Literal, NamedTuple
+
+from ..archs import Arch, cubin_loads, cuda_for_isa, ptx_loads
+from .model import Binary, Image, Unit, Version, spell
+from .names import is_ignored
+
+Accept = Callable[[Image], bool]
+Status = Literal["native", "JIT only", "partial", "not covered"]
+
+THOROUGH_UP_TO_BYTES = 64 << 20
+UNREAD_KERNELS = "(the kernels of a unit with no cubin or PTX)"
+_COMMON_GPUS = (75, 80, 86, 89, 90, 100, 103, 120, 121)
+
+
+class Gap(NamedTuple):
+    """A kernel that has no usable image."""
+
+    kernel: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What one GPU gets. `missing` is filled when partial, and `jit_only` when other kernels are native."""
+
+    gpu: Arch
+    status: Status
+    uses: tuple[str, ...] = ()  # the targets that the driver would pick
+    missing: tuple[Gap, ...] = ()
+    jit_only: tuple[Gap, ...] = ()
+    ignored: tuple[Gap, ...] = ()
+
+
+def fits(image: Image, gpu: Arch) -> bool:
+    """Whether the image suits the GPU, given a driver that is new enough."""
+    return cubin_loads(image.arch, gpu) if image.kind == "cubin" else ptx_loads(image.arch, gpu)
+
+
+def driver_needed(image: Image) -> Version:
+    """The oldest driver that takes the image. A cubin needs only its toolkit's major version."""
+    if image.isa:
+        return cuda_for_isa(image.isa)
+    return (image.contents.toolkit or (0, 0))[0], 0
+
+
+class Audit:
+    """Questions about one binary, each of which reads only the payloads that its answer depends on.
+
+    A `thorough` audit reads every cubin, since `#if __CUDA_ARCH__` can leave a kernel out of some. Otherwise
+    a unit's images are taken to hold the same kernels. The default is thorough where that is quick.
+    """
+
+    def __init__(
+        self,
+        binary: Binary,
+        *,
+        driver: Version | None = None,
+        ignore: Sequence[str] = (),
+        thorough: bool | None = None,
+    ) -> None:
+        self.binary, self.driver, self.ignore = binary, driver, ignore
+        if thorough is None:
+            thorough = sum(image.size for unit in binary.units for image in unit.code) <= THOROUGH_UP_TO_BYTES
+        self.thorough = thorough
+        self._kernels = cache(self._read_kernels)
+
+    def _read_kernels(self, unit: Unit) -> frozenset[str]:
+        if not unit.code:  # the program links loose LTO-IR itself; any other is code that will not load
+            return frozenset([UNREAD_KERNELS] if unit.role in ("registered", "relocatable") else [])
+        if not self.thorough:
+            return next((image.kernels for image in unit.code if image.kernels), frozenset())
+        built = {image.arch for image in unit.code if image.kind == "cubin"}
+        distinct = (image for image in unit.code if image.kind == "cubin" or image.arch not in built)
+        return frozenset().union(*(image.kernels for image in distinct))
+
+    @cached_property
+    def _units(self) -> list[Unit]:
+        """The units whose kernels must load. A link drops unused kernels, so its inputs do not count."""
+        units = self.binary.units
+        linked = set(filter(self._has_linked_kernels, {u.source for u in units if u.role == "prelinked"}))
+        return [unit for unit in units if unit.role != "prelinked" or unit.source not in linked]
+
+    def _has_linked_kernels(self, source: str) -> bool:
+        units = [unit for unit in self.binary.units if unit.source == source]
+        outputs = frozenset().union(*(self._kernels(unit) for unit in units if unit.role == "registered"))
+        return any(outputs & self._kernels(unit) for unit in units if unit.role == "prelinked")
+
+    @property
+    def kernel_count(self) -> int:
+        return len(frozenset().union(*map(self._kernels, self._units)))
+
+    def chosen(self, unit: Unit, accept: Accept) -> Image | None:
+        """The driver's pick: a cubin before PTX, then the newest. It does not fall back kernel by kernel."""
+        usable = [image for image in unit.code if accept(image)]
+        usable.sort(key=lambda i: (i.kind == "cubin", i.arch.number, bool(i.arch.suffix)), reverse=True)
+        return next((i for i in usable if self.driver is None or driver_needed(i) <= self.driver), None)
+
+    def serves_any(self, accept: Accept) -> bool:
+        """Whether at least one kernel has an acceptable image."""
+        images = [image for unit in self.binary.units if (image := self.chosen(unit, accept))]
+        return any(image.kernels for image in sorted(images, key=lambda image: image.size))
+
+    def _gaps(self, accept: Accept) -> Iterator[Gap]:
+        @cache
+        def stand_ins(role: str, source: str | None) -> frozenset[str]:
+            units = (u for u in self.binary.units if u.role == role and source in (None, u.source))
+            return frozenset().union(*(image.kernels for u in units if (image := self.chosen(u, accept))))
+
+        for unit in self._units:
+            image = self.chosen(unit, accept)
+            if image and not self.thorough:
+                continue
+            absent = self._kernels(unit) - image.kernels if image else self._kernels(unit)
+            if absent and unit.role == "loose":
+                absent -= stand_ins("loose", None)
+            elif absent and unit.role == "registered" and not image:
+                absent -= stand_ins("prelinked", unit.source)
+            yield from (Gap(kernel, unit.source) for kernel in absent)
+
+    def gaps(self, accept: Accept) -> tuple[tuple[Gap, ...], tuple[Gap, ...]]:
+        """The kernels with no acceptable image: those that count, and those on the ignore list."""
+        gaps = sorted(set(self._gaps(accept)))
+        ignored = {gap for gap in gaps if is_ignored(self.ignore, *gap)} if self.ignore else set()
+        return tuple(gap for gap in gaps if gap not in ignored), tuple(sorted(ignored))
+
+    def coverage(self, gpu: Arch) -> Coverage:
+        def loads(image: Image) -> bool:
+            return fits(image, gpu)
+
+        def native(image: Image) -> bool:
+            return image.kind == "cubin" and fits(image, gpu)
+
+        if not self.serves_any(loads):
+            return Coverage(gpu, "not covered")
+        missing, ignored = self.gaps(loads)
+        if missing:
+            return Coverage(gpu, "partial", self._uses(loads), missing, ignored=ignored)
+        if not self.serves_any(native):
+            return Coverage(gpu, "JIT only", self._uses(loads), ignored=ignored)
+        jit_only, ignored = self.gaps(native)
+        if jit_only:
+            return Coverage(gpu, "JIT only", self._uses(loads), jit_only=jit_only, ignored=ignored)
+        return Coverage(gpu, "native", self._uses(native), ignored=ignored)
+
+    def _uses(self, accept: Accept) -> tuple[str, ...]:
+        picked = {image.target for unit in self._units if (image := self.chosen(unit, accept))}
+        unserved = {u.source for u in self._units if not self.chosen(u, accept) and u.role == "registered"}
+        for unit in self.binary.units:
+            relinked = unit.role == "prelinked" and unit.source in unserved
+            if relinked and (image := self.chosen(unit, accept)):
+                picked.add(image.target)
+        real = [*spell("sm", self.binary.cubin_archs), *spell("compute", self.binary.ptx_archs)]
+        return tuple(target for target in real if target in picked)
+
+    def gpus(self) -> list[Arch]:
+        """The GPUs worth a row: the common ones, and those that the binary's own units were built for."""
+        own = [unit for unit in self.binary.units if unit.role != "loose"] or self.binary.units
+        archs = {image.arch for unit in own for image in unit.code}
+        archs &= {*self.binary.cubin_archs, *self.binary.ptx_archs}
+        return [Arch(number) for number in sorted({*_COMMON_GPUS, *(arch.number for arch in archs)})]

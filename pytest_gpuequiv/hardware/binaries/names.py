@@ -1,0 +1,48 @@
+"""Kernel names as people write them, and the ignore list."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+_LENGTH = re.compile(r"L?([1-9]\d{0,3})")  # L marks a static function
+_STATIC_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")  # -rdc puts the file's id, of this length, in front
+
+
+def plain_name(symbol: str) -> str:
+    """`ns::gemm` for the symbol of any `ns::gemm<...>(...)`. Other symbols stay as they are."""
+    mangled = symbol
+    if prefix := _STATIC_PREFIX.match(symbol):
+        mangled = symbol[prefix.end() + int(prefix[1]) + 1 :]
+    if not mangled.startswith("_Z"):
+        return mangled or symbol
+    nested = mangled.startswith("_ZN")
+    parts: list[str] = []
+    position = 3 if nested else 2
+    while (match := _LENGTH.match(mangled, position)) and (nested or not parts):
+        position = match.end() + int(match[1])
+        parts.append(mangled[match.end() : position])
+    return "::".join(part for part in parts if not part.startswith("_GLOBAL__N")) or symbol
+
+
+def printable(text: str) -> str:
+    """A name from a file, with nothing in it that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def name_some(symbols: Iterable[str], limit: int = 4) -> str:
+    """Such as "ns::gemm (×56), scale, and 3 more": instances of one template are counted, not listed."""
+    counts: dict[str, int] = {}
+    for name in sorted(map(plain_name, set(symbols))):
+        counts[name] = counts.get(name, 0) + 1
+    shown = [f"{name} (×{count:,})" if count > 1 else name for name, count in list(counts.items())[:limit]]
+    if rest := sum(list(counts.values())[limit:]):
+        shown.append(f"and {rest:,} more")
+    return printable(", ".join(shown))
+
+
+def is_ignored(patterns: Iterable[str], symbol: str, source: str) -> bool:
+    """Whether a shell pattern matches the kernel's symbol or plain name, or the name of its file."""
+    plain = plain_name(symbol)
+    files = [part.rpartition("/")[2] for part in source.removesuffix(")").split("(")]
+    names = {symbol, plain, plain.rpartition("::")[2], *files}
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)

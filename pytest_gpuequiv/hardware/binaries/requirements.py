@@ -1,0 +1,167 @@
+"""What a user demands of a binary, whether it holds, and why not."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from ..archs import Arch, parse_cuda_archs
+from .audit import Audit, Gap, driver_needed, fits
+from .model import Image, Version, spell
+from .names import name_some, printable
+from .summary import describe
+
+Archs = str | int | float | Iterable[str | int | float]
+Demand = Literal["native", "jit", "runs_on", "runs_on_without_jit"]
+
+_WORDING = {
+    "native": "a cubin for {}",
+    "jit": "PTX that {} can compile",
+    "runs_on": "code that loads on {}",
+    "runs_on_without_jit": "a cubin that loads on {}",
+}
+_NVCC_DEFAULTS = (52, 75)  # of CUDA 11 and 12; of CUDA 13
+
+
+@dataclass(frozen=True)
+class Requirement:
+    demand: Demand
+    arch: Arch
+
+    def accepts(self, image: Image) -> bool:
+        """For `native`, sm90 is met by sm_90 or sm_90a, and sm90a by sm_90a alone."""
+        if self.demand == "native":
+            exact = image.arch.number == self.arch.number and self.arch.suffix in ("", image.arch.suffix)
+            return image.kind == "cubin" and exact
+        kinds = {"jit": ("ptx",), "runs_on": ("cubin", "ptx"), "runs_on_without_jit": ("cubin",)}
+        return image.kind in kinds[self.demand] and fits(image, self.arch)
+
+    def __str__(self) -> str:
+        return _WORDING[self.demand].format(self.arch)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    requirement: Requirement
+    missing: tuple[Gap, ...]
+    ignored: tuple[Gap, ...]
+    finding: str = ""  # what is wrong; empty if the requirement is met
+    hint: str = ""
+
+    @property
+    def met(self) -> bool:
+        return not self.finding
+
+
+def parse_requirements(
+    native: Archs | None, jit: Archs | None, runs_on: Archs | None, no_jit: bool
+) -> list[Requirement]:
+    demands: list[tuple[Demand, str, Archs | None]] = [
+        ("native", "native", native),
+        ("jit", "jit", jit),
+        ("runs_on_without_jit" if no_jit else "runs_on", "runs_on", runs_on),
+    ]
+    requirements = []
+    for demand, name, value in demands:
+        if value is None:
+            continue
+        if isinstance(value, bool | bytes) or not isinstance(value, int | float | Iterable):
+            raise TypeError(f"{name}={value!r} does not name archs: write {name}='sm80,sm90'")
+        try:
+            archs = parse_cuda_archs(str(value) if isinstance(value, int | float) else value)
+        except ValueError as error:
+            raise ValueError(f"{name}={value!r}: {error}") from None
+        requirements += [Requirement(demand, arch) for arch in archs]
+    return requirements
+
+
+def judge(audit: Audit, requirement: Requirement) -> Outcome:
+    """A requirement is met when some kernel has what it asks for, and so has every other one not ignored."""
+    missing, ignored = audit.gaps(requirement.accepts)
+    served = audit.serves_any(requirement.accepts)
+    if served and not missing:
+        return Outcome(requirement, (), ignored)
+    if served:
+        finding = f"{count_kernels(missing)} without {requirement}: {_name_gaps(audit, missing)}."
+        hint = f"{_fix(requirement)} for every source file, or ignore kernels that are left out on purpose."
+    else:
+        finding = f"no kernel has {requirement}: it holds {describe(audit.binary)}."
+        hint = (
+            f"{_fix(requirement)}."
+            if audit.binary.units
+            else "Was it built with CUDA, and is it the right file?"
+        )
+    if too_new := _too_new(audit, requirement):
+        cause, hint = too_new
+        return Outcome(requirement, missing, ignored, f"{finding} {cause}", hint)
+    causes = [] if served else _causes(audit, requirement)
+    return Outcome(requirement, missing, ignored, " ".join([finding, *causes]), hint)
+
+
+def count_kernels(gaps: Iterable[Gap]) -> str:
+    count = len({gap.kernel for gap in gaps})
+    return f"{count:,} kernel{'' if count == 1 else 's'}"
+
+
+def _name_gaps(audit: Audit, gaps: tuple[Gap, ...]) -> str:
+    names = name_some(gap.kernel for gap in gaps)
+    files = sorted({gap.source for gap in gaps} - {audit.binary.name})
+    more = f" and {len(files) - 2} more files" if len(files) > 2 else ""
+    return f"{names}; in {printable(', '.join(files[:2]))}{more}" if files else names
+
+
+def dotted(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def _too_new(audit: Audit, requirement: Requirement) -> tuple[str, str] | None:
+    """The cause and its fix, if a newer driver would take an image of a unit that now has none."""
+    if audit.driver is None:
+        return None
+    unserved = (unit for unit in audit.binary.units if not audit.chosen(unit, requirement.accepts))
+    refused = [i for unit in unserved for i in unit.code if requirement.accepts(i) and i.kernels]
+    if not refused:
+        return None
+    image = min(refused, key=driver_needed)
+    needed, driver = dotted(driver_needed(image)), dotted(audit.driver)
+    what = f"PTX has ISA {dotted(image.isa)}, which" if image.isa else "cubin"
+    return (
+        f"Its {image.target} {what} needs a driver for CUDA {needed}, and this one is for {driver}.",
+        f"Build with CUDA {driver} or older, or use a driver for CUDA {needed} or newer.",
+    )
+
+
+def _causes(audit: Audit, requirement: Requirement) -> list[str]:
+    binary, gpu = audit.binary, requirement.arch
+    causes = []
+    if requirement.demand != "jit" and any(arch.number == gpu.number for arch in binary.stub_archs):
+        causes.append(
+            f"Its sm_{gpu.number} cubins hold no kernels, like the stubs that nvcc adds when it links."
+        )
+    if requirement.demand == "native" and audit.serves_any(Requirement("runs_on_without_jit", gpu).accepts):
+        causes.append(f"Another of its cubins does load on sm{gpu.number}: runs-on with no JIT accepts that.")
+    tied = [] if requirement.demand == "jit" else [("sm", arch) for arch in binary.cubin_archs]
+    if requirement.demand in ("jit", "runs_on"):
+        tied += [("compute", arch) for arch in binary.ptx_archs]
+        if binary.ptx_archs and binary.ptx_archs[0].number > gpu.number:
+            causes.append("PTX compiles only for its own arch and later ones.")
+    older = [(prefix, arch) for prefix, arch in tied if arch.suffix and arch.number < gpu.number]
+    if older and requirement.demand != "native":
+        prefix, arch = max(older, key=lambda pair: pair[1])
+        reach = f"sm{arch.number}" if arch.suffix == "a" else f"the sm{arch.major}x family"
+        causes.append(f"{spell(prefix, [arch])[0]} is for {reach} alone.")
+    archs = {*binary.cubin_archs, *binary.ptx_archs}
+    if len(archs) == 1 and (only := archs.pop().number) in _NVCC_DEFAULTS and only != gpu.number:
+        causes.append(f"nvcc builds sm_{only} when given no arch, or -arch=native where it sees no GPU.")
+    if binary.lto_archs and not binary.cubin_archs:
+        causes.append("LTO-IR becomes loadable code only in a device link with -dlto.")
+    return causes
+
+
+def _fix(requirement: Requirement) -> str:
+    arch = requirement.arch
+    name, capability = f"{arch.number}{arch.suffix}", f"{arch.capability}{arch.suffix}"
+    code, torch, cmake = ("compute", "+PTX", "virtual") if requirement.demand == "jit" else ("sm", "", "real")
+    return (
+        f"Add -gencode arch=compute_{name},code={code}_{name} (TORCH_CUDA_ARCH_LIST: {capability}{torch}; "
+        f"CMAKE_CUDA_ARCHITECTURES: {name}-{cmake})"
+    )
