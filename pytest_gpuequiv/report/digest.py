@@ -40,7 +40,7 @@ def words(test: Case) -> dict[str, str]:
 def columns(report: Report) -> list[TargetInfo]:
     """The report's targets, then any that only a cell names."""
     known = {target.label: target for target in report.targets}
-    for _, cell in _cells(report):
+    for _, cell in cells(report):
         if cell.target not in known:
             known[cell.target] = TargetInfo(cell.target, "", "")
     return list(known.values())
@@ -115,7 +115,7 @@ def reasons(report: Report) -> list[Reason]:
     """Each distinct reason once: the worst kind first, then the commonest."""
     tests: dict[tuple[str, str], set[int]] = defaultdict(set)
     targets: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for test, cell in _cells(report):
+    for test, cell in cells(report):
         if cell.verdict in NOT_JUDGED and cell.reason:
             tests[cell.verdict, cell.reason].add(id(test))
             targets[cell.verdict, cell.reason][cell.target] = None
@@ -129,7 +129,7 @@ def reasons(report: Report) -> list[Reason]:
 def evidence(report: Report) -> dict[str, str]:
     """For each target that has any, one line on what ran there."""
     seen: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for _, cell in _cells(report):
+    for _, cell in cells(report):
         if cell.evidence:
             seen[cell.target].append(cell.evidence)
     return {label: _evidence_line(items) for label, items in seen.items()}
@@ -179,5 +179,5 @@ def figures(measure: Measure) -> tuple[str, str]:
     return pair
 
 
-def _cells(report: Report) -> Iterator[tuple[Case, Cell]]:
+def cells(report: Report) -> Iterator[tuple[Case, Cell]]:
     return ((test, cell) for test in report.tests for call in test.calls for cell in call.cells)

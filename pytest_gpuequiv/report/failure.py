@@ -48,7 +48,7 @@ class _Output:
 def failure_text(call: Call, targets: Sequence[TargetInfo]) -> str:
     """A headline, a table of targets for each output that differs, and what is wrong with each target."""
     outputs = [output for output in _outputs(call) if output.failing]
-    blocks = [[_headline(call, targets)]]
+    blocks = [[headline(call, targets)]]
     for output in outputs[:MAX_OUTPUTS]:
         caption = [_caption(output)] if len(outputs) > 1 else []
         blocks.append([f"  {line}" for line in (*caption, *_measure_table(call, output))])
@@ -78,7 +78,8 @@ def _outputs(call: Call) -> list[_Output]:
     return list(found.values())
 
 
-def _headline(call: Call, targets: Sequence[TargetInfo]) -> str:
+def headline(call: Call, targets: Sequence[TargetInfo]) -> str:
+    """The call, and how many targets came to what."""
     states: Counter[str] = Counter()
     for cell in call.cells:
         if cell.verdict == "differs":

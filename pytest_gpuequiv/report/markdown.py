@@ -8,7 +8,7 @@ from .failure import failure_text
 from .model import FAILING, Case, Report
 from .text import counted, many_lines, one_line, shorten
 
-# GitHub drops a job summary over 1 MiB. Each part has its own share, in bytes, so that none crowds out another.
+# GitHub drops a job summary over 1 MiB. Each part has its own share of bytes, so none crowds out another.
 SMALL_PART = 30_000
 FAILED_ROWS = 150_000
 FAILURES = 350_000

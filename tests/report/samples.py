@@ -14,7 +14,10 @@ TARGETS = [
 ]
 UNWRITTEN = "row 4095 is all zero and the rest agree: it looks unwritten."
 # Markup, Markdown, terminal escapes, a reordering mark and a lone surrogate.
-AWKWARD = "</script><img src=x onerror=\"document.title='ran'\"> a|b `c` ``` *d* [e](f) \x1b[2J\x07\x9b\u202e\udcff {{7*7}}"
+AWKWARD = (
+    "</script><img src=x onerror=\"document.title='ran'\"> "
+    "a|b `c` ``` *d* [e](f) \x1b[2J\x07\x9b\u202e\udcff {{7*7}}"
+)
 
 
 def measures(l2, row, element):
