@@ -1,0 +1,48 @@
+"""What a run is known to have done on its GPU."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Activity = Literal["launched", "context", "untouched", "unknown"]
+
+
+@dataclass(frozen=True)
+class LoadError:
+    """Device code that did not load."""
+
+    code: int
+    call: str = ""  # the CUDA function that failed
+    binary: str = ""  # the file that called it
+
+
+@dataclass(frozen=True)
+class Evidence:
+    activity: Activity = "unknown"
+    launches: int | None = None  # None: nobody was counting
+    kernels: tuple[str, ...] = ()
+    jit: bool | None = None  # whether any launched kernel came from the driver's PTX compiler
+    load_errors: tuple[LoadError, ...] = ()
+    gap: str = ""  # why more is not known
+
+    @property
+    def summary(self) -> str:
+        if self.activity == "launched":
+            text = f"{self.launches:,} kernel launch{'' if self.launches == 1 else 'es'}"
+            text += {True: ", JIT-compiled", False: ", none JIT-compiled", None: ""}[self.jit]
+        elif self.activity == "context":
+            text = "a context, launches unknown" if self.launches is None else "copies only, no kernel launch"
+        else:
+            text = "the GPU was never touched" if self.activity == "untouched" else "GPU use unknown"
+        if self.load_errors:
+            text += f", load error {self.load_errors[0].code}"
+        return f"{text} ({self.gap})" if self.gap else text
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {"kernels": list(self.kernels), "load_errors": [*map(asdict, self.load_errors)]}
+        return {**vars(self), **lists, "summary": self.summary}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Evidence":
+        errors = tuple(LoadError(**error) for error in data["load_errors"])
+        return cls(data["activity"], data["launches"], tuple(data["kernels"]), data["jit"], errors, data["gap"])
