@@ -1,6 +1,5 @@
 """The two questions that the checks ask of scores, and their answers on the host."""
 
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +9,8 @@ from ..slabs import Index, read
 from .ranking import Ranking
 
 _RUN_BYTES = 1 << 23  # the most that is copied, where rows are on a GPU or cannot be viewed as a matrix
-_TILE_BYTES = 1 << 18  # with its keys, a tile stays in the core's cache
+_TILE_BYTES = 1 << 19  # a tile is read three times, so it must stay in the core's cache
+_LONG_ROW = 1 << 14  # shorter rows are counted several at a time
 
 
 class ScoreRows(Protocol):
@@ -64,34 +64,32 @@ class _HostRows:
         return picked
 
     def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> tuple[Array, Array]:
-        better, nans = np.zeros((2, len(starts)), np.int64)
-        for rows, columns, inside in self._tiles(starts, ends):
-            keys, is_nan = ranking.keys_and_nans(read(self._matrix, (rows, columns)))
-            better[rows] += _count_rows(keys > thresholds[rows, None], inside)
-            if is_nan is not None:
-                nans[rows] += _count_rows(is_nan, inside)
-        return better, nans
+        if self._matrix.shape[1] < _LONG_ROW:
+            return self._count_short_rows(starts, ends, thresholds, ranking)
+        counts = np.zeros((len(starts), 2), np.int64)
+        for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+            for left in range(start, end, self._tile):
+                part = read(self._matrix, (row, slice(left, min(left + self._tile, end))))
+                counts[row] += ranking.count_better(part, int(thresholds[row]))
+        return counts[:, 0], counts[:, 1]
 
-    def _tiles(self, starts: Array, ends: Array) -> Iterator[tuple[slice, slice, Array | None]]:
-        """Tiles that cover every row's window, each with a mask if it covers more."""
-        height = max(self._tile // self._matrix.shape[1], 1)
+    def _count_short_rows(
+        self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking
+    ) -> tuple[Array, Array]:
+        better, nans = np.zeros((2, len(starts)), np.int64)
+        width = self._matrix.shape[1]
+        columns, height = np.arange(width, dtype=np.int16), 2 * _LONG_ROW // width
+        ragged = starts.any() or (ends != width).any()
+        starts, ends = starts.astype(np.int16)[:, None], ends.astype(np.int16)[:, None]
         for top in range(0, len(starts), height):
             rows = slice(top, top + height)
-            start, end = starts[rows, None], ends[rows, None]
-            if not (live := start < end).any():
-                continue
-            left, right = int(start[live].min()), int(end[live].max())
-            inside = None
-            if height > 1 and ((start != left) | (end != right)).any():
-                columns = np.arange(left, right, dtype=np.int32)
-                inside = (columns >= start.astype(np.int32)) & (columns < end.astype(np.int32))
-            for column in range(left, right, self._tile):
-                yield rows, slice(column, min(column + self._tile, right)), inside
+            keys, is_nan = ranking.keys_and_nans(self._matrix[rows])
+            inside = (columns >= starts[rows]) & (columns < ends[rows]) if ragged else None
+            better[rows] = _count_rows(keys > thresholds[rows, None], inside)
+            if is_nan is not None:
+                nans[rows] = _count_rows(is_nan, inside)
+        return better, nans
 
 
 def _count_rows(marks: Array, inside: Array | None) -> Any:
-    if inside is not None:
-        marks &= inside
-    if marks.shape[1] >= 2048:  # counting along an axis is far slower for each element
-        return [np.count_nonzero(row) for row in marks]
-    return marks.view(np.uint8).sum(axis=1, dtype=np.uint16)
+    return (marks if inside is None else marks & inside).view(np.uint8).sum(axis=1, dtype=np.uint16)

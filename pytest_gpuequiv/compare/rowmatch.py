@@ -1,0 +1,165 @@
+"""A largest one-to-one matching of rows within a tolerance.
+
+Sorting cannot do this: noise reorders rows whose first columns are nearly equal. Each column is reduced to
+ranks, so that an actual row is a point and an expected row is the box of points that may stand for it. Gaps
+that no box spans split the rows into groups. Most groups pair in sorted order; the rest are a flow problem.
+"""
+
+import itertools
+
+import numpy as np
+
+from ..formats.arrays import Array
+from .multisets import Tolerance
+
+_MOST_CANDIDATES = 20_000_000
+_TREE_COLUMNS = 6
+
+
+def distinct_rows(matrix: Array) -> Array:
+    """A label for each row, the same for rows with equal values."""
+    if matrix.dtype.kind == "c":
+        matrix = np.hstack([matrix.real, matrix.imag])
+    labels = np.zeros(len(matrix), np.int64)
+    rows = np.arange(len(matrix))
+    for column in matrix.T:
+        labels = _refine(labels, np.unique(column, return_inverse=True)[1])
+        # Once the labels settle the other columns too, those need no sorting.
+        first = np.empty(labels.max() + 1, np.int64)
+        first[labels] = rows
+        twins = matrix[first[labels]]
+        if ((twins == matrix) | ((twins != twins) & (matrix != matrix))).all():
+            break
+    return labels
+
+
+def _refine(labels: Array, parts: Array) -> Array:
+    """Split each label's rows by `parts`."""
+    return np.unique(labels * (int(parts.max()) + 1) + parts, return_inverse=True)[1]
+
+
+def match_rows(ours: Array, theirs: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+    """The rows of each side that are left without a partner."""
+    points, low, high, groups = _to_ranks(ours, theirs, tolerance)
+    sides = groups[: len(ours)], groups[len(ours) :]
+    unsettled = _unsettled_groups(points, low, high, *sides)
+    left, right = (np.flatnonzero(unsettled[side]) for side in sides)
+    if not left.size or not right.size:
+        return left, right
+    # The group goes along as a column. Equal rows become one node, with their number as its capacity.
+    nodes = np.column_stack([points[left], sides[0][left]])
+    boxes = np.column_stack([low[right], sides[1][right], high[right], sides[1][right] + 1])
+    labels = distinct_rows(nodes), distinct_rows(boxes)
+    firsts = [np.unique(side, return_index=True)[1] for side in labels]
+    box_low, box_high = np.hsplit(boxes[firsts[1]], 2)
+    edges = _candidates(nodes[firsts[0]], box_low, box_high, tolerance)
+    flows = _largest_flow(edges, np.bincount(labels[0]), np.bincount(labels[1]))
+    return left[_beyond(labels[0], flows[0])], right[_beyond(labels[1], flows[1])]
+
+
+def _to_ranks(ours: Array, theirs: Array, tolerance: Tolerance) -> tuple[Array, Array, Array, Array]:
+    """Points; boxes as `low <= point < high`; and the group of each of our rows, then of each of theirs."""
+    if ours.dtype.kind == "c":
+        slack = np.tile(tolerance.atol + tolerance.rtol * np.nan_to_num(np.abs(theirs), posinf=0), 2)
+        ours, theirs = (np.hstack([side.real, side.imag]) for side in (ours, theirs))
+        least, most = theirs - slack, theirs + slack
+    else:
+        least, most = tolerance.bounds(theirs)
+    points = np.empty(ours.shape, np.int32)
+    low, high = np.empty((2, *theirs.shape), np.int32)
+    groups = np.zeros(len(ours) + len(theirs), np.int64)
+    for column in range(ours.shape[1]):
+        levels, ranks = np.unique(ours[:, column], return_inverse=True)
+        first, stop = _search(levels, least[:, column], most[:, column])
+        points[:, column], low[:, column], high[:, column] = ranks, first, stop
+        wide = stop - first > 1
+        opened, closed = (np.bincount(ends[wide], minlength=len(levels) + 1) for ends in (first + 1, stop))
+        cluster = np.cumsum(np.cumsum(opened - closed) == 0)  # rises at each rank not tied to the one below
+        groups = _refine(groups, np.concatenate([cluster[ranks], np.where(stop > first, cluster[first], 0)]))
+    return points, low, high, groups
+
+
+def _search(levels: Array, least: Array, most: Array) -> tuple[Array, Array]:
+    order = np.argsort(least)  # searching in order keeps to the cache
+    first, stop = np.empty((2, len(order)), np.int64)
+    first[order] = np.searchsorted(levels, least[order], "left")
+    stop[order] = np.searchsorted(levels, most[order], "right")
+    return first, stop
+
+
+def _unsettled_groups(points: Array, low: Array, high: Array, ours: Array, theirs: Array) -> Array:
+    """Marks the groups whose rows do not pair up when sorted by any one column."""
+    size = int(max(ours.max(), theirs.max())) + 1
+    uneven = np.bincount(ours, minlength=size) != np.bincount(theirs, minlength=size)
+    pending = ~uneven
+    for column in range(min(points.shape[1], _TREE_COLUMNS)):
+        left, right = np.flatnonzero(pending[ours]), np.flatnonzero(pending[theirs])
+        left = left[np.lexsort((points[left, column], ours[left]))]
+        right = right[np.lexsort((low[right, column] + high[right, column], theirs[right]))]
+        pending = np.zeros(size, bool)
+        pending[ours[left[~_inside(points[left], low[right], high[right])]]] = True
+    return np.asarray(uneven | pending)
+
+
+def _inside(points: Array, low: Array, high: Array) -> Array:
+    return np.asarray(((low <= points) & (points < high)).all(axis=1))
+
+
+def _candidates(points: Array, low: Array, high: Array, tolerance: Tolerance) -> tuple[Array, Array]:
+    """Every pair of a point and a box that holds it."""
+    from scipy.spatial import KDTree
+
+    usable = np.flatnonzero((high > low).all(axis=1))
+    found = [np.empty((2, 0), np.int32)]
+    if usable.size:
+        # Search the most selective columns, scaled so that a typical box is a cube.
+        unit = np.median(high[usable] - low[usable], axis=0)
+        columns = np.argsort(-np.ptp(points, axis=0) / unit)[:_TREE_COLUMNS]
+        starts, stops = (corner[usable][:, columns] for corner in (low, high))
+        centres = (starts + stops - 1) / 2 / unit[columns]
+        radii = ((stops - starts) / 2 / unit[columns]).max(axis=1)
+        tree = KDTree(points[:, columns] / unit[columns])
+        step, total = max(min(_MOST_CANDIDATES // len(points), 1 << 12), 1 << 8), 0
+        for part in (slice(i, i + step) for i in range(0, usable.size, step)):
+            sizes = tree.query_ball_point(centres[part], radii[part], p=np.inf, return_length=True)
+            if (total := total + int(sizes.sum())) > _MOST_CANDIDATES:
+                raise ValueError(
+                    f"with {tolerance}, more than {_MOST_CANDIDATES:,} pairs of rows are near each other, too "
+                    "many to match: lower the tolerance, or add a column that tells the rows apart"
+                )
+            near = tree.query_ball_point(centres[part], radii[part], p=np.inf, return_sorted=False)
+            left, right = (
+                np.fromiter(itertools.chain.from_iterable(near), np.int32),
+                usable[part].repeat(sizes),
+            )
+            for column in range(points.shape[1]):
+                ranks = points[left, column]
+                holds = (low[right, column] <= ranks) & (ranks < high[right, column])
+                left, right = left[holds], right[holds]
+            found.append(np.array([left, right], np.int32))
+    edges = np.hstack(found)
+    return edges[0], edges[1]
+
+
+def _largest_flow(edges: tuple[Array, Array], supply: Array, demand: Array) -> tuple[Array, Array]:
+    """How many of each point's rows, and of each box's, a largest matching uses."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import maximum_flow
+
+    source, sink = len(supply) + len(demand), len(supply) + len(demand) + 1
+    points, boxes = np.split(np.arange(source), [len(supply)])
+    tails = np.concatenate([np.full(len(supply), source), edges[0], boxes], dtype=np.int32)
+    heads = np.concatenate([points, boxes[edges[1]], np.full(len(demand), sink)], dtype=np.int32)
+    capacities = np.concatenate([supply, supply[edges[0]], demand], dtype=np.int32)
+    graph = csr_array((capacities, (tails, heads)), shape=(sink + 1, sink + 1))
+    flow = maximum_flow(graph, source, sink).flow
+    return flow[[source]].toarray()[0, points], -flow[[sink]].toarray()[0, boxes]
+
+
+def _beyond(labels: Array, used: Array) -> Array:
+    """Marks each label's rows after its first `used`."""
+    order = np.argsort(labels, kind="stable")
+    ordered = labels[order]
+    marks = np.empty(len(labels), bool)
+    marks[order] = np.arange(len(labels)) - np.searchsorted(ordered, ordered) >= used[ordered]
+    return marks
