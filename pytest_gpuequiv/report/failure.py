@@ -60,7 +60,7 @@ def failure_text(call: Call, targets: Sequence[TargetInfo]) -> str:
         rows = [[one_line(cell.target), digest.word(call, cell)] for cell in call.cells]
         blocks.append([f"  {line}" for line in table(rows, ["target", "verdict"])])
     blocks += _merged([(cell.target, lines) for cell in call.cells if (lines := _explanation(cell))])
-    return "\n\n".join("\n".join(block) for block in blocks)
+    return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks)
 
 
 def _outputs(call: Call) -> list[_Output]:
@@ -195,7 +195,7 @@ def _explanation(cell: Cell) -> list[str]:
         log[LOG_HEAD:-LOG_TAIL] = [f"[{len(log) - LOG_HEAD - LOG_TAIL:,} lines left out]"]
     first, *rest = many_lines(cell.reason) or ["see its output."]
     state = "" if cell.verdict in ("identical", "close", "differs") else f", {cell.verdict}"
-    return [f"{state}: {first}", *(f"  {line}" for line in rest), *(f"  | {line}".rstrip() for line in log)]
+    return [f"{state}: {first}", *(f"  {line}" for line in rest), *(f"  | {line}" for line in log)]
 
 
 def _merged(paragraphs: list[tuple[str, list[str]]]) -> list[list[str]]:

@@ -1,0 +1,113 @@
+"""Talks to Slurm: submits through submitit, and follows jobs with squeue, since many sites have no sacct."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from .settings import Request
+
+PATIENCE = 120  # seconds for one squeue or scancel
+_CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_SBATCH_NAMES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE"}
+_ALWAYS_OURS = ("job_name", "output", "error", "signal", "requeue", "array_inx", "wait")
+
+
+@dataclass(frozen=True)
+class Status:
+    """One line of squeue."""
+
+    state: str
+    reason: str = ""
+    node: str = ""
+
+
+def require_slurm() -> None:
+    if absent := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
+        raise OSError(f"Slurm is not on PATH (no {', '.join(absent)}): run this on the cluster's login node")
+    if find_spec("submitit") is None:
+        raise OSError("submitit is not installed: install the `slurm` extra, or run `pip install submitit`")
+
+
+def submit(request: Request, name: str, pytest_args: list[str], logs: Path) -> Any:
+    """Queue one pytest run, and return submitit's job. Raises ValueError if sbatch refuses it."""
+    import submitit
+
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=0, python=request.python)
+    executor.update_parameters(
+        job_name=name,
+        setup=[_checked(line) for line in request.setup],
+        stderr_to_stdout=True,
+        use_srun=False,
+        wckey=None,  # submitit's own is refused where keys are enforced
+        signal_delay_s=0,  # there is nothing to checkpoint, so the job keeps all its time
+        additional_parameters={**request.options, "no_requeue": True},
+    )
+    try:
+        with _own_environment(request):
+            return executor.submit(run_pytest, pytest_args, os.getcwd())
+    except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+        asked = " ".join(f"--{key.replace('_', '-')}={value}" for key, value in request.options.items())
+        raise ValueError(f"Slurm refused the job for {request.arch} ({asked}):\n{error}".rstrip()) from None
+
+
+def run_pytest(args: list[str], folder: str) -> int:
+    """The job itself, on the compute node."""
+    command = [sys.executable, "-m", "pytest", *args]
+    print(shlex.join(command), flush=True)
+    return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, check=False).returncode
+
+
+def _checked(line: str) -> str:
+    """A failed build must stop the job, or the tests would run the binary of an earlier one."""
+    message = shlex.quote(f"gpuequiv: this setup command failed: {line}")
+    return f"{{ {line}\n}} || {{ printf '%s\\n' {message}; exit 1; }}"
+
+
+@contextmanager
+def _own_environment(request: Request) -> Iterator[None]:
+    """Hides variables that would overrule the settings, or that describe this machine and not the job's."""
+    options = (*request.options, *_ALWAYS_OURS)
+    names = {f"SBATCH_{_SBATCH_NAMES.get(key, key.upper())}" for key in options} | {"CUDA_VISIBLE_DEVICES"}
+    if "SLURM_JOB_ID" in os.environ:
+        names |= {name for name in os.environ if name.startswith(("SLURM_", "SLURMD_", "SUBMITIT_"))}
+    hidden = {name: os.environ.pop(name) for name in names - {*_CLIENT_VARIABLES} if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def statuses(names: Collection[str]) -> dict[str, Status]:
+    """The jobs of these names that Slurm still remembers, by id. Raises OSError if it does not answer."""
+    text = _call(
+        "squeue", "--noheader", "--all", "--states=all", f"--name={','.join(names)}", "--format=%i|%T|%N|%r"
+    )
+    rows = (line.strip().split("|", 3) for line in text.splitlines() if line.count("|") >= 3)
+    return {job: Status(state, "" if reason == "None" else reason, node) for job, state, node, reason in rows}
+
+
+def cancel(ids: Collection[str]) -> None:
+    if ids:
+        _call("scancel", "--quiet", *ids)
+
+
+def _call(*command: str) -> str:
+    # A user's defaults, such as SQUEUE_PARTITION, would hide jobs. In its own session, Ctrl-C cannot stop it.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        done = subprocess.run(
+            command, env=env, capture_output=True, errors="replace", timeout=PATIENCE, start_new_session=True
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError(f"{command[0]} gave no answer in {PATIENCE} s") from None
+    if done.returncode:
+        raise OSError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout
