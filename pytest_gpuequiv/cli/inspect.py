@@ -9,7 +9,7 @@ from typing import Any
 
 from ..hardware.archs import Arch, cuda_for_isa, parse_cuda_archs, parse_version
 from ..hardware.binaries import read_binary
-from ..hardware.binaries.audit import Audit, Coverage, Gap
+from ..hardware.binaries.audit import Audit, Coverage, Gap, driver_needed
 from ..hardware.binaries.model import spell
 from ..hardware.binaries.names import name_some, plain_name, printable
 from ..hardware.binaries.requirements import (
@@ -17,6 +17,7 @@ from ..hardware.binaries.requirements import (
     Requirement,
     count_kernels,
     dotted,
+    driver_conflict,
     judge,
     parse_requirements,
 )
@@ -71,14 +72,14 @@ def run(args: argparse.Namespace) -> int:
     driver = None if args.driver is None else parse_version(args.driver)
     thorough = True if requirements or args.kernels else None
     entries, code = [], 0
-    for name in args.files:
+    for index, name in enumerate(args.files):
         try:
             audit = Audit(read_binary(name), driver=driver, ignore=args.ignore, thorough=thorough)
             result = _inspect(audit, requirements)
             if args.json:
                 entries.append(_as_data(result))
             else:
-                print("\n".join(_as_text(result, args.kernels)))
+                print(("\n" if index else "") + "\n".join(_as_text(result, args.kernels)))
         except (ValueError, OSError) as error:  # the other files still get their answer
             print(f"gpuequiv inspect: {printable(str(error))}", file=sys.stderr)
             entries.append({"path": name, "passed": False, "error": str(error)})
@@ -104,12 +105,14 @@ def _inspect(audit: Audit, requirements: Sequence[Requirement]) -> _Result:
 
 def _as_text(result: _Result, every_kernel: bool) -> Iterator[str]:
     binary = result.audit.binary
-    yield f"{printable(binary.name)}: {describe(binary)}"
+    yield f"{printable(binary.name)}{' (installed package)' if binary.installed else ''}: {describe(binary)}"
     if binary.units:
         yield ""
         uses = [", ".join(row.uses) for row in result.rows]
         for row, used in zip(result.rows, uses, strict=True):
-            line = f"  {row.gpu!s:<7}{row.status:<13}{used:<{max(map(len, uses))}}  {_remark(row)}"
+            line = (
+                f"  {row.gpu!s:<7}{row.status:<13}{used:<{max(map(len, uses))}}  {_remark(row, result.audit)}"
+            )
             yield line.rstrip()
             yield from _in_full(row.missing or row.jit_only) if every_kernel else ()
     if notes := _notes(result.audit):
@@ -125,11 +128,13 @@ def _as_text(result: _Result, every_kernel: bool) -> Iterator[str]:
             yield from _in_full(outcome.missing) if every_kernel else ()
 
 
-def _remark(row: Coverage) -> str:
+def _remark(row: Coverage, audit: Audit) -> str:
     parts = []
     for gaps, wording in ((row.missing, "no code for {}: {}"), (row.jit_only, "native but for {}: {}")):
         if gaps:
             parts.append(wording.format(count_kernels(gaps), name_some(gap.kernel for gap in gaps)))
+    if row.too_new and audit.driver:
+        parts.append(driver_conflict(row.too_new, audit.driver))
     if row.ignored:
         parts.append(f"{count_kernels(row.ignored)} ignored")
     return "; ".join(parts)
@@ -147,15 +152,17 @@ def _notes(audit: Audit) -> list[str]:
         )
     if versions := _ptx_versions(audit):
         isa, cuda = versions
-        given = f", and --driver is {dotted(audit.driver)}" if audit.driver else ""
-        notes.append(f"Its newest PTX has ISA {isa}, which needs a driver for CUDA {cuda}{given}.")
+        notes.append(f"Its newest PTX has ISA {isa}, which needs a driver for CUDA {cuda}.")
     if not audit.thorough:
-        notes.append("The cubins of each source file were taken to hold the same kernels: --kernels checks.")
+        notes.append(
+            "Quick listing: a kernel that #if leaves out of some archs is not seen. --kernels checks."
+        )
     return notes
 
 
 def _ptx_versions(audit: Audit) -> tuple[str, str] | None:
-    newest = max((image.isa for image in audit.binary.images("ptx") if image.isa), default=None)
+    archs = audit.binary.ptx_archs
+    newest = max((i.isa for i in audit.binary.images("ptx") if i.isa and i.arch in archs), default=None)
     return (dotted(newest), dotted(cuda_for_isa(newest))) if newest else None
 
 
@@ -181,6 +188,7 @@ def _as_data(result: _Result) -> dict[str, Any]:
             str(row.gpu): {
                 "status": row.status,
                 "uses": row.uses,
+                "needs_driver": row.too_new and dotted(driver_needed(row.too_new)),
                 "missing": listed(row.missing),
                 "jit_only": listed(row.jit_only),
                 "ignored": listed(row.ignored),

@@ -1,6 +1,6 @@
 """Which kernels of a binary load on which GPU."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal, NamedTuple
@@ -34,6 +34,7 @@ class Coverage:
     missing: tuple[Gap, ...] = ()
     jit_only: tuple[Gap, ...] = ()
     ignored: tuple[Gap, ...] = ()
+    too_new: Image | None = None  # what a newer driver would have taken
 
 
 def fits(image: Image, gpu: Arch) -> bool:
@@ -86,7 +87,7 @@ class Audit:
         return [unit for unit in units if unit.role != "prelinked" or unit.source not in linked]
 
     def _has_linked_kernels(self, source: str) -> bool:
-        units = [unit for unit in self.binary.units if unit.source == source]
+        units = self.binary.files[source]
         outputs = frozenset().union(*(self._kernels(unit) for unit in units if unit.role == "registered"))
         return any(outputs & self._kernels(unit) for unit in units if unit.role == "prelinked")
 
@@ -105,11 +106,27 @@ class Audit:
         images = [image for unit in self.binary.units if (image := self.chosen(unit, accept))]
         return any(image.kernels for image in sorted(images, key=lambda image: image.size))
 
+    def _served(self, units: Iterable[Unit], accept: Accept) -> frozenset[str]:
+        return frozenset().union(*(image.kernels for unit in units if (image := self.chosen(unit, accept))))
+
+    def _link_inputs(self, source: str) -> list[Unit]:
+        """What a device link in this file was made from: kept beside it, or objects of a static library."""
+        return [unit for unit in self.binary.files[source] if unit.role == "prelinked"] or self._relocatable
+
+    @cached_property
+    def _relocatable(self) -> list[Unit]:
+        return [unit for unit in self.binary.units if unit.role == "relocatable"]
+
     def _gaps(self, accept: Accept) -> Iterator[Gap]:
         @cache
-        def stand_ins(role: str, source: str | None) -> frozenset[str]:
-            units = (u for u in self.binary.units if u.role == role and source in (None, u.source))
-            return frozenset().union(*(image.kernels for u in units if (image := self.chosen(u, accept))))
+        def pooled() -> frozenset[str]:
+            return self._served((unit for unit in self.binary.units if unit.role == "loose"), accept)
+
+        @cache
+        def relinked(source: str) -> frozenset[str]:
+            return self._served(
+                self._link_inputs(source), lambda image: image.kind == "ptx" and accept(image)
+            )
 
         for unit in self._units:
             image = self.chosen(unit, accept)
@@ -117,9 +134,9 @@ class Audit:
                 continue
             absent = self._kernels(unit) - image.kernels if image else self._kernels(unit)
             if absent and unit.role == "loose":
-                absent -= stand_ins("loose", None)
+                absent -= pooled()
             elif absent and unit.role == "registered" and not image:
-                absent -= stand_ins("prelinked", unit.source)
+                absent -= relinked(unit.source)
             yield from (Gap(kernel, unit.source) for kernel in absent)
 
     def gaps(self, accept: Accept) -> tuple[tuple[Gap, ...], tuple[Gap, ...]]:
@@ -127,6 +144,18 @@ class Audit:
         gaps = sorted(set(self._gaps(accept)))
         ignored = {gap for gap in gaps if is_ignored(self.ignore, *gap)} if self.ignore else set()
         return tuple(gap for gap in gaps if gap not in ignored), tuple(sorted(ignored))
+
+    def has_gaps(self, gpu: Arch) -> bool:
+        """Whether any kernel, ignored or not, fails to load on the GPU. It stops at the first."""
+        return any(self._gaps(lambda image: fits(image, gpu)))
+
+    def too_new(self, accept: Accept) -> Image | None:
+        """Of the images that only the driver's age keeps out, the one that needs the least."""
+        if self.driver is None:
+            return None
+        unserved = (unit for unit in self.binary.units if not self.chosen(unit, accept))
+        refused = (image for unit in unserved for image in unit.code if accept(image) and image.kernels)
+        return min(refused, key=driver_needed, default=None)
 
     def coverage(self, gpu: Arch) -> Coverage:
         def loads(image: Image) -> bool:
@@ -136,10 +165,12 @@ class Audit:
             return image.kind == "cubin" and fits(image, gpu)
 
         if not self.serves_any(loads):
-            return Coverage(gpu, "not covered")
+            return Coverage(gpu, "not covered", too_new=self.too_new(loads))
         missing, ignored = self.gaps(loads)
         if missing:
-            return Coverage(gpu, "partial", self._uses(loads), missing, ignored=ignored)
+            return Coverage(
+                gpu, "partial", self._uses(loads), missing, ignored=ignored, too_new=self.too_new(loads)
+            )
         if not self.serves_any(native):
             return Coverage(gpu, "JIT only", self._uses(loads), ignored=ignored)
         jit_only, ignored = self.gaps(native)

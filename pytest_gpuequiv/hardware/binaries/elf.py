@@ -41,7 +41,7 @@ def is_supported(data: bytes | memoryview) -> bool:
 
 
 class Elf:
-    """A checked view of an ELF file that starts at `data[0]`."""
+    """A checked view of an ELF file that starts at `data[0]`. `end` follows the last byte read so far."""
 
     def __init__(self, data: memoryview) -> None:
         require_bytes("the ELF header", HEADER_BYTES, len(data))
@@ -80,6 +80,7 @@ class Elf:
         if section.type == _NOBITS:
             return self.data[:0]
         require_bytes("an ELF section", section.offset + section.size, len(self.data))
+        self.end = max(self.end, section.offset + section.size)
         return self.data[section.offset : section.offset + section.size]
 
     def _strings(self, index: int) -> bytes:

@@ -2,10 +2,12 @@
 
 import mmap
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Literal
+from weakref import WeakSet
 
 from . import elf, fatbin, ptx
 from .errors import (
@@ -23,11 +25,15 @@ from .scan import Data, Scanner, bare_cubin, bare_ptx
 Format = Literal["host", "cubin", "fatbin", "ptx", "archive", "zip"]
 
 _HEAD_BYTES = 4096
-_MAP_FROM_BYTES = 1 << 20  # a map holds a file descriptor, so small files are read instead
+# A map holds a file descriptor, so small files, and any past the first few hundred, are read instead.
+_MAP_FROM_BYTES, _MOST_MAPS = 1 << 20, 256
+_maps: WeakSet[mmap.mmap] = WeakSet()
 _ARCHIVE, _THIN_ARCHIVE, _MEMBER_HEADER = b"!<arch>\n", b"!<thin>\n", 60
 _CODE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
+_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+_LFS_POINTER = b"version https://git-lfs"
 _OTHER_KINDS = {
-    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
+    _LFS_POINTER: "a Git LFS pointer: run `git lfs pull`",
     b"#!": "a script: name the program or library that it starts",
     b"MZ": "a Windows binary: only Linux binaries are read",
     b"\x1f\x8b": "compressed with gzip: unpack it first",
@@ -65,19 +71,17 @@ def _unknown(head: bytes) -> UnreadableBinary:
 def _member_format(head: bytes, name: str) -> Format | None:
     """Among a package's files, pass over those that neither are code nor are named as code."""
     found = _format(head, name)
-    if found is None and (name.endswith(_CODE_SUFFIXES) or (name.endswith(".so") and _is_damaged(head))):
+    # A library's name is also given to linker scripts and, in wheels, to the text of symbolic links.
+    lost_library = _LIBRARY_NAME.search(name) and (len(head) < 4 or head.startswith(_LFS_POINTER))
+    if found is None and (name.endswith(_CODE_SUFFIXES) or lost_library):
         raise _unknown(head)
-    return None if found == "zip" else found
-
-
-def _is_damaged(head: bytes) -> bool:
-    """A library's name is also given to linker scripts and, in wheels, to the text of symbolic links."""
-    return not head or head.startswith(b"version https://git-lfs")
+    return None if found == "zip" and not name.endswith(".whl") else found
 
 
 def _whole(file: IO[bytes]) -> Data:
-    if os.fstat(file.fileno()).st_size >= _MAP_FROM_BYTES:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if os.fstat(file.fileno()).st_size >= _MAP_FROM_BYTES and len(_maps) < _MOST_MAPS:
+        _maps.add(data := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return data
     file.seek(0)
     return file.read()
 

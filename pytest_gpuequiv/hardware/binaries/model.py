@@ -70,6 +70,15 @@ class Binary:
 
     name: str
     units: tuple[Unit, ...]
+    installed: bool = False  # `name` is a package's, not a path
+
+    @cached_property
+    def files(self) -> dict[str, list[Unit]]:
+        """The units of each file that has any."""
+        files: dict[str, list[Unit]] = {}
+        for unit in self.units:
+            files.setdefault(unit.source, []).append(unit)
+        return files
 
     def images(self, kind: Kind) -> Iterator[Image]:
         return (image for unit in self.units for image in unit.images if image.kind == kind)

@@ -1,13 +1,16 @@
 """Kernel names as people write them, and the ignore list."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 _LENGTH = re.compile(r"L?([1-9]\d{0,3})")  # L marks a static function
 _STATIC_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")  # -rdc puts the file's id, of this length, in front
 
 
+@lru_cache(maxsize=1 << 16)
 def plain_name(symbol: str) -> str:
     """`ns::gemm` for the symbol of any `ns::gemm<...>(...)`. Other symbols stay as they are."""
     mangled = symbol
@@ -29,15 +32,18 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def name_some(symbols: Iterable[str], limit: int = 4) -> str:
+def name_some(symbols: Iterable[str], width: int = 72) -> str:
     """Such as "ns::gemm (×56), scale, and 3 more": instances of one template are counted, not listed."""
-    counts: dict[str, int] = {}
-    for name in sorted(map(plain_name, set(symbols))):
-        counts[name] = counts.get(name, 0) + 1
-    shown = [f"{name} (×{count:,})" if count > 1 else name for name, count in list(counts.items())[:limit]]
-    if rest := sum(list(counts.values())[limit:]):
-        shown.append(f"and {rest:,} more")
-    return printable(", ".join(shown))
+    counts = Counter(map(plain_name, set(symbols)))
+    shown: list[str] = []
+    rest = counts.total()
+    for name, count in sorted(counts.items()):
+        width -= len(name) + 2
+        if shown and width < 0:
+            break
+        shown.append(f"{name} (×{count:,})" if count > 1 else name)
+        rest -= count
+    return printable(", ".join([*shown, f"and {rest:,} more"] if rest else shown))
 
 
 def is_ignored(patterns: Iterable[str], symbol: str, source: str) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -30,7 +29,7 @@ def read_binary(path: str | os.PathLike[str]) -> Binary:
         return Binary(name, tuple(read_file(Path(name), name)))
     if isinstance(path, str) and _NAME.fullmatch(name):
         if (files := _distribution_files(name) or _module_files(name)) is not None:
-            return Binary(name, _read_all(files))
+            return Binary(name, _read_all(files), installed=True)
         raise FileNotFoundError(f"{name}: no such file, folder or installed package")
     raise FileNotFoundError(f"{name}: no such file or folder")
 
@@ -76,11 +75,12 @@ def _distribution_files(name: str) -> list[Path] | None:
 
 
 def _module_files(name: str) -> list[Path] | None:
-    """The files of a package or extension module. Unlike `importlib.util.find_spec`, imports no parent."""
+    """The files of a package or extension module. `find_spec` of a dotted name would import its parents."""
     from importlib.machinery import PathFinder
+    from importlib.util import find_spec
 
     first, *rest = name.split(".")
-    spec = next(filter(None, (finder.find_spec(first, None) for finder in sys.meta_path)), None)
+    spec = find_spec(first) if first.isidentifier() else None
     for part in rest:
         folders = list(spec.submodule_search_locations or ()) if spec else []
         spec = PathFinder.find_spec(part, folders) if folders else None

@@ -80,21 +80,29 @@ def judge(audit: Audit, requirement: Requirement) -> Outcome:
     served = audit.serves_any(requirement.accepts)
     if served and not missing:
         return Outcome(requirement, (), ignored)
-    if served:
-        finding = f"{count_kernels(missing)} without {requirement}: {_name_gaps(audit, missing)}."
-        hint = f"{_fix(requirement)} for every source file, or ignore kernels that are left out on purpose."
-    else:
-        finding = f"no kernel has {requirement}: it holds {describe(audit.binary)}."
-        hint = (
-            f"{_fix(requirement)}."
-            if audit.binary.units
-            else "Was it built with CUDA, and is it the right file?"
+    return Outcome(requirement, missing, ignored, *_explain(audit, requirement, missing if served else ()))
+
+
+def _explain(audit: Audit, requirement: Requirement, gaps: tuple[Gap, ...]) -> tuple[str, str]:
+    """The finding and the hint. With no `gaps`, not one kernel has what is required."""
+    binary, lack = audit.binary, f"No kernel has {requirement}"
+    if not binary.units:
+        return (
+            f"{lack}: it holds no device code.",
+            "Check that it is the right file, and was built with CUDA.",
         )
-    if too_new := _too_new(audit, requirement):
-        cause, hint = too_new
-        return Outcome(requirement, missing, ignored, f"{finding} {cause}", hint)
-    causes = [] if served else _causes(audit, requirement)
-    return Outcome(requirement, missing, ignored, " ".join([finding, *causes]), hint)
+    if gaps:
+        lack = f"{count_kernels(gaps)} without {requirement} ({_name_gaps(audit, gaps)})"
+    if audit.driver and (image := audit.too_new(requirement.accepts)):
+        hint = f"Build with CUDA {dotted(audit.driver)} or older, or update the driver."
+        return f"{lack}: {driver_conflict(image, audit.driver)}.", hint
+    if gaps:
+        hint = (
+            f"{_fix(requirement)} for every source file, or ignore the kernels that are left out on purpose."
+        )
+        return f"{lack}.", hint
+    finding = " ".join([f"{lack}: it holds {describe(binary)}.", *_causes(audit, requirement)])
+    return finding, f"{_fix(requirement)}."
 
 
 def count_kernels(gaps: Iterable[Gap]) -> str:
@@ -113,21 +121,11 @@ def dotted(version: Version) -> str:
     return f"{version[0]}.{version[1]}"
 
 
-def _too_new(audit: Audit, requirement: Requirement) -> tuple[str, str] | None:
-    """The cause and its fix, if a newer driver would take an image of a unit that now has none."""
-    if audit.driver is None:
-        return None
-    unserved = (unit for unit in audit.binary.units if not audit.chosen(unit, requirement.accepts))
-    refused = [i for unit in unserved for i in unit.code if requirement.accepts(i) and i.kernels]
-    if not refused:
-        return None
-    image = min(refused, key=driver_needed)
-    needed, driver = dotted(driver_needed(image)), dotted(audit.driver)
-    what = f"PTX has ISA {dotted(image.isa)}, which" if image.isa else "cubin"
-    return (
-        f"Its {image.target} {what} needs a driver for CUDA {needed}, and this one is for {driver}.",
-        f"Build with CUDA {driver} or older, or use a driver for CUDA {needed} or newer.",
-    )
+def driver_conflict(image: Image, driver: Version) -> str:
+    """Names both versions."""
+    what = f"PTX (ISA {dotted(image.isa)})" if image.isa else "cubin"
+    needed = dotted(driver_needed(image))
+    return f"its {image.target} {what} needs a driver for CUDA {needed}, not {dotted(driver)}"
 
 
 def _causes(audit: Audit, requirement: Requirement) -> list[str]:

@@ -10,7 +10,7 @@ from .errors import (
     MAX_IMAGE_BYTES,
     TooLarge,
     UnreadableBinary,
-    require_bytes,
+    malformed,
     require_within,
 )
 from .model import Image, Role, Unit
@@ -67,14 +67,15 @@ class Scanner:
         # With no section table nothing tells the runtime's units from the rest: hold all to the strict rule.
         elsewhere: Role = "loose" if host.sections else "registered"
         for span, role in sorted(spans):
+            if span[0] < position:
+                raise malformed("fatbin sections that overlap")
             units += [*self._embedded((position, span[0]), elsewhere), *self._containers(span, role)]
-            position = max(position, span[1])
+            position = span[1]
         return [*units, *self._embedded((position, len(self._view)), elsewhere)]
 
     def _containers(self, span: Span, role: Role) -> Iterator[Unit]:
         """Containers back to back, with nothing but padding between them."""
         position, end = span
-        require_bytes("a fatbin section", end, len(self._view))
         while (padding := _PADDING.match(self._view, position, end)) and padding.end() < end:
             images, position = self._walker.container(self._view[:end], padding.end())
             if role == "prelinked":  # its cubins were inputs of the link, and do not load as they are
@@ -128,5 +129,7 @@ class Scanner:
         if not _PTX_START.match(self._view, at, end):
             return None
         stop = match.start() if (match := _PTX_END.search(self._view, at, end)) else end
-        images = bare_ptx(self._view[at:stop])
-        return (images, stop) if images[0].kernels else None
+        # Rust's strings end in no zero byte, so other text may follow the last function.
+        last_brace = bytes(self._view[at:stop]).rfind(b"\n}")
+        images = bare_ptx(self._view[at : at + last_brace + 2 if last_brace > 0 else stop])
+        return images if images[0].kernels else (), stop

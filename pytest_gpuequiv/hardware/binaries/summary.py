@@ -2,6 +2,8 @@
 
 import os
 
+from ..archs import Arch
+from .audit import Audit
 from .model import Binary, spell
 from .reader import read_binary
 
@@ -23,6 +25,10 @@ def describe(binary: Binary) -> str:
 def summarise(path: str | os.PathLike[str]) -> str:
     """What a file holds, for the explanation of another error. It never raises."""
     try:
-        return describe(read_binary(path))
+        binary = read_binary(path)
+        audit = Audit(binary, thorough=False)
+        gpus = sorted({Arch(arch.number) for arch in binary.cubin_archs} & set(audit.gpus()))
+        partial = ", ".join(spell("sm", filter(audit.has_gaps, gpus)))
+        return describe(binary) + (f"; some kernels have no code for {partial}" if partial else "")
     except Exception as error:
         return f"unreadable ({' '.join(str(error).split()) or type(error).__name__})"
