@@ -16,7 +16,7 @@ POWER = 0.95  # the chance of catching a shift that a report calls detectable
 _COUNT_SPREAD = 0.5  # the least standard deviation believed of a count that can vary
 _TAIL = 10  # a quantile with fewer values beyond it is an extreme, and far from normal
 _TAIL_CAUTION = 10  # what an extreme's false-alarm rate is divided by
-_ROUNDING_STEPS = 4  # how far rounding alone may move each value
+ROUNDING_STEPS = 4  # how far rounding alone may move each value
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def value_interval(
     """For a moment or a quantile, which took `values`. `noisy` says that the reruns differ at all."""
     first, level = baselines[0], level_of(name)
     runs, spread = len(values), _deviation(values)
-    rounding = _ROUNDING_STEPS * first.rounding
+    rounding = ROUNDING_STEPS * first.rounding
     if level is None:
         rows = first.size if name == "sum" else 1
         unseen = _COUNT_SPREAD * _typical_gap(first) * rows / first.size if noisy else 0.0
