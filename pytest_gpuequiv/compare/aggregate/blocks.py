@@ -1,0 +1,103 @@
+"""Walks an array in blocks that stay in the CPU's cache, on a few threads."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from ...formats.arrays import Array
+from .layout import Layout
+from .source import Source, kind_of
+
+BLOCK = 1 << 17
+_MAX_THREADS = 4
+_BLOCKS_PER_THREAD = 4
+
+T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """Whole lines of the grid, or its short last line."""
+
+    line: int
+    start: int
+    height: int
+    width: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.height * self.width
+
+    @property
+    def lines(self) -> slice:
+        return slice(self.line, self.line + self.height)
+
+
+def in_parallel(layout: Layout, work: Callable[[Iterator[Block]], T]) -> list[T]:
+    """Give each thread a run of blocks, and return the results in the array's order."""
+    step = max(1, BLOCK // layout.width)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Each thread keeps sums for every column, so long lines get fewer threads.
+    most = _MAX_THREADS if layout.width <= BLOCK // 2 else 2
+    threads = max(1, min(cores, most, layout.height // (step * _BLOCKS_PER_THREAD)))
+
+    def run(thread: int) -> T:
+        first, last = (layout.height * share // threads for share in (thread, thread + 1))
+        with np.errstate(all="ignore"):
+            return work(_blocks(layout, first, last, step))
+
+    if threads == 1:
+        return [run(0)]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(run, range(threads)))
+
+
+def _blocks(layout: Layout, first: int, last: int, step: int) -> Iterator[Block]:
+    whole, rest = divmod(layout.size, layout.width)
+    for line in range(first, min(last, whole), step):
+        yield Block(line, line * layout.width, min(step, min(last, whole) - line), layout.width)
+    if last > whole:
+        yield Block(whole, whole * layout.width, 1, rest)
+
+
+class Buffers:
+    """One thread's scratch arrays, reused from block to block."""
+
+    def __init__(self, layout: Layout, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.real = np.finfo(dtype).dtype
+        self._length = min(layout.size, max(BLOCK, layout.width))
+        self._arrays: dict[str, Array] = {}
+
+    def get(self, name: str, block: Block, dtype: Any = None) -> Array:
+        if name not in self._arrays:
+            self._arrays[name] = np.empty(self._length, self.dtype if dtype is None else dtype)
+        return self._arrays[name][: block.height * block.width].reshape(block.height, block.width)
+
+    def load(self, name: str, source: Source, block: Block) -> Array:
+        """A block of `source` in the working type. It may be the user's memory: do not write to it."""
+        raw = source.read(block.start, block.stop).reshape(block.height, block.width)
+        if raw.dtype == self.dtype:
+            return raw
+        out = self.get(name, block)
+        narrow = raw.dtype.isnative and raw.itemsize <= 2 and source.kind == "f" and self.dtype == np.float32
+        if narrow and raw.dtype == ml_dtypes.bfloat16:
+            bits = out.view(np.uint32)
+            np.copyto(bits, raw.view(np.uint16))
+            bits <<= 16
+        elif narrow and raw.size > 1 << 12:
+            np.take(value_table(raw.dtype), raw.view(f"u{raw.itemsize}"), out=out, mode="wrap")
+        else:
+            np.copyto(out, raw, casting="unsafe")
+        return out
+
+
+@functools.cache
+def value_table(dtype: np.dtype[Any]) -> Array:
+    """Every value of a narrow float type, by its bits. A look-up is faster than NumPy's cast."""
+    assert kind_of(dtype) == "f"
+    return np.arange(1 << 8 * dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)

@@ -1,0 +1,140 @@
+"""Says where two arrays differ and, where the pattern is clear, why."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...formats.arrays import Array
+from .errormap import Sample
+from .judge import Observed
+from .layout import column_span
+from .limits import Limits, epsilon_of
+from .trial import Trial
+from .unwritten import find_unwritten, listed, listed_lines, spans
+
+_SORTED = 1 << 18  # elements that may be sorted
+_EXPLAINED = 0.3  # a model of the error must leave at most this much of it
+_COARSER = (
+    ("float32", "float32-sized: some step ran in single precision"),
+    ("tf32", "TF32-sized: a matmul or convolution may have run on tensor cores, or some step in float16"),
+    ("bfloat16", "bfloat16-sized: some step ran in bfloat16, as under autocast"),
+)
+
+
+def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Iterator[str]:
+    """The likely cause first, if there is one, then the places."""
+    layout, errors = trial.layout, seen.errors
+    bad_lines = bad_columns = np.zeros(0, int)
+    if layout.height > 1:
+        bad_lines = np.flatnonzero(seen.rows > limits.row)
+    if seen.columns is not None:
+        bad_columns = np.flatnonzero(seen.columns > limits.column)
+    if unwritten := find_unwritten(trial, seen, bad_lines, bad_columns):
+        yield unwritten
+    elif not errors.clashes:
+        yield from _causes(trial, seen, limits, sample)
+    if errors.clashes:
+        yield (
+            f"{_share(errors.clashes, layout.size)} a NaN or an infinity that the other side lacks; the first"
+            f"{_at(trial, errors.clash_at)}: {trial.pair.values(errors.clash_at)}."
+        )
+    if not unwritten and not trial.options.elementwise:
+        yield from _confined(trial, bad_lines, bad_columns)
+    if errors.misses:
+        yield (
+            f"{_share(errors.misses, layout.size - errors.masked)} too large an error; the worst"
+            f"{_at(trial, errors.worst_at)}: {trial.pair.values(errors.worst_at)}."
+        )
+    elif errors.worst and not errors.clashes:
+        yield f"no element is far off, but together they are; the worst{_at(trial, errors.worst_at)}: " + (
+            f"{trial.pair.values(errors.worst_at)}."
+        )
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count:,} of {total:,} element{'s' * (total != 1)} {'has' if count == 1 else 'have'}"
+
+
+def _at(trial: Trial, flat: int) -> str:
+    return f" is at {trial.layout.element(flat)}" if trial.layout.shape else ""
+
+
+def _confined(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
+    layout, places = trial.layout, []
+    if 0 < lines.size <= layout.height // 2:
+        places.append(listed_lines(layout, lines))
+    if 0 < columns.size <= layout.columns // 2 and (not places or columns.size == 1 or lines.size > 1):
+        places.append(listed([column_span(*span) for span in spans(columns)]))
+    if places:
+        yield f"the error is too large in {'; and in '.join(places)}."
+
+
+def _causes(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Iterator[str]:
+    if reordered := _reordered(trial, seen, limits, sample):
+        yield reordered
+        return
+    # The rest describe an error that is everywhere. In units of the largest gap, nothing overflows.
+    difference = (sample.actual - sample.expected) / seen.errors.gap
+    if difference.size < 2 or not (error := _rms(difference)) or np.count_nonzero(difference) < 2:
+        return
+    left_by_offset = _rms(difference - difference.mean()) / error
+    left_by_gain = _rms(difference - seen.gain * (sample.expected / seen.errors.gap)) / error
+    rounding = limits.l2 / 2 / seen.l2 if seen.l2 else 0.0
+    if left_by_offset < min(left_by_gain, max(_EXPLAINED, min(rounding, 0.7))):
+        yield f"actual is expected plus an offset of {difference.mean() * seen.errors.gap:.3g}."
+    elif left_by_gain < max(_EXPLAINED, min(rounding, 0.7)) and abs(seen.gain) > limits.gain:
+        digits = max(3, 2 - math.floor(math.log10(abs(seen.gain))) - 1) + 1
+        yield f"actual is expected times {1 + seen.gain:.{digits}g}: a gain error, such as a wrong scale factor."
+    elif _is_widespread(difference, sample.expected):
+        for name, sentence in _COARSER:
+            eps = epsilon_of(name)
+            if (
+                eps > trial.number.eps
+                and eps / 16 < seen.l2 < (1 if name == "tf32" else 30 if eps < 1e-6 else 2) * eps
+            ):
+                yield f"the error is {sentence}."
+                return
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(float(np.mean(np.abs(values) ** 2)))
+
+
+def _is_widespread(difference: Array, expected: Array) -> bool:
+    """Rounding touches most elements, by amounts that are alike against the array or against themselves."""
+    gaps, sizes = np.abs(difference[expected != 0]), np.abs(expected[expected != 0])
+    if gaps.size < 8:
+        return False
+    return any(
+        np.median(each) > np.quantile(each, 0.99) / 30 for each in (gaps, gaps / (sizes / sizes.max()))
+    )
+
+
+def _reordered(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> str | None:
+    # Reordering keeps the energy, and |a|² - |e|² = 2 <a - e, e> + |a - e|².
+    error = seen.rms / trial.sizes.rms if trial.sizes.rms else math.inf
+    if not (seen.errors.misses > 1 and abs(2 * seen.gain + error * error) <= 2 * limits.l2):
+        return None
+    layout, errors = trial.layout, seen.errors
+    start = errors.first // layout.columns * layout.columns
+    stop = (errors.last // layout.columns + 1) * layout.columns
+    if stop - start > _SORTED:
+        start, stop = errors.first, errors.last + 1
+    if stop - start <= _SORTED:
+        actual, expected = trial.pair.window(start, stop)
+        usable = np.isfinite(actual) & np.isfinite(expected)
+        actual, expected = actual[usable] / errors.gap, expected[usable] / errors.gap
+        apart = _sorted_distance(actual, expected)
+        if apart <= limits.l2 * _rms(expected) and apart < _rms(actual - expected) / 8:
+            return "actual holds the same values in another order: check the layout, the strides and the indexing."
+        return None
+    actual, expected = sample.actual / errors.gap, sample.expected / errors.gap
+    if actual.size and error > 0.5 and _sorted_distance(actual, expected) < _rms(actual - expected) / 8:
+        return "actual seems to hold the same values in another order: check the layout and the strides."
+    return None
+
+
+def _sorted_distance(actual: Array, expected: Array) -> float:
+    parts = (np.real, np.imag) if actual.dtype.kind == "c" else (np.real,)
+    return max(_rms(np.sort(part(actual)) - np.sort(part(expected))) for part in parts)

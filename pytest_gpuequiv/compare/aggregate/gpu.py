@@ -1,0 +1,134 @@
+"""Compiles kernel.cu, describes arrays to it, and keeps a little memory on each device."""
+
+import ctypes
+import functools
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from ...formats.arrays import Array, DeviceView
+from ...hardware import driver, nvrtc
+
+THREADS = 256
+SCRATCH_BYTES = 16 << 20
+_MAX_AXES = 8
+
+
+class Unsupported(RuntimeError):
+    """The kernels cannot read these arrays."""
+
+
+DEVICE_ERRORS = (Unsupported, nvrtc.CompileError, driver.DriverError)
+
+
+class Operand(ctypes.Structure):
+    """An array as kernel.cu sees it: innermost axis first, strides in elements."""
+
+    _fields_ = (
+        ("pointer", c_uint64),
+        ("axes", c_int64),
+        ("shape", c_int64 * _MAX_AXES),
+        ("strides", c_int64 * _MAX_AXES),
+    )
+
+    @classmethod
+    def of(cls, pointer: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> "Operand":
+        axes: list[list[int]] = []
+        for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+            if axes and stride == axes[-1][0] * axes[-1][1]:
+                axes[-1][0] *= length
+            elif length > 1:
+                axes.append([length, stride])
+        if len(axes) > _MAX_AXES:
+            raise Unsupported(f"an array has more than {_MAX_AXES} strided axes")
+        operand = cls(pointer, len(axes) or 1)
+        for axis, (length, stride) in enumerate(axes or [[1, 1]]):
+            operand.shape[axis], operand.strides[axis] = length, stride
+        return operand
+
+    @property
+    def contiguous(self) -> bool:
+        return bool(self.axes == 1 and self.strides[0] == 1)
+
+
+def operand_of(view: DeviceView) -> Operand:
+    return Operand.of(view.pointer, view.shape, view.strides)
+
+
+@functools.cache
+def _source(name: str) -> str:
+    folder = resources.files(__package__)
+    return (folder / "operands.cuh").read_text() + (folder / name).read_text()
+
+
+def load(name: str, device: int, **macros: Any) -> driver.Module:
+    return nvrtc.load_module(
+        _source(name), device, tuple(f"-D{key}={value}" for key, value in macros.items())
+    )
+
+
+class Scratch:
+    """Device memory and its pinned twin. They are kept: allocating them takes longer than a comparison."""
+
+    def __init__(self) -> None:
+        pointer, host = c_uint64(), c_void_p()
+        driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
+        driver.call("cuMemAllocHost_v2", byref(host), c_size_t(SCRATCH_BYTES))
+        self.pointer, self._host = pointer.value, host.value or 0
+        self.bytes: Array = np.frombuffer((ctypes.c_char * SCRATCH_BYTES).from_address(self._host), np.uint8)
+
+    def clear(self, stop: int) -> None:
+        driver.call("cuMemsetD8_v2", c_uint64(self.pointer), 0, c_size_t(stop))
+
+    def upload(self, start: int, stop: int) -> None:
+        source = c_void_p(self._host + start)
+        driver.call(
+            "cuMemcpyHtoDAsync_v2", c_uint64(self.pointer + start), source, c_size_t(stop - start), None
+        )
+
+    def download(self, stop: int) -> None:
+        driver.copy_to_host(self._host, self.pointer, stop)
+
+
+_lock = threading.Lock()
+_scratches: dict[int, Scratch] = {}
+
+
+@contextmanager
+def using(device: int) -> Iterator[Scratch]:
+    """The device's context and scratch memory, once every stream has finished writing."""
+    with _lock, driver.primary_context(device):
+        driver.synchronize()
+        if device not in _scratches:
+            _scratches[device] = Scratch()
+        yield _scratches[device]
+
+
+def read_device(view: DeviceView, start: int, stop: int) -> Array:
+    """Elements `start:stop` in C order, without any kernel of the array's framework."""
+    operand, device = operand_of(view), driver.device_of(view.pointer)
+    result = np.empty(stop - start, view.dtype)
+    if not operand.contiguous and result.nbytes > SCRATCH_BYTES:
+        raise Unsupported("too long a stretch of a strided array")
+    with using(device) as scratch:
+        pointer = view.pointer + start * result.itemsize
+        if not operand.contiguous:
+            pointer = scratch.pointer
+            arguments = (
+                operand,
+                c_int(result.itemsize),
+                c_int64(start),
+                c_int64(result.size),
+                c_uint64(pointer),
+            )
+            load("bytes.cu", device).launch(
+                "gpuequiv_gather", [math.ceil(result.size / THREADS)], [THREADS], *arguments
+            )
+        driver.copy_to_host(result.ctypes.data, pointer, result.nbytes)
+    return result

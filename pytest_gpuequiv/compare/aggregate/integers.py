@@ -1,0 +1,163 @@
+"""Judges one pair of integer or boolean arrays, with gaps that are exact at any width."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ...formats.arrays import Array
+from ..result import Comparison, ErrorMap, Measure
+from .blocks import Block, in_parallel
+from .device import equal_on_device
+from .layout import Layout
+from .options import CHECK, Options, all_pass, left_out_note
+from .reruns import noise_note, predicted_limit
+from .source import Pair, Source
+from .sums import NOWHERE
+
+
+@dataclass
+class _Gaps:
+    masked: int = 0
+    misses: int = 0
+    first: int = NOWHERE
+    largest: int = 0
+    largest_at: int = 0
+    excess: float = 0.0  # the most by which a gap passes its tolerance
+    zeros_miss: bool = False
+    nonzero: bool = False
+    tiles: set[tuple[int, int]] = field(default_factory=set)
+
+
+def compare_integers(pair: Pair, options: Options, noise: Sequence[Source]) -> tuple[Comparison, bool]:
+    """The comparison, and whether an output of zeros would have passed."""
+    layout = Layout.of(pair.expected.shape)
+    if pair.actual.kind == "b":
+        options = Options(outliers=options.outliers)
+    gaps = _Gaps() if not options.elementwise and equal_on_device(pair) else _scan(pair, layout, options)
+    if not (compared := layout.size - gaps.masked):
+        return Comparison(
+            CHECK, "differs", findings=("nothing was compared: the mask leaves no element.",)
+        ), False
+    allowed = options.outlier_count(compared)
+    step, notes = min(allowed, 1), left_out_note(gaps.masked, layout.size)
+    if noise:
+        reruns = [_scan(replace(pair, actual=rerun), layout, options) for rerun in noise]
+        freedom = min(rerun.misses for rerun in reruns)
+        allowed = max(allowed, int(predicted_limit([rerun.misses for rerun in reruns], freedom)))
+        step = max(step, int(predicted_limit([rerun.largest for rerun in reruns], freedom)))
+        notes.append(noise_note(len(noise)))
+    where = layout.element(gaps.largest_at) * bool(gaps.largest)
+    measures = [
+        Measure("mismatches", gaps.misses, allowed, layout.element(gaps.first) if gaps.misses else ""),
+        Measure("largest gap", gaps.largest, None if options.elementwise else step, where),
+    ]
+    if options.elementwise and allowed:
+        measures.append(Measure("gap past the tolerance", gaps.excess, step))
+    result = Comparison(
+        CHECK, "close" if gaps.largest else "identical", measures=tuple(measures), notes=tuple(notes)
+    )
+    if all_pass(measures):
+        return result, gaps.nonzero and not gaps.zeros_miss
+    at = f" at {where}" if where else ""
+    finding = (
+        f"{gaps.misses:,} of {compared:,} elements differ; the largest gap is {gaps.largest:,}{at}: "
+        f"{pair.values(gaps.largest_at)}."
+    )
+    hints = tuple(_hints(pair, gaps, compared))
+    return replace(
+        result,
+        verdict="differs",
+        findings=(finding,),
+        hints=hints,
+        error_map=_error_map(layout, gaps, compared),
+    ), False
+
+
+def _hints(pair: Pair, gaps: _Gaps, compared: int) -> Iterator[str]:
+    if gaps.excess <= 1 and gaps.misses < compared:
+        yield f"Would pass with outliers={gaps.misses}."
+    if pair.actual.kind != "b" and gaps.largest < 2**53:
+        yield f"Would pass with atol={gaps.largest}, if these are quantised values and not indices."
+
+
+def _error_map(layout: Layout, gaps: _Gaps, compared: int) -> ErrorMap:
+    """No multiple of a limit of zero exists, so a tile with a mismatch shows as 10."""
+    tiles = np.zeros(layout.map_shape)
+    for tile in gaps.tiles:
+        tiles[tile] = 10.0
+    rows = layout.height if layout.folded else layout.rows
+    return ErrorMap(
+        rows, layout.period, tiles.tolist(), [0.0, 1.0, 10.0], [compared - gaps.misses, gaps.misses]
+    )
+
+
+def _scan(pair: Pair, layout: Layout, options: Options) -> _Gaps:
+    def work(blocks: Iterator[Block]) -> _Gaps:
+        part = _Gaps()
+        for block in blocks:
+            _add(part, pair, layout, options, block)
+        return part
+
+    total, *others = in_parallel(layout, work)
+    for part in others:
+        if part.largest > total.largest:
+            total.largest, total.largest_at = part.largest, part.largest_at
+        total.masked += part.masked
+        total.misses += part.misses
+        total.first, total.excess = min(total.first, part.first), max(total.excess, part.excess)
+        total.zeros_miss |= part.zeros_miss
+        total.nonzero |= part.nonzero
+        total.tiles |= part.tiles
+    return total
+
+
+def _add(part: _Gaps, pair: Pair, layout: Layout, options: Options, block: Block) -> None:
+    actual, expected = (_plain(side, block) for side in (pair.actual, pair.expected))
+    if (kept := pair.kept(block.start, block.stop)) is not None:
+        part.masked += kept.size - int(np.count_nonzero(kept))
+        actual, expected = actual * kept, expected * kept
+    tolerance: Array | int = 0
+    if options.elementwise:
+        size = np.abs(expected.astype(np.float64))
+        tolerance = (options.atol or 0) + (options.rtol or 0) * size
+        part.zeros_miss |= bool((size > tolerance).any())
+        part.nonzero |= bool(size.any())
+    if np.array_equal(actual, expected):
+        return
+    gaps = _gaps(actual, expected)
+    if (largest := int(gaps.max())) > part.largest:
+        part.largest, part.largest_at = largest, block.start + int(gaps.argmax())
+    missed = gaps > tolerance
+    if count := int(np.count_nonzero(missed)):
+        part.misses += count
+        part.first = min(part.first, block.start + int(missed.argmax()))
+        part.excess = max(part.excess, float((gaps - tolerance).max()) if options.elementwise else largest)
+        part.tiles |= _tiles(missed.reshape(block.height, -1), layout, block)
+
+
+def _plain(source: Source, block: Block) -> Array:
+    values = source.read(block.start, block.stop)
+    return values if values.dtype.kind in "iu" else values.astype(np.int8)  # booleans, and 4-bit integers
+
+
+def _gaps(actual: Array, expected: Array) -> Array:
+    """The distances, unsigned. A subtraction that wraps gives the right bits."""
+    common = np.result_type(actual, expected)
+    if common.kind == "f":  # uint64 against a signed type
+        exact: Array = np.abs(actual.astype(object) - expected.astype(object))
+        return exact
+    gaps: Array = np.maximum(actual, expected) - np.minimum(actual, expected)
+    return gaps.view(f"u{common.itemsize}")
+
+
+def _tiles(missed: Array, layout: Layout, block: Block) -> set[tuple[int, int]]:
+    (tall, wide), found = layout.tile, set()
+    for row in range(block.line // tall, (block.line + block.height - 1) // tall + 1):
+        places = np.flatnonzero(
+            missed[max(row * tall - block.line, 0) : (row + 1) * tall - block.line].any(0)
+        )
+        found |= {
+            (row, column) for column in np.flatnonzero(np.bincount(places % layout.period // wide)).tolist()
+        }
+    return found

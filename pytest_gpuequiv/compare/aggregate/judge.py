@@ -1,0 +1,104 @@
+"""Turns the sums of either backend into measures."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...formats.arrays import Array
+from ..result import Measure
+from .layout import Layout, column_span
+from .limits import FLOAT32_EPS, Format, Limits
+from .sizes import Lines, Sizes, fold, root_mean, thinned
+from .sums import Errors
+
+_SPREAD_EPSILONS = 8
+
+
+@dataclass(frozen=True)
+class Observed:
+    """How far one array is from the reference, in the terms of `Limits`."""
+
+    errors: Errors
+    unit: float  # of its sums
+    rms: float  # of the error
+    l2: float
+    gain: float  # signed
+    rows: Array  # one for each line of the grid
+    columns: Array | None
+    element: float
+
+    @property
+    def figures(self) -> Limits:
+        column = 0.0 if self.columns is None else float(self.columns.max())
+        return Limits(self.l2, abs(self.gain), float(self.rows.max()), column, self.element)
+
+
+def observe(
+    layout: Layout, number: Format, sizes: Sizes, errors: Errors, unit: float, scale: float
+) -> Observed:
+    floor = max(sizes.floor, scale)
+    count = max(sizes.count, 1)
+    rms = math.sqrt(float(errors.line_error.sum()) / count) / unit
+    # The error's part along `expected`, as an RMS. Zeros add nothing to it, so their floor does not apply.
+    along = errors.dot / count / (sizes.rms * unit) / unit if sizes.rms * unit else 0.0
+    line_size = np.maximum(sizes.lines.rms, np.maximum(sizes.lines.floor, floor))
+    rows = root_mean(errors.line_error, sizes.lines.count, unit) / line_size
+    columns = None
+    if sizes.columns is not None:
+        column_error = root_mean(fold(layout, errors.column_error), sizes.columns.count, unit)
+        columns = _column_ratios(column_error, sizes.columns, sizes.rms, floor, number)
+    gain = along / max(sizes.rms, number.tiny, scale)
+    return Observed(errors, unit, rms, rms / max(sizes.rms, floor), gain, rows, columns, errors.worst)
+
+
+def _column_ratios(error: Array, columns: Lines, rms: float, floor: float, number: Format) -> Array:
+    """Each column's error over its size, with two allowances for columns far smaller than the array."""
+    floor = max(floor, float(columns.floor), rms * FLOAT32_EPS * min(number.eps, FLOAT32_EPS))
+    if columns.rms.min() >= rms / 2:
+        return error / np.maximum(columns.rms, floor)
+    # A sum along the rows, such as a spectrum, leaves one level of noise in all the small columns.
+    sample = thinned(columns.rms)
+    level = float(np.mean(thinned(error)[sample <= np.partition(sample, sample.size // 4)[sample.size // 4]]))
+    typical = float(
+        np.median(thinned(error)[sample <= np.partition(sample, sample.size // 4)[sample.size // 4]])
+    )
+    eps = min(number.eps, FLOAT32_EPS)
+    if typical > 1e-3 * eps * rms and level:
+        floor = max(floor, rms * _SPREAD_EPSILONS * eps / (400 * number.eps))
+    # exp(x) has a relative error of |x| epsilons, so a column gets one more allowance for each factor of e.
+    growth = np.clip(1 + np.log(rms / 2 / columns.rms), 1, max(0.1 / number.eps, 1))
+    ratios: Array = error / np.maximum(columns.rms * growth, floor)
+    return ratios
+
+
+def relative_measures(layout: Layout, seen: Observed, limits: Limits, outliers: int) -> list[Measure]:
+    measures = [Measure("rel L2", seen.l2, limits.l2), Measure("gain", abs(seen.gain), limits.gain)]
+    if layout.height > 1:
+        line = int(seen.rows.argmax())
+        name = "worst block" if layout.folded else "worst row"
+        measures.append(Measure(name, seen.rows[line], limits.row, layout.lines(line, line) * bool(seen.rms)))
+    if seen.columns is not None:
+        column = int(seen.columns.argmax())
+        where = column_span(column, column) * bool(seen.rms)
+        measures.append(Measure("worst column", seen.columns[column], limits.column, where))
+    where = layout.element(seen.errors.worst_at) * bool(seen.element)
+    measures.append(
+        Measure("worst element", seen.element, limits.outlier if outliers else limits.element, where)
+    )
+    if outliers:
+        measures.append(Measure("outliers", seen.errors.misses, outliers))
+    return measures
+
+
+def elementwise_measures(layout: Layout, seen: Observed, outliers: int) -> list[Measure]:
+    """Under `rtol` and `atol`. The worst element is in multiples of its tolerance."""
+    where = layout.element(seen.errors.worst_at) * bool(seen.element)
+    return [
+        Measure("rel L2", seen.l2),
+        Measure("worst element", seen.element, ELEMENTWISE_OUTLIER if outliers else 1.0, where),
+        Measure("outliers" if outliers else "mismatches", seen.errors.misses, outliers),
+    ]
+
+
+ELEMENTWISE_OUTLIER = 16.0

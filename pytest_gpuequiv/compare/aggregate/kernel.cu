@@ -1,0 +1,312 @@
+// The two passes of host.py. Each warp takes a strip of columns over a run of lines: column sums stay in
+// registers, and line sums go through shuffles.
+//
+// Macros: ACTUAL and EXPECTED, the element types; REAL, the working type; SPAN, the columns of one thread;
+// COMPLEX; MASKED; and PACKED, if a thread's columns can be read with aligned 16-byte loads.
+typedef REAL real;
+constexpr bool WIDE = sizeof(real) == 8;
+constexpr u32 WARP = 0xffffffff;
+constexpr u64 LAST = (1ull << 40) - 1;  // indices are stored as LAST - index, so that a maximum finds the first
+
+#define INLINE __device__ __forceinline__
+#define EACH(k) _Pragma("unroll") for (int k = 0; k < SPAN; ++k)
+#define INFINITE __int_as_float(0x7f800000)
+
+struct Value { real re, im; };
+
+INLINE float from_half(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+struct float64 { double x; INLINE Value get() const { return {(real)x, 0}; } };
+struct float32 { float x; INLINE Value get() const { return {x, 0}; } };
+struct float16 { u16 x; INLINE Value get() const { return {from_half(x), 0}; } };
+struct bfloat16 { u16 x; INLINE Value get() const { return {__int_as_float((u32)x << 16), 0}; } };
+struct float8_e5m2 { u8 x; INLINE Value get() const { return {from_half(x << 8), 0}; } };
+struct float8_e4m3fn {
+    u8 x;
+    INLINE Value get() const {
+        return {(x & 127) == 127 ? from_half(0x7e00) : 256 * from_half((x & 128) << 8 | (x & 127) << 7), 0};
+    }
+};
+struct complex64 { float x, y; INLINE Value get() const { return {x, y}; } };
+struct complex128 { double x, y; INLINE Value get() const { return {(real)x, (real)y}; } };
+
+INLINE real magnitude(Value v) { return COMPLEX ? hypot(v.re, v.im) : fabs(v.re); }
+INLINE bool is_nan(Value v) { return v.re != v.re || (COMPLEX && v.im != v.im); }
+INLINE bool is_finite(Value v) { return fabs(v.re) < INFINITE && (!COMPLEX || fabs(v.im) < INFINITE); }
+INLINE bool equal(Value a, Value b) { return a.re == b.re && (!COMPLEX || a.im == b.im); }
+INLINE Value times(Value v, real factor) { return WIDE ? Value{v.re * factor, v.im * factor} : v; }
+INLINE real inner(Value a, Value b) { return COMPLEX ? a.re * b.re + a.im * b.im : a.re * b.re; }
+
+struct Grid {
+    i64 size, height, width, period, tile_height, tile_width, map_width;
+    i64 lanes;  // threads across one strip: a power of two, 32 at most
+    i64 strips, run, runs_per_tile;
+};
+
+// The part of the grid that this thread reads.
+struct Task {
+    int lanes, line, end, step, column, tile;
+    bool leader;  // of the threads that share a line
+
+    INLINE Task(const Grid& grid) {
+        u32 warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
+        u32 run = warp / (u32)grid.strips, strip = warp % (u32)grid.strips;
+        lanes = grid.lanes;
+        tile = run / (u32)grid.runs_per_tile;
+        i64 top = tile * grid.tile_height + run % (u32)grid.runs_per_tile * grid.run;
+        end = min(min(top + grid.run, (tile + 1) * grid.tile_height), grid.height);
+        line = top + lane / lanes;
+        step = 32 / lanes;
+        column = (strip * lanes + lane % lanes) * SPAN;
+        leader = lane % lanes == 0;
+    }
+    // The whole warp goes on while any of it has a line.
+    INLINE bool more() const { return line - (int)(threadIdx.x % 32) / lanes < end; }
+    INLINE i64 flat(const Grid& grid, int at) const { return at * grid.width + column; }
+    // How many of this thread's columns exist in that line.
+    INLINE int present(const Grid& grid, int at) const {
+        i64 left = min(grid.width - column, grid.size - flat(grid, at));
+        return at >= end || left <= 0 ? 0 : PACKED ? SPAN : (int)min(left, (i64)SPAN);
+    }
+};
+
+template <class T>
+struct alignas(sizeof(T) * SPAN < 16 ? sizeof(T) * SPAN : 16) Span { T items[SPAN]; };
+
+// Elements that do not exist read as zero.
+template <class T, bool packed>
+INLINE Span<T> load(const Operand& array, i64 flat, int present) {
+    Span<T> span = {};
+    if (packed) {
+        if (present) span = *(const Span<T>*)((const T*)array.pointer + flat);
+    } else if (array.axes == 1 || flat % array.shape[0] + present <= array.shape[0]) {
+        const T* first = (const T*)array.pointer + offset_of(array, flat);
+        EACH(k) if (k < present) span.items[k] = first[k * array.strides[0]];
+    } else {
+        EACH(k) if (k < present) span.items[k] = ((const T*)array.pointer)[offset_of(array, flat + k)];
+    }
+    return span;
+}
+
+// One bit for each element that the mask leaves out.
+INLINE u32 left_out(const Operand& mask, i64 flat, int present) {
+    if (!MASKED) return 0;
+    Span<u8> kept = load<u8, false>(mask, flat, present);
+    u32 bits = 0;
+    EACH(k) bits |= (k < present && !kept.items[k]) << k;
+    return bits;
+}
+
+template <class T>
+INLINE T sum_over(T value, int lanes = 32) {
+#pragma unroll
+    for (int apart = 16; apart; apart /= 2)
+        if (apart < lanes) value += __shfl_xor_sync(WARP, value, apart);
+    return value;
+}
+
+template <class T>
+INLINE T max_over(T value, int lanes = 32) {
+#pragma unroll
+    for (int apart = 16; apart; apart /= 2)
+        if (apart < lanes) value = max(value, __shfl_xor_sync(WARP, value, apart));
+    return value;
+}
+
+// Doubles that are not negative are ordered like their bits.
+INLINE u64 bits_of(double value) { return __double_as_longlong(value); }
+INLINE void lift(u64* top, u64 value) { if (value > *(volatile u64*)top) atomicMax(top, value); }
+
+INLINE void add_total(u64* total, u32 value) {
+    value = sum_over(value);
+    if (threadIdx.x % 32 == 0 && value) atomicAdd(total, (u64)value);
+}
+
+INLINE void lift_total(u64* total, u64 value) {
+    value = max_over(value);
+    if (threadIdx.x % 32 == 0) lift(total, value);
+}
+
+struct Profile {
+    u64* totals;  // skipped, nonzero, the bits of minus the lowest value
+    double* line_energy;
+    u64* line_peak;
+    double* column_energy;
+    u32 *line_skipped, *column_skipped;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+gpuequiv_profile(Operand expected, Operand mask, Grid grid, double unit, double fill, Profile out) {
+    Task task(grid);
+    const real cut = fill;
+    real column_energy[SPAN] = {}, lowest = 0;
+    u32 column_skipped[SPAN] = {}, skipped = 0, nonzero = 0;
+    auto fetch = [&](int line) { return load<EXPECTED, PACKED>(expected, task.flat(grid, line), task.present(grid, line)); };
+    Span<EXPECTED> next = fetch(task.line), after = fetch(task.line + task.step);
+    for (; task.more(); task.line += task.step) {
+        Span<EXPECTED> span = next;
+        next = after;
+        after = fetch(task.line + 2 * task.step);
+        u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(grid, task.line)), line_skipped = 0;
+        real size[SPAN], energy = 0, peak = 0;
+        bool plain = !hidden;
+        EACH(k) {
+            size[k] = COMPLEX ? magnitude(span.items[k].get()) : span.items[k].get().re;
+            plain &= fabs(size[k]) < cut;
+        }
+        if (__any_sync(WARP, !plain)) {
+            EACH(k) if (hidden >> k & 1 || !(fabs(size[k]) < cut)) size[k] = 0, ++column_skipped[k], ++line_skipped;
+            skipped += line_skipped;
+            line_skipped = sum_over(line_skipped, task.lanes);
+            if (task.leader && line_skipped) atomicAdd(out.line_skipped + task.line, line_skipped);
+        }
+        EACH(k) {
+            real scaled = WIDE ? size[k] * (real)unit : size[k];
+            energy += scaled * scaled;
+            column_energy[k] += scaled * scaled;
+            peak = max(peak, fabs(size[k]));
+            lowest = min(lowest, size[k]);
+            nonzero += size[k] != 0;
+        }
+        energy = sum_over(energy, task.lanes);
+        peak = max_over(peak, task.lanes);
+        if (task.leader && peak) {
+            atomicAdd(out.line_energy + task.line, (double)energy);
+            atomicMax(out.line_peak + task.line, bits_of(peak));
+        }
+    }
+    EACH(k) {
+        if (column_energy[k]) atomicAdd(out.column_energy + task.column + k, (double)column_energy[k]);
+        if (column_skipped[k]) atomicAdd(out.column_skipped + task.column + k, column_skipped[k]);
+    }
+    add_total(out.totals, skipped);
+    add_total(out.totals + 1, nonzero);
+    lift_total(out.totals + 2, bits_of(fabs(lowest)));
+}
+
+struct Yardstick {
+    const real *line, *column;  // no `column` means all ones
+    double weight, limit, shrink, unit, cut;
+    i64 spare;
+};
+
+enum Total { DOT, GAP, UNEQUAL, WORST, WORST_AT, MISSES, CLASHES, CLASH_AT, FIRST, LAST_BAD, LEFT_OUT, FILLS };
+
+struct Errors {
+    u64 *totals, *tiles;
+    double *line_error, *column_error;
+};
+
+// Only the ranking of elements uses this. Whether one misses is decided by a product, which rounds exactly.
+INLINE real quotient(real gap, real scale) { return WIDE ? gap / scale : __fdividef(gap, scale); }
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yardstick stick, Errors out) {
+    Task task(grid);
+    const real weight = stick.weight, limit = stick.limit, cut = stick.cut, unit = stick.unit / stick.shrink;
+    real loudness[SPAN], column_error[SPAN] = {}, column_worst[SPAN] = {}, dot = 0, largest = 0, worst = 0;
+    u32 misses = 0, clashes = 0, masked = 0, fills = 0, clashed = 0;
+    int worst_at = 0, clash_at = -1, first = -1, last = -1;  // as line * SPAN + k
+    bool unequal = false;
+    EACH(k) loudness[k] = stick.column && task.column + k < grid.width ? stick.column[task.column + k] : 1;
+
+    Span<ACTUAL> next_ours;
+    Span<EXPECTED> next_theirs;
+    real next_floor;
+    auto fetch = [&](int line) {
+        int present = task.present(grid, line);
+        next_ours = load<ACTUAL, PACKED>(actual, task.flat(grid, line), present);
+        next_theirs = load<EXPECTED, PACKED>(expected, task.flat(grid, line), present);
+        next_floor = present ? stick.line[line] : 1;
+    };
+    auto mark = [&](int k) {
+        int place = task.line * SPAN + k;
+        first = first < 0 ? place : min(first, place);
+        last = max(last, place);
+    };
+    for (fetch(task.line); task.more(); task.line += task.step) {
+        Value ours[SPAN], theirs[SPAN];
+        EACH(k) ours[k] = next_ours.items[k].get(), theirs[k] = next_theirs.items[k].get();
+        const real floor = next_floor;
+        fetch(task.line + task.step);
+        const u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(grid, task.line));
+        u32 unsummed = 0;
+
+        bool plain = !hidden;
+        EACH(k) plain &= is_finite(ours[k]) && magnitude(theirs[k]) < cut;
+        if (!plain) EACH(k) {
+            bool kept = !(hidden >> k & 1), finite = is_finite(ours[k]) && is_finite(theirs[k]);
+            masked += !kept;
+            if (kept && !finite && !equal(ours[k], theirs[k]) && !(is_nan(ours[k]) && is_nan(theirs[k]))) {
+                if (!clashes++) clash_at = task.line * SPAN + k;
+                clashed |= 1 << k;
+                mark(k);
+            }
+            if (!kept || !finite) ours[k] = theirs[k] = {0, 0};
+            if (magnitude(theirs[k]) >= cut) ++fills, unsummed |= 1 << k;
+        }
+
+        Value difference[SPAN];
+        real ratio[SPAN], gap[SPAN], allowed[SPAN], line_worst = 0, energy = 0;
+        bool missed = false;
+        EACH(k) {
+            if (WIDE) unequal |= !equal(ours[k], theirs[k]);
+            ours[k] = times(ours[k], stick.shrink), theirs[k] = times(theirs[k], stick.shrink);
+            difference[k] = {ours[k].re - theirs[k].re, ours[k].im - theirs[k].im};
+            gap[k] = magnitude(difference[k]);
+            real scale = weight * magnitude(theirs[k]) + floor * loudness[k];
+            ratio[k] = quotient(gap[k], scale);  // 0 / 0 is NaN, which `max` ignores
+            allowed[k] = limit * scale;
+            missed |= gap[k] > allowed[k];
+            largest = max(largest, gap[k]);
+            column_worst[k] = max(column_worst[k], ratio[k]);
+            line_worst = max(line_worst, ratio[k]);
+        }
+        if (line_worst > worst) EACH(k) if (ratio[k] > worst) worst = ratio[k], worst_at = task.line * SPAN + k;
+        if (missed) EACH(k) if (gap[k] > allowed[k]) {
+            ++misses;
+            unsummed |= (u32)stick.spare << k;
+            mark(k);
+        }
+        if (unsummed) EACH(k) if (unsummed >> k & 1) difference[k] = theirs[k] = {0, 0};
+        EACH(k) {
+            Value scaled = times(difference[k], unit);
+            energy += inner(scaled, scaled);
+            column_error[k] += inner(scaled, scaled);
+            dot += inner(scaled, times(theirs[k], unit));
+        }
+        energy = sum_over(energy, task.lanes);
+        if (task.leader && energy) atomicAdd(out.line_error + task.line, (double)energy);
+    }
+
+    u64* tiles = out.tiles + task.tile * grid.map_width;
+    auto tile_of = [&](int k) { return (u32)(task.column + k) % (u32)grid.period / (u32)grid.tile_width; };
+    const bool one_tile = (task.column % (u32)grid.period % (u32)grid.tile_width) + SPAN <= grid.tile_width &&
+                          task.column % (u32)grid.period + SPAN <= grid.period;
+    if (one_tile && (clashed || worst)) lift(tiles + tile_of(0), bits_of(clashed ? INFINITE : worst));
+    EACH(k) {
+        if (column_error[k]) atomicAdd(out.column_error + task.column + k, (double)column_error[k]);
+        real top = clashed >> k & 1 ? INFINITE : column_worst[k];
+        if (!one_tile && top) lift(tiles + tile_of(k), bits_of(top));
+    }
+    auto index = [&](int place) { return (u64)task.flat(grid, place / SPAN) + place % SPAN; };
+    double warp_dot = sum_over((double)dot);
+    if (threadIdx.x % 32 == 0 && warp_dot) atomicAdd((double*)out.totals + DOT, warp_dot);
+    lift_total(out.totals + GAP, bits_of(largest / stick.shrink));
+    lift_total(out.totals + WORST, bits_of(worst));
+    lift_total(out.totals + WORST_AT, worst ? (u64)(__float_as_int(worst) >> 7) << 40 | (LAST - index(worst_at)) : 0);
+    if (unequal || largest || clashes) lift(out.totals + UNEQUAL, 1);
+    if (__any_sync(WARP, misses | clashes | masked | fills)) {
+        add_total(out.totals + MISSES, misses);
+        add_total(out.totals + CLASHES, clashes);
+        add_total(out.totals + LEFT_OUT, masked);
+        add_total(out.totals + FILLS, fills);
+        lift_total(out.totals + CLASH_AT, clashes ? LAST - index(clash_at) : 0);
+        lift_total(out.totals + FIRST, first < 0 ? 0 : LAST - index(first));
+        lift_total(out.totals + LAST_BAD, last < 0 ? 0 : index(last) + 1);
+    }
+}
