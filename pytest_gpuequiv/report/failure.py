@@ -1,5 +1,6 @@
 """The message of a failed assertion: which target, which output, where, and observed beside allowed."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,8 +52,9 @@ def failure_text(call: Call, targets: Sequence[TargetInfo]) -> str:
     blocks = [[headline(call, targets)]]
     for output in outputs[:MAX_OUTPUTS]:
         caption = [_caption(output)] if len(outputs) > 1 else []
-        blocks.append([f"  {line}" for line in (*caption, *_measure_table(call, output))])
-        blocks += _merged([(label, _findings(output, label)) for label in output.failing])
+        lines, tabled = _measure_table(call, output)
+        blocks.append([f"  {line}" for line in (*caption, *lines)])
+        blocks += _merged([(label, _findings(output, label, tabled)) for label in output.failing])
     if rest := outputs[MAX_OUTPUTS:]:
         names = [f'"{one_line(output.path)}"' if output.path else one_line(output.check) for output in rest]
         blocks.append([f"Also different: {_listed(names)}. The HTML and JSON reports hold more."])
@@ -117,8 +119,8 @@ def _caption(output: _Output) -> str:
     return one_line(f"{output.check}{name}{f', against {output.against}' if output.against else ''}")
 
 
-def _measure_table(call: Call, output: _Output) -> list[str]:
-    """As many of the measures that matter as fit the width."""
+def _measure_table(call: Call, output: _Output) -> tuple[list[str], list[str]]:
+    """A table of as many of the measures that matter as fit the width, and their names."""
     results = [output.shown(label) for label in (*output.failing, *output.results)]
     measures = [measure for result in results for measure in result.measures if measure.allowed is not None]
     order = list(dict.fromkeys(measure.name for measure in measures))
@@ -129,7 +131,7 @@ def _measure_table(call: Call, output: _Output) -> list[str]:
         limits = [next(measure for measure in measures if measure.name == name) for name in names]
         lines = table(_rows(call, output, limits), ["target", "verdict", *map(one_line, names)])
         if len(wanted) <= 1 or max(map(len, lines)) <= WIDTH:
-            return lines
+            return lines, names
         wanted.pop()
 
 
@@ -159,7 +161,7 @@ def _entry(result: Comparison, limit: Measure) -> str:
     return observed if allowed in ("", digest.figures(limit)[1]) else f"{observed} (of {allowed})"
 
 
-def _findings(output: _Output, label: str) -> list[str]:
+def _findings(output: _Output, label: str, tabled: list[str]) -> list[str]:
     """What follows the target's label in its paragraph."""
     result, runs = output.shown(label), output.results[label]
     title = one_line(result.title)
@@ -168,16 +170,22 @@ def _findings(output: _Output, label: str) -> list[str]:
         every = len(bad) == len(runs) > 1
         title += ", every repeat" if every else f", run{'s' * (len(bad) > 1)} {_listed(bad)}"
     findings = [line for finding in result.findings for line in many_lines(finding)]
-    missed = [measure for measure in result.measures if not measure.passed]
-    # The table has the figures, unless there are too many for it; it never has their places.
-    crowded = len(missed) > MAX_COLUMNS or sum(len(measure.name) + 2 for measure in missed) > WIDTH / 2
-    listed = [_measure_line(measure) for measure in missed if measure.where or crowded]
+    # What the table and the findings have said is not said again.
+    listed = [
+        _measure_line(measure)
+        for measure in result.measures
+        if not measure.passed and (measure.name not in tabled or not _mentioned(measure.where, findings))
+    ]
     if len(listed) > MAX_LISTED:
         listed[MAX_LISTED:] = [f"and {counted(len(listed) - MAX_LISTED, 'more measure')} past the limit"]
     notes = [line for note in result.notes for line in many_lines(f"note: {note}")]
     hints = [line for hint in result.hints for line in many_lines(f"hint: {hint}")]
     first = findings[0] if findings else f"fails {one_line(result.check)}."
     return [f", {title}: {first}", *(f"  {line}" for line in (*findings[1:], *listed, *notes, *hints))]
+
+
+def _mentioned(place: str, findings: list[str]) -> bool:
+    return not place or any(re.search(rf"(?<!\w){re.escape(place)}(?!\w)", line) for line in findings)
 
 
 def _measure_line(measure: Measure) -> str:

@@ -11,7 +11,8 @@ from ..compare.result import ErrorMap
 # There are four to a decade and 1 is among them, so that no tile changes sides of the limit.
 BOUNDS = (0.0, *(10 ** (step / 4) for step in range(-12, 17)))
 PAST_BOUNDS = len(BOUNDS)
-NOT_FINITE = PAST_BOUNDS + 1
+OFF_SCALE = PAST_BOUNDS + 1
+HUGE = 1e6  # the checks write this for an error that is NaN or infinite
 FIRST_CHARACTER = ord("]")  # from here on, none needs escaping in JSON or HTML
 
 
@@ -38,8 +39,8 @@ def packed(error_map: ErrorMap, side: int) -> dict[str, Any]:
 
 
 def _level(value: float) -> int:
-    return bisect_left(BOUNDS, value) if value < math.inf else NOT_FINITE
+    return bisect_left(BOUNDS, value) if value < HUGE else OFF_SCALE
 
 
 def _edge(value: float) -> str:
-    return "∞" if value == math.inf else f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e")
+    return "∞" if value >= HUGE else f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e")

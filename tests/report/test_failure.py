@@ -43,6 +43,12 @@ def test_places_notes_and_hints_follow_the_finding():
     ]
 
 
+def test_a_place_that_the_finding_names_is_not_repeated():
+    found = (Measure("worst row", 1.0, 1e-4, "row 4095"), Measure("first row", 1.0, 1e-4, "row 40"))
+    text = text_of(judged(OTHER, comparison("differs", measures=found)))
+    assert text.endswith(f"{UNWRITTEN}\n  first row: 1.0e+00 (allowed 1.0e-04) at row 40")
+
+
 def test_targets_with_the_same_fault_share_a_paragraph():
     text = failure_text(call("identical", "differs", "differs"), TARGETS)
     assert text.startswith("gemm: 2 of 3 targets differ from")
@@ -78,7 +84,7 @@ def test_among_many_measures_the_failing_ones_are_shown():
 def test_failing_measures_that_do_not_fit_the_table_are_listed():
     found = tuple(Measure(f"column {n}", 2.0, 1.0) for n in range(30))
     text = text_of(judged(OTHER, comparison("differs", measures=found)))
-    assert "  column 11: 2.0e+00 (allowed 1.0e+00)\n  and 18 more measures past the limit" in text
+    assert "  column 16: 2.0e+00 (allowed 1.0e+00)\n  and 13 more measures past the limit" in text
 
 
 def test_a_near_miss_does_not_read_as_a_tie():

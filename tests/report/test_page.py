@@ -4,8 +4,10 @@ import itertools
 import math
 import re
 
+import numpy as np
 import pytest
 
+from pytest_gpuequiv import EquivalenceError, assert_aggregate_close
 from pytest_gpuequiv.compare.result import ErrorMap, combine
 from pytest_gpuequiv.report import heatmap, page
 from pytest_gpuequiv.report.files import write_reports
@@ -90,6 +92,18 @@ def test_the_heat_map_shows_the_bad_row_and_reads_out_tiles(show):
     assert browser.texts(".readout") == ["rows 0–127, columns 60–63: up to 0.01× the limit"]
 
 
+def test_the_heat_map_of_a_real_check_points_at_the_bad_element(show):
+    expected = np.random.default_rng(0).standard_normal((4099, 104), dtype="float32")
+    actual = expected.copy()
+    actual[3999, 50] += 1
+    with pytest.raises(EquivalenceError) as caught:
+        assert_aggregate_close(actual, expected)
+    browser = show(one_result(caught.value.comparison))
+    readout = browser.texts(".readout")[0].replace(",", "")
+    top, bottom, left, right = map(int, re.findall(r"\d+", readout)[:4])
+    assert len(red_pixels(browser)) == 1 and top <= 3999 <= bottom < top + 200 and left <= 50 <= right
+
+
 def test_one_bad_tile_survives_a_coarser_map(show, monkeypatch):
     monkeypatch.setattr(page, "FAILING_TILES", 300)
     tiles = [[1.001 if (y, x) == (63, 21) else 1.0 for x in range(64)] for y in range(64)]
@@ -101,7 +115,7 @@ def test_one_bad_tile_survives_a_coarser_map(show, monkeypatch):
 @pytest.mark.parametrize("tiles", [[], [[]], [[math.nan]], [[0.0, math.inf, 1e300]]])
 def test_odd_maps_draw(show, tiles):
     browser = show(one_result(comparison("differs", error_map=ErrorMap(1, 3, tiles, [0.0, 1.0], [0]))))
-    assert ["NaN or infinite" in text for text in browser.texts(".readout")] == [True] * any(tiles)
+    assert ["NaN, or" in text for text in browser.texts(".readout")] == [True] * any(tiles)
 
 
 def test_no_tile_changes_sides_of_the_limit():

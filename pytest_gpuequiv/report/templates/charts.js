@@ -4,7 +4,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const LIMIT = data.bounds.indexOf(1); // the last level within the limit
 const PAST_BOUNDS = data.bounds.length;
-const NOT_FINITE = PAST_BOUNDS + 1;
+const OFF_SCALE = PAST_BOUNDS + 1;
 const GAUGE_DECADES = 4; // on each side of the limit
 
 function element(tag, className, ...children) {
@@ -25,7 +25,7 @@ const number = (value) => value.toLocaleString("en-US");
 function colour(level) {
   const mix = (from, to, share) => `rgb(${from.map((start, i) => Math.round(start + (to[i] - start) * share))})`;
   if (level === 0) return "rgb(244,246,249)";
-  if (level === NOT_FINITE) return "rgb(150,30,190)";
+  if (level === OFF_SCALE) return "rgb(150,30,190)";
   if (level <= LIMIT) return mix([222, 235, 249], [88, 150, 214], (level - 1) / (LIMIT - 1));
   return mix([250, 160, 50], [176, 16, 24], (level - LIMIT - 1) / (PAST_BOUNDS - LIMIT - 1));
 }
@@ -33,15 +33,15 @@ function colour(level) {
 function levelText(level) {
   const times = (bound) => `${number(Number(bound.toPrecision(2)))}×`;
   if (level === 0) return "no error";
-  if (level === NOT_FINITE) return "NaN or infinite error";
+  if (level === OFF_SCALE) return "NaN, or a million times the limit or more";
   if (level === PAST_BOUNDS) return `over ${times(data.bounds.at(-1))} the limit`;
   return `up to ${times(data.bounds[level])} the limit`;
 }
 
-// The rows (axis 0) or columns (axis 1) that a tile covers.
+// The rows (axis 0) or columns (axis 1) that a tile covers. All tiles but the last have one size.
 function span(map, axis, index) {
   const [size, noun] = axis ? [map.columns, "column"] : [map.rows, "row"];
-  const edge = (tile) => Math.min(size, Math.ceil((tile * map.joined[axis] * size) / map.grid[axis]));
+  const edge = (tile) => Math.min(size, tile * map.joined[axis] * Math.ceil(size / map.grid[axis]));
   const [first, last] = [edge(index), edge(index + 1) - 1];
   return last > first ? `${noun}s ${number(first)}–${number(last)}` : `${noun} ${number(first)}`;
 }
@@ -71,17 +71,17 @@ function heatMap(map) {
   canvas.onmouseleave = () => (readout.textContent = resting);
   const axis = (className, size) => element("div", className, element("span", "", "0"), size > 1 && element("span", "", number(size - 1)));
   const plot = element("div", "plot", axis("axis down", map.rows), canvas, axis("axis", map.columns), ...scale());
-  return element("figure", "heat", element("figcaption", "", "Where: the worst error in each tile"), plot, readout);
+  return element("figure", "heat", element("figcaption", "", `Worst error by tile, seen as ${number(map.rows)} × ${number(map.columns)}`), plot, readout);
 }
 
 function scale() {
-  const levels = Array.from({ length: NOT_FINITE + 1 }, (_, level) => level);
+  const levels = Array.from({ length: OFF_SCALE + 1 }, (_, level) => level);
   const tick = (text, style) => styled(element("span", "", text), style);
   const after = (level) => ({ left: `${(100 * (level + 1)) / levels.length}%`, transform: "translateX(-50%)" });
   return [
     element("div", "scale", ...levels.map((level) => styled(element("i"), { background: colour(level) }))),
     element("div", "ticks", tick("0", { left: 0 }), tick("0.01×", after(LIMIT - 8)), tick("limit", after(LIMIT)),
-      tick("100×", after(LIMIT + 8)), tick("NaN", { right: 0 })),
+      tick("100×", after(LIMIT + 8)), tick("∞", { right: 0 })),
   ];
 }
 
@@ -97,7 +97,8 @@ function histogram(bins) {
       element("span", over, number(count)),
     ];
   });
-  const caption = element("figcaption", "", "Elements by error ÷ limit (log scale)");
+  const total = bins.reduce((sum, bin) => sum + bin[2], 0);
+  const caption = element("figcaption", "", `Error ÷ limit in ${number(total)} sampled elements`);
   return element("figure", "histogram", caption, element("div", "bins", ...rows));
 }
 
