@@ -3,19 +3,19 @@
 import math
 import numbers
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..formats.arrays import Array, describe, dtype_of, framework_of
+from ..formats.tree import children
 from .nested import compare_nested, follow
-from .result import Comparison, Measure, Verdict, combine, figure
+from .result import Comparison, Measure, Verdict, figure
 from .slabs import builtin, common, equal, float_info, kind_of, place, read, show, slabs, sliceable
 
 _CHECK = "assert_exact"
 _SLAB = 1 << 18
-_FIELD_SIZED = 1 << 30  # a gap this large that never varies is more likely a modulus than a fault
 
 
 def assert_exact(actual: Any, expected: Any, *, bits: bool = False, modulus: Any = None) -> Comparison:
@@ -34,7 +34,7 @@ def assert_exact(actual: Any, expected: Any, *, bits: bool = False, modulus: Any
     def leaf(ours: Any, theirs: Any, steps: tuple[Any, ...]) -> Comparison:
         return _compare_leaf(ours, theirs, bits, _valid_modulus(follow(modulus, steps)))
 
-    return compare_nested(_CHECK, actual, expected, leaf).checked()
+    return compare_nested(_CHECK, _by_column(actual), _by_column(expected), leaf).checked()
 
 
 def _valid_modulus(modulus: Any) -> int | None:
@@ -52,27 +52,34 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
         if modulus is not None:
             raise TypeError(f"modulus={modulus:#x} cannot apply to a file's bytes: load it as integers first")
         return _compare_arrays(_file_bytes(actual), _file_bytes(expected), bits, None)
-    ours, theirs = _columns(actual), _columns(expected)
-    if ours is None or theirs is None:
-        typed = framework_of(actual) is not None and framework_of(expected) is not None
-        return _compare_arrays(sliceable(actual), sliceable(expected), bits, modulus, typed)
-    if list(ours) != list(theirs):
-        return _differs("table", f"the columns differ: actual has {list(ours)}, expected {list(theirs)}.")
-    parts = [replace(_compare_leaf(ours[name], theirs[name], bits, modulus), path=str(name)) for name in ours]
-    return combine(_CHECK, parts)
+    typed = framework_of(actual) is not None and framework_of(expected) is not None
+    return _compare_arrays(sliceable(actual), sliceable(expected), bits, modulus, typed)
 
 
 def _file_bytes(path: os.PathLike[str]) -> Array:
     return np.asarray(np.memmap(path, np.uint8, "r")) if os.path.getsize(path) else np.empty(0, np.uint8)
 
 
-def _columns(value: Any) -> dict[Any, Any] | None:
-    """A table's columns. Read as one array, its integers would be rounded to floats."""
+def _by_column(value: Any) -> Any:
+    """`value` with each table as a dict of columns. Read as one array, its integers would be rounded."""
+    if (items := children(value)) is not None:
+        parts = {key: _by_column(item) for key, item in items.items()}
+        if all(parts[key] is item for key, item in items.items()):
+            return value
+        return list(parts.values()) if isinstance(value, tuple | list) else parts
     if isinstance(value, np.ndarray | np.void):
-        names = value.dtype.names
-    else:
-        names = getattr(value, "column_names", getattr(value, "columns", None))
-    return None if names is None else {name: value[name] for name in names}
+        return {name: value[name] for name in value.dtype.names} if value.dtype.names else value
+    names = getattr(value, "column_names", getattr(value, "columns", None))
+    return value if names is None else {name: _column(value[name]) for name in names}
+
+
+def _column(column: Any) -> Array:
+    array = np.asarray(column)
+    declared = str(column.type if hasattr(column, "to_pylist") else column.dtype).lower()
+    if array.dtype.kind == "f" and "int" in declared:  # integers with nulls
+        items = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+        return np.array([item if isinstance(item, numbers.Integral) else None for item in items], object)
+    return array
 
 
 def _differs(subject: str, finding: str) -> Comparison:
@@ -220,9 +227,9 @@ class _Tally:
         if gap := self.largest.get("largest gap"):
             size = self._show(gap.observed) if isinstance(gap.observed, int) else figure(gap.observed)
             findings.append(f"the largest gap is {size}{f', at {gap.where}' if gap.where else ''}.")
-            if self.modulus is None and self.smallest_gap == gap.observed and gap.observed > _FIELD_SIZED:
+            if self.modulus is None and self.smallest_gap == gap.observed and _could_be_prime(gap.observed):
                 hints.append(
-                    f"every gap is the same: for field elements, modulus={self.smallest_gap:#x} would pass."
+                    f"every gap is one prime: in that field, modulus={self.smallest_gap:#x} would pass."
                 )
         if "in epsilons" in self.largest and not self.not_finite:
             hints.append("where rounding may differ, as with atomic sums, use assert_aggregate_close.")
@@ -230,6 +237,11 @@ class _Tally:
             hints.append("only zero's sign or NaN's payload differs: bits=False would pass.")
         measures = (Measure("unequal", self.unequal, 0), *self.largest.values())
         return Comparison(_CHECK, "differs", subject, "", measures, tuple(findings), tuple(hints))
+
+
+def _could_be_prime(gap: float) -> bool:
+    """Fermat's test, for gaps the size of a prover's field."""
+    return gap > 1 << 30 and pow(3, int(gap) - 1, int(gap)) == 1
 
 
 def _changed(actual: Array, expected: Array) -> Array:

@@ -6,6 +6,7 @@ that no box spans split the rows into groups. Most groups pair in sorted order; 
 """
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -107,38 +108,43 @@ def _inside(points: Array, low: Array, high: Array) -> Array:
 
 def _candidates(points: Array, low: Array, high: Array, tolerance: Tolerance) -> tuple[Array, Array]:
     """Every pair of a point and a box that holds it."""
-    from scipy.spatial import KDTree
-
-    usable = np.flatnonzero((high > low).all(axis=1))
     found = [np.empty((2, 0), np.int32)]
-    if usable.size:
-        # Search the most selective columns, scaled so that a typical box is a cube.
-        unit = np.median(high[usable] - low[usable], axis=0)
-        columns = np.argsort(-np.ptp(points, axis=0) / unit)[:_TREE_COLUMNS]
-        starts, stops = (corner[usable][:, columns] for corner in (low, high))
-        centres = (starts + stops - 1) / 2 / unit[columns]
-        radii = ((stops - starts) / 2 / unit[columns]).max(axis=1)
-        tree = KDTree(points[:, columns] / unit[columns])
-        step, total = max(min(_MOST_CANDIDATES // len(points), 1 << 12), 1 << 8), 0
-        for part in (slice(i, i + step) for i in range(0, usable.size, step)):
-            sizes = tree.query_ball_point(centres[part], radii[part], p=np.inf, return_length=True)
-            if (total := total + int(sizes.sum())) > _MOST_CANDIDATES:
-                raise ValueError(
-                    f"with {tolerance}, more than {_MOST_CANDIDATES:,} pairs of rows are near each other, too "
-                    "many to match: lower the tolerance, or add a column that tells the rows apart"
-                )
-            near = tree.query_ball_point(centres[part], radii[part], p=np.inf, return_sorted=False)
-            left, right = (
-                np.fromiter(itertools.chain.from_iterable(near), np.int32),
-                usable[part].repeat(sizes),
-            )
-            for column in range(points.shape[1]):
-                ranks = points[left, column]
-                holds = (low[right, column] <= ranks) & (ranks < high[right, column])
-                left, right = left[holds], right[holds]
-            found.append(np.array([left, right], np.int32))
+    usable = np.flatnonzero((high > low).all(axis=1))
+    low, high = low[usable], high[usable]
+    for left, right in _neighbours(points, low, high, tolerance) if usable.size else ():
+        for column in range(points.shape[1]):
+            ranks = points[left, column]
+            holds = (low[right, column] <= ranks) & (ranks < high[right, column])
+            left, right = left[holds], right[holds]
+        found.append(np.array([left, usable[right]], np.int32))
     edges = np.hstack(found)
     return edges[0], edges[1]
+
+
+def _neighbours(
+    points: Array, low: Array, high: Array, tolerance: Tolerance
+) -> Iterator[tuple[Array, Array]]:
+    """Batches of pairs of a point and a box, among which is every box with every point that it holds."""
+    from scipy.spatial import KDTree
+
+    # Search the most selective columns, scaled so that a typical box is a cube.
+    unit = np.median(high - low, axis=0)
+    columns = np.argsort(-np.ptp(points, axis=0) / unit)[:_TREE_COLUMNS]
+    centres = ((low + high - 1) / 2 / unit)[:, columns]
+    radii = ((high - low) / 2 / unit)[:, columns].max(axis=1)
+    tree = KDTree((points / unit)[:, columns])
+
+    # A sample first, so that a hopeless search is refused at once.
+    for every in (len(low) // 256 + 1, 1):
+        sizes = tree.query_ball_point(centres[::every], radii[::every], p=np.inf, return_length=True)
+        if sizes.mean() * len(low) > _MOST_CANDIDATES:
+            raise ValueError(
+                f"with {tolerance}, more than {_MOST_CANDIDATES:,} pairs of rows are near each other, "
+                "too many to match: lower the tolerance, or add a column that tells the rows apart"
+            )
+    for boxes in np.array_split(np.arange(len(low)), min(sizes.sum() // 500_000 + 1, len(low))):
+        near = tree.query_ball_point(centres[boxes], radii[boxes], p=np.inf, return_sorted=False)
+        yield np.fromiter(itertools.chain.from_iterable(near), np.int32), boxes.repeat(sizes[boxes])
 
 
 def _largest_flow(edges: tuple[Array, Array], supply: Array, demand: Array) -> tuple[Array, Array]:

@@ -121,7 +121,7 @@ class _Members:
     def __init__(self, array: Array, axis: int | None) -> None:
         self._shape, self._by_element = array.shape, axis is None
         self._places: Array | None = None
-        self.masked = int(np.ma.count_masked(array)) if np.ma.isMaskedArray(array) else 0
+        self.masked = int(np.ma.getmaskarray(array).sum()) if np.ma.isMaskedArray(array) else 0
         data = np.asarray(np.ma.getdata(array))
         if axis is not None:
             if self.masked:

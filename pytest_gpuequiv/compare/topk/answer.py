@@ -56,9 +56,7 @@ def read_answer(name: str, result: Any, ndim: int | None) -> Answer:
         None if indices is None else real_array(f"{name}'s indices", indices),
     )
     if indices is not None and 0 not in answer.shape and dtype_of(answer.indices).kind not in "iu":
-        raise TypeError(
-            f"{name}'s indices are {dtype_of(answer.indices).name}, not integers: pass {_FORMS}, in that order"
-        )
+        raise TypeError(f"{name}'s indices are {dtype_of(answer.indices).name}, not integers: pass {_FORMS}")
     return answer
 
 
@@ -92,16 +90,9 @@ def _is_pair(items: Any, ndim: int | None) -> bool:
         return False
     if items[0] is None or items[1] is None:
         return True
-    rank = _rank(items[1])
-    if isinstance(items, list) and framework_of(items[1]) is None:
-        # A list of lists is a matrix, unless that would have one axis too many.
-        return rank == ndim or (ndim is None and rank > 0 and _kind(items[0]) != _kind(items[1]))
-    return rank > 0
-
-
-def _rank(value: Any) -> int:
-    return len(sliceable(value).shape)
-
-
-def _kind(value: Any) -> str:
-    return kind_of(dtype_of(sliceable(value)))
+    first, second = map(sliceable, items)
+    rank = len(second.shape)
+    if rank == 0 or isinstance(items, tuple) or kind_of(dtype_of(first)) != kind_of(dtype_of(second)):
+        return rank > 0
+    # A list of two alike is two rows of indices if the scores have an axis for that.
+    return rank != ndim - 1 if ndim else framework_of(items[1]) is not None

@@ -13,7 +13,7 @@ from .scores import ScoreRows
 
 
 class Picks:
-    """One answer's slots for a run of rows. The first `counts` of each row are picks, and the rest padding."""
+    """One answer's slots for a run of rows. The first `counts` of a row are picks, the rest padding."""
 
     def __init__(
         self, page: Page, values: Array | None, indices: Array | None, counts: Array, who: str = ""
@@ -56,7 +56,7 @@ class Picks:
         def explain(row: int, slot: int) -> str:
             index, offset = int(indices[row, slot]), rows.offsets[row]
             if index == self.page.rules.index_fill:
-                return f"slot {slot} holds the fill {index}, but the row has scores for {self.counts[row]:,} picks."
+                return f"slot {slot} holds the fill {index}, but {self.counts[row]:,} picks are due."
             column = f" (column {index - int(offset)}, with offset {offset})" if offset else ""
             side = f"before the row's start, {rows.starts[row]}"
             if late[row, slot]:

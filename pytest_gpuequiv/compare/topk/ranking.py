@@ -25,7 +25,7 @@ _GREATEST: dict[Any, int] = {
 
 @dataclass(frozen=True)
 class Encoding:
-    """How one dtype's bits, read as signed integers, become keys. The device kernel takes the same figures."""
+    """How one dtype's bits, read as signed integers, become keys. The device kernel takes these too."""
 
     greatest: int  # the greatest magnitude that is a number; -1 for integers
     nan_key: int

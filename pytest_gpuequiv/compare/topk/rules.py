@@ -111,7 +111,7 @@ class Layout:
             return np.broadcast_to(values.astype(np.int64, copy=False), self.batch)
         except ValueError:
             raise ValueError(
-                f"{name} has shape {values.shape}: pass one integer, or one for each row, of shape {self.batch}"
+                f"{name} has shape {values.shape}: pass one integer, or one for each row: {self.batch}"
             ) from None
 
     def runs(self, k: int, most_rows: int | None = None) -> Iterator[Rows]:

@@ -1,5 +1,7 @@
 """The two questions that the checks ask of scores, and their answers on the host."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +12,8 @@ from .ranking import Ranking
 
 _RUN_BYTES = 1 << 23  # the most that is copied, where rows are on a GPU or cannot be viewed as a matrix
 _TILE_BYTES = 1 << 19  # a tile is read three times, so it must stay in the core's cache
+_THREADS = min(os.cpu_count() or 1, 4)  # more would only queue for the interpreter
+_THREAD_SCORES = 1 << 22
 _LONG_ROW = 1 << 14  # shorter rows are counted several at a time
 
 
@@ -20,7 +24,7 @@ class ScoreRows(Protocol):
         """`scores[rows[:, None], columns]`. Every column must exist."""
 
     def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> tuple[Array, Array]:
-        """For each row, how many scores in `start:end` have a key above its threshold; and how many are NaN."""
+        """For each row, how many scores in `start:end` beat its threshold key, and how many are NaN."""
 
 
 class Scores(Protocol):
@@ -36,11 +40,13 @@ class HostScores:
     def __init__(self, array: Any, notes: tuple[str, ...] = ()) -> None:
         self._array, self.notes = array, notes
         self._row_bytes = int(array.shape[-1]) * dtype_of(array).itemsize
-        self.most_rows: int | None = _RUN_BYTES // max(self._row_bytes, 1)
+        in_place = isinstance(array, np.ndarray) and array.dtype.isnative
+        self._copies = not (in_place and (array.ndim <= 2 or array.flags.c_contiguous))
+        self.most_rows = _RUN_BYTES // max(self._row_bytes, 1) if self._copies else None
 
     def rows(self, index: Index) -> ScoreRows:
         width = self._array.shape[-1]
-        if self._row_bytes > _RUN_BYTES:
+        if self._copies and self._row_bytes > _RUN_BYTES:
             return _HostRows(self._array[index].reshape(1, width))
         return _HostRows(read(self._array, index).reshape(-1, width))
 
@@ -54,6 +60,8 @@ class _HostRows:
         self._tile = (_TILE_BYTES if on_host else _RUN_BYTES) // self._dtype.itemsize
 
     def gather(self, rows: Array, columns: Array) -> Array:
+        if isinstance(self._matrix, np.ndarray) and self._matrix.flags.c_contiguous:
+            return read(self._matrix.ravel().take(rows[:, None] * self._matrix.shape[1] + columns))
         if isinstance(self._matrix, np.ndarray):
             return read(self._matrix, (rows[:, None], columns))
         picked = np.empty(columns.shape, self._dtype)
@@ -67,10 +75,21 @@ class _HostRows:
         if self._matrix.shape[1] < _LONG_ROW:
             return self._count_short_rows(starts, ends, thresholds, ranking)
         counts = np.zeros((len(starts), 2), np.int64)
-        for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-            for left in range(start, end, self._tile):
-                part = read(self._matrix, (row, slice(left, min(left + self._tile, end))))
-                counts[row] += ranking.count_better(part, int(thresholds[row]))
+
+        def count_rows(rows: Array) -> None:
+            for row in rows.tolist():
+                start, end = int(starts[row]), int(ends[row])
+                for left in range(start, end, self._tile):
+                    part = read(self._matrix, (row, slice(left, min(left + self._tile, end))))
+                    counts[row] += ranking.count_better(part, int(thresholds[row]))
+
+        live = np.flatnonzero(starts < ends)
+        threads = min(_THREADS, len(live), int((ends - starts).sum()) // _THREAD_SCORES)
+        if threads < 2:
+            count_rows(live)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(count_rows, np.array_split(live, threads)))
         return counts[:, 0], counts[:, 1]
 
     def _count_short_rows(

@@ -1,6 +1,6 @@
 """One Top-K answer against its input.
 
-The picks are right if no score left out beats the worst of them. That takes one pass of counting, and no sort.
+The picks are right if no score left out beats the worst of them. That takes one counting pass, and no sort.
 """
 
 import math
@@ -48,7 +48,7 @@ def assert_topk_valid(
         offsets: an index is a column plus its row's offset.
         index_fill, value_fill: what follows the picks of a row with fewer than `k` scores.
         order: "value" for best first, "index" for ascending indices, None for any.
-        nan: a row with NaN fails ("error") or is left out ("skip"); or NaN is the "largest" or "smallest" score.
+        nan: a row with NaN fails ("error") or is left out ("skip"); or NaN ranks "largest" or "smallest".
         min_recall: the share of every row's picks that must be right.
     """
     __tracebackhide__ = True

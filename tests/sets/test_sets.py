@@ -1,0 +1,170 @@
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+
+from pytest_gpuequiv import LooseToleranceWarning, assert_set_equal
+from tests.topk.helpers import failure, observed, outcome
+
+NAN, INF = np.nan, np.inf
+
+
+def unequal(*args, **options):
+    return str(failure(assert_set_equal, *args, **options))
+
+
+def test_repeats_count():
+    assert "repeats count: actual has 2 of the first, and expected 1" in unequal([1, 1, 2], [1, 2, 2])
+    assert "actual has 3 members, and expected has 2" in unequal([1, 2, 2], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [
+        ([1, 2, 2], [2, 1, 2]),
+        ((1, 2, 3), (3, 2, 1)),
+        ({3, 1}, np.uint8([3, 1])),
+        (["b", "a"], ("a", "b")),
+        ([NAN, -0.0, INF], [0.0, INF, NAN]),
+        ([1j, complex(NAN, 1), 2], [2, 1j, complex(NAN, 1)]),
+        (np.array([2, NAN, 1], ml_dtypes.bfloat16), np.array([1, 2, NAN], ">f4")),
+        (np.ma.array([1, 9, 2], mask=[0, 1, 0]), [2, 1]),
+        ([[1, 2], [3, 4]], [[4, 2], [3, 1]]),
+    ],
+)
+def test_elements_in_another_order(actual, expected):
+    assert assert_set_equal(actual, expected).verdict == "close"
+
+
+def test_the_same_order_is_identical():
+    assert assert_set_equal([1, NAN], [1, NAN]).verdict == "identical"
+
+
+def test_large_integers_stay_exact():
+    assert "0xffffffff00000001 at [1]" in unequal([1, 0xFFFFFFFF00000001], [0xFFFFFFFF00000000, 1])
+    assert "no partner" in unequal([2**60, 1], [1, 2**60 + 2], atol=1)
+    assert_set_equal([2**60, 1], [1, 2**60 + 1], atol=1)
+
+
+def test_rows_move_whole():
+    edges = np.array([[1, 2], [3, 4], [1, 2]])
+    assert_set_equal(edges[[1, 0, 2]], edges, axis=0)
+    assert_set_equal(edges[[1, 0, 2]].T, edges.T, axis=-1)
+    assert_set_equal([(3, 4), (1, 2), (1, 2)], edges, axis=0)
+    assert_set_equal({(3, 4), (1, 2)}, ((1, 2), (3, 4)), axis=0)
+    assert "[4, 3] at 1" in unequal([[1, 2], [4, 3], [1, 2]], edges, axis=0)
+    assert "shapes differ" in unequal(np.ones((5, 1)), np.ones((5, 2)), axis=0)
+
+
+def test_near_equal_sort_keys():
+    actual, expected = [[1.0, 5], [1.0000001, 7]], [[1.0000001, 5], [1.0, 7]]
+    assert "rtol=" in unequal(actual, expected, axis=0)
+    assert_set_equal(actual, expected, axis=0, rtol=1e-6)
+
+
+def test_a_member_cannot_serve_twice():
+    assert "within atol=0.1" in unequal([1.0, 1.01, 2.0], [1.0, 2.0, 2.01], atol=0.1)
+
+
+def test_complex_tolerance_follows_the_modulus():
+    assert_set_equal([1 + 1e-9j, 2j], [2j, 1 - 1e-9j], rtol=1e-6)
+    assert "no partner" in unequal([1 + 1e-3j, 2j], [2j, 1], rtol=1e-6)
+
+
+def test_no_tolerance_reaches_infinity():
+    assert "no partner" in unequal([INF], [np.finfo(float).max], rtol=0.5)
+
+
+@pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
+@settings(derandomize=True, database=None, deadline=None, max_examples=500)
+@given(
+    st.integers(0, 2**32),
+    st.integers(1, 24),
+    st.sampled_from([1, 2, 3, 8]),
+    st.sampled_from([(0, 0), (0, 1), (0, 2), (0.25, 0), (0.5, 1)]),
+    st.sampled_from([0, 0, 1]),
+)
+def test_against_an_assignment_solver(seed, rows, columns, tolerance, dropped):
+    generator, (rtol, atol) = np.random.default_rng(seed), tolerance
+    levels = [*range(-3, 4), 9, NAN, INF][: generator.integers(2, 11)]
+    expected = generator.choice(levels, (rows, columns)).astype(float)
+    moved = generator.random(expected.shape) < generator.random()
+    actual = generator.permutation(expected + moved * generator.integers(-1, 2, expected.shape))[dropped:]
+    near = np.isclose(actual[:, None], expected, rtol=rtol, atol=atol, equal_nan=True).all(axis=2)
+    matched = near[linear_sum_assignment(near, maximize=True)].sum()
+    found = outcome(assert_set_equal, actual, expected, axis=0, rtol=rtol, atol=atol)
+    if not np.isnan(expected).all():
+        counts = observed(found, "only in actual"), observed(found, "only in expected")
+        assert counts == (len(actual) - matched, rows - matched)
+
+
+@pytest.mark.parametrize("kind", ["cloud", "grid", "clusters"])
+def test_many_rows(kind):
+    generator = np.random.default_rng(0)
+    shape = (30_000, 3)
+    expected = (
+        generator.random(shape)
+        if kind == "cloud"
+        else generator.integers(0, 2 if kind == "clusters" else 50, shape) * 1.0
+    )
+    actual = generator.permutation(expected + generator.uniform(-9e-4, 9e-4, shape))
+    expected += generator.uniform(-9e-5, 9e-5, shape)
+    assert_set_equal(actual, expected, axis=0, atol=1e-3)
+    actual[77, 2] += 0.3
+    assert (
+        observed(failure(assert_set_equal, actual, expected, axis=0, atol=1e-3).comparison, "only in actual")
+        == 1
+    )
+
+
+def test_a_tolerance_that_joins_most_rows_is_refused():
+    actual, expected = np.random.default_rng(0).random((2, 100_000, 2))
+    with pytest.raises(ValueError, match="too many to match"):
+        assert_set_equal(actual, expected, axis=0, atol=0.4)
+
+
+def test_nested_outputs():
+    ours = {"edges": np.array([[1, 2], [3, 4]]), "ids": (np.array([1, 2]), [7, 8])}
+    theirs = {"edges": np.array([[3, 4], [1, 2]]), "ids": [np.array([2, 1]), [8, 9]]}
+    comparison = failure(assert_set_equal, ours, theirs, axis={"edges": 0}).comparison
+    assert [leaf.path for leaf in comparison.leaves() if not leaf.passed] == ["ids[1]"]
+
+
+def test_tensors():
+    torch = pytest.importorskip("torch")
+    rows = torch.arange(12, dtype=torch.bfloat16).reshape(4, 3)
+    assert assert_set_equal(rows.flip(0), rows, axis=0).verdict == "close"
+
+
+@pytest.mark.parametrize("value", [[], np.ones((0, 3)), [NAN, NAN], None, {}, np.ma.masked_all(2)])
+def test_nothing_is_no_pass(value):
+    assert "nothing was compared" in unequal(value, value)
+
+
+def test_empty_against_something():
+    assert "actual has 0 members" in unequal([], 1.0)
+
+
+def test_a_tolerance_that_zeros_would_meet_warns():
+    with pytest.warns(LooseToleranceWarning, match="zeros"):
+        assert_set_equal([1e-6, 2e-6], [2e-6, 1e-6], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        ({"axis": 1}, ValueError, "axis=1"),
+        ({"axis": "rows"}, TypeError, "axis='rows'"),
+        ({"rtol": 1}, ValueError, "rtol=1"),
+        ({"atol": math.nan}, ValueError, "atol=nan"),
+        ({"atol": "0.1"}, TypeError, "atol='0.1'"),
+        ({"actual": np.array([None])}, TypeError, "not object"),
+    ],
+)
+def test_bad_arguments(options, error, text):
+    with pytest.raises(error, match=text):
+        assert_set_equal(**{"actual": [1.0], "expected": [1.0], **options})
