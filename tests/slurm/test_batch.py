@@ -1,0 +1,78 @@
+"""What a one-node cluster cannot be made to do quickly: a controller that is silent, or has forgotten a job."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_gpuequiv.cli.slurm import batch, commands
+from pytest_gpuequiv.cli.slurm.commands import Status
+from pytest_gpuequiv.cli.slurm.settings import Request
+
+SILENCE = OSError("squeue failed: Unable to contact slurm controller")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs one mock job, for which squeue gives `answers` in turn."""
+    paths = SimpleNamespace(stdout=tmp_path / "log", result_pickle=tmp_path / "result")
+    handle = SimpleNamespace(job_id="7", paths=paths, exception=lambda: None, result=lambda: run.exit_code)
+
+    def run(*answers, exit_code=None):
+        pending = list(answers)
+
+        def statuses(names):
+            if isinstance(answer := pending.pop(0), OSError):
+                raise answer
+            return {"7": answer} if answer else {}
+
+        monkeypatch.setattr(commands, "statuses", statuses)
+        run.exit_code = exit_code
+        if exit_code is not None:
+            paths.result_pickle.touch()
+        jobs = batch.Batch([Request("sm90", {})], tmp_path)
+        jobs.run([], 60)
+        return jobs.jobs[0].problem()
+
+    run.cancelled, run.log = [], paths.stdout
+    monkeypatch.setattr(commands, "submit", lambda *args: handle)
+    monkeypatch.setattr(commands, "cancel", run.cancelled.extend)
+    monkeypatch.setattr(batch, "FIRST_POLL", 0)
+    monkeypatch.setattr(batch, "FILE_DELAY", 0)
+    return run
+
+
+def test_a_short_outage_is_waited_out(run, capsys):
+    assert run(SILENCE, SILENCE, Status("COMPLETED"), exit_code=0) is None
+    assert capsys.readouterr().err.count("still trying") == 1 and not run.cancelled
+
+
+def test_a_long_outage_ends_the_wait_and_cancels(run, monkeypatch):
+    monkeypatch.setattr(batch, "LONGEST_OUTAGE", -1)
+    with pytest.raises(OSError, match="Unable to contact"):
+        run(SILENCE)
+    assert run.cancelled == ["7"]
+
+
+def test_a_forgotten_job_is_judged_by_its_result(run):
+    assert "left Slurm's queue without a result" in run(Status("RUNNING", node="n1"), None)
+    assert run(None, exit_code=0) is None
+
+
+def test_a_job_with_no_log_points_at_the_file_system(run):
+    assert "can the compute nodes write to" in run(Status("FAILED"))
+
+
+def test_slurms_state_outranks_pytests_exit_code(run):
+    assert "ran out of memory: raise `mem`" in run(Status("OUT_OF_MEMORY"), exit_code=0)
+    assert "lost pytest to signal 9" in run(Status("COMPLETED"), exit_code=-9)
+
+
+def test_progress_shows_the_share_of_tests_done(run, capsys):
+    run.log.write_bytes(b"a.py .... [ 12%]\n\xff b.py .... [ 47%]\n")
+    run(Status("RUNNING", node="n1"), Status("COMPLETED"), exit_code=0)
+    assert "sm90, job 7: running on n1, 40% of tests" in capsys.readouterr().err
+
+
+def test_a_folder_that_slurm_would_rewrite_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="Slurm rewrites %"):
+        batch.Batch([], tmp_path / "100%j")
