@@ -1,1 +1,154 @@
-"""The pytest entry point."""
+"""The pytest entry point: options, the marker and the fixture.
+
+It is loaded in every pytest session, so it imports the rest of the package only once something asks for it.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from .session.fixture import GpuEquiv
+    from .session.hooks import TestHooks
+
+# name: (metavar, help). Each is the flag --gpuequiv-NAME and the ini option gpuequiv_NAME.
+_OPTIONS = {
+    "archs": ("ARCHS", "archs that every test must run on, such as sm90,sm100 or cpu (default: each visible model)"),
+    "modes": ("MODES", "modes that must run: native, ptx, default, ptx80, or your own (default: native,ptx if they can)"),
+    "devices": ("WHICH", "'all' for every card, or a list of indices or UUIDs (default: one of each model)"),
+    "baseline": ("LABEL", "the target that the others are held against, such as sm90/native"),
+    "allow_missing": ("", "report an absent arch as missing, and go on"),
+    "timeout": ("SECONDS", "limit for one run on one target (default: 600)"),
+    "evidence": ("LEVEL", "off, check or strict: what must be known of a run's use of its GPU (default: check)"),
+    "record": ("DIR", "store every run in this folder"),
+    "replay": ("DIR", "add the targets of this recording; may be repeated"),
+    "golden": ("DIR", "take this recording, from any commit, as the baseline"),
+    "shard": ("I/N", "run only the Ith of N shares of the tests"),
+    "worker_setup": ("MODULE:FUNC", "a function that each worker runs first"),
+    "json": ("FILE", "write the report as JSON"),
+    "markdown": ("FILE", "write the report as Markdown"),
+    "html": ("FILE", "write the report as one HTML page"),
+}
+_PATHS = {name for name, (metavar, _) in _OPTIONS.items() if metavar in ("DIR", "FILE")}
+_MARKER = "gpuequiv(archs=, min_arch=, modes=, repeats=, gpus=, timeout=, env=, isolate=, evidence=)"
+_SWITCH = "gpuequiv-switch"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gpuequiv", "equivalence across GPU archs and JIT modes")
+    for name, (metavar, text) in _OPTIONS.items():
+        flag = f"--gpuequiv-{name.replace('_', '-')}"
+        if metavar:
+            group.addoption(flag, action="append" if name == "replay" else "store", metavar=metavar, help=text)
+        else:
+            group.addoption(flag, action="store_true", default=None, help=text)
+        parser.addini(f"gpuequiv_{name}", text, type="string" if metavar else "bool", default=None)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{_MARKER}: options for this test's gpuequiv runs")
+    config.pluginmanager.register(_Switch(config), _SWITCH)
+
+
+@pytest.fixture(scope="session")
+def gpuequiv(pytestconfig: pytest.Config) -> GpuEquiv:
+    """Runs a function or a command on every GPU arch and JIT mode: see `run` and `run_command`."""
+    switch = pytestconfig.pluginmanager.get_plugin(_SWITCH)
+    assert isinstance(switch, _Switch)
+    return switch.turn_on().fixture
+
+
+def _ini_value(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(name)
+    except TypeError:
+        # pytest's native TOML table allows each option one type; ours may be text, a number or a list.
+        import tomllib
+
+        data = tomllib.loads(config.inipath.read_text(encoding="utf-8")) if config.inipath else {}
+        return data.get("tool", data).get("pytest", {}).get(name)
+    except ValueError as error:
+        raise pytest.UsageError(f"{name}: {error}") from None
+
+
+def _given_options(config: pytest.Config) -> dict[str, Any]:
+    """Flags over their ini twins. A flag's path starts where pytest was run, and a twin's at its file."""
+    given = {}
+    for name in _OPTIONS:
+        value, base = config.getoption(f"gpuequiv_{name}"), config.invocation_params.dir
+        if value is None:
+            value, base = _ini_value(config, f"gpuequiv_{name}"), (config.inipath or config.rootpath / "-").parent
+        if value is None:
+            continue
+        if name in _PATHS:
+            paths = (shlex.split(value) or [""] if name == "replay" else [value]) if isinstance(value, str) else value
+            paths = [path and str(base / os.path.expanduser(path)) for path in paths]
+            value = paths if name == "replay" else paths[0]
+        given[name] = value
+    return given
+
+
+def _has_config_file(config: pytest.Config) -> bool:
+    project = config.rootpath / "pyproject.toml"
+    return (config.rootpath / "gpuequiv.toml").is_file() or (
+        project.is_file() and b"[tool.gpuequiv" in project.read_bytes()
+    )
+
+
+class _Switch:
+    """Turns the plugin on at the first sign of use: an option, a config file, or a test with the fixture."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._hooks: TestHooks | None = None
+        self._item: pytest.Item | None = None
+
+    def turn_on(self) -> TestHooks:
+        if self._hooks is None:
+            from .session.startup import start
+
+            self._hooks = start(self._config, _given_options(self._config))
+            if self._item:
+                self._hooks.begin(self._item)
+        return self._hooks
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if _given_options(self._config) or _has_config_file(self._config):
+            self.turn_on()
+
+    def pytest_report_header(self) -> list[str]:
+        return self._hooks.session.header() if self._hooks else []
+
+    def pytest_report_collectionfinish(self, items: list[pytest.Item]) -> list[str]:
+        if self._hooks or not any("gpuequiv" in getattr(item, "fixturenames", ()) for item in items):
+            return []
+        header = self.turn_on().session.header()
+        return header if self._config.get_verbosity() >= 0 else []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        __tracebackhide__ = True
+        self._item = item
+        if self._hooks:
+            self._hooks.begin(item)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+        __tracebackhide__ = True
+        if self._hooks:
+            return (yield from self._hooks.around_call())
+        result = yield
+        return self._hooks.conclude(result) if self._hooks else result  # it may have asked for the fixture late
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # An xdist controller collects nothing, so a worker's report is the first that it hears of us.
+        if self._hooks is None and hasattr(report, "gpuequiv"):
+            self.turn_on()
+            self._config.pluginmanager.get_plugin("gpuequiv-summary").pytest_runtest_logreport(report)  # type: ignore[union-attr]

@@ -53,6 +53,10 @@ class CommandJob:
             raise ValueError(f"{min(shared)!r} names both an output and a metric")
 
     @property
+    def name(self) -> str:
+        return os.path.basename(str(self.argv[0]))
+
+    @property
     def builds(self) -> bool:
         return self.build is not None
 

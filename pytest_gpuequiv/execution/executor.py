@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ..hardware.archs import cuda_arch
@@ -157,6 +158,7 @@ class FunctionJob:
         seed: int = 0,
         isolate: bool = False,
         setup: str = "",
+        root: Path | None = None,
     ) -> None:
         try:
             self._body = pack((function, args, kwargs or {}), is_argument=True)
@@ -166,10 +168,11 @@ class FunctionJob:
                 "Make such an object inside the function, or at the top level of its module."
             ) from error
         self._seed, self._isolate, self._setup = seed, isolate, setup
+        self._path = [*sys.path, str(root)] if root else list(sys.path)
 
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Callable[[], Run]]:
         env, probe = executor.environment(target), executor.probe(target, policy)
-        request = Request(target, self._seed, os.getcwd(), list(sys.path), self._setup)
+        request = Request(target, self._seed, os.getcwd(), self._path, self._setup)
 
         def attempt() -> Run:
             with executor.pool.lease(f"{target.arch} {target.device.id}", env, probe, self._isolate) as worker:

@@ -56,7 +56,7 @@ class TargetRuns:
 
     @property
     def label(self) -> str:
-        return f"{self.arch}/{self.mode}{self.suffix}"
+        return f"{self.arch}/{self.mode}{self.suffix}" if self.mode else self.arch + self.suffix
 
     @property
     def last(self) -> Run:

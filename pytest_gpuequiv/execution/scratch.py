@@ -88,9 +88,10 @@ class Scratch:
 
 
 def keep(folder: Path) -> Path:
-    """Move a scratch folder to where it outlives the session."""
-    kept = Path(tempfile.mkdtemp(prefix="gpuequiv-kept-"))
-    return folder.replace(kept)
+    """Move a scratch folder to where it outlives the session. A link keeps the old paths working."""
+    if not folder.is_symlink():
+        folder.symlink_to(folder.replace(tempfile.mkdtemp(prefix="gpuequiv-kept-", dir=folder.parent.parent)))
+    return folder.resolve()
 
 
 def cache_folder(fallback: Path) -> Path:

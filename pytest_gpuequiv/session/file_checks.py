@@ -1,0 +1,123 @@
+"""Applies a check to what commands leave behind: files, and numbers from their logs."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..compare.aggregate import assert_aggregate_close
+from ..compare.result import Comparison, Measure
+from ..execution.results import CommandResult
+from ..formats.array_files import is_array_file, read_arrays
+from .checks import Check, Checks, compare_by_name, compare_values, is_builtin, name_of, verdict_of
+
+
+@dataclass(frozen=True)
+class _Metric:
+    """A number from a log, with one unit of the last digit that was printed."""
+
+    value: float
+    step: float = 0.0
+
+
+def _named_outputs(result: CommandResult) -> dict[str, Any]:
+    metrics = {name: _Metric(value, result.metric_steps.get(name, 0.0)) for name, value in result.metrics.items()}
+    return {**result.files, **metrics}
+
+
+def compare_commands(
+    checks: Checks, actual: CommandResult, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
+) -> Comparison:
+    ours = _named_outputs(actual)
+    if isinstance(expected, CommandResult):
+        theirs = _named_outputs(expected)
+    else:
+        theirs = _expected_outputs(expected, actual)
+        ours = {name: value for name, value in ours.items() if name in theirs}
+    if not ours and not theirs:
+        raise ValueError("the command has no outputs= and no metrics=, so there is nothing to compare")
+    if not isinstance(checks, Mapping) and actual.files:
+        # The check and its options were chosen for the files.
+        checks = {name: checks for name in {**theirs, **ours} if name not in actual.metrics}
+    reruns = None if noise is None else [*map(_named_outputs, noise)]
+    return compare_by_name(checks, ours, theirs, options, reruns, _compare_output)
+
+
+def _expected_outputs(expected: Any, actual: CommandResult) -> Mapping[str, Any]:
+    if isinstance(expected, Mapping):
+        return expected
+    if len(actual.files) != 1:
+        raise TypeError(f"expected= must map the names of outputs ({', '.join(actual.files)}) to their files")
+    return dict.fromkeys(actual.files, expected)
+
+
+def _compare_output(
+    check: Check, actual: Any, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
+) -> Comparison:
+    if not isinstance(actual, _Metric):
+        return compare_files(check, actual, Path(expected) if isinstance(expected, str) else expected, options, noise)
+    wanted = expected if isinstance(expected, _Metric) else _Metric(expected)
+    reruns = None if noise is None else [metric.value for metric in noise]
+    if check is not assert_aggregate_close or options:
+        return compare_values(check, actual.value, wanted.value, options, reruns)
+    return _compare_metrics(actual.value, wanted.value, max(actual.step, wanted.step), reruns)
+
+
+def _compare_metrics(actual: float, expected: float, step: float, noise: Sequence[float] | None) -> Comparison:
+    """Equal to the printed digit; failing that, within the reruns' noise, or as close as float32 sums are."""
+    gap = abs(actual - expected)
+    if gap <= step * 1.001:
+        return Comparison("metric", "close" if gap else "identical", "metric")
+    if noise is not None:
+        first, second, *reruns = (np.array([value], float) for value in (actual, expected, *noise))
+        result = verdict_of(assert_aggregate_close, first, second, aggregates=["mean"], noise=reruns)
+    elif isinstance(gap, int):
+        result = Comparison("metric", "differs", measures=(Measure("gap", gap, 0),))
+    else:
+        result = verdict_of(assert_aggregate_close, float(actual), float(expected), precision="float32")
+    return replace(result, subject="metric", findings=() if result.passed else (f"{actual!r} against {expected!r}.",))
+
+
+def compare_files(
+    check: Check, actual: Path, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None = None
+) -> Comparison:
+    """A check of the user's own gets the paths. Ours get what the files hold."""
+    from ..formats.tables import is_table_file
+
+    name = name_of(check)
+    if not is_builtin(check) or name == "assert_tables_close":
+        return compare_values(check, actual, expected, options, noise)
+    if is_array_file(actual):
+        wanted = read_arrays(Path(expected)) if isinstance(expected, os.PathLike) else expected
+        return compare_values(check, read_arrays(actual), wanted, options, noise and [*map(read_arrays, noise)])
+    if name == "assert_aggregate_close" and is_table_file(actual):
+        from ..compare.tables import assert_tables_close
+
+        bound = check.keywords if isinstance(check, functools.partial) else {}
+        return compare_values(assert_tables_close, actual, expected, {**bound, **options}, noise)
+    if name not in ("assert_aggregate_close", "assert_exact"):
+        raise TypeError(f"{name} needs arrays, and {actual.name} is not a .npy, .npz or .safetensors file")
+    return _compare_bytes(actual, Path(expected), suggest=name != "assert_exact")
+
+
+def _compare_bytes(actual: Path, expected: Path, *, suggest: bool) -> Comparison:
+    sizes = actual.stat().st_size, expected.stat().st_size
+    subject = f"{sizes[0]:,} bytes"
+    if not any(sizes):
+        return Comparison("bytes", "differs", subject, findings=("nothing was compared: both files are empty.",))
+    offset = 0
+    with open(actual, "rb") as ours, open(expected, "rb") as theirs:
+        while (left := ours.read(1 << 20)) == (right := theirs.read(1 << 20)):
+            if not left:
+                return Comparison("bytes", "identical", subject)
+            offset += len(left)
+    offset += len(os.path.commonprefix([left, right]))
+    finding = f"the files first differ at byte {offset:,}; they hold {sizes[0]:,} and {sizes[1]:,} bytes."
+    hint = "A file of unknown type is compared byte for byte: pass assert_tables_close, or a check of your own."
+    return Comparison("bytes", "differs", subject, findings=(finding,), hints=(hint,) * suggest)
+
+

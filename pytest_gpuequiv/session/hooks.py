@@ -1,0 +1,176 @@
+"""The pytest hooks that follow each test. Registered only in a session that uses gpuequiv."""
+
+from collections.abc import Generator
+from dataclasses import asdict, dataclass
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from ..compare.defaults import use_limits
+from ..execution.pickling import mark_test_module
+from ..recording.store import RecordingError, test_key
+from .core import Session
+from .fixture import GpuEquiv
+from .ledger import Ledger, NothingToDo
+from .settings import Options
+
+
+@dataclass
+class _Test:
+    item: pytest.Item
+    ledger: Ledger
+    options: Options | None = None  # None until the test asks for the fixture's services
+    outcome: str = "passed"
+    message: str = ""
+    concluded: bool = False
+
+
+class TestHooks:
+    __test__ = False
+
+    def __init__(self, session: Session, config: pytest.Config) -> None:
+        self.session = session
+        self.fixture = GpuEquiv(self._current)
+        self._config = config
+        self._test: _Test | None = None
+        self._wide_fixtures: list[str] = []  # those above function scope that are being set up
+
+    def begin(self, item: pytest.Item) -> None:
+        function = getattr(item, "obj", None) if isinstance(item, pytest.Function) else None
+        examples = bool(getattr(function, "is_hypothesis_test", False))
+        if examples and "gpuequiv" in getattr(item, "fixturenames", ()):
+            _lift_deadline(function)
+        self._test = _Test(item, Ledger(self.session, _test_id(item), examples=examples))
+
+    def _current(self, *, for_new_call: bool) -> tuple[Ledger, Options]:
+        __tracebackhide__ = True
+        test = self._test
+        if test is None:
+            raise RuntimeError("the gpuequiv fixture can only be used while a test is running")
+        if isinstance(module := getattr(test.item, "module", None), ModuleType):
+            mark_test_module(module)
+        if self._wide_fixtures:
+            return self._shared_ledger(for_new_call), Options()
+        if test.options is None:
+            test.options = _marker_options(test.item, self.session)
+        return test.ledger, test.options
+
+    def _shared_ledger(self, for_new_call: bool) -> Ledger:
+        """Runs that several tests share belong to whichever of them uses them."""
+        __tracebackhide__ = True
+        name = self._wide_fixtures[-1]
+        if for_new_call and (self.session.writer or self.session.columns):
+            raise pytest.UsageError(
+                f"the fixture {name!r} outlives a test, so its runs cannot be recorded or replayed: "
+                "make the call in the test, or in a function-scoped fixture"
+            )
+        return Ledger(self.session, name)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        __tracebackhide__ = True
+        if request.scope == "function":
+            return (yield)
+        self._wide_fixtures.append(str(request.fixturename))
+        try:
+            return (yield)
+        finally:
+            self._wide_fixtures.pop()
+
+    def around_call(self) -> Generator[None, Any, Any]:
+        """The rules for a test's outcome, applied as part of its call phase."""
+        __tracebackhide__ = True
+        assert self._test
+        test = self._test
+        try:
+            with use_limits(self.session.config.limits_for()):
+                result = yield
+        except pytest.skip.Exception:
+            test.ledger.raise_errors()
+            raise
+        return self.conclude(result)
+
+    def conclude(self, result: Any) -> Any:
+        __tracebackhide__ = True
+        assert self._test
+        self._test.concluded = True
+        try:
+            self._test.ledger.conclude()
+        except NothingToDo as reason:
+            pytest.skip(str(reason))
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        test = self._test
+        if test is None or test.item is not item:
+            return report
+        try:
+            self._note_outcome(test, report, call)
+            if report.when == "teardown":
+                self._test = None
+                self._close(test, report)
+        except RecordingError as error:
+            report.outcome, report.longrepr = "failed", str(error)
+            test.outcome, test.message = "failed", str(error)
+        return report
+
+    def _note_outcome(self, test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        if report.passed or test.outcome == "failed":
+            return
+        expected_failure = hasattr(report, "wasxfail")
+        message = str(call.excinfo.value) if call.excinfo else ""
+        if report.skipped and not (expected_failure or test.concluded):
+            if unused := test.ledger.unused_recordings(skipped=True):
+                message = f"{unused} ({message})"
+                report.outcome, report.longrepr = "failed", message
+        test.outcome = "xfailed" if expected_failure and report.skipped else report.outcome
+        explained = report.failed and any(state.raised and not state.unmet for state in test.ledger.states)
+        test.message = "" if explained else message.strip()[:2000] or repr(call.excinfo and call.excinfo.value)
+
+    def _close(self, test: _Test, report: pytest.TestReport) -> None:
+        if not (test.ledger.states or "gpuequiv" in getattr(test.item, "fixturenames", ())):
+            return
+        if not test.ledger.states and test.outcome == "passed":
+            return
+        case, targets = test.ledger.close(test.outcome, test.message)
+        report.user_properties += [(f"gpuequiv:{label}", verdict) for label, verdict in case.verdicts().items()]
+        # Plain data on the report is what xdist carries back.
+        vars(report)["gpuequiv"] = {"case": case.to_dict(), "targets": [*map(asdict, targets)]}
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self.session.settings.shard:
+            number, count = map(int, self.session.settings.shard.split("/"))
+            ours = {item: int(test_key(_test_id(item)), 16) % count == number - 1 for item in items}
+            self._config.hook.pytest_deselected(items=[item for item in items if not ours[item]])
+            items[:] = [item for item in items if ours[item]]
+
+
+def _test_id(item: pytest.Item) -> str:
+    """The node id, without the group that xdist appends under --dist=loadgroup."""
+    grouped = getattr(item.config.option, "loadgroup", False) and item.get_closest_marker("xdist_group")
+    return item.nodeid.rpartition("@")[0] or item.nodeid if grouped else item.nodeid
+
+
+def _marker_options(item: pytest.Item, session: Session) -> Options:
+    __tracebackhide__ = True
+    options = Options()
+    for marker in reversed(list(item.iter_markers("gpuequiv"))):
+        if marker.args:
+            raise TypeError(f"@pytest.mark.gpuequiv takes keywords only, as in archs={marker.args[0]!r}")
+        options = options.updated(marker.kwargs, session.config)
+    return options
+
+
+def _lift_deadline(test: Any) -> None:
+    """Starting a worker, or waiting for a GPU, would make the first example look flaky. `timeout` still holds."""
+    import hypothesis
+
+    function = getattr(test, "__func__", test)
+    if settings := getattr(function, "_hypothesis_internal_use_settings", None):
+        function._hypothesis_internal_use_settings = hypothesis.settings(settings, deadline=None)

@@ -1,0 +1,174 @@
+"""One test's calls, and the rules that turn them into its outcome."""
+
+import functools
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..compare.result import Comparison
+from ..execution.executor import Job
+from ..execution.results import TargetRuns
+from ..recording.reader import RecordedTest
+from ..recording.store import test_key
+from ..report.model import VERDICTS, Call, Case, Cell, Judgement, TargetInfo
+from .calls import CallState, merge_targets
+from .core import Session, in_baseline_order
+from .replay import Column
+from .runs import Context, Runs
+from .settings import Options, in_scope
+
+
+class NothingToDo(Exception):
+    """The test should be skipped, for the reason given."""
+
+
+class Ledger:
+    """With `examples`, the calls are Hypothesis's: live only, and reported as one."""
+
+    def __init__(self, session: Session, test_id: str, *, examples: bool = False) -> None:
+        self.session, self.test_id, self.examples = session, test_id, examples
+        self.key = test_key(test_id)
+        self.states: list[CallState] = []
+        self._entries: list[tuple[CallState, dict[str, Any]]] = []  # what will be recorded
+        self._folders: list[Path] = []
+        self._calls = 0
+
+    @functools.cached_property
+    def _recorded(self) -> list[tuple[Column, RecordedTest | None]]:
+        return [] if self.examples else [(column, column.test(self.key)) for column in self.session.columns]
+
+    def call(
+        self,
+        name: str,
+        options: Options,
+        make_job: Callable[[], Job],
+        fingerprint: Callable[[], Mapping[str, str]],
+        *,
+        self_judging: bool = False,
+        on_use: Callable[[CallState], None] = lambda state: None,
+    ) -> Runs:
+        """Run or replay one call on every target. `self_judging` says that a good run has passed a check."""
+        session, index = self.session, self._calls
+        self._calls += 1
+        writer = None if self.examples else session.writer
+        inputs = fingerprint() if writer or self._recorded else {}
+        live = session.run_live(make_job, options)
+        self._folders += [run.folder for result in live for run in result.runs if run.folder]
+        results = in_baseline_order([*live, *session.run_recorded(self._recorded, index, inputs, options)])
+        state = CallState.of(options.name or name, results)
+        state.unmet = session.unmet(results)
+        self.states.append(state)
+        if self_judging:
+            mark_required(state, results)
+        if writer:
+            targets = writer.encode_targets([result for result in live if result.mode])
+            entry = {"name": state.call.name, "fingerprint": inputs, "scope": options.scope, "targets": targets}
+            self._entries.append((state, entry))
+            state.checks += [{"method": "require"}] * self_judging
+        if not state.has_errors and not any(result.ok and result.source != "golden" for result in results):
+            state.read = True
+            raise NothingToDo(self._why_nothing_ran(results, options))
+        context = Context(session.config, session.settings.baseline, writer and writer.store, on_use)
+        return Runs(results, state, context)
+
+    def _why_nothing_ran(self, results: list[TargetRuns], options: Options) -> str:
+        if reasons := [f"{result.label}: {result.last.reason}" for result in results if not result.ok]:
+            return "; ".join(reasons)
+        session = self.session
+        if self.examples and session.columns and not session.plan.devices:
+            return "a Hypothesis test needs a live target: its examples cannot be replayed"
+        if session.plan.devices or session.columns:
+            wanted = ", ".join(options.archs) or f"{options.min_arch} or later"
+            return f"it applies to {wanted}, and no target is that"
+        return f"{session.plan.machine.describe()}; {session.prefix}archs=cpu runs on the host"
+
+    def adopt(self, state: CallState) -> None:
+        """Count a call that a wider-scoped fixture made as this test's too."""
+        if not any(state is known for known in self.states):
+            self.states.append(state)
+
+    def raise_errors(self) -> None:
+        """An error fails the test whether or not it was asserted; so does a difference found in the worker."""
+        __tracebackhide__ = True
+        for state in self.states:
+            if state.has_errors or (state.differs and not state.raised):
+                raise state.failure()
+
+    def conclude(self) -> None:
+        """Apply the rules to a test whose own code passed. Raises AssertionError or `NothingToDo`."""
+        __tracebackhide__ = True
+        self.raise_errors()
+        if unused := self.unused_recordings(skipped=False):
+            raise AssertionError(unused)
+        recording = self.session.writer is not None and not self.examples
+        for state in self.states:
+            if not (state.judged or state.read or state.alone or recording):
+                raise AssertionError(
+                    f"{state.call.name}: it ran, but nothing judged its outputs. "
+                    "Call assert_equivalent(), assert_each() or assert_repeatable() on what it returned."
+                )
+        alone = [state for state in self.states if state.alone]
+        if alone and not any(state.judged or state.read for state in self.states):
+            problem = f"nothing to compare: {alone[0].alone}"
+            if self.session.settings.archs and not self.session.writer:
+                raise AssertionError(f"{problem}. Add an arch, a recording or repeats=, or pass expected=.")
+            raise NothingToDo(problem + (" (recorded for later)" if recording else ""))
+
+    def unused_recordings(self, *, skipped: bool) -> str:
+        """Why recorded runs of this test went unjudged, if any did. They are reported as missing."""
+        problems, absent = [], []
+        for column, test in self._recorded:
+            start = 0 if skipped and test and test.outcome == "passed" else self._calls
+            unused = [c for c in (test.calls[start:] if test else ()) if c.modes and in_scope(column.arch, c.scope)]
+            if unused and column.source != "golden":
+                why = "the test was skipped here" if skipped else f"the test made only {self._calls} here"
+                absent.append(column.missing(f"{len(unused)} recorded call(s) went unchecked: {why}."))
+                problems.append(f"{column.arch}{column.suffix} is missing: {absent[-1].last.reason}")
+        if absent:
+            self.states.append(CallState.of("recorded calls", absent))
+        return "\n".join(problems)
+
+    def close(self, outcome: str, message: str) -> tuple[Case, list[TargetInfo]]:
+        """Record the test if asked to, and give its row of the report. `outcome` may also be "xfailed"."""
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)  # it leaves a kept folder alone: that is a link by now
+        if self.session.writer and not self.examples:
+            calls = [entry | _as_recorded(state, outcome) for state, entry in self._entries]
+            self.session.writer.add_test(self.test_id, outcome, message, calls)
+        for state in self.states:
+            explain_unchecked(state, recorded=self.session.writer is not None)
+        calls_made = [state.call for state in self.states if state.call.cells]
+        case = Case(self.test_id, outcome.replace("xfailed", "skipped"), message, calls_made)
+        if self.examples and calls_made:
+            case.calls = [_worst_examples(calls_made)]
+        return case, merge_targets(target for state in self.states for target in state.targets)
+
+
+def mark_required(state: CallState, results: list[TargetRuns]) -> None:
+    """A command that ran to its end has met its `require` patterns."""
+    for result in results:
+        if result.ok:
+            state.add(result.label, Judgement("its input", Comparison("require", "close", "log")))
+
+
+def explain_unchecked(state: CallState, *, recorded: bool) -> None:
+    reason = "read by the test's own code." if state.read else "recorded for later." if recorded else "never judged."
+    for cell in state.call.cells:
+        if cell.verdict == "unchecked" and not cell.reason:
+            cell.reason = f"nothing to compare: {state.alone}." if state.alone and not state.read else reason
+
+
+def _as_recorded(state: CallState, outcome: str) -> dict[str, Any]:
+    """A check that failed in a test that passed was meant to fail: only the test's own code can judge that."""
+    checks = [check for check in state.checks if not (check.pop("raised", False) and outcome == "passed")]
+    return {"checks": checks, "read": state.read or len(checks) < len(state.checks)}
+
+
+def _worst_examples(calls: list[Call]) -> Call:
+    """One cell for each target: its worst, and of those the last, which Hypothesis has shrunk."""
+    cells: dict[str, Cell] = {}
+    for cell in (cell for call in calls for cell in call.cells):
+        if VERDICTS.index(cell.verdict) <= VERDICTS.index(cells.setdefault(cell.target, cell).verdict):
+            cells[cell.target] = cell
+    return Call(calls[-1].name, calls[-1].baseline, list(cells.values()))

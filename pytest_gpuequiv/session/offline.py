@@ -1,0 +1,136 @@
+"""Judges recordings with the checks that they hold: no GPU, no framework, and no import of the tests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..compare.result import EquivalenceError
+from ..execution.results import TargetRuns
+from ..hardware.archs import arch_order
+from ..recording.reader import RecordedCall, RecordedTest, Recording, open_recordings
+from ..report.model import Case, Report, TargetInfo
+from . import replay
+from .calls import CallState, merge_targets
+from .config import Config
+from .ledger import explain_unchecked, mark_required
+from .replay import Column
+from .runs import Context, Runs
+from .settings import in_scope, parse_baseline
+from .stored_checks import METHODS, restore_check
+
+_USE_REPLAY = "cannot be stored in a recording: judge it with pytest --gpuequiv-replay."
+
+
+def compare_recordings(
+    paths: Sequence[Path],
+    *,
+    archs: Sequence[str] = (),
+    baseline: str | None = None,
+    config: Config,
+    allow_unchecked: bool = False,
+) -> Report:
+    """`archs` must all be there. With `allow_unchecked`, a test that cannot be judged is skipped, not failed."""
+    recordings = open_recordings(paths)
+    columns = replay.columns_of(recordings, [], live=())
+    held = sorted({column.arch for column in columns}, key=arch_order)
+    context = Context(config, parse_baseline(baseline, config) if baseline else "")
+    report = Report(problems=replay.flaws(recordings, columns), notes=_notes(recordings))
+    report.problems += [f"{arch} is required, and the recordings hold only {', '.join(held)}." for arch in archs if arch not in held]
+    targets: list[TargetInfo] = []
+    for key in {key for column in columns for key in column.keys}:
+        judge = _TestJudge([(column, column.test(key)) for column in columns], context)
+        report.tests.append(judge.case(allow_unchecked))
+        targets = merge_targets([*targets, *(target for state in judge.states for target in state.targets)])
+    report.tests.sort(key=lambda test: test.id)
+    report.targets = sorted(targets, key=lambda target: (arch_order(target.arch), target.label))
+    if all(test.outcome == "skipped" for test in report.tests):
+        report.problems.append("nothing was compared: the recordings hold no test that can be judged.")
+    return report
+
+
+def _notes(recordings: Sequence[Recording]) -> list[str]:
+    notes = replay.remarks(recordings)
+    if len({recording.commit for recording in recordings}) > 1:
+        commits = ", ".join(f"{r.name} from {r.commit[:12] or 'an unknown one'}" for r in recordings)
+        notes.append(f"the recordings are of different commits, so a difference may not be the arch's: {commits}.")
+    return notes
+
+
+class _TestJudge:
+    def __init__(self, entries: list[tuple[Column, RecordedTest | None]], context: Context) -> None:
+        self.states: list[CallState] = []
+        self._entries = entries
+        self._tests = [test for _, test in entries if test]
+        self._context = context
+        self._problems: list[str] = []
+        self._unchecked: list[str] = []
+
+    def case(self, allow_unchecked: bool) -> Case:
+        test_id = self._tests[0].id
+        if excused := next((test for test in self._tests if test.outcome == "xfailed"), None):
+            return Case(test_id, "skipped", f"it was expected to fail: {excused.message}")
+        for index in range(max(len(test.calls) for test in self._tests)):
+            self._judge_call(index)
+        calls = [state.call for state in self.states]
+        failing = any(state.has_errors or state.differs for state in self.states)
+        failed = [(column, test) for column, test in self._entries if test and test.outcome == "failed"]
+        if not failing:
+            self._problems += [f"it failed when {c.arch} was recorded: {test.message}" for c, test in failed]
+        problems = dict.fromkeys([*(text for s in self.states for text in s.unmet), *self._problems, *self._unchecked])
+        if failing or self._problems or (self._unchecked and not allow_unchecked):
+            return Case(test_id, "failed", "\n".join(problems), calls)
+        if self._unchecked or not calls:
+            return Case(test_id, "skipped", "\n".join(problems) or self._tests[0].message, calls)
+        return Case(test_id, "passed", "", calls)
+
+    def _judge_call(self, index: int) -> None:
+        # A test that failed stopped early, so the fullest account of what it asks is the one to follow.
+        holders = [test for test in self._tests if index < len(test.calls) and test.calls[index].modes]
+        if not holders:
+            return
+        source = max(holders, key=lambda test: len(test.calls[index].checks))
+        call, results = source.calls[index], []
+        for column, test in self._entries:
+            if in_scope(column.arch, call.scope):
+                found = column.results(test, index, call.fingerprint, frameworks=False)
+                if {result.last.status for result in found} <= {"missing", "unavailable"}:
+                    self._unchecked.append(f"{column.arch}{column.suffix} did not run it: {found[0].last.reason}")
+                results += found
+        state = CallState.of(call.name, results)
+        self.states.append(state)
+        self._apply_checks(call, source, results, state)
+        explain_unchecked(state, recorded=False)
+
+    def _apply_checks(self, call: RecordedCall, test: RecordedTest, results: list[TargetRuns], state: CallState) -> None:
+        runs = Runs(results, state, self._context)
+        # Runs that were only recorded get the default check.
+        default = [] if call.read or state.judged else [{"method": "assert_equivalent"}]
+        custom = [stored["custom"] for stored in call.checks if "custom" in stored]
+        for stored in call.checks or default:
+            if stored.get("method") == "require":
+                mark_required(state, results)
+            elif "custom" not in stored:
+                self._apply(stored, test, runs)
+        if not state.judged and call.read:
+            custom.append("the test's own code")
+        if custom:
+            self._unchecked.append(f"{call.name}: {custom[0]} {_USE_REPLAY}")
+            for cell in state.call.cells:
+                if cell.verdict in ("identical", "close", "unchecked"):
+                    cell.verdict, cell.reason = "unchecked", f"{custom[0]} {_USE_REPLAY}"
+        elif not state.judged and not state.has_errors:
+            self._unchecked.append(f"{call.name}: nothing to compare: {state.alone or 'no target ran'}.")
+
+    def _apply(self, stored: dict[str, Any], test: RecordedTest, runs: Runs) -> None:
+        try:
+            method = getattr(runs, METHODS[METHODS.index(stored["method"])])
+            args = [restore_check(stored["check"], test.decode), *test.decode(stored["args"])] if "check" in stored else []
+            options = test.decode(stored["options"]) if "check" in stored else {}
+        except (LookupError, TypeError) as error:
+            raise test.store.corrupt(f"a check of {test.id} is not one that this release knows ({error!r})") from None
+        try:
+            method(*args, **options)
+        except EquivalenceError:
+            pass  # it is in the cells
+        except (ValueError, TypeError) as error:
+            self._problems.append(f"its check could not be applied: {error}")

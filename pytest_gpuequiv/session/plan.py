@@ -1,0 +1,101 @@
+"""Which devices a session uses, and which targets each call gets."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ..execution.results import Run, TargetRuns
+from ..execution.targets import Target, modes_for
+from ..hardware.archs import CPU, arch_order, split_names
+from ..hardware.devices import HOST, Device, Machine, discover, one_per_model
+from .config import Config
+from .settings import Options, Settings, in_scope
+
+
+class MissingArchs(ValueError):
+    """A required arch has neither a device nor a recording."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    devices: dict[Device, str]  # those selected, each with its label's suffix
+    missing: tuple[str, ...]  # required archs that nothing supplies
+
+    def targets(self, options: Options, settings: Settings, config: Config) -> tuple[list[Target], list[TargetRuns]]:
+        """The live targets of a call, and a stand-in for each arch that has too few cards or none."""
+        targets, absent = [], []
+        for device, suffix in self.devices.items():
+            if not in_scope(device.arch, options.scope):
+                continue
+            cards = self._cards(device, options.gpus)
+            if len(cards) < options.gpus and device.platform:
+                reason = f"too few GPUs: gpus={options.gpus} needs that many of {device.name}, and {len(cards)} can be seen."
+                absent.append(missing(device.arch, reason, suffix, device.name))
+                continue
+            for mode in modes_for(device, options.modes or settings.modes):
+                targets.append(Target(cards, mode, suffix, {**config.modes.get(mode, {}), **options.env}))
+        reason = f"no such GPU here, and no recording of one; {self.machine.describe()}."
+        return targets, absent + [missing(arch, reason) for arch in self.missing if in_scope(arch, options.scope)]
+
+    def _cards(self, device: Device, count: int) -> tuple[Device, ...]:
+        model = (device.arch, device.name)
+        others = [card for card in self.machine.devices if (card.arch, card.name) == model and card != device]
+        return (device, *others[: count - 1])
+
+
+def missing(arch: str, reason: str, suffix: str = "", device: str = "", source: str = "live") -> TargetRuns:
+    """Stands in for an arch that gave no run. It has no mode, so its label is the bare arch."""
+    return TargetRuns(arch, "", device, [Run("missing", reason=reason)], suffix, source)
+
+
+def make_plan(settings: Settings, config: Config, replayed: Collection[str] = (), prefix: str = "--") -> Plan:
+    """Raises `MissingArchs`, with the ways out, unless `allow_missing`. `prefix` starts the flags named."""
+    machine = Machine((), "only cpu was asked for") if settings.archs == (CPU,) else discover(config.devices, config.platforms)
+    chosen = [d for d in _choose(machine, settings.devices) if not settings.archs or d.arch in settings.archs]
+    if CPU in settings.archs:
+        chosen.insert(0, HOST)
+    supplied = {*replayed, *(device.arch for device in chosen)}
+    absent = tuple(arch for arch in settings.archs if arch not in supplied)
+    if absent and not settings.allow_missing:
+        raise MissingArchs(_ways_out(absent, machine, sorted(set(replayed)), prefix))
+    return Plan(machine, {device: _suffix(device, chosen) for device in chosen}, absent)
+
+
+def _choose(machine: Machine, which: str) -> list[Device]:
+    if not which:
+        return one_per_model(machine.devices)
+    chosen = set(machine.devices) if which == "all" else set()
+    for name in split_names(which) if which != "all" else ():
+        found = [d for d in machine.devices if name == str(d.index) or (len(name) > 4 and d.id.startswith(name))]
+        if len(found) != 1:
+            listing = "; ".join(f"{d.index} is {d.name}, {d.id}" for d in machine.devices) or machine.describe()
+            raise ValueError(f"devices: {name!r} is not 'all', nor one visible GPU's index or UUID: {listing}")
+        chosen.update(found)
+    return sorted(chosen, key=lambda device: (arch_order(device.arch), device.index))
+
+
+def model_name(device_name: str) -> str:
+    """ "NVIDIA H100 80GB HBM3" is "h100"."""
+    words = re.findall(r"[a-z0-9]+", device_name.lower())
+    return next((word for word in words if any(map(str.isdigit, word))), "-".join(words))
+
+
+def _suffix(device: Device, chosen: Sequence[Device]) -> str:
+    models = [model_name(other.name) for other in chosen if other.arch == device.arch]
+    if len(models) == 1:
+        return ""
+    return f"@{model_name(device.name)}" if len(set(models)) == len(models) else f"@gpu{device.index}"
+
+
+def _ways_out(absent: Sequence[str], machine: Machine, replayed: Sequence[str], prefix: str) -> str:
+    first = absent[0]
+    recorded = f"; recorded: {', '.join(replayed)}" if replayed else ""
+    return (
+        f"{', '.join(absent)} {'is' if len(absent) == 1 else 'are'} required but missing "
+        f"({machine.describe()}{recorded}). Either:\n"
+        f"  - on a machine that has it, run with {prefix}archs={first} {prefix}record=rec/{first}, "
+        f"then add {prefix}replay=rec/{first} here\n"
+        f"  - pass {prefix}allow-missing, to go on and report it as missing\n"
+        f"  - or take it out of {prefix}archs"
+    )
