@@ -25,11 +25,12 @@ def cuda_build(gpuequiv):
 def simulator(gpuequiv, tmp_path):
     """A path that `${arch}` turns into the CUDA program on a GPU, and into its twin on `cpu`."""
     for arch in {target.arch for target in gpuequiv.targets}:
-        program = tmp_path / f"traffic-{arch.replace('sm', 'sm_')}"
+        program = tmp_path / arch.replace("sm", "sm_") / "traffic"
+        program.parent.mkdir()
         if arch == "cpu":
             twin = shlex.join([sys.executable, str(HERE / "traffic_twin.py")])
             program.write_text(f"#!/bin/sh\nexec {twin}\n")
             program.chmod(0o755)
         else:
             program.symlink_to(BUILD / "traffic")
-    return str(tmp_path / "traffic-${arch}")
+    return tmp_path / "${arch}" / "traffic"

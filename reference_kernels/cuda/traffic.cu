@@ -89,9 +89,11 @@ Trip plan(int p, int last_departure) {
 
 int setting(const std::string& name) {
   std::ifstream ini("options.ini");
+  std::string format = " " + name + " = %d %c";  // %c catches anything after the number
   int value = 0;
+  char rest;
   for (std::string line; std::getline(ini, line);)
-    if (std::sscanf(line.c_str(), (" " + name + " = %d").c_str(), &value) == 1 && value > 0) return value;
+    if (std::sscanf(line.c_str(), format.c_str(), &value, &rest) == 1 && value > 0) return value;
   throw std::runtime_error("options.ini must set " + name + " to a positive whole number");
 }
 
