@@ -17,7 +17,7 @@ def stage(inputs: Mapping[str, Path | str | bytes], folder: Path) -> None:
         if place.is_symlink():
             place.unlink()
         if isinstance(source, str):
-            place.write_text(source, encoding="utf-8", newline="")
+            place.write_text(source, encoding="utf-8", errors="surrogateescape", newline="")
         elif isinstance(source, bytes):
             place.write_bytes(source)
         elif source.is_dir():

@@ -129,7 +129,7 @@ class TestHooks:
                 message = f"{unused} ({message})"
                 report.outcome, report.longrepr = "failed", message
         test.outcome = "xfailed" if expected_failure and report.skipped else report.outcome
-        explained = report.failed and any(state.raised and not state.unmet for state in test.ledger.states)
+        explained = report.failed and test.ledger.explains_failure
         test.message = "" if explained else message.strip()[:2000] or repr(call.excinfo and call.excinfo.value)
 
     def _close(self, test: _Test, report: pytest.TestReport) -> None:

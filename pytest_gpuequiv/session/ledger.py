@@ -88,6 +88,11 @@ class Ledger:
         if not any(state is known for known in self.states):
             self.states.append(state)
 
+    @property
+    def explains_failure(self) -> bool:
+        """Whether the cells say all that the failure's message does."""
+        return any(state.raised and not state.unmet for state in self.states)
+
     def raise_errors(self) -> None:
         """An error fails the test whether or not it was asserted; so does a difference found in the worker."""
         __tracebackhide__ = True

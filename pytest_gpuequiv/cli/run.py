@@ -1,0 +1,130 @@
+"""`gpuequiv run`: `run_command`, a comparison and recording, with no Python test."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import Any
+
+from ..compare.aggregate import assert_aggregate_close
+from ..execution.build import Build
+from ..execution.commands import CommandJob
+from ..recording import fingerprint
+from ..report.model import Report
+from ..session.core import Session
+from ..session.ledger import Ledger, NothingToDo
+from ..session.settings import Options
+from .check_options import add_check_arguments, chosen_check
+from .output import add_report_arguments, finish
+from .targets import add_target_arguments, open_session, progress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gpuequiv run [options] -- COMMAND [ARGUMENT...]"
+    parser.add_argument("command", nargs="+", help="the program and its arguments; they may use ${arch} and its kin")
+    add_target_arguments(parser)
+    group = parser.add_argument_group("the command", "Each flag that takes NAME or REGEX may be repeated.")
+    for flag, metavar, text in (
+        ("--output", "[NAME=]GLOB", "files to collect and compare"),
+        ("--input", "[NAME=]PATH", "a file to copy, or a folder to link, into the working directory"),
+        ("--template", "[NAME=]PATH", "a text file to write there, with its placeholders filled"),
+        ("--env", "NAME=VALUE", "set a variable"),
+        ("--unset", "NAME", "unset a variable"),
+        ("--require", "REGEX", "the log must match"),
+        ("--forbid", "REGEX", "the log must not match"),
+        ("--metric", "NAME=REGEX", "a number to take from the log, and compare"),
+        ("--source", "GLOB", "what the build depends on; with it, builds are kept between runs"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
+    group.add_argument("--build", metavar="COMMAND", help="build for each target first, into ${build}")
+    group.add_argument("--cwd", metavar="DIR", help="run here, not in a private folder")
+    group.add_argument("--gpus", type=int, metavar="N", help="cards of one model for each run")
+    group.add_argument("--repeats", type=int, metavar="N", help="runs on each target")
+    group.add_argument("--noise", choices=["repeats"], help="take limits from the baseline's reruns")
+    group = parser.add_argument_group("other machines")
+    group.add_argument("--name", help="what recordings call this run (default: the program's name)")
+    group.add_argument("--record", metavar="DIR", help="store the runs in this folder")
+    group.add_argument("--replay", action="append", metavar="DIR", help="add the targets of a recording")
+    group.add_argument("--golden", metavar="DIR", help="take a recording, from any commit, as the baseline")
+    group.add_argument("--baseline", metavar="LABEL", help="the target that the others are held against")
+    group.add_argument("--allow-missing", action="store_true", help="report an absent arch as missing, and go on")
+    add_check_arguments(parser)
+    add_report_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    job, check = _job(args), chosen_check(args)
+    compares = bool(job.outputs or job.metrics)
+    if not compares and (check is not assert_aggregate_close or args.noise or not job.require):
+        raise ValueError("nothing would be judged: give --output, --metric or --require")
+    with open_session(args) as session:
+        for line in session.header():
+            progress(line)
+        options = Options().updated({"repeats": args.repeats, "gpus": args.gpus}, session.config)
+        session.start_recording()
+        ledger = Ledger(session, args.name or job.name)
+        try:
+            outcome, message = _judge(ledger, job, options, check if compares else None, args.noise)
+        except TypeError as error:
+            raise ValueError(error) from None
+        case, targets = ledger.close(outcome, message)
+        if session.writer:
+            session.writer.finish()
+        return finish(Report(targets, [case], _problems(session, ledger, outcome, message), session.notes), args)
+
+
+def _judge(ledger: Ledger, job: CommandJob, options: Options, check: Any, noise: str | None) -> tuple[str, str]:
+    try:
+        runs = ledger.call(job.name, options, lambda: job, lambda: fingerprint.of_command(job), self_judging=bool(job.require))
+        if check:
+            runs.assert_equivalent(check, **({"noise": noise} if noise else {}))
+        ledger.conclude()
+    except NothingToDo as reason:
+        return "skipped", str(reason)
+    except AssertionError as error:
+        return "failed", "" if ledger.explains_failure else str(error)
+    return "passed", ""
+
+
+def _problems(session: Session, ledger: Ledger, outcome: str, message: str) -> list[str]:
+    """A command line has no "skipped": exit 0 means that something was checked, or stored to be checked."""
+    stored = session.writer is not None and any(state.alone for state in ledger.states)
+    return [f"nothing was checked: {message}"] if outcome == "skipped" and not stored else []
+
+
+def _named(items: list[str], flag: str, default_name: Any = None) -> dict[str, str]:
+    """NAME=VALUE pairs. Where the name is optional, `default_name(value)` supplies it."""
+    found = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not equals and default_name:
+            name, value = default_name(item), item
+        elif not (equals and name):
+            raise ValueError(f"{flag} {item!r}: write it as NAME=VALUE")
+        if name in found:
+            raise ValueError(f"{flag} names {name!r} twice")
+        found[name] = value
+    return found
+
+
+def _job(args: argparse.Namespace) -> CommandJob:
+    def base_name(path: str) -> str:
+        return Path(path).absolute().name
+
+    inputs: dict[str, Path | str] = {name: Path(path) for name, path in _named(args.input, "--input", base_name).items()}
+    for name, path in _named(args.template, "--template", base_name).items():
+        inputs[name] = Path(path).read_bytes().decode(errors="surrogateescape")
+    if args.source and not args.build:
+        raise ValueError("--source says what a build depends on: give --build too")
+    env = {**_named(args.env, "--env"), **dict.fromkeys(args.unset)}
+    return CommandJob(
+        args.command,
+        Path.cwd(),
+        inputs=inputs,
+        outputs=_named(args.output, "--output", str),
+        cwd=args.cwd,
+        env=env,
+        build=None if args.build is None else Build(shlex.split(args.build), sources=args.source, env=env),
+        require=args.require,
+        forbid=args.forbid,
+        metrics=_named(args.metric, "--metric"),
+    )
