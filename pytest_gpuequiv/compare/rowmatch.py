@@ -132,7 +132,9 @@ def _neighbours(
     columns = np.argsort(-np.ptp(points, axis=0) / unit)[:_TREE_COLUMNS]
     centres = ((low + high - 1) / 2 / unit)[:, columns]
     radii = ((high - low) / 2 / unit)[:, columns].max(axis=1)
-    tree = KDTree((points / unit)[:, columns])
+    tree = KDTree((points / unit)[:, columns], balanced_tree=False)
+    order = KDTree(centres, balanced_tree=False).indices  # searching neighbours in turn keeps to the cache
+    centres, radii = centres[order], radii[order]
 
     # A sample first, so that a hopeless search is refused at once.
     for every in (len(low) // 256 + 1, 1):
@@ -144,7 +146,7 @@ def _neighbours(
             )
     for boxes in np.array_split(np.arange(len(low)), min(sizes.sum() // 500_000 + 1, len(low))):
         near = tree.query_ball_point(centres[boxes], radii[boxes], p=np.inf, return_sorted=False)
-        yield np.fromiter(itertools.chain.from_iterable(near), np.int32), boxes.repeat(sizes[boxes])
+        yield np.fromiter(itertools.chain.from_iterable(near), np.int32), order[boxes].repeat(sizes[boxes])
 
 
 def _largest_flow(edges: tuple[Array, Array], supply: Array, demand: Array) -> tuple[Array, Array]:

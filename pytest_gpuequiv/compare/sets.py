@@ -34,7 +34,11 @@ def assert_set_equal(
     tolerance = Tolerance(rtol, atol)
 
     def leaf(ours: Any, theirs: Any, steps: tuple[Any, ...]) -> Comparison:
-        return _compare_leaf(read(sliceable(ours)), read(sliceable(theirs)), follow(axis, steps), tolerance)
+        if hasattr(ours, "columns") or hasattr(theirs, "columns"):
+            raise TypeError("a table is not an array: use assert_tables_close, or pass a matrix with axis=0")
+        ours, theirs = read(sliceable(ours)), read(sliceable(theirs))
+        # A scalar beside the rows, such as their count, has no axis.
+        return _compare_leaf(ours, theirs, follow(axis, steps) if theirs.ndim else None, tolerance)
 
     rows = axis is not None
     return compare_nested(_CHECK, _gathered(actual, rows), _gathered(expected, rows), leaf).checked()
@@ -45,11 +49,17 @@ def _gathered(value: Any, rows: bool) -> Any:
     if isinstance(value, Set):
         value = list(value)
     if isinstance(value, list | tuple):
-        table = (rows or isinstance(value, list)) and all(isinstance(item, list | tuple) for item in value)
-        if table and len({len(item) for item in value}) == 1 and all(map(_all_scalars, value)):
-            return from_python(value)
         if _all_scalars(value):
             return from_python(value)
+        records = (rows or isinstance(value, list)) and all(isinstance(item, list | tuple) for item in value)
+        if records and len({len(item) for item in value}) == 1:
+            items = [item for record in value for item in record]
+            if _all_scalars(items):
+                return from_python(value)
+            if all(_all_scalars([item]) for item in items):
+                raise TypeError(
+                    f"rows such as {value[0]!r:.80} mix text and numbers: use assert_tables_close"
+                )
         return tuple(_gathered(item, rows) for item in value)
     if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
         return {key: _gathered(item, rows) for key, item in (children(value) or {}).items()}
@@ -57,8 +67,13 @@ def _gathered(value: Any, rows: bool) -> Any:
 
 
 def _all_scalars(items: Any) -> bool:
-    kinds = (numbers.Number | np.bool_, str, bytes)
-    return any(all(isinstance(item, kind) for item in items) for kind in kinds)
+    """Whether these are all numbers, or all text."""
+    if any(all(isinstance(item, kind) for item in items) for kind in (int | float, str, bytes)):
+        return True
+    return all(
+        isinstance(item, numbers.Number) or (getattr(item, "shape", None) == () and not isinstance(item, str))
+        for item in items
+    )
 
 
 def _compare_leaf(actual: Array, expected: Array, axis: Any, tolerance: Tolerance) -> Comparison:

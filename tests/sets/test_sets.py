@@ -28,6 +28,7 @@ def test_repeats_count():
         ([1, 2, 2], [2, 1, 2]),
         ((1, 2, 3), (3, 2, 1)),
         ({3, 1}, np.uint8([3, 1])),
+        ([np.array(1), np.array(2)], [2, 1]),
         (["b", "a"], ("a", "b")),
         ([NAN, -0.0, INF], [0.0, INF, NAN]),
         ([1j, complex(NAN, 1), 2], [2, 1j, complex(NAN, 1)]),
@@ -134,6 +135,16 @@ def test_nested_outputs():
     assert [leaf.path for leaf in comparison.leaves() if not leaf.passed] == ["ids[1]"]
 
 
+def test_rows_beside_their_count():
+    assert assert_set_equal((np.eye(2), 2), (np.eye(2)[::-1], 2), axis=0).verdict == "close"
+
+
+def test_a_table_is_sent_to_its_own_check():
+    table = pytest.importorskip("pyarrow").table({"id": [2**60], "x": [0.5]})
+    with pytest.raises(TypeError, match="assert_tables_close"):
+        assert_set_equal(table, table, axis=0)
+
+
 def test_tensors():
     torch = pytest.importorskip("torch")
     rows = torch.arange(12, dtype=torch.bfloat16).reshape(4, 3)
@@ -162,6 +173,7 @@ def test_a_tolerance_that_zeros_would_meet_warns():
         ({"rtol": 1}, ValueError, "rtol=1"),
         ({"atol": math.nan}, ValueError, "atol=nan"),
         ({"atol": "0.1"}, TypeError, "atol='0.1'"),
+        ({"actual": [("a", 1), ("b", 2)]}, TypeError, "mix text and numbers"),
         ({"actual": np.array([None])}, TypeError, "not object"),
     ],
 )

@@ -108,6 +108,7 @@ def test_mixed_types_and_forms():
     values, indices = answer(scores, 64)
     assert_topk_equal([values.astype("float32"), indices.astype("int32")], (values, indices))
     assert assert_topk_equal((None, indices), (values, None), scores=scores).verdict == "close"
+    assert_topk_equal(([5, 3], [0, 1]), ([5.0, 3.0], [0, 2]))
     assert "no match" in unequal(([2**60 + 1], [0]), ([2**60], [0]))
 
 

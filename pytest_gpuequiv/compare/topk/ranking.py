@@ -52,7 +52,7 @@ class Ranking:
     def keys_and_nans(self, scores: Array) -> tuple[Array, Array | None]:
         """The keys, which may be a view of `scores`, and where the NaNs are, if there are any."""
         if not is_encodable(scores.dtype):
-            scores = builtin(scores)
+            scores = builtin(scores) if scores.itemsize <= 8 else scores.astype(np.float64)
         encoding = self.encoding(scores.dtype)
         keys, nans = scores.view(f"i{scores.itemsize}"), None
         if encoding.greatest >= 0:

@@ -12,7 +12,7 @@ from .ranking import Ranking
 
 _RUN_BYTES = 1 << 23  # the most that is copied, where rows are on a GPU or cannot be viewed as a matrix
 _TILE_BYTES = 1 << 19  # a tile is read three times, so it must stay in the core's cache
-_THREADS = min(os.cpu_count() or 1, 4)  # more would only queue for the interpreter
+_THREADS = min(os.cpu_count() or 1, 4)  # they share the interpreter lock between tiles
 _THREAD_SCORES = 1 << 22
 _LONG_ROW = 1 << 14  # shorter rows are counted several at a time
 
@@ -85,7 +85,7 @@ class _HostRows:
 
         live = np.flatnonzero(starts < ends)
         threads = min(_THREADS, len(live), int((ends - starts).sum()) // _THREAD_SCORES)
-        if threads < 2:
+        if threads < 2 or self._matrix.shape[1] < self._tile:  # threads gain nothing on part tiles
             count_rows(live)
         else:
             with ThreadPoolExecutor(threads) as pool:
