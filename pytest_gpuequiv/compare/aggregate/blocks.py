@@ -11,9 +11,10 @@ import numpy as np
 
 from ...formats.arrays import Array
 from .layout import Layout
-from .source import Source, kind_of
+from .source import Source
 
-BLOCK = 1 << 17
+_BLOCK_BYTES = 1 << 20
+_LONG_LINE = 1 << 16
 _MAX_THREADS = 4
 _BLOCKS_PER_THREAD = 4
 
@@ -37,12 +38,16 @@ class Block(NamedTuple):
         return slice(self.line, self.line + self.height)
 
 
-def in_parallel(layout: Layout, work: Callable[[Iterator[Block]], T]) -> list[T]:
+def _lines_per_block(layout: Layout, itemsize: int) -> int:
+    return max(1, _BLOCK_BYTES // itemsize // layout.width)
+
+
+def in_parallel(layout: Layout, itemsize: int, work: Callable[[Iterator[Block]], T]) -> list[T]:
     """Give each thread a run of blocks, and return the results in the array's order."""
-    step = max(1, BLOCK // layout.width)
+    step = _lines_per_block(layout, itemsize)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # Each thread keeps sums for every column, so long lines get fewer threads.
-    most = _MAX_THREADS if layout.width <= BLOCK // 2 else 2
+    most = _MAX_THREADS if layout.width <= _LONG_LINE else 2
     threads = max(1, min(cores, most, layout.height // (step * _BLOCKS_PER_THREAD)))
 
     def run(thread: int) -> T:
@@ -70,7 +75,7 @@ class Buffers:
     def __init__(self, layout: Layout, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
         self.real = np.finfo(dtype).dtype
-        self._length = min(layout.size, max(BLOCK, layout.width))
+        self._length = min(layout.size, _lines_per_block(layout, dtype.itemsize) * layout.width)
         self._arrays: dict[str, Array] = {}
 
     def get(self, name: str, block: Block, dtype: Any = None) -> Array:
@@ -90,14 +95,13 @@ class Buffers:
             np.copyto(bits, raw.view(np.uint16))
             bits <<= 16
         elif narrow and raw.size > 1 << 12:
-            np.take(value_table(raw.dtype), raw.view(f"u{raw.itemsize}"), out=out, mode="wrap")
+            np.take(_value_table(raw.dtype), raw.view(f"u{raw.itemsize}"), out=out, mode="wrap")
         else:
             np.copyto(out, raw, casting="unsafe")
         return out
 
 
 @functools.cache
-def value_table(dtype: np.dtype[Any]) -> Array:
+def _value_table(dtype: np.dtype[Any]) -> Array:
     """Every value of a narrow float type, by its bits. A look-up is faster than NumPy's cast."""
-    assert kind_of(dtype) == "f"
     return np.arange(1 << 8 * dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)

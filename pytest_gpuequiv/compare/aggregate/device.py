@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from ctypes import c_double, c_int, c_int64, c_uint64
 from typing import Any
 
@@ -94,37 +94,35 @@ class DeviceBackend:
             "SPAN": _SPAN,
         }
         self._grid, self._blocks = _grid(layout)
-        with using(self._device):
+        self._modules: dict[bool, driver.Module] = {}
+        with driver.primary_context(self._device):
             self._module(any(name in ("float64", "complex128") for name in names))
 
     def _module(self, wide: bool) -> driver.Module:
-        real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
-        return load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
+        if wide not in self._modules:
+            real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
+            self._modules[wide] = load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
+        return self._modules[wide]
 
     @contextmanager
     def _mask_operand(self) -> Iterator[Operand]:
-        with ExitStack() as stack:
-            if self._host_mask is not None:
-                mask = self._host_mask
-                pointer = stack.enter_context(driver.allocation(mask.nbytes))
-                driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
-                yield Operand.of(
-                    pointer, self._layout.shape, np.broadcast_to(mask, self._layout.shape).strides
-                )
-            else:
-                yield operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
+        if (mask := self._host_mask) is None:
+            yield operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
+            return
+        with driver.allocation(mask.nbytes) as pointer:
+            driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
+            yield Operand.of(pointer, self._layout.shape, np.broadcast_to(mask, self._layout.shape).strides)
 
     def profile(self, plan: Plan) -> Profile:
-        height, width = self._layout.height, self._layout.width
+        height, places = self._layout.height, self._layout.places
         with using(self._device) as scratch, self._mask_operand() as mask:
             carver = _Carver(scratch)
             totals = carver.take(_TOTALS, np.uint64)
             line_energy, line_peak, column_energy = (
-                carver.take(height),
-                carver.take(height),
-                carver.take(width),
+                carver.take(count, plan.real) for count in (height, height, places)
             )
-            line_skipped, column_skipped = carver.take(height, np.int32), carver.take(width, np.int32)
+            sums = carver.used
+            skips = carver.take(height, np.int32), carver.take(places, np.int32)
             scratch.clear(carver.used)
             arguments = (
                 self._operands[1],
@@ -135,17 +133,25 @@ class DeviceBackend:
                 carver.struct(),
             )
             self._module(plan.wide).launch("gpuequiv_profile", [self._blocks], [THREADS], *arguments)
-            scratch.download(carver.used)
-            arrays = (line_energy, line_peak, line_skipped, column_energy, column_skipped)
-            lowest = -float(totals.view(np.float64)[2])
-            return Profile(*(array.copy() for array in arrays), int(totals[0]), int(totals[1]), lowest)
+            scratch.download(sums)
+            skipped, nonzero = totals[:2].tolist()
+            if skipped:
+                scratch.download(carver.used)
+            line_skipped, column_skipped = (
+                each.copy() if skipped else np.zeros(each.size, np.int32) for each in skips
+            )
+            arrays = line_energy.copy(), line_peak.copy(), line_skipped, column_energy.copy(), column_skipped
+            return Profile(*arrays, skipped, nonzero, -float(totals.view(np.float64)[2]))
 
     def errors(self, plan: Plan, yardstick: Yardstick) -> Errors:
         layout = self._layout
         with using(self._device) as scratch, self._mask_operand() as mask:
             carver = _Carver(scratch)
             totals, tiles = carver.take(_TOTALS, np.uint64), carver.take(math.prod(layout.map_shape))
-            line_error, column_error = carver.take(layout.height), carver.take(layout.width)
+            line_error, column_error = (
+                carver.take(layout.height, plan.real),
+                carver.take(layout.places, plan.real),
+            )
             results, outputs = carver.used, carver.struct()
             scratch.clear(results)
             stick = _upload(carver, plan, yardstick)
@@ -174,16 +180,24 @@ def _grid(layout: Layout) -> tuple[Any, int]:
     lanes = min(32, 1 << (across - 1).bit_length())
     strips, run = -(-across // lanes), _STEPS * 32 // lanes
     runs_per_tile = -(-layout.tile[0] // run)
-    sizes = layout.size, layout.height, layout.width, layout.period, *layout.tile, layout.map_shape[1]
+    sizes = (
+        layout.size,
+        layout.height,
+        layout.width,
+        layout.places,
+        layout.period,
+        *layout.tile,
+        layout.map_shape[1],
+    )
     warps = strips * runs_per_tile * layout.map_shape[0]
-    return (c_int64 * 11)(*sizes, lanes, strips, run, runs_per_tile), -(-warps // (THREADS // 32))
+    return (c_int64 * 12)(*sizes, lanes, strips, run, runs_per_tile), -(-warps // (THREADS // 32))
 
 
 def _upload(carver: _Carver, plan: Plan, yardstick: Yardstick) -> _Yardstick:
     pointers = [0, 0]
     for place, values in enumerate((yardstick.line, yardstick.column)):
         if values is not None:
-            carver.take(values.size, np.float64 if plan.wide else np.float32)[:] = values
+            carver.take(values.size, plan.real)[:] = values
             pointers[place] = carver.pointers[-1]
     figures = yardstick.weight, yardstick.limit, yardstick.shrink, plan.unit, plan.cut
     return _Yardstick(*pointers, *figures, yardstick.spare)

@@ -16,9 +16,9 @@ from .unwritten import find_unwritten, listed, listed_lines, spans
 _SORTED = 1 << 18  # elements that may be sorted
 _EXPLAINED = 0.3  # a model of the error must leave at most this much of it
 _COARSER = (
-    ("float32", "float32-sized: some step ran in single precision"),
+    ("float32", "float32-sized: some step may have run in single precision"),
     ("tf32", "TF32-sized: a matmul or convolution may have run on tensor cores, or some step in float16"),
-    ("bfloat16", "bfloat16-sized: some step ran in bfloat16, as under autocast"),
+    ("bfloat16", "bfloat16-sized: some step may have run in bfloat16, as under autocast"),
 )
 
 
@@ -106,9 +106,9 @@ def _is_widespread(difference: Array, expected: Array) -> bool:
     gaps, sizes = np.abs(difference[expected != 0]), np.abs(expected[expected != 0])
     if gaps.size < 8:
         return False
-    return any(
-        np.median(each) > np.quantile(each, 0.99) / 30 for each in (gaps, gaps / (sizes / sizes.max()))
-    )
+    relative = gaps / (sizes / sizes.max())
+    # The relative errors have no bound where values cancel, so those are judged at the larger values.
+    return any(np.median(each) > each.max() / 40 for each in (gaps, relative[sizes >= np.median(sizes)]))
 
 
 def _reordered(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> str | None:

@@ -8,7 +8,7 @@ from ..result import Comparison, Measure
 from .diagnose import diagnose
 from .errormap import error_map, take_sample
 from .hints import passing_options
-from .judge import Observed, elementwise_measures, relative_measures
+from .judge import ELEMENTWISE_OUTLIER, Observed, elementwise_measures, relative_measures
 from .limits import Format, Limits
 from .options import CHECK, Options, all_pass, left_out_note
 from .reruns import noise_note, predicted_limit
@@ -113,7 +113,9 @@ def _zeros_pass(trial: Trial, limits: Limits, outliers: int) -> bool:
         return False
     if options.elementwise:
         tolerance = (options.atol or 0) + (options.rtol or 0) * sizes.peak
-        return sizes.peak <= tolerance or (outliers >= sizes.count and sizes.peak <= 16 * tolerance)
+        return sizes.peak <= tolerance or (
+            outliers >= sizes.count and sizes.peak <= ELEMENTWISE_OUTLIER * tolerance
+        )
     if sizes.rms <= _CANCELLED_EPSILONS * trial.number.eps * options.scale:
         return False  # all that is left of the operands is rounding, so zero is a right answer
     floor = max(sizes.floor, options.scale)

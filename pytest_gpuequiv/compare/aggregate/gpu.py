@@ -67,6 +67,7 @@ def _source(name: str) -> str:
     return (folder / "operands.cuh").read_text() + (folder / name).read_text()
 
 
+@functools.cache
 def load(name: str, device: int, **macros: Any) -> driver.Module:
     return nvrtc.load_module(
         _source(name), device, tuple(f"-D{key}={value}" for key, value in macros.items())

@@ -21,7 +21,8 @@ def passing_options(trial: Trial, seen: Observed, limits: Limits) -> Iterator[st
     offered = list(_outliers(trial, seen, limits))
     # Under `outliers` the sums lack the elements that missed, so they cannot speak for other limits.
     if not (options.elementwise or options.outliers):
-        offered += [*_precision(trial, seen), *_rel_l2(trial, seen), *_scale(trial, seen, limits)]
+        coarser = list(_precision(trial, seen))
+        offered += [*coarser, *_rel_l2(trial, seen), *([] if coarser else _scale(trial, seen, limits))]
     yield from offered
     atol = round_up(seen.errors.gap)
     if options.elementwise and options.rtol and options.atol and (times := round_up(seen.element)) < 1e3:
@@ -75,6 +76,8 @@ def _scale(trial: Trial, seen: Observed, limits: Limits) -> Iterator[str]:
     needed = max(seen.rms / trial.number.eps, errors.gap / limits.element if limits.element else math.inf)
     if not sizes.rms < needed < 1e300 or errors.gap > 16 * seen.rms:
         return
+    if sizes.counts.carriers > 16 and abs(seen.gain) > seen.l2 / 2 and seen.l2 < 0.5:
+        return  # the error follows the values, which rounding does not
     power = 10.0 ** math.ceil(math.log10(needed))
     for scale in (power, 10 * power):
         # No ratio can exceed the largest gap over the new floor.

@@ -19,23 +19,26 @@ class HostBackend:
         self._pair, self._layout = pair, layout
 
     def _buffers(self, plan: Plan) -> Buffers:
-        dtype = np.dtype(np.float64 if plan.wide else np.float32)
+        dtype = np.dtype(plan.real)
         for side in (self._pair.actual, self._pair.expected):
             if side.dtype.char in "gG":  # long double
                 dtype = np.dtype(np.longdouble)
         return Buffers(self._layout, np.result_type(dtype, np.complex64) if self._pair.complex else dtype)
 
     def profile(self, plan: Plan) -> Profile:
-        height, width = self._layout.height, self._layout.width
-        lines = np.zeros(height), np.zeros(height), np.zeros(height, np.int32)
+        height, places = self._layout.height, self._layout.places
+        lines = np.zeros(height, plan.real), np.zeros(height, plan.real), np.zeros(height, np.int32)
 
         def work(blocks: Iterator[Block]) -> Profile:
-            part, buffers = Profile(*lines, np.zeros(width), np.zeros(width, np.int32)), self._buffers(plan)
+            part, buffers = (
+                Profile(*lines, np.zeros(places, plan.real), np.zeros(places, np.int32)),
+                self._buffers(plan),
+            )
             for block in blocks:
                 _profile_block(part, self._pair, plan, block, buffers)
             return part
 
-        total, *others = in_parallel(self._layout, work)
+        total, *others = in_parallel(self._layout, self._buffers(plan).dtype.itemsize, work)
         for part in others:
             total.column_energy += part.column_energy
             total.column_skipped += part.column_skipped
@@ -45,19 +48,21 @@ class HostBackend:
         return total
 
     def errors(self, plan: Plan, yardstick: Yardstick) -> Errors:
-        line_error = np.zeros(self._layout.height)
+        line_error = np.zeros(self._layout.height, plan.real)
         real = self._buffers(plan).real
         column = None if yardstick.column is None else yardstick.column.astype(real)
         yardstick = replace(yardstick, line=yardstick.line.astype(real), column=column)
 
         def work(blocks: Iterator[Block]) -> Errors:
-            part = Errors(line_error, np.zeros(self._layout.width), np.zeros(self._layout.map_shape))
+            part = Errors(
+                line_error, np.zeros(self._layout.places, plan.real), np.zeros(self._layout.map_shape)
+            )
             scan = _ErrorScan(part, self._pair, self._layout, plan, yardstick, self._buffers(plan))
             for block in blocks:
                 scan.add(block)
             return part
 
-        total, *others = in_parallel(self._layout, work)
+        total, *others = in_parallel(self._layout, self._buffers(plan).dtype.itemsize, work)
         for part in others:
             _merge(total, part)
         return total
@@ -91,6 +96,13 @@ def _zeroed(values: Array, kept: Array, out: Array) -> Array:
     return out
 
 
+def _line_dots(first: Array, second: Array) -> Array:
+    # BLAS is the faster, but it starts threads of its own for doubles, and has a cost for each call.
+    blas = first.itemsize == 4 and first.shape[1] >= 64
+    dots: Array = np.vecdot(first, second) if blas else np.einsum("ij,ij->i", first, second)
+    return dots
+
+
 def _magnitude(values: Array) -> Array:
     return np.abs(values) if values.dtype.kind == "c" else values
 
@@ -107,15 +119,17 @@ def _profile_block(part: Profile, pair: Pair, plan: Plan, block: Block, buffers:
         high, low = values.max(1), values.min(1)
         skipped = block.width - counted.sum(1, dtype=np.int32)
         part.line_skipped[block.lines] = skipped
-        part.column_skipped[: block.width] += block.height - counted.sum(0, dtype=np.int32)
+        if part.column_skipped.size:
+            part.column_skipped[: block.width] += block.height - counted.sum(0, dtype=np.int32)
         part.skipped += int(skipped.sum())
     part.line_peak[block.lines] = np.maximum(high, -low)
     part.lowest = min(part.lowest, float(low.min()))
     part.nonzero += _count(values != 0)
     if plan.unit != 1:
         values = np.multiply(values, plan.unit, out=buffers.get("scale", block, buffers.real))
-    part.line_energy[block.lines] = np.einsum("ij,ij->i", values, values)
-    part.column_energy[: block.width] += np.einsum("ij,ij->j", values, values)
+    part.line_energy[block.lines] = _line_dots(values, values)
+    if part.column_energy.size:
+        part.column_energy[: block.width] += np.einsum("ij,ij->j", values, values)
 
 
 class _ErrorScan:
@@ -234,12 +248,13 @@ class _ErrorScan:
             if self.plan.cut < math.inf:
                 np.nan_to_num(expected, copy=False)  # a fill may have overflowed
         ours, theirs = (_as_real(values, self.buffers.real) for values in (difference, expected))
-        columns = np.einsum("ij,ij->j", ours, ours)
-        self.part.column_error[: block.width] += (
-            columns[::2] + columns[1::2] if self.pair.complex else columns
-        )
-        self.part.line_error[block.lines] = np.einsum("ij,ij->i", ours, ours)
-        self.part.dot += float(np.einsum("ij,ij->i", ours, theirs).sum(dtype=np.float64))
+        if self.layout.places:
+            columns = np.einsum("ij,ij->j", ours, ours)
+            self.part.column_error[: block.width] += (
+                columns[::2] + columns[1::2] if self.pair.complex else columns
+            )
+        self.part.line_error[block.lines] = _line_dots(ours, ours)
+        self.part.dot += float(_line_dots(ours, theirs).sum(dtype=np.float64))
 
 
 def _as_real(values: Array, real: np.dtype[Any]) -> Array:

@@ -99,7 +99,7 @@ def _scan(pair: Pair, layout: Layout, options: Options) -> _Gaps:
             _add(part, pair, layout, options, block)
         return part
 
-    total, *others = in_parallel(layout, work)
+    total, *others = in_parallel(layout, 8, work)
     for part in others:
         if part.largest > total.largest:
             total.largest, total.largest_at = part.largest, part.largest_at

@@ -9,10 +9,10 @@ from ...formats.arrays import Array
 from ..result import Measure
 from .layout import Layout, column_span
 from .limits import FLOAT32_EPS, Format, Limits
-from .sizes import Lines, Sizes, fold, root_mean, thinned
+from .sizes import NOISE_EPSILONS, Lines, Sizes, fold, root_mean, thinned
 from .sums import Errors
 
-_SPREAD_EPSILONS = 8
+ELEMENTWISE_OUTLIER = 16.0  # times its tolerance
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ def observe(
     rms = math.sqrt(float(errors.line_error.sum()) / count) / unit
     # The error's part along `expected`, as an RMS. Zeros add nothing to it, so their floor does not apply.
     along = errors.dot / count / (sizes.rms * unit) / unit if sizes.rms * unit else 0.0
-    line_size = np.maximum(sizes.lines.rms, np.maximum(sizes.lines.floor, floor))
-    rows = root_mean(errors.line_error, sizes.lines.count, unit) / line_size
+    line_error = root_mean(errors.line_error, sizes.lines.count, unit)
+    rows = line_error / (np.maximum(sizes.line_size, scale) if scale else sizes.line_size)
+    if number.eps > FLOAT32_EPS and not layout.folded:
+        rows[_blank_rows(line_error, sizes, floor)] = 1.0
     columns = None
     if sizes.columns is not None:
         column_error = root_mean(fold(layout, errors.column_error), sizes.columns.count, unit)
@@ -52,20 +54,34 @@ def observe(
     return Observed(errors, unit, rms, rms / max(sizes.rms, floor), gain, rows, columns, errors.worst)
 
 
+def _blank_rows(error: Array, sizes: Sizes, floor: float) -> Array:
+    """Rows that are all zero in `actual` and hold real values in `expected`, however small.
+
+    The floor from a row's fellows excuses noise. Narrow types accumulate in float32, whose noise is far smaller.
+    """
+    lines = sizes.lines
+    rows = np.flatnonzero(error > lines.rms * 0.9999)
+    if not rows.size:
+        return rows
+    rms, count = lines.rms[rows], np.broadcast_to(lines.count, error.shape)[rows]
+    real = rms > np.maximum(sizes.line_size[rows] * (1024 * FLOAT32_EPS), floor)
+    filled = rms * np.sqrt(count / 3) > sizes.line_peak[rows]  # not a lone survivor of a threshold
+    blank: Array = rows[(error[rows] < rms * 1.0001) & real & filled]
+    return blank
+
+
 def _column_ratios(error: Array, columns: Lines, rms: float, floor: float, number: Format) -> Array:
-    """Each column's error over its size, with two allowances for columns far smaller than the array."""
-    floor = max(floor, float(columns.floor), rms * FLOAT32_EPS * min(number.eps, FLOAT32_EPS))
+    """Each column's error over its size, with allowances for columns far smaller than the array."""
+    floor = max(floor, float(columns.floor))
     if columns.rms.min() >= rms / 2:
         return error / np.maximum(columns.rms, floor)
     # A sum along the rows, such as a spectrum, leaves one level of noise in all the small columns.
-    sample = thinned(columns.rms)
-    level = float(np.mean(thinned(error)[sample <= np.partition(sample, sample.size // 4)[sample.size // 4]]))
-    typical = float(
-        np.median(thinned(error)[sample <= np.partition(sample, sample.size // 4)[sample.size // 4]])
-    )
-    eps = min(number.eps, FLOAT32_EPS)
-    if typical > 1e-3 * eps * rms and level:
-        floor = max(floor, rms * _SPREAD_EPSILONS * eps / (400 * number.eps))
+    eps, order = min(number.eps, FLOAT32_EPS), thinned(columns.rms).argsort()
+    if thinned(columns.rms)[order[(order.size - 1) // 2]] < NOISE_EPSILONS * eps * rms:
+        floor = max(floor, rms)
+    elif number.complex or np.median(thinned(error)[order[: order.size // 4 + 1]]) > 1e-3 * eps * rms:
+        floor = max(floor, rms / NOISE_EPSILONS * (eps / number.eps))
+    floor = max(floor, rms * eps * FLOAT32_EPS)  # squares under this may have vanished
     # exp(x) has a relative error of |x| epsilons, so a column gets one more allowance for each factor of e.
     growth = np.clip(1 + np.log(rms / 2 / columns.rms), 1, max(0.1 / number.eps, 1))
     ratios: Array = error / np.maximum(columns.rms * growth, floor)
@@ -99,6 +115,3 @@ def elementwise_measures(layout: Layout, seen: Observed, outliers: int) -> list[
         Measure("worst element", seen.element, ELEMENTWISE_OUTLIER if outliers else 1.0, where),
         Measure("outliers" if outliers else "mismatches", seen.errors.misses, outliers),
     ]
-
-
-ELEMENTWISE_OUTLIER = 16.0

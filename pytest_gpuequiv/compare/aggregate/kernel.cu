@@ -2,7 +2,7 @@
 // registers, and line sums go through shuffles.
 //
 // Macros: ACTUAL and EXPECTED, the element types; REAL, the working type; SPAN, the columns of one thread;
-// COMPLEX; MASKED; and PACKED, if a thread's columns can be read with aligned 16-byte loads.
+// BLOCKS, how many must fit on one SM; COMPLEX; MASKED; and PACKED, if a thread's columns can be read with aligned 16-byte loads.
 typedef REAL real;
 constexpr bool WIDE = sizeof(real) == 8;
 constexpr u32 WARP = 0xffffffff;
@@ -42,7 +42,7 @@ INLINE Value times(Value v, real factor) { return WIDE ? Value{v.re * factor, v.
 INLINE real inner(Value a, Value b) { return COMPLEX ? a.re * b.re + a.im * b.im : a.re * b.re; }
 
 struct Grid {
-    i64 size, height, width, period, tile_height, tile_width, map_width;
+    i64 size, height, width, places, period, tile_height, tile_width, map_width;
     i64 lanes;  // threads across one strip: a power of two, 32 at most
     i64 strips, run, runs_per_tile;
 };
@@ -121,6 +121,9 @@ INLINE T max_over(T value, int lanes = 32) {
 INLINE u64 bits_of(double value) { return __double_as_longlong(value); }
 INLINE void lift(u64* top, u64 value) { if (value > *(volatile u64*)top) atomicMax(top, value); }
 
+INLINE void lift_real(float* top, float value) { atomicMax((int*)top, __float_as_int(value)); }
+INLINE void lift_real(double* top, double value) { atomicMax((u64*)top, bits_of(value)); }
+
 INLINE void add_total(u64* total, u32 value) {
     value = sum_over(value);
     if (threadIdx.x % 32 == 0 && value) atomicAdd(total, (u64)value);
@@ -133,9 +136,7 @@ INLINE void lift_total(u64* total, u64 value) {
 
 struct Profile {
     u64* totals;  // skipped, nonzero, the bits of minus the lowest value
-    double* line_energy;
-    u64* line_peak;
-    double* column_energy;
+    real *line_energy, *line_peak, *column_energy;
     u32 *line_skipped, *column_skipped;
 };
 
@@ -175,12 +176,12 @@ gpuequiv_profile(Operand expected, Operand mask, Grid grid, double unit, double 
         energy = sum_over(energy, task.lanes);
         peak = max_over(peak, task.lanes);
         if (task.leader && peak) {
-            atomicAdd(out.line_energy + task.line, (double)energy);
-            atomicMax(out.line_peak + task.line, bits_of(peak));
+            atomicAdd(out.line_energy + task.line, energy);
+            lift_real(out.line_peak + task.line, peak);
         }
     }
-    EACH(k) {
-        if (column_energy[k]) atomicAdd(out.column_energy + task.column + k, (double)column_energy[k]);
+    if (grid.places) EACH(k) {
+        if (column_energy[k]) atomicAdd(out.column_energy + task.column + k, column_energy[k]);
         if (column_skipped[k]) atomicAdd(out.column_skipped + task.column + k, column_skipped[k]);
     }
     add_total(out.totals, skipped);
@@ -198,7 +199,7 @@ enum Total { DOT, GAP, UNEQUAL, WORST, WORST_AT, MISSES, CLASHES, CLASH_AT, FIRS
 
 struct Errors {
     u64 *totals, *tiles;
-    double *line_error, *column_error;
+    real *line_error, *column_error;
 };
 
 // Only the ranking of elements uses this. Whether one misses is decided by a product, which rounds exactly.
@@ -280,7 +281,7 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yards
             dot += inner(scaled, times(theirs[k], unit));
         }
         energy = sum_over(energy, task.lanes);
-        if (task.leader && energy) atomicAdd(out.line_error + task.line, (double)energy);
+        if (task.leader && energy) atomicAdd(out.line_error + task.line, energy);
     }
 
     u64* tiles = out.tiles + task.tile * grid.map_width;
@@ -289,7 +290,7 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yards
                           task.column % (u32)grid.period + SPAN <= grid.period;
     if (one_tile && (clashed || worst)) lift(tiles + tile_of(0), bits_of(clashed ? INFINITE : worst));
     EACH(k) {
-        if (column_error[k]) atomicAdd(out.column_error + task.column + k, (double)column_error[k]);
+        if (grid.places && column_error[k]) atomicAdd(out.column_error + task.column + k, column_error[k]);
         real top = clashed >> k & 1 ? INFINITE : column_worst[k];
         if (!one_tile && top) lift(tiles + tile_of(k), bits_of(top));
     }

@@ -47,6 +47,11 @@ class Layout:
         """After how many places along a line the columns repeat."""
         return self.width // self.stack
 
+    @property
+    def places(self) -> int:
+        """How many column sums are kept."""
+        return 0 if self.folded else self.width
+
     @cached_property
     def tile(self) -> tuple[int, int]:
         """The lines and columns that one entry of the error map covers."""
@@ -78,6 +83,8 @@ class Layout:
         """What these lines of the grid are in the user's array."""
         if self.folded:
             end = min((last + 1) * self.width, self.size) - 1
+            if len(self.shape) == 1:
+                return f"elements {first * self.width}–{end}"
             return f"elements {self.element(first * self.width)}–{self.element(end)}"
         return self.row_span(first * self.stack, min((last + 1) * self.stack, self.rows) - 1)
 

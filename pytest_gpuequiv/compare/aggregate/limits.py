@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...formats.arrays import dtype_named
-from .source import float_info, kind_of
+from ..slabs import float_info, kind_of
 
 FLOAT32_EPS = 2.0**-23
 TF32_EPS = 2.0**-10
@@ -45,6 +45,7 @@ class Counts(NamedTuple):
     carriers: float  # elements that share the energy
     rows: float  # rows that do
     columns: float
+    folded: bool
 
 
 class Limits(NamedTuple):
@@ -73,8 +74,8 @@ class _Base(NamedTuple):
 # Wide types accumulate in their own precision, so their error grows with the sum's length. Narrow types
 # accumulate in float32, and show only the few roundings of stored values.
 _FLOAT64 = _Base(1000, 4000, 1000, 2000, 5000)
-_FLOAT32 = _Base(200, 1000, 200, 400, 1000)
-_HALF = _Base(1.5, 4, 0.5, 3, 6)
+_FLOAT32 = _Base(200, 800, 200, 400, 1000)
+_HALF = _Base(1.5, 4, 0.5, 3, 8)
 _TF32 = _HALF._replace(gain=1)  # tensor cores may truncate both operands, which shrinks every product
 _BYTE = _Base(1, 1.5, 0.3, 2, 3)
 
@@ -89,6 +90,8 @@ def derive_limits(number: Format, counts: Counts, precision: str | None, rel_l2:
     if precision == "tf32" and eps == TF32_EPS:
         base = _TF32
     l2 = base.l2 + (base.lone - base.l2) / counts.carriers
+    if not counts.folded and base is not _BYTE:  # a few rows are little more than their worst
+        l2 = max(l2, base.l2 + (base.line - base.l2) / counts.rows)
     if rel_l2 is not None:
         eps, l2 = rel_l2 / base.l2, base.l2
     # A row may share one rounded factor, such as its normaliser. Other errors average out by element.

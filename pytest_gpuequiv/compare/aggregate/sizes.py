@@ -11,9 +11,10 @@ from .limits import FLOAT32_EPS, Counts, Format
 from .sums import Plan, Profile
 
 _LOW_QUANTILE = 0.1
-_QUANTILE_SAMPLE = 2048
+_QUANTILE_SAMPLE = 1024
 _SPARSE_FROM, _SPARSE_AT = 0.6, 0.9  # shares of zeros between which the nonzeros' RMS becomes a floor
-_NOISE_EPSILONS = 64
+NOISE_EPSILONS = 64
+_MOST_LUCK = 6.0
 _LOUD_COLUMN = 1.2  # times the array's RMS: below this, a column is not told from chance
 
 
@@ -24,6 +25,7 @@ class Lines:
     count: Array | int  # of the elements summed in each, at least 1
     rms: Array
     floor: Array | float  # what their fellows say that each one's operands were at least
+    sharing: float  # how many of them share the energy
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,11 @@ class Sizes:
     rms: float
     peak: float
     floor: float  # under every size
+    counts: Counts
     lines: Lines
     columns: Lines | None
-    counts: Counts
+    line_peak: Array
+    line_size: Array  # each line's RMS, or a floor
     element_line: Array  # an element's scale is its magnitude plus the product of these two
     element_column: Array | None
 
@@ -44,36 +48,57 @@ def measure_sizes(layout: Layout, plan: Plan, profile: Profile, number: Format) 
     energy = float(profile.line_energy.sum())
     rms = math.sqrt(energy / max(count, 1)) / plan.unit
     floor = max(number.tiny, _sparse_floor(rms, count, profile.nonzero))
+    lines, columns = _lines(layout, plan, profile, number, energy, rms)
+    # A transform spreads the rounding of its largest terms over every line.
+    spread = rms / NOISE_EPSILONS if number.complex else 0.0
+    element_line = line_size = np.maximum(lines.rms, _larger(lines.floor, max(floor, spread)))
+    if layout.stack > 1:  # one loud row may carry its whole stack
+        element_line = np.maximum(line_size, np.minimum(profile.line_peak / 3, lines.rms * layout.stack**0.5))
+    rows = min(lines.sharing * layout.stack, layout.rows)
+    across = layout.width if columns is None else columns.sharing * layout.stack
+    return Sizes(
+        count,
+        rms,
+        profile.peak,
+        floor,
+        Counts(count, _carriers(profile, plan, energy), rows, across, layout.folded),
+        lines,
+        columns,
+        profile.line_peak,
+        line_size,
+        element_line,
+        None if columns is None else _loudness(layout, columns.rms, rms),
+    )
+
+
+def _lines(
+    layout: Layout, plan: Plan, profile: Profile, number: Format, energy: float, rms: float
+) -> tuple[Lines, Lines | None]:
     in_line, in_column = _counts(layout, profile)
     line_rms = root_mean(profile.line_energy, in_line, plan.unit)
     if plan.wide:  # squares vanish in a line that is 150 decades under the rest
         line_rms = np.maximum(line_rms, profile.line_peak / np.sqrt(in_line))
     rows = _spread(profile.line_energy, energy)
     if layout.folded:
-        lines = Lines(in_line, line_rms, _row_floors(layout, profile, in_line, plan.unit, rms))
-        columns, loudness, rows, across = None, None, min(rows, layout.rows), float(layout.width)
-    else:
-        column_energy = fold(layout, profile.column_energy)
-        across = _spread(column_energy, energy)
-        column_rms = root_mean(column_energy, in_column, plan.unit)
-        lines = Lines(in_line, line_rms, _fellows(line_rms, across * layout.stack, rms, number))
-        columns = Lines(in_column, column_rms, _fellows(column_rms, rows * layout.stack, rms, number))
-        loudness = _loudness(layout, column_rms, rms)
-    if number.complex:  # a transform spreads the rounding of its largest terms over every line
-        lines = Lines(in_line, line_rms, np.maximum(lines.floor, rms / _NOISE_EPSILONS))
-    element_line = np.maximum(line_rms, np.maximum(lines.floor, floor))
-    if layout.stack > 1:  # one loud row may carry its whole stack
-        element_line = np.maximum(
-            element_line, np.minimum(profile.line_peak / 3, line_rms * layout.stack**0.5)
-        )
-    counts = Counts(count, _carriers(profile, plan, energy), rows * layout.stack, across * layout.stack)
-    return Sizes(
-        count, rms, float(profile.line_peak.max()), floor, lines, columns, counts, element_line, loudness
-    )
+        return Lines(in_line, line_rms, _row_floors(layout, profile, in_line, plan.unit, rms), rows), None
+    column_energy = fold(layout, profile.column_energy)
+    across = _spread(column_energy, energy)
+    column_rms = root_mean(column_energy, in_column, plan.unit)
+    line_floor: Array | float = _fellows(line_rms, across * layout.stack, rms, number)
+    # Among many rows of two or three elements, some cancel in all of them by chance.
+    if (luck := min((10 * layout.height) ** (1 / layout.width) / 10, _MOST_LUCK)) > 1:
+        line_floor = np.maximum(line_floor, np.minimum(line_rms, rms / luck) * luck)
+    column_floor = _fellows(column_rms, rows * layout.stack, rms, number)
+    return Lines(in_line, line_rms, line_floor, rows), Lines(in_column, column_rms, column_floor, across)
+
+
+def _larger(floors: Array | float, floor: float) -> Array | float:
+    return max(floors, floor) if isinstance(floors, float) else np.maximum(floors, floor)
 
 
 def root_mean(sums: Array, count: Array | int, unit: float) -> Array:
-    rms: Array = np.sqrt(sums * (1 / count))
+    rms = sums * (1 / count)
+    np.sqrt(rms, out=rms)
     return rms if unit == 1 else rms / unit
 
 
@@ -101,14 +126,19 @@ def _sparse_floor(rms: float, count: int, nonzero: int) -> float:
 
 def _spread(energies: Array, total: float) -> float:
     """How many lines share the energy: all of them if they are alike, 1 if one has it all."""
-    return total * total / float(np.einsum("i,i->", energies, energies)) if total else 1.0
+    if not total:
+        return 1.0
+    shares = energies * (1 / total)
+    return 1 / float(np.einsum("i,i->", shares, shares))
 
 
 def _carriers(profile: Profile, plan: Plan, total: float) -> float:
     """A low estimate of how many elements share the energy."""
-    peaks = profile.line_peak if plan.unit == 1 else profile.line_peak * plan.unit
-    fourth = float(np.einsum("i,i,i->", profile.line_energy, peaks, peaks))
-    return max(total * total / fourth, 1.0) if fourth else 1.0
+    if not total:
+        return 1.0
+    peaks = profile.line_peak * (plan.unit / math.sqrt(total))
+    peaks *= peaks
+    return max(total / float(np.einsum("i,i->", profile.line_energy, peaks)), 1.0)
 
 
 def thinned(values: Array) -> Array:
@@ -122,7 +152,7 @@ def _fellows(sizes: Array, length: float, rms: float, number: Format) -> float:
     ranked = np.sort(sample[sample > 0])
     if not ranked.size:
         return rms
-    noise = ranked[ranked.size // 2] * (_NOISE_EPSILONS * min(number.eps, FLOAT32_EPS))
+    noise = ranked[ranked.size // 2] * (NOISE_EPSILONS * min(number.eps, FLOAT32_EPS))
     ranked = ranked[ranked.searchsorted(noise) :]
     low = float(ranked[math.ceil(_LOW_QUANTILE * (ranked.size - 1))])
     # Short lines of one true scale scatter like a chi variable: undo what that takes off the quantile.

@@ -5,22 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ...formats.arrays import Array, device_view, dtype_of, framework_of, is_extended, on_gpu, to_numpy
+from ...formats.arrays import Array, device_view, dtype_of, to_numpy
+from ..slabs import kind_of, show, sliceable
 from .gpu import DEVICE_ERRORS, read_device
-
-
-def kind_of(dtype: np.dtype[Any]) -> str:
-    """NumPy's one-letter kind, which ml_dtypes does not set."""
-    if not is_extended(dtype):
-        return dtype.kind
-    return "c" if "complex" in dtype.name else dtype.name[0] if "int" in dtype.name else "f"
-
-
-def float_info(dtype: np.dtype[Any]) -> Any:
-    return ml_dtypes.finfo(dtype.type)
 
 
 class Source:
@@ -29,10 +18,10 @@ class Source:
     def __init__(self, value: Any, name: str) -> None:
         self.hidden: Array | None = None  # the mask of a masked array that hides something
         self.view = device_view(value)
-        if self.view is None and not _can_slice_on_gpu(value):
-            value = to_numpy(value)
-            if type(value) is not np.ndarray and np.ma.getmask(value).any():
-                self.hidden = np.ma.getmaskarray(value)
+        if self.view is None:
+            value = sliceable(value)
+        if isinstance(value, np.ma.MaskedArray):
+            self.hidden = np.ma.getmaskarray(value) if np.ma.getmask(value).any() else None
             value = np.asarray(value)
         self.value = value
         self.dtype = self.view.dtype if self.view else dtype_of(value)
@@ -57,12 +46,7 @@ class Source:
 
     def item(self, flat: int) -> str:
         """One element, as reports print it."""
-        return str(self.read(flat, flat + 1)[0])
-
-
-def _can_slice_on_gpu(value: Any) -> bool:
-    dense = str(getattr(value, "layout", "")).startswith("torch.sparse") is False
-    return on_gpu(value) and framework_of(value) != "dlpack" and dense
+        return show(self.read(flat, flat + 1)[0])
 
 
 def _pieces(array: Any, start: int, stop: int) -> Iterator[Any]:

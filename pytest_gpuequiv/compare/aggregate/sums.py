@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
+
+import numpy as np
 
 from ...formats.arrays import Array
 
@@ -17,19 +20,27 @@ class Plan:
     unit: float = 1.0  # if `wide`: a power of two that multiplies values before they are squared
     cut: float = math.inf  # an expected value this large is a fill, and stays out of the sums
 
+    @property
+    def real(self) -> type:
+        return np.float64 if self.wide else np.float32
+
 
 @dataclass
 class Profile:
     """The first pass, over `expected` alone. It skips what is masked, not finite, or a fill."""
 
-    line_energy: Array  # sums of squares
+    line_energy: Array  # sums of squares, in the working type
     line_peak: Array  # largest magnitudes, not multiplied by the unit
     line_skipped: Array
-    column_energy: Array  # one for each place along a line
+    column_energy: Array  # one for each place along a line; empty if the layout is folded
     column_skipped: Array
     skipped: int = 0
     nonzero: int = 0
     lowest: float = 0.0  # the most negative value
+
+    @cached_property
+    def peak(self) -> float:
+        return float(self.line_peak.max())
 
 
 @dataclass(frozen=True)

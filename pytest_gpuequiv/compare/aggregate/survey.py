@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...formats.arrays import Array
 from .source import Pair
 from .sums import Backend, Errors, Plan, Profile, Yardstick
 
 # Peaks between these have squares, and rounding errors with squares, that the working type holds.
-_NARROW_RANGE, _WIDE_RANGE = (2.0**-30, 2.0**40), (2.0**-200, 2.0**200)
+_NARROW_RANGE, _WIDE_RANGE = (2.0**-30, 2.0**36), (2.0**-200, 2.0**200)
 _SMALLEST_FILL = 8192.0  # -10000 is the mildest mask in common use
 _FILL_GAP = 64.0
 _FILL_KINDS = 2
@@ -25,10 +24,10 @@ def take_profile(backend: Backend, pair: Pair, wide: bool) -> tuple[Plan, Profil
             break
         without = replace(plan, cut=fill / 4)
         rest = backend.profile(without)
-        if not 0 < rest.line_peak.max() < fill / _FILL_GAP:
+        if not 0 < rest.peak < fill / _FILL_GAP:
             break
         plan, profile = without, rest
-    if (ranged := _with_range(plan, profile.line_peak)) != plan:
+    if (ranged := _with_range(plan, profile)) != plan:
         return ranged, backend.profile(ranged)
     return plan, profile
 
@@ -36,7 +35,7 @@ def take_profile(backend: Backend, pair: Pair, wide: bool) -> tuple[Plan, Profil
 def take_errors(backend: Backend, plan: Plan, yardstick: Yardstick) -> tuple[Errors, float]:
     """The second pass, and the unit of its sums."""
     errors = backend.errors(plan, yardstick)
-    overflowed = not math.isfinite(errors.dot + errors.line_error.max() + errors.column_error.max())
+    overflowed = not math.isfinite(errors.dot + 2 * errors.line_error.sum())
     if overflowed or (not plan.wide and 0 < errors.gap < _NARROW_RANGE[0] ** 2):
         plan = replace(plan, wide=True, unit=_unit(errors.gap) if plan.wide else 1.0)
         errors = backend.errors(plan, yardstick)
@@ -45,7 +44,7 @@ def take_errors(backend: Backend, plan: Plan, yardstick: Yardstick) -> tuple[Err
 
 def _suspected_fill(profile: Profile) -> float | None:
     """The largest magnitude, if it may be a stand-in for infinity. Another pass must confirm the gap."""
-    top = float(profile.line_peak.max())
+    top = profile.peak
     if top < _SMALLEST_FILL:
         return None
     loud = profile.line_peak[profile.line_peak > top / _FILL_GAP] / top
@@ -56,13 +55,13 @@ def _suspected_fill(profile: Profile) -> float | None:
     return top if profile.lowest == -top or any(abs(top / value - 1) < 0.005 for value in typed) else None
 
 
-def _with_range(plan: Plan, peaks: Array) -> Plan:
-    top, bottom = float(peaks.max()), float(peaks.min())
-    if top == 0:
-        return plan
+def _with_range(plan: Plan, profile: Profile) -> Plan:
+    top, peaks = profile.peak, profile.line_peak
+    if top == 0:  # errors are then measured against the smallest normal
+        return replace(plan, wide=True)
     if plan.wide:
         return plan if _WIDE_RANGE[0] < top < _WIDE_RANGE[1] else replace(plan, unit=_unit(top))
-    bottom = bottom or float(np.min(peaks, where=peaks > 0, initial=top))
+    bottom = float(peaks.min()) or float(np.min(peaks, where=peaks > 0, initial=top))
     return plan if _NARROW_RANGE[0] < bottom and top < _NARROW_RANGE[1] else replace(plan, wide=True)
 
 
