@@ -8,6 +8,7 @@ from pathlib import Path
 from ..hardware.archs import arch_order, parse_archs
 from ..report.model import Report
 from ..session.config import Config, load_config
+from ..session.settings import parse_baseline
 from .output import add_report_arguments, finish
 from .slurm.batch import Batch, say
 from .slurm.commands import require_slurm
@@ -33,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MINUTES",
         help="cancel the jobs that have not ended by then, and report them",
     )
+    parser.add_argument(
+        "--allow-unchecked", action="store_true", help="skip, rather than fail, tests that cannot be compared"
+    )
     add_report_arguments(parser)
 
 
@@ -44,12 +48,14 @@ def run(args: argparse.Namespace) -> int:
     except ValueError as error:
         raise ValueError(f"{config.path}: {error}" if config.path else str(error)) from None
     requests = _chosen(settings, args, config)
+    if args.baseline:
+        parse_baseline(args.baseline, config)  # a typing error must not wait for the queue
     require_slurm()
     home = config.path.parent if config.path else Path.cwd()
     batch = Batch(requests, (args.folder or home / Path(settings.folder).expanduser()).absolute())
     say(f"recordings and logs: {batch.folder}")
     batch.run(args.pytest_args, args.max_wait * 60)
-    return finish(_compare(batch, args.baseline, config), args)
+    return finish(_compare(batch, args, config), args)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
@@ -73,7 +79,7 @@ def _chosen(settings: Settings, args: argparse.Namespace, config: Config) -> lis
     return [replace(request, shards=args.shards or request.shards) for request in requests]
 
 
-def _compare(batch: Batch, baseline: str | None, config: Config) -> Report:
+def _compare(batch: Batch, args: argparse.Namespace, config: Config) -> Report:
     """Compare what was recorded. An arch with no recording is one problem, not many missing tests."""
     from ..session.offline import compare_recordings
 
@@ -91,7 +97,13 @@ def _compare(batch: Batch, baseline: str | None, config: Config) -> Report:
     if recorded:
         try:
             paths = [batch.recording(arch) for arch in recorded]
-            report = compare_recordings(paths, archs=recorded, baseline=baseline, config=config)
+            report = compare_recordings(
+                paths,
+                archs=recorded,
+                baseline=args.baseline,
+                config=config,
+                allow_unchecked=args.allow_unchecked,
+            )
         except (ValueError, OSError) as error:
             problems.append(f"the recordings could not be compared: {error}")
     report.problems[:0] = problems

@@ -1,6 +1,5 @@
 """Packs an error map for the HTML page: one character for each tile."""
 
-import math
 from bisect import bisect_left
 from itertools import pairwise
 from typing import Any
@@ -32,7 +31,7 @@ def packed(error_map: ErrorMap, side: int) -> dict[str, Any]:
         "joined": [down, across],
         "tiles": [bytes(level + FIRST_CHARACTER for level in row).decode() for row in levels],
         "bins": [
-            [_edge(low), _edge(high), count, _level(high if math.isfinite(high) else max(low, 1) * 10)]
+            [_edge(low), _edge(high), count, _level(high if high < HUGE else max(low, 1) * 10)]
             for (low, high), count in zip(pairwise(error_map.edges), error_map.histogram, strict=False)
         ],
     }

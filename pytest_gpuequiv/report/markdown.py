@@ -72,8 +72,7 @@ def _targets(report: Report) -> str:
 def _failures(failed: list[Case], report: Report) -> Iterator[str]:
     for number, test in enumerate(failed):
         texts = [failure_text(call, report.targets) for call in digest.failing_calls(test)]
-        if not FAILING & set(test.verdicts().values()):
-            texts.insert(0, "\n".join(many_lines(test.message)))
+        texts.insert(0, "\n".join(many_lines(test.message)))
         if text := shorten("\n\n".join(filter(None, texts)), LONGEST_FAILURE):
             fence = _backticks(text, 3)
             # Inside an HTML block Markdown is not read, so the id is written as character references.

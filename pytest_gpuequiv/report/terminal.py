@@ -162,10 +162,10 @@ def _targets(report: Report, width: int, numbered: bool) -> list[str]:
 
 
 def _messages(report: Report, width: int, verbose: bool) -> list[str]:
-    """Failures that no cell explains."""
+    """What failed tests have to say beyond their cells."""
     tests: dict[str, list[str]] = {}
     for test in report.tests:
-        if test.outcome == "failed" and test.message and not FAILING & set(test.verdicts().values()):
+        if test.outcome == "failed" and test.message:
             tests.setdefault(first_line(test.message), []).append(test.id)
     items = [
         f"failed ({one_line(ids[0]) if len(ids) == 1 else counted(len(ids), 'test')}): {message}"

@@ -89,7 +89,7 @@ def test_the_heat_map_shows_the_bad_row_and_reads_out_tiles(show):
     assert red_pixels(browser) == [[31, column] for column in range(16)]
     assert browser.texts(".readout")[0].startswith("Worst: rows 3,968–4,095")
     browser.point(".heat canvas", 0.99, 0.01)
-    assert browser.texts(".readout") == ["rows 0–127, columns 60–63: up to 0.01× the limit"]
+    assert browser.texts(".readout") == ["rows 0–127, columns 60–63: ≤ 0.01× limit"]
 
 
 def test_the_heat_map_of_a_real_check_points_at_the_bad_element(show):

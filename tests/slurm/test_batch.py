@@ -1,4 +1,4 @@
-"""What a one-node cluster cannot be made to do quickly: a controller that is silent, or has forgotten a job."""
+"""With a mock Slurm: a controller that is silent or has forgotten a job, and other rare endings."""
 
 from types import SimpleNamespace
 

@@ -34,6 +34,7 @@ _PYTEST_EXITS = {
     4: "was stopped by a usage error of pytest",
     5: "found no tests",
 }
+_WRONG_GPU = re.compile(r"ERROR: .* is required but missing")
 LOG_BYTES = 16_384
 LOG_LINES = 12
 
@@ -94,12 +95,7 @@ class Job:
         node = f" on {self.status.node}" if self.status.node else ""
         lines = [f"{self.label}: job {self.id}{node} {fault}."]
         if self.log.exists():
-            tail = [
-                line
-                for line in many_lines(self._tail())
-                if line.strip() and not line.startswith("submitit INFO")
-            ]
-            lines += [f"Its log is {self.log}", *(f"| {line}" for line in tail[-LOG_LINES:])]
+            lines += [f"Its log is {self.log}", *(f"| {line}" for line in self._last_words())]
         elif self.status.state in ("FAILED", "COMPLETED", FORGOTTEN):
             lines.append(
                 f"It left no log: can the compute nodes write to {self.log.parent}? If not, set `folder`."
@@ -112,7 +108,7 @@ class Job:
         code = self.exit_code if self.status.state in ("COMPLETED", FORGOTTEN) else None
         if code is None:
             return _ENDINGS[self.status.state]
-        if code == 4 and self._on_wrong_gpu():
+        if code == 4 and _WRONG_GPU.search(self._tail()):
             return (
                 f"landed on the wrong GPU, or on none: check `partition`, `gres` and `constraint` "
                 f"in slurm.archs.{self.request.arch}"
@@ -121,10 +117,12 @@ class Job:
             return f"lost pytest to signal {-code} ({signal.strsignal(-code)})"
         return _PYTEST_EXITS.get(code, f"ended with pytest's exit code {code}") if code else None
 
-    def _on_wrong_gpu(self) -> bool:
-        # Only the refusal of an absent arch offers this flag, apart from pytest's list of all flags.
-        error = self._tail().rpartition("ERROR: ")[2]
-        return "--gpuequiv-allow-missing" in error and not error.startswith("usage:")
+    def _last_words(self) -> list[str]:
+        """The end of the log. Of a refusal, the line that lists the GPUs: its advice is not for a job."""
+        lines = [
+            line for line in many_lines(self._tail()) if line.strip() and not line.startswith("submitit ")
+        ]
+        return [line for line in lines if _WRONG_GPU.match(line)] or lines[-LOG_LINES:]
 
     def _tail(self) -> str:
         try:

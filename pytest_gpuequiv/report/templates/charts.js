@@ -34,8 +34,8 @@ function levelText(level) {
   const times = (bound) => `${number(Number(bound.toPrecision(2)))}×`;
   if (level === 0) return "no error";
   if (level === OFF_SCALE) return "NaN, or a million times the limit or more";
-  if (level === PAST_BOUNDS) return `over ${times(data.bounds.at(-1))} the limit`;
-  return `up to ${times(data.bounds[level])} the limit`;
+  if (level === PAST_BOUNDS) return `> ${times(data.bounds.at(-1))} limit`;
+  return `≤ ${times(data.bounds[level])} limit`;
 }
 
 // The rows (axis 0) or columns (axis 1) that a tile covers. All tiles but the last have one size.
@@ -85,20 +85,21 @@ function scale() {
   ];
 }
 
-function histogram(bins) {
+function histogram({ bins, rows: height, columns: width }) {
   const largest = Math.max(...bins.map((bin) => bin[2]));
   if (!(largest > 0)) return null;
   const rows = bins.flatMap(([low, high, count, level]) => {
     const over = count && level > LIMIT ? "over" : "";
-    const width = `${(100 * Math.log1p(count)) / Math.log1p(largest)}%`;
+    const length = `${(100 * Math.log1p(count)) / Math.log1p(largest)}%`;
     return [
       element("span", over, low === high ? low : `${low} – ${high}`),
-      styled(element("i"), { width, background: colour(Math.max(level, 4)) }),
+      styled(element("i"), { width: length, background: colour(Math.max(level, 4)) }),
       element("span", over, number(count)),
     ];
   });
   const total = bins.reduce((sum, bin) => sum + bin[2], 0);
-  const caption = element("figcaption", "", `Error ÷ limit in ${number(total)} sampled elements`);
+  const sampled = total < height * width;
+  const caption = element("figcaption", "", `Error ÷ limit in ${sampled ? "a sample of " : ""}${number(total)} elements`);
   return element("figure", "histogram", caption, element("div", "bins", ...rows));
 }
 

@@ -22,7 +22,7 @@ function resultView(result) {
   return element("div", "result",
     element("p", "", element("b", "", result.title), " ", worded("chip", result.verdict), element("span", "muted", result.basis)),
     ...paragraphs(result.verdict === "differs" ? "finding" : "", result.findings),
-    (map || facts.firstChild) && element("div", "figures", facts, map?.tiles.length && heatMap(map), map && histogram(map.bins)));
+    (map || facts.firstChild) && element("div", "figures", facts, map?.tiles.length && heatMap(map), map && histogram(map)));
 }
 
 function resultViews(results, count) {
