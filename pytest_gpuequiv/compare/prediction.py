@@ -108,9 +108,10 @@ def shift_from_mean(value: float, values: Sequence[float]) -> float:
 
 def _typical_gap(sample: Sample) -> float:
     """The median distance between neighbouring distinct values: the least that one row changes by."""
-    gaps = np.diff(sample.values.astype(np.float64, copy=False))
+    with np.errstate(over="ignore"):
+        gaps = np.diff(sample.values.astype(np.float64, copy=False))
     gaps = gaps[gaps > 0]
-    return float(np.median(gaps)) if gaps.size else 0.0
+    return float(np.quantile(gaps, 0.5, method="lower")) if gaps.size else 0.0
 
 
 def _tail_gap(sample: Sample, *, upper: bool) -> float:

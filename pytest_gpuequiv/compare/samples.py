@@ -8,16 +8,15 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-
-from ..formats.arrays import Array, is_extended
+from numpy.typing import NDArray
 
 # A statistic's name to its limit. None leaves the limit to the noise.
 Limits = dict[str, float | None]
 
 NAMES = ("count", "sum", "mean", "std", "min", "max", "median", "ks")
 _PERCENTILE = re.compile(r"p(100|\d\d?(\.\d+)?)")
+_REAL = re.compile(r"bool|u?int|b?float")
 _GRID = 1 << 16  # points of each sample at which distribution functions are compared at a time
 
 
@@ -57,19 +56,27 @@ def level_of(name: str) -> float | None:
     return {"min": 0.0, "median": 0.5, "max": 1.0}.get(name)
 
 
+def _epsilon(dtype: np.dtype[Any]) -> float:
+    if issubclass(dtype.type, np.floating):
+        return float(np.finfo(dtype).eps)
+    import ml_dtypes  # slow to import, and tables never need it
+
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
 class Sample:
     """One run's numbers, without their order. Statistics are of the finite ones."""
 
-    def __init__(self, values: Array, *, rounding: float | None = None) -> None:
+    def __init__(self, values: NDArray[Any], *, rounding: float | None = None) -> None:
         """`rounding` is the values' relative precision, where it is coarser than their type's."""
         dtype = values.dtype
-        if dtype.kind not in "biuf" and not (is_extended(dtype) and "complex" not in dtype.name):
+        if not _REAL.match(dtype.name):
             raise TypeError(f"aggregates need real numbers, not {dtype.name}: compare a real part or a size")
         flat = values.compressed() if isinstance(values, np.ma.MaskedArray) else np.asarray(values).ravel()
         self.rounding = rounding or 0.0
         self.nonfinite = 0
         if "float" in dtype.name:
-            self.rounding = max(self.rounding, float(ml_dtypes.finfo(dtype).eps))
+            self.rounding = max(self.rounding, _epsilon(dtype))
             flat = flat.astype(np.float64, copy=False)
             finite = np.isfinite(flat)
             self.nonfinite = flat.size - int(np.count_nonzero(finite))
@@ -77,7 +84,7 @@ class Sample:
         elif dtype != np.uint64:
             flat = flat.astype(np.int64, copy=False)
         # Sorted, so that no statistic depends on the order of the rows, even in its last bit.
-        self.values: Array = np.sort(flat)
+        self.values: NDArray[Any] = np.sort(flat)
         self.size = self.values.size
 
     def statistic(self, name: str) -> float:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..formats.arrays import Array, describe
 from .prediction import (
     FALSE_ALARM,
     POWER,
@@ -50,9 +50,11 @@ class Judged:
 
 
 def compare_statistics(
-    actual: Array, expected: Array, aggregates: Any, noise: Sequence[Array] = ()
+    actual: NDArray[Any], expected: NDArray[Any], aggregates: Any, noise: Sequence[NDArray[Any]] = ()
 ) -> Comparison:
     """Judge the statistics named by `aggregates`. `noise` holds reruns of `expected`. A miss is returned."""
+    from ..formats.arrays import describe  # loads ml_dtypes, which tables do without
+
     check_reruns(len(noise))
     limits = parse_limits(aggregates, noisy=len(noise) > 0)
     ours, baselines = Sample(actual), [Sample(run) for run in (expected, *noise)]
@@ -73,7 +75,7 @@ def compare_statistics(
     return result
 
 
-def _same_elements(actual: Array, expected: Array) -> bool:
+def _same_elements(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     if actual.shape != expected.shape:
         return False
     with np.errstate(invalid="ignore"):

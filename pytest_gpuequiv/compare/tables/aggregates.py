@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ...formats.arrays import Array
+from ...formats.tables.buffers import Array, arrow_array, values_of
 from ..prediction import ROUNDING_STEPS, count_interval
 from ..samples import Limits, Sample
 from ..statistics import Judged, judge_sample, judge_value
@@ -66,7 +66,7 @@ def judge_aggregates(
     for table in _each_run(actual, expected, reruns, names):
         totals.append(table.num_rows)
         mask = select_rows(table, plan.where)
-        runs.append(table if mask is None else table.filter(mask))
+        runs.append(table if mask is None else table.filter(arrow_array(mask)))
     if plan.where:
         conditions = " and ".join(map(str, plan.where))
         if not (runs[0].num_rows or runs[1].num_rows):
@@ -114,7 +114,7 @@ class _Judge:
         columns = (run[name] for run in self.runs[1:])
         return any(
             column.null_count
-            or (pa.types.is_floating(column.type) and not np.isfinite(column.to_numpy()).all())
+            or (pa.types.is_floating(column.type) and not np.isfinite(values_of(column)).all())
             for column in columns
         )
 
@@ -205,7 +205,7 @@ def _values(column: pa.ChunkedArray, name: str, limits: Limits) -> Array:
             raise ValueError(
                 f"aggregates[{name!r}]: the column does not hold numbers, so use 'shares' or 'count'"
             )
-        return np.where(column.is_null().to_numpy(), np.nan, 0.0)
+        return np.where(values_of(column.is_null()), np.nan, 0.0)
     values, missing = numbers(column)
     return values if missing is None or values.dtype.kind == "f" else np.where(missing, np.nan, values)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...formats.arrays import Array
+from ...formats.tables.buffers import Array, values_of
 
 _DENSE = 4  # whole numbers that span at most this many times their count are their own codes
 
@@ -40,10 +40,7 @@ def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def numbers(column: pa.ChunkedArray) -> tuple[Array, Array | None]:
     """The values, and where they are missing. There a float is NaN and an integer 0."""
-    if not column.null_count:
-        return column.to_numpy(), None
-    filled = column if pa.types.is_floating(column.type) else column.fill_null(0)
-    return filled.to_numpy(), column.is_null().to_numpy()
+    return values_of(column), values_of(column.is_null()) if column.null_count else None
 
 
 def one_type(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
@@ -81,12 +78,12 @@ def _encode_one(columns: Sequence[pa.ChunkedArray]) -> tuple[list[Array], int]:
     columns = one_type(columns)
     kind = columns[0].type
     if pa.types.is_integer(kind) and not any(column.null_count for column in columns):
-        return _encode_integers([column.to_numpy() for column in columns])
+        return _encode_integers([values_of(column) for column in columns])
     joined = pa.chunked_array([part for column in columns for part in column.chunks], kind)
     encoded = (
         joined.cast(pa.int8() if kind == pa.null() else kind).combine_chunks().dictionary_encode("encode")
     )
-    return _split(encoded.indices.to_numpy(), [len(column) for column in columns]), len(encoded.dictionary)
+    return _split(values_of(encoded.indices), [len(column) for column in columns]), len(encoded.dictionary)
 
 
 def _encode_integers(arrays: Sequence[Array]) -> tuple[list[Array], int]:

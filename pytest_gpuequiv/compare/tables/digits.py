@@ -1,15 +1,16 @@
 """How finely a column's numbers were printed, and so how far apart two equal results may read."""
 
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Context, Decimal, DecimalTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...formats.arrays import Array
+from ...formats.tables.buffers import Array
 from ...formats.tables.marks import Printed
 
 _SAMPLE = 1024
+_ALL_DIGITS = Context(prec=17)
 _USUAL_DIGITS = 6  # of printf's %g and of C++ streams
 _FULL_SHARE = 0.7  # rounded values use every digit nine times in ten; the rest end in a zero that is dropped
 _LAST_DIGITS = 5  # distinct last digits that show rounding, as opposed to steps of a half
@@ -45,12 +46,23 @@ def spread_sample(values: Array) -> Array:
     return np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
 
 
+def _shortest(value: float) -> DecimalTuple:
+    return Decimal(repr(value)).normalize(_ALL_DIGITS).as_tuple()
+
+
+def could_be_float32(sample: Array) -> bool:
+    """Whether each value is some float32, rounded to as many digits as the value has."""
+    with np.errstate(over="ignore"):
+        pairs = zip(sample.tolist(), sample.astype(np.float32).tolist(), strict=True)
+    return all(float(f"{single:.{len(_shortest(value).digits)}g}") == value for value, single in pairs)
+
+
 def printed_digits(field: pa.Field, sample: Array) -> Digits | None:
     """None for a column that did not come from text."""
     printed = Printed.of(field)
     if printed is None:
         return None
-    shapes = [Decimal(repr(value)).normalize().as_tuple() for value in sample.tolist()]
+    shapes = [_shortest(value) for value in sample.tolist()]
     lengths = [len(shape.digits) for shape in shapes]
     places = [-int(shape.exponent) for shape in shapes]
     longest, deepest = max(lengths, default=0), max(places, default=0)

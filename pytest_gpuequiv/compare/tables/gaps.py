@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...formats.arrays import Array
+from ...formats.tables.buffers import Array, arrow_array, values_of
 from ...formats.tables.delimited import thread_count
 from .columns import is_number, numbers
 from .keys import Match
@@ -98,9 +98,9 @@ def _gaps(
                 result, _Side(actual, match.actual), _Side(expected, match.expected), selected, find_rule
             )
     elif expected.type != pa.null():
-        ours = actual if match.actual is None else actual.take(match.actual)
-        theirs = expected if match.expected is None else expected.take(match.expected)
-        unequal = pc.coalesce(pc.not_equal(ours, theirs), pc.xor(ours.is_null(), theirs.is_null())).to_numpy()
+        ours = actual if match.actual is None else actual.take(arrow_array(match.actual))
+        theirs = expected if match.expected is None else expected.take(arrow_array(match.expected))
+        unequal = values_of(pc.not_equal(ours, theirs)) | values_of(pc.xor(ours.is_null(), theirs.is_null()))
         result.same = not unequal.any()
         pairs = np.flatnonzero(unequal if selected is None else unequal & selected)
         if pairs.size:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from ...formats.arrays import Array
+from ...formats.tables.buffers import Array
 from .columns import encode, is_text, name_row
 from .remarks import Remarks, rows
 

@@ -17,6 +17,7 @@ from .plan import Plan
 from .remarks import Remarks, rows
 
 _LISTED = 8
+_GLANCE = 256  # rows that usually answer a question about a whole column
 _WIDESPREAD = 0.1  # a share of differing rows that suggests a race more than a fault
 
 
@@ -57,13 +58,20 @@ def _check_tolerances(expected: pa.Table, names: Sequence[str], plan: Plan) -> N
             continue
         if not is_number(column.type):
             raise ValueError(f"rtol= or atol= names the column {name!r}, which does not hold numbers")
-        rtol, atol = given
-        largest = float(np.fmax.reduce(np.abs(numbers(column)[0])))
-        if 0 < largest <= atol + rtol * largest < math.inf:
+        if _zeros_pass(column, *given):
             loose.append(name)
     if loose:
         message = f"rtol and atol are so wide that zeros would pass in {listed(loose)}"
         warnings.warn(message, LooseToleranceWarning, stacklevel=6)
+
+
+def _zeros_pass(column: pa.ChunkedArray, rtol: float, atol: float) -> bool:
+    for part in (column[:_GLANCE], column):
+        sizes = np.abs(numbers(part)[0].astype(np.float64))
+        largest = float(sizes.max(where=np.isfinite(sizes), initial=0.0))
+        if largest > atol + rtol * largest:
+            return False
+    return largest > 0
 
 
 def _is_blank(column: pa.ChunkedArray) -> bool:
@@ -87,9 +95,10 @@ def _report(
     else:
         remarks.measures.append(Measure(f"{name} difference", gaps.gap, gaps.allowed, place))
     if gaps.failures:
+        which = "most" if math.isfinite(gaps.gap) else "first"
         remarks.findings.append(
             f"{name!r} differs in {gaps.failures:,} of {rows(count)}, "
-            f"{'most' if math.isfinite(gaps.gap) else 'first'} at {place}: {shown(ours)} against {shown(theirs)}."
+            f"{which} at {place}: {shown(ours)} against {shown(theirs)}."
         )
     elif gaps.gap > rule.atol + rule.rtol * abs(theirs) and any(rule.digits):
         digits = max(filter(None, rule.digits), key=lambda digits: digits.evident)

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from ...formats.tables.buffers import numpy_type
 from ...formats.tables.marks import Printed
 from ...formats.tables.options import listed
 from .columns import is_number, is_text, plain
@@ -104,5 +105,5 @@ def _kind(field: pa.Field) -> str:
     if is_text(field.type):
         return "text"
     if is_number(field.type):
-        return "numeric" if Printed.of(field) is not None else field.type.to_pandas_dtype().__name__
+        return "numeric" if Printed.of(field) is not None else numpy_type(field.type).name
     return str(field.type)

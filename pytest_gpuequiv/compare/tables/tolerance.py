@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ...formats.arrays import Array
-from .digits import Digits, printed_digits, printed_step, spread_sample
+from ...formats.tables.buffers import Array
+from .digits import Digits, could_be_float32, printed_digits, printed_step, spread_sample
 from .plan import Plan
 
 # The default, in epsilons, by a float's size in bytes. Arithmetic on 16-bit floats is done in 32 bits.
 _EPSILONS = {2: 4, 4: 100, 8: 1000}
-_DOUBLE_DIGITS = 15  # text with this many came from a float64
 _SMALL = 0.1  # the quantile of a column's sizes below which values may be what is left of a cancellation
 
 
@@ -55,12 +54,8 @@ def rule_for(name: str, fields: tuple[pa.Field, pa.Field], plan: Plan, values: t
 
 
 def _default_rtol(dtype: np.dtype[np.floating], sample: Array, digits: Digits | None) -> float:
-    if digits is not None:
-        # Text does not name its type. Take float32 unless the digits rule it out.
-        with np.errstate(over="ignore"):
-            single = np.array_equal(sample.astype(np.float32), sample)
-        long = any(float(f"{value:.{_DOUBLE_DIGITS - 1}g}") != value for value in sample[::8].tolist())
-        dtype = np.dtype(np.float64 if long and not single else np.float32)
+    if digits is not None:  # text does not name its type
+        dtype = np.dtype(np.float32 if could_be_float32(sample) else np.float64)
     return _EPSILONS[dtype.itemsize] * float(np.finfo(dtype).eps)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...formats.arrays import Array
+from ...formats.tables.buffers import Array, values_of
 from ...formats.tables.options import column_names
 from .columns import is_number, is_text, numbers
 
@@ -70,7 +70,7 @@ def _test(column: pa.ChunkedArray, operator: str, value: Any) -> Array:
     function = _ORDER.get(operator, "equal")
     met: Array
     if value is None or value != value:
-        met = column.is_null(nan_is_null=True).to_numpy()
+        met = values_of(column.is_null(nan_is_null=True))
     elif column.type == pa.null():
         met = np.zeros(len(column), bool)
     elif is_number(column.type):
@@ -81,5 +81,5 @@ def _test(column: pa.ChunkedArray, operator: str, value: Any) -> Array:
         met = met if missing is None else met & ~missing
     else:
         scalar = pa.scalar(str(value) if is_text(column.type) else value).cast(column.type)
-        met = getattr(pc, function)(column, scalar).fill_null(False).to_numpy()
+        met = values_of(getattr(pc, function)(column, scalar))
     return met

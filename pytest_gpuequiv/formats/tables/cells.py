@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .buffers import arrow_array, emptied, strings, values_of
+
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None")
 EXACT_FLOAT = 2**53  # past this, a float64 skips whole numbers
 
@@ -26,7 +28,12 @@ _RESPELLINGS = (
 _ANY_NUMBER = re.compile(
     rf"[-+\u2212]?([.,]?[0-9][0-9.,{_SPACES}]*([eEdD][-+]?[0-9]+|(?<=\.\d)\d*[-+]\d{{3}})?|1\.#\w+|{_SPECIAL})"
 )
-_MANGLED = re.compile(r"\([\d.,]+\)|[\d.,]+-|\*{3,}|-?\d+[.,]\d+")
+_MANGLED = re.compile(r"\([\d.,]+\)|[\d.,]+-|\*{3,}|-?\d+[.,\uff0e]\d+|#[A-Z/0]+[!?]")
+
+
+def is_mangled(cell: str) -> bool:
+    """Meant as a number, but not readable as one: (12.5), Fortran's *****, a spreadsheet's #DIV/0!."""
+    return _MANGLED.fullmatch(cell) is not None
 
 
 def looks_like_number(cell: str) -> bool:
@@ -52,21 +59,18 @@ class Words:
     def are_a_fault(self, earlier_numbers: int) -> bool:
         """Whether this is a column of numbers with bad cells, and not one of text."""
         numbers = self.numbers + earlier_numbers
-        return self.first is not None and (
-            numbers >= self.count or (numbers > 0 and _MANGLED.fullmatch(self.first) is not None)
-        )
+        return self.first is not None and (numbers >= self.count or (numbers > 0 and is_mangled(self.first)))
 
 
 def as_text(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
-    empty = pc.equal(cells, "")
-    return pc.if_else(empty, None, cells) if empty.true_count else cells
+    return emptied(cells, pc.equal(cells, strings([""])[0]))
 
 
 def as_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | Words:
     """int64, uint64 or float64, whichever holds every cell. With no `decimal` known, 1,234 is no number."""
     cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    cells = emptied(cells, pc.is_in(cells, strings(MISSING)))
     if _all_match(cells, _WHOLE):
         return _integers(cells)
     spelled = cells if decimal != "," and _all_match(cells, _PLAIN) else _respelled(cells, decimal)
@@ -110,11 +114,11 @@ def _floats(cells: pa.Array) -> pa.Array | Words:
     if not may_have_rounded(floats):
         return floats
     # Ids beside `nan`, or printed as 12.0, are still ids.
-    ids = pc.replace_substring_regex(pc.if_else(pc.is_nan(floats), None, cells), r"\.0*$", "")
+    ids = pc.replace_substring_regex(emptied(cells, pc.is_nan(floats)), r"\.0*$", "")
     if _all_match(ids, _WHOLE) and not isinstance(whole := _integers(ids), Words):
         return whole
     long = pc.and_(
-        pc.match_substring_regex(cells, _WHOLE), pc.greater_equal(pc.abs(floats), float(EXACT_FLOAT))
+        pc.match_substring_regex(cells, _WHOLE), arrow_array(np.abs(values_of(floats)) >= EXACT_FLOAT)
     )
     require_exact([int(cell) for cell in cells.filter(long).to_pylist() if len(cell) <= 21])
     return floats
@@ -122,7 +126,7 @@ def _floats(cells: pa.Array) -> pa.Array | Words:
 
 def may_have_rounded(floats: pa.Array | pa.ChunkedArray) -> bool:
     """Whether any value lies where a 64-bit integer would have lost digits."""
-    sizes = np.abs(floats.to_numpy(zero_copy_only=False))
+    sizes = np.abs(values_of(floats))
     large = sizes >= EXACT_FLOAT
     return bool(large.any() and (sizes[large] <= 2.0**64).any())
 
@@ -166,12 +170,12 @@ def _widened(piece: pa.Array) -> pa.Array:
 
 
 def _narrowed(piece: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_nan(piece), None, piece).cast(pa.int64()) if piece.type == pa.float64() else piece
+    return emptied(piece, pc.is_nan(piece)).cast(pa.int64()) if piece.type == pa.float64() else piece
 
 
 def finish_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column of nothing but true and false is boolean."""
-    words = pa.array(["true", "false", "True", "False", "TRUE", "FALSE", None])
-    if all(pc.all(pc.is_in(part, words)).as_py() for part in (column[:16], column)):
+    words = strings(["true", "false", "True", "False", "TRUE", "FALSE"])
+    if all(pc.all(pc.is_in(part.drop_null(), words), min_count=0).as_py() for part in (column[:16], column)):
         return column.cast(pa.bool_())
     return column

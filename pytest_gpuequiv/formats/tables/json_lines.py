@@ -1,21 +1,30 @@
 """Reads JSON Lines with pyarrow, and undoes its guesses: rounded ids, and text taken for times."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.json
 
-from .cells import InexactError, may_have_rounded, require_exact
+from .cells import EXACT_FLOAT, InexactError, may_have_rounded, require_exact
 from .marks import Printed
+from .options import repeated
 from .streams import LINE_LIMIT, BadLineError, TextFile
 
+_COMMENT = re.compile(rb"(?m)^[ \t]*(?:#|//)[^\n]*")
+_PRINTF = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?nan|inf')
+_SPELLED = {b"nan": b"NaN", b"-nan": b"NaN", b"inf": b"Infinity"}
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list"}
 
 
+def without_comments(data: bytes) -> bytes:
+    return _COMMENT.sub(b"", data) if b"#" in data or b"//" in data else data
+
+
 def read_json_lines(file: TextFile) -> pa.Table:
-    data = b"".join(file.blocks(quotes=False))
+    data = b"".join(map(without_comments, file.blocks(quotes=False)))
     table = _parse(data, None)
     if any(pa.types.is_timestamp(field.type) for field in table.schema):
         times = [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]
@@ -35,18 +44,52 @@ def _parse(data: bytes, schema: pa.Schema | None) -> pa.Table:
             pyarrow.json.ReadOptions(block_size=2 * LINE_LIMIT),
             pyarrow.json.ParseOptions(explicit_schema=schema),
         )
-    except pa.ArrowException as error:
-        _name_the_line(data)
-        raise ValueError(f"it is not JSON Lines of one shape: {error}") from None
+    except pa.ArrowException:
+        return _parse_slowly(data)
+
+
+def _parse_slowly(data: bytes) -> pa.Table:
+    """Python's parser takes NaN and Infinity, and can name the line at fault."""
+    kinds: dict[str, str] = {}
+    records = []
+    for line, record in _records(data):
+        for name, value in record.items():
+            kind = _KINDS.get(type(value), "an object")
+            if value is not None and kinds.setdefault(name, kind) != kind:
+                raise BadLineError(
+                    line, f"has {value!r:.80} for {name!r}, which was {kinds[name]} until then"
+                )
+        records.append(record)
+    columns = {}
+    for name in dict.fromkeys(name for record in records for name in record):
+        values = [record.get(name) for record in records]
+        try:
+            if kinds.get(name) == "a number" and any(
+                isinstance(v, int) and abs(v) > EXACT_FLOAT for v in values
+            ):
+                values = [value if value is None else float(value) for value in values]  # made exact later
+            columns[name] = pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise ValueError(f"the values of {name!r} have no one type: {error}") from None
+    return pa.table(columns)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError(f"it has the key {repeated(name for name, _ in pairs)!r} twice")
+    return record
 
 
 def _records(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, text in enumerate(data.split(b"\n"), start=1):
         if text.strip():
             try:
-                record = json.loads(text)
+                record = json.loads(
+                    _PRINTF.sub(lambda m: _SPELLED.get(m[0], m[0]), text), object_pairs_hook=_object
+                )
             except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", "too large")
+                cause = getattr(error, "msg", error)
                 raise BadLineError(
                     line, f"is not a whole JSON object ({cause}): {text.decode()!r:.80}"
                 ) from None
@@ -55,22 +98,13 @@ def _records(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
             yield line, record
 
 
-def _name_the_line(data: bytes) -> None:
-    kinds: dict[str, str] = {}
-    for line, record in _records(data):
-        for name, value in record.items():
-            kind = _KINDS.get(type(value), "an object")
-            if value is not None and kinds.setdefault(name, kind) != kind:
-                raise BadLineError(
-                    line, f"has {value!r:.80} for {name!r}, which was {kinds[name]} until then"
-                )
-
-
 def _exact(data: bytes, name: str, floats: pa.ChunkedArray) -> pa.ChunkedArray:
     values = [record.get(name) for _, record in _records(data)]
     integers = [value for value in values if isinstance(value, int)]
-    if len(integers) == len(values) - floats.null_count and 0 <= min(integers) <= max(integers) < 2**64:
-        return pa.chunked_array([pa.array(values, pa.uint64())])
+    if len(integers) == len(values) - floats.null_count:
+        for kind, low, high in ((pa.int64(), -(2**63), 2**63), (pa.uint64(), 0, 2**64)):
+            if low <= min(integers) <= max(integers) < high:
+                return pa.chunked_array([pa.array(values, kind)])
     try:
         require_exact(integers)
     except InexactError as error:

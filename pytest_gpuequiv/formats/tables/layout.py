@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .cells import MISSING, looks_like_number
+from .cells import MISSING, is_mangled, looks_like_number
 from .options import WHITESPACE, ReadOptions, repeated
 from .rows import is_comment, numbered_rows, split_fields
 from .streams import BadLineError
@@ -60,7 +60,9 @@ def find_layout(text: str, options: ReadOptions) -> Layout:
     rows = _even_out(rows, width)
     numeric = _numeric_columns(rows, width)
     header, start = _find_header(rows, width, numeric, options.header)
-    if header is None and options.header is None:
+    if header is not None and options.header is None and width == 1 and _is_lone_title(header, rows[start:]):
+        header = None
+    elif header is None and options.header is None:
         header = _commented_header(comments, rows[start].line, separator, width)
     body = [row for row in rows[start:] if len(row.fields) == width]
     if header is None and options.separator is None:
@@ -89,7 +91,7 @@ def _top_lines(text: str) -> tuple[list[tuple[int, str]], list[tuple[int, str]],
 
 def _split(lines: Sequence[tuple[int, str]], separator: str) -> list[Row]:
     rows = [Row(line, text, split_fields(text, separator)) for line, text in lines]
-    return [row for row in rows if row.filled or row.text == '""']
+    return [row for row in rows if row.filled or (row.text == '""' and separator == NO_SEPARATOR)]
 
 
 def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
@@ -102,7 +104,7 @@ def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
 
 
 def _is_word(cell: str) -> bool:
-    return cell not in MISSING and not looks_like_number(cell)
+    return cell not in MISSING and not looks_like_number(cell) and not is_mangled(cell)
 
 
 def _find_separator(lines: Sequence[tuple[int, str]], decimal: str | None) -> str:
@@ -120,8 +122,8 @@ def _find_separator(lines: Sequence[tuple[int, str]], decimal: str | None) -> st
     if scores:
         return max(scores, key=lambda separator: scores[separator])
     # A header over a single row that was cut short must not pass for one column.
-    above = split_fields(lines[-2][1], ",") if len(lines) == 2 else []
-    return "," if len(above) > 1 else NO_SEPARATOR
+    cut = (mark for mark in _STRONG if len(lines) == 2 and len(split_fields(lines[0][1], mark)) > 1)
+    return next(cut, NO_SEPARATOR)
 
 
 def _weak_separator_fits(rows: Sequence[Row], width: int, separator: str) -> bool:
@@ -205,6 +207,15 @@ def _require_title(above: Sequence[Row], first: Row, width: int, *, evident: boo
             raise _uneven(last, width)
 
 
+def _is_lone_title(top: Row, below: Sequence[Row]) -> bool:
+    """Above a single column, several words and then a gap are a title, and not the column's name."""
+    if " " not in top.fields[0] or len(below) < 2:
+        return False
+    if not below[0].filled:
+        raise BadLineError(top.line, f"may be a title or a name: set skip={below[0].line} or header=True")
+    return below[0].line - top.line > below[1].line - below[0].line
+
+
 def _uneven(row: Row, width: int) -> BadLineError:
     count = len(row.fields)
     return BadLineError(
@@ -230,7 +241,9 @@ def _refuse_split_decimals(body: Sequence[Row], separator: str) -> None:
     if separator == "," and all(re.fullmatch(r"-?\d+,\d+", row.text) for row in body):
         padded = [row for row in body if re.fullmatch(r"0\d+", row.fields[1])]
         if padded:
-            problem = f'{padded[0].text!r} may be one number or two: set decimal="," or separator=","'
+            problem = (
+                f'has {padded[0].text!r}, which may be one number or two: set decimal="," or separator=","'
+            )
             raise BadLineError(padded[0].line, problem)
 
 

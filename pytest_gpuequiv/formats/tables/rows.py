@@ -35,7 +35,7 @@ def split_fields(row: str, separator: str) -> list[str]:
     if separator == WHITESPACE:
         row = row.replace("\t", " ").strip(" ")
     if '"' not in row and "[" not in row:
-        return row.split() if separator == WHITESPACE else [cell.strip() for cell in row.split(separator)]
+        return [cell.strip() for cell in row.split(separator) if cell or separator != WHITESPACE]
     fields = _field(separator).findall(separator + row)
     return [(quoted.replace('""', '"') or bare).strip() for quoted, bare in fields]
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import framework_of, is_extended, to_numpy
 from .delimited import read_delimited
+from .json_lines import read_json_lines, without_comments
 from .options import ReadOptions, repeated, require_columns
 from .streams import TextFile, open_bytes, read_bytes
 
@@ -54,10 +54,8 @@ def _from_file(path: Path, options: ReadOptions) -> pa.Table:
         if magic.startswith(start):
             raise ValueError(f"it is {what}")
     file = TextFile(path, options.encoding, options.skip)
-    top = next((block for block in file.blocks(quotes=False) if block.strip()), b"")
+    top = without_comments(next((block for block in file.blocks(quotes=False) if block.strip()), b""))
     if re.match(rb'\s*\{\s*["}]', top):
-        from .json_lines import read_json_lines
-
         return read_json_lines(file)
     if re.match(rb'\s*(\[\s*\{\s*"|[\[{]\s*\Z)', top):
         raise ValueError("it is a JSON document: write one object on each line (JSON Lines)")
@@ -117,6 +115,8 @@ def _from_object(source: Any) -> pa.Table:
 
 
 def _column(values: Any) -> Any:
+    from ..arrays import framework_of, is_extended, to_numpy  # ml_dtypes is slow to import
+
     if framework_of(values) is None or isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     array = to_numpy(values)
