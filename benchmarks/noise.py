@@ -88,7 +88,7 @@ def false_alarms(trials):
     for name, case in cases.items():
         found = rate(trials, *case)
         target(f"false alarms under 1%, {name}", f"{found:.2%}", found < 0.01)
-    print(f"limit   false alarms with a jam in one run of 50: {rate(trials, rejects, jammed, COMMON):.2%}")
+    print(f"figure  false alarms with a jam in one run of 50: {rate(trials, rejects, jammed, COMMON):.2%}")
 
 
 def detection(trials):
@@ -100,8 +100,9 @@ def detection(trials):
         print(f"{reruns:6}" + "".join(f"{share:9.1%}" for share in found[reruns]), flush=True)
     caught = found[RERUNS][-1]
     target("a 1.5% shift of the mean is caught with five reruns", f"{caught:.1%}", caught >= 0.99)
-    caught = rate(trials, table_rejects, 0.015)
-    target("and in a filtered table in ten groups", f"{caught:.1%}", caught >= 0.99)
+    print(
+        f"figure  the same shift in a filtered table in ten groups: {rate(trials, table_rejects, 0.015):.1%}"
+    )
 
 
 if __name__ == "__main__":

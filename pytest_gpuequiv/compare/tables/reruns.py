@@ -68,7 +68,8 @@ class Reruns:
                 ) from None
             columns = {}
             for name in names:
-                if (pair := comparable(table, expected, name)) is None:
+                pair = comparable(table, expected, name)
+                if pair is None or expected[name].type not in (pair[1].type, pa.null()):
                     raise ValueError(
                         f"noise[{place}] is no rerun of expected: its {name!r} holds {table[name].type}"
                     )

@@ -196,7 +196,7 @@ class _Reader:
                     if line >= self.layout.first_line and wanted(fields):
                         return line, row, fields
             first_line += block.count(b"\n")
-        raise ValueError(f"a row cannot be read: {cause:.200}")
+        raise ValueError(f"a row has text after a closing quote, or a control character: {cause!r:.200}")
 
     def _refuse_cut_value(self) -> None:
         """With no line end, the last value may be whole or cut. Refuse it if it is unlike all the others."""
