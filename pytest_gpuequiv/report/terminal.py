@@ -53,10 +53,10 @@ def summary_lines(report: Report, *, width: int = 100, verbose: bool = False) ->
         table(
             [[one_line(rate.name), one_line(rate.target), digest.rate_text(rate)] for rate in report.rates]
         ),
-        _messages(report, width, verbose),
-        _reasons(report, width, verbose),
-        [line for note in report.notes for line in _wrapped(f"note: {note}", width)],
-        [line for problem in report.problems for line in _wrapped(f"PROBLEM: {problem}", width)],
+        _messages(report, verbose),
+        _reasons(report, verbose),
+        [line for note in report.notes for line in _indented(f"note: {note}")],
+        [line for problem in report.problems for line in _indented(f"PROBLEM: {problem}")],
         [one_line(f"{report.title}: {digest.tally(report)}")],
     ]
     return [line for block in blocks if block for line in ("", *block)][1:]
@@ -161,39 +161,32 @@ def _targets(report: Report, width: int, numbered: bool) -> list[str]:
     return lines
 
 
-def _messages(report: Report, width: int, verbose: bool) -> list[str]:
+def _messages(report: Report, verbose: bool) -> list[str]:
     """What failed tests have to say beyond their cells."""
     tests: dict[str, list[str]] = {}
     for test in report.tests:
         if test.outcome == "failed" and test.message:
-            tests.setdefault(first_line(test.message), []).append(test.id)
+            tests.setdefault(test.message if verbose else first_line(test.message), []).append(test.id)
     items = [
         f"failed ({one_line(ids[0]) if len(ids) == 1 else counted(len(ids), 'test')}): {message}"
         for message, ids in tests.items()
     ]
-    return _capped(items, width, verbose)
+    return _capped(items, verbose)
 
 
-def _reasons(report: Report, width: int, verbose: bool) -> list[str]:
-    return _capped(
-        [f"{one_line(item.heading)}: {item.text}" for item in digest.reasons(report)], width, verbose
-    )
+def _reasons(report: Report, verbose: bool) -> list[str]:
+    return _capped([f"{one_line(item.heading)}: {item.text}" for item in digest.reasons(report)], verbose)
 
 
-def _capped(items: list[str], width: int, verbose: bool) -> list[str]:
+def _capped(items: list[str], verbose: bool) -> list[str]:
     if not verbose and len(items) > MAX_REASONS:
         items = [
             *items[:MAX_REASONS],
             f"and {counted(len(items) - MAX_REASONS, 'more reason')}: -v lists them.",
         ]
-    return [line for item in items for line in _wrapped(item, width)]
+    return [line for item in items for line in _indented(item)]
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    """Paths and flags are never broken, so that they can be copied."""
-    wrapper = textwrap.TextWrapper(
-        width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-    return [
-        part for n, line in enumerate(many_lines(text)) for part in wrapper.wrap(f"  {line}" if n else line)
-    ]
+def _indented(text: str) -> list[str]:
+    """Long lines are left to the terminal to wrap, so that paths and commands in them can be copied."""
+    return [f"  {line}".rstrip() if number else line for number, line in enumerate(many_lines(text))]

@@ -93,7 +93,8 @@ def test_too_many_reasons_are_cut_unless_verbose():
 
 def test_a_failure_that_no_cell_explains_shows_its_message():
     test = Case("t", "failed", "nothing judged the runs\nmore", [call("identical")])
-    assert "failed (t): nothing judged the runs" in summary(test)
+    assert "failed (t): nothing judged the runs\n\n" in summary(test)
+    assert "failed (t): nothing judged the runs\n  more" in summary(test, verbose=True)
 
 
 def test_evidence_is_summed_for_each_target():

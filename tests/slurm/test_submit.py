@@ -17,6 +17,9 @@ import os, pathlib, time
 import numpy as np, pytest
 
 def ramp(n):
+    if "MOCK_GPUS" in os.environ:
+        import mock_gpu
+        mock_gpu.launch()
     return np.arange(1, n + 2, dtype="float32") * float(os.environ.get("SCALE", 1))
 
 @pytest.mark.parametrize("n", range(6))
@@ -120,6 +123,26 @@ def test_shards_record_and_merge_whatever_the_shell_says(project):
     assert (project.folder / "report.html").exists()
 
 
+def test_each_arch_gets_its_own_job_and_verdict(project, mock_gpus):
+    settings = """
+        [slurm.archs.sm80]
+        gres = "gpu:mock:1"
+        setup = ["export MOCK_GPUS='80:Mock A100,80:Mock A100'"]
+        [slurm.archs.sm90]
+        constraint = "hopper"
+        setup = ["export MOCK_GPUS='90:Mock H100,90:Mock H100' SCALE=1.01"]
+        [slurm.archs.sm100]
+        setup = ["export MOCK_GPUS='89:Mock L40,89:Mock L40'"]
+    """
+    env = {name: value for name, value in mock_gpus().items() if value is not None}
+    code, report, _ = project.submit(
+        settings, "--", "-k", "test_ramp and 3", "--gpuequiv-modes=native", **env
+    )
+    (test,), (problem,) = report.tests, report.problems
+    assert code == 1 and test.verdicts() == {"sm80/native": "identical", "sm90/native": "differs"}
+    assert problem.startswith("sm100: job") and "landed on the wrong GPU" in problem and "Mock L40" in problem
+
+
 def test_an_earlier_recording_does_not_pass_for_a_failed_job(project):
     assert project.submit("[slurm.archs.cpu]", "--", "-k", "test_ramp and 0")[0] == 0
     code, report, _ = project.submit("[slurm.archs.cpu]\nsetup = ['echo no compiler && false', 'true']")
@@ -137,7 +160,7 @@ def test_a_failure_that_no_recording_holds_still_fails(project):
 
 def test_a_job_that_records_nothing_fails(project):
     code, report, _ = project.submit("[slurm.archs.cpu]", "--", "-k", "plain")
-    assert code == 1 and report.problems[0].startswith("cpu:")
+    assert code == 1 and "nothing" in report.problems[0]
 
 
 def test_a_refused_job_cancels_the_others(project):
@@ -189,6 +212,7 @@ def test_a_job_past_its_time_limit_is_reported(overdue):
         ("[slurm.archs.sm90]\ntime = '2h'", [], "gpuequiv.toml: slurm.archs.sm90.time='2h'"),
         ("[slurm.archs.sm90]", ["--archs", "b200"], "add a table slurm.archs.sm100"),
         ("[slurm.archs.sm90]", ["--archs", ""], "empty"),
+        ("[slurm.archs.sm90]", ["--baseline", "sn90"], "unknown arch"),
         ("[slurm.archs.sm90]", ["--shards", "0"], "--shards=0"),
         ("[slurm.archs.sm90]", ["--max-wait", "nan"], "--max-wait=nan"),
         ("[slurm.archs.sm90]", ["--", "--gpuequiv-archs=sm80"], "give --archs before"),

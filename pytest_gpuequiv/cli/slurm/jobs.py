@@ -122,7 +122,8 @@ class Job:
         lines = [
             line for line in many_lines(self._tail()) if line.strip() and not line.startswith("submitit ")
         ]
-        return [line for line in lines if _WRONG_GPU.match(line)] or lines[-LOG_LINES:]
+        refusal = [line.removesuffix(" Either:") for line in lines if _WRONG_GPU.match(line)]
+        return refusal or lines[-LOG_LINES:]
 
     def _tail(self) -> str:
         try:
