@@ -155,12 +155,12 @@ def test_an_earlier_recording_does_not_pass_for_a_failed_job(project):
 
 def test_a_failure_that_no_recording_holds_still_fails(project):
     code, report, _ = project.submit("[slurm.archs.cpu]", "--", "-k", "plain or 0", BREAK="1")
-    assert code == 1 and "had failing tests" in report.problems[0] and "test_plain" in report.problems[0]
+    assert code == 1 and "reported failures" in report.problems[0] and "test_plain" in report.problems[0]
 
 
 def test_a_job_that_records_nothing_fails(project):
     code, report, _ = project.submit("[slurm.archs.cpu]", "--", "-k", "plain")
-    assert code == 1 and "nothing" in report.problems[0]
+    assert code == 1 and "no test ran on it" in report.problems[0]
 
 
 def test_a_refused_job_cancels_the_others(project):

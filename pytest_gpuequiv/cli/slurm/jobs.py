@@ -28,7 +28,7 @@ _ENDINGS = {
     GIVEN_UP: "was cancelled, unfinished after --max-wait",
 }
 _PYTEST_EXITS = {
-    1: "had failing tests",
+    1: "reported failures",
     2: "was interrupted, or could not collect the tests",
     3: "hit an internal error of pytest",
     4: "was stopped by a usage error of pytest",
