@@ -21,7 +21,7 @@ class Platform:
     flags: str = ""  # compiler flags that select the arch: the value of ${gencode}
     cmake: tuple[str, ...] = ()  # the command that configures a CMake project
     make: tuple[str, ...] = ()  # the command that builds a make project
-    build_env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets
+    build_env: Mapping[str, str | None] = field(default_factory=dict, hash=False)  # None unsets
 
     @property
     def configured(self) -> bool:

@@ -9,6 +9,8 @@ from ..execution.results import TargetRuns
 from ..report.model import FAILING, Call, Cell, Judgement, TargetInfo, worst
 from ..report.terminal import failure_text
 
+ITS_INPUT = "its input"
+
 
 @dataclass
 class CallState:
@@ -37,11 +39,14 @@ class CallState:
         cell = self.cell(label)
         cell.judgements.append(judgement)
         self.judged = True
-        self.settle(label, judgement.comparison.verdict)
+        # That an output is valid for its input says nothing of how near it is to another.
+        telling = [j for j in cell.judgements if j.against != ITS_INPUT or not j.comparison.passed]
+        cell.verdict = worst(j.comparison.verdict for j in telling or cell.judgements)
 
-    def settle(self, label: str, verdict: str) -> None:
+    def use_as_baseline(self, label: str) -> None:
         cell = self.cell(label)
-        cell.verdict = verdict if cell.verdict == "unchecked" else worst((cell.verdict, verdict))
+        if cell.verdict == "unchecked":
+            cell.verdict = "identical"
 
     @property
     def has_errors(self) -> bool:

@@ -12,7 +12,7 @@ from ..execution.results import TargetRuns
 from ..recording.reader import RecordedTest
 from ..recording.store import test_key
 from ..report.model import VERDICTS, Call, Case, Cell, Judgement, TargetInfo
-from .calls import CallState, merge_targets
+from .calls import ITS_INPUT, CallState, merge_targets
 from .core import Session, in_baseline_order
 from .replay import Column
 from .runs import Context, Runs
@@ -154,7 +154,7 @@ def mark_required(state: CallState, results: list[TargetRuns]) -> None:
     """A command that ran to its end has met its `require` patterns."""
     for result in results:
         if result.ok:
-            state.add(result.label, Judgement("its input", Comparison("require", "close", "log")))
+            state.add(result.label, Judgement(ITS_INPUT, Comparison("require", "close", "log")))
 
 
 def explain_unchecked(state: CallState, *, recorded: bool) -> None:

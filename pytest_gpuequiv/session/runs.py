@@ -13,7 +13,7 @@ from ..execution.results import CommandResult, TargetRuns
 from ..execution.scratch import keep
 from ..recording.store import Store
 from ..report.model import Judgement
-from .calls import CallState, comparisons_in
+from .calls import ITS_INPUT, CallState, comparisons_in
 from .checks import Check, Checks, compare_outputs, same_bits, verdict_of
 from .config import Config
 from .file_checks import compare_commands
@@ -112,7 +112,7 @@ class Runs(Mapping[str, Any]):
         for result in self._ran.values():
             with use_limits(self._context.config.limits_for(result.arch)):
                 for repeat, run in enumerate(result.runs):
-                    self._add(result, repeat, "its input", verdict_of(check, run.output, *args, **kwargs))
+                    self._add(result, repeat, ITS_INPUT, verdict_of(check, run.output, *args, **kwargs))
         self._finish(start)
 
     def assert_repeatable(self, check: Checks = assert_exact, /, **options: Any) -> None:
@@ -159,7 +159,7 @@ class Runs(Mapping[str, Any]):
             return
         if not by_arch or len(group) == len(self._ran):
             self._state.call.baseline = baseline.label
-        self._state.settle(baseline.label, "identical")
+        self._state.use_as_baseline(baseline.label)
         unstable = not use_repeats and not self._hold(baseline, 1, check, first, baseline.label, options)
         for result in others:
             noise = reruns if use_repeats else None

@@ -1,0 +1,19 @@
+"""These tests need a real NVIDIA GPU, and skip without one."""
+
+import pytest
+
+from pytest_gpuequiv.hardware.devices import discover
+
+
+@pytest.fixture(scope="session", autouse=True)
+def gpu():
+    machine = discover()
+    if not machine.devices:
+        pytest.skip(machine.describe())
+    return machine.devices[0]
+
+
+@pytest.fixture(scope="session")
+def labels(gpu):
+    """The first GPU's native and ptx labels."""
+    return f"{gpu.arch}/native", f"{gpu.arch}/ptx"

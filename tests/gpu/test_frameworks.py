@@ -1,0 +1,208 @@
+"""PyTorch, Triton, CuPy and JAX in workers, with `ptx` reported truthfully."""
+
+import importlib.util
+
+import pytest
+
+from tests.support import Project
+
+TORCH = """
+import numpy as np, pytest, torch, triton, triton.language as tl
+from pytest_gpuequiv import assert_aggregate_close, assert_exact
+
+X = torch.rand(64, 64, generator=torch.Generator().manual_seed(0))
+
+@triton.jit
+def double_kernel(source, target, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(target + at, 2 * tl.load(source + at))
+
+def double(x):
+    x = x.cuda()
+    out = torch.empty_like(x)
+    double_kernel[(1,)](x, out, BLOCK=x.numel())
+    return out
+
+def test_add(gpuequiv): gpuequiv.run(lambda x: x.cuda() + x.cuda(), X).assert_equivalent(expected=X + X)
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_matmul(gpuequiv, turn): gpuequiv.run(lambda x: x.cuda() @ x.cuda(), X).assert_equivalent(expected=X @ X)
+
+def test_triton(gpuequiv): gpuequiv.run(double, X).assert_equivalent(expected=2 * X)
+def test_on_the_cpu(gpuequiv): gpuequiv.run(lambda x: x + x, X).assert_equivalent(expected=X + X)
+
+def test_device_argument(gpuequiv):
+    x = X.bfloat16().cuda()[::2, 1:].t()
+    def body(y):
+        assert y.is_cuda and y.stride() == (1, 128)
+        return {"view": y, "sum": y + y}
+    runs = gpuequiv.run(body, x)
+    runs.assert_equivalent(assert_exact, expected={"view": x.cpu(), "sum": (x + x).cpu()})
+    assert all(out["view"].dtype == torch.bfloat16 and not out["view"].is_cuda for out in runs.values())
+
+def test_check_in_worker(gpuequiv): gpuequiv.run(lambda x: assert_aggregate_close(x.cuda() * 3, (x * 3).cuda()), X)
+
+@pytest.mark.gpuequiv(modes="native")
+def test_profiler(gpuequiv):
+    def body(x):
+        x = x.cuda()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            x + x
+            torch.cuda.synchronize()
+        return [event.name for event in profile.events()]
+    (names,) = gpuequiv.run(body, X).values()
+    assert any("elementwise_kernel" in name for name in names), names
+
+@pytest.mark.gpuequiv(modes="native", repeats=2)
+def test_random(gpuequiv): gpuequiv.run(lambda: torch.rand(8, device="cuda")).assert_repeatable()
+
+@pytest.mark.gpuequiv(modes="native")
+def test_memory_is_returned(gpuequiv):
+    assert all(gpuequiv.run(lambda: float(torch.ones(1 << 30, device="cuda").sum())).values())
+    (held,) = gpuequiv.using(evidence="off").run(lambda: torch.cuda.memory_reserved()).values()
+    assert held <= 64 << 20
+
+@pytest.mark.gpuequiv(modes="native")
+def test_fault(gpuequiv):
+    def body():
+        torch.zeros(4, device="cuda")[torch.tensor([99], device="cuda")]  # returns before the kernel asserts
+    gpuequiv.run(body)
+
+def test_after_fault(gpuequiv): gpuequiv.run(double, X).assert_equivalent(expected=2 * X)
+"""
+
+CUPY = """
+import cupy, numpy as np, pytest
+
+KERNEL = cupy.RawKernel('extern "C" __global__ void fill(int *x) { x[threadIdx.x] = threadIdx.x; }', "fill")
+
+def total(): return cupy.arange(9.).sum()
+
+def fill():
+    x = cupy.empty(32, "int32")
+    KERNEL((1,), (32,), (x,))
+    return x
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_sum(gpuequiv, turn): gpuequiv.run(total).assert_equivalent(expected=36.0)
+
+@pytest.mark.gpuequiv(modes="native,ptx")
+def test_sum_with_ptx_required(gpuequiv): gpuequiv.run(total).assert_equivalent(expected=36.0)
+
+def test_raw_kernel(gpuequiv): gpuequiv.run(fill).assert_equivalent(expected=np.arange(32, dtype="int32"))
+
+@pytest.mark.gpuequiv(env={"CUPY_COMPILE_WITH_PTX": 1, "CUPY_CACHE_IN_MEMORY": 1})
+def test_through_ptx(gpuequiv): gpuequiv.run(fill).assert_equivalent(expected=np.arange(32, dtype="int32"))
+
+def test_cupy_argument(gpuequiv):
+    x = cupy.asarray(np.arange(12.).reshape(3, 4))[:, ::2]
+    def body(y):
+        assert isinstance(y, cupy.ndarray) and y.strides == (32, 16)
+        return y * 2
+    gpuequiv.run(body, x).assert_equivalent(expected=x.get() * 2)
+"""
+
+JAX = """
+import jax, jax.numpy as jnp, numpy as np, pytest
+
+X = np.linspace(0, 1, 4096, dtype="float32")
+
+@jax.jit
+def triple(x): return x * 3
+
+def test_multiply(gpuequiv): gpuequiv.run(triple, X).assert_equivalent(expected=X * 3)
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_multiply_then_sum(gpuequiv, turn):
+    gpuequiv.run(lambda x: (jnp.asarray(x) * 3).sum(), X).assert_equivalent(expected=(X * 3).sum())
+
+def test_jax_argument(gpuequiv):
+    def body(x):
+        assert x.device.platform == "gpu" and x.dtype == jnp.bfloat16
+        return x + x
+    x = X.astype(jnp.bfloat16)
+    gpuequiv.run(body, jax.device_put(x)).assert_equivalent(expected=x + x)
+"""
+
+
+def run_suite(tmp_path_factory, source, *modules):
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            pytest.skip(f"needs {module}")
+    project = Project(tmp_path_factory.mktemp(modules[0]), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    project.write("test_it.py", source)
+    return project.pytest("--gpuequiv-devices=0")
+
+
+@pytest.fixture(scope="module")
+def torch_run(tmp_path_factory):
+    return run_suite(tmp_path_factory, TORCH, "torch", "triton")
+
+
+@pytest.fixture(scope="module")
+def cupy_run(tmp_path_factory):
+    return run_suite(tmp_path_factory, CUPY, "cupy")
+
+
+@pytest.fixture(scope="module")
+def jax_run(tmp_path_factory):
+    return run_suite(tmp_path_factory, JAX, "jax")
+
+
+def assert_native_only(result, name, labels, reason=""):
+    assert result.outcome(name) == "passed", result
+    native, jit = (result.cells(name)[label] for label in labels)
+    assert native["evidence"]["activity"] == "launched"
+    assert jit["verdict"] == "unavailable" and reason in jit["reason"], jit
+
+
+@pytest.mark.parametrize(
+    "name", ["test_add", "test_matmul[1]", "test_matmul[2]", "test_device_argument", "test_check_in_worker"]
+)
+def test_pytorch_has_no_ptx_for_this_gpu(torch_run, labels, name):
+    assert_native_only(torch_run, name, labels, "209")
+
+
+@pytest.mark.parametrize("name", ["test_triton", "test_after_fault"])
+def test_triton_is_never_jit_compiled(torch_run, labels, name):
+    assert_native_only(torch_run, name, labels, "nothing was JIT-compiled")
+
+
+@pytest.mark.parametrize("name", ["test_profiler", "test_random", "test_memory_is_returned"])
+def test_pytorch_works_as_usual_in_a_worker(torch_run, name):
+    assert torch_run.outcome(name) == "passed", torch_run
+
+
+def test_a_function_that_stays_on_the_cpu_is_an_error(torch_run):
+    assert set(torch_run.verdicts("test_on_the_cpu").values()) == {"error"}
+    assert all("never used its GPU" in cell["reason"] for cell in torch_run.cells("test_on_the_cpu").values())
+
+
+def test_a_late_fault_belongs_to_its_call(torch_run, labels):
+    assert "the GPU faulted" in torch_run.cells("test_fault")[labels[0]]["reason"], torch_run
+
+
+@pytest.mark.parametrize("turn", [1, 2])
+def test_cupys_silent_zero_never_counts(cupy_run, labels, turn):
+    assert_native_only(cupy_run, f"test_sum[{turn}]", labels, "carried on")
+
+
+def test_cupys_silent_zero_is_an_error_where_ptx_is_required(cupy_run, labels):
+    cell = cupy_run.cells("test_sum_with_ptx_required")[labels[1]]
+    assert cell["verdict"] == "error" and "209" in cell["reason"], cupy_run
+
+
+@pytest.mark.parametrize("name", ["test_raw_kernel", "test_cupy_argument"])
+def test_cupy_hands_the_driver_cubins(cupy_run, labels, name):
+    assert_native_only(cupy_run, name, labels, "nothing was JIT-compiled")
+
+
+def test_cupy_can_go_through_ptx(cupy_run):
+    assert list(cupy_run.verdicts("test_through_ptx").values()) == ["unavailable", "identical"], cupy_run
+
+
+@pytest.mark.parametrize(
+    "name", ["test_multiply", "test_multiply_then_sum[1]", "test_multiply_then_sum[2]", "test_jax_argument"]
+)
+def test_jax_raises_no_false_alarm(jax_run, labels, name):
+    assert_native_only(jax_run, name, labels)
