@@ -15,7 +15,7 @@ from .gaps import same_values
 from .keys import Match, key_hint, match_rows
 from .paired import pair_columns
 from .plan import Plan, make_plan
-from .remarks import Remarks
+from .remarks import Remarks, rows
 from .reruns import Reader, Reruns
 from .schema import align_schemas
 
@@ -73,7 +73,8 @@ def assert_tables_close(
 
 
 def _compare(actual: pa.Table, expected: pa.Table, plan: Plan, reruns: Reruns) -> Comparison:
-    remarks = Remarks(f"table, {actual.num_rows:,} rows × {actual.num_columns} columns")
+    width = actual.num_columns
+    remarks = Remarks(f"table, {rows(actual.num_rows)} × {width} column{'s' * (width != 1)}")
     plan.require_columns(list(dict.fromkeys([*expected.column_names, *actual.column_names])))
     open_ended = is_open_ended(actual), is_open_ended(expected)
     if open_ended[0] != open_ended[1]:
