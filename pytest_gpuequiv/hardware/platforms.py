@@ -1,6 +1,8 @@
 """One table of GPU vendors: how to recognise each, pin a device, and build for it."""
 
 import os
+import re
+import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -9,18 +11,25 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Platform:
-    """One vendor. Build settings may use a target's placeholders, `${compiler}` and `${build}`."""
+    """One vendor.
+
+    Build settings may use a target's placeholders, `${compiler}`, `${toolkit}` (the folder above the
+    compiler's) and `${build}`.
+    """
 
     name: str
     aliases: tuple[str, ...] = ()
     markers: tuple[str, ...] = ()  # programs on PATH, or absolute paths; any one identifies the vendor
     visibility: tuple[str, ...] = ()  # variables that are set to pin a device
     unset: tuple[str, ...] = ()  # variables that would hide or renumber the pinned device
+    processes: tuple[str, ...] = ()  # a command that prints the ids of the processes on device ${id}
     compilers: tuple[str, ...] = ()  # the first that exists is used
     default_arch: str = ""
     flags: str = ""  # compiler flags that select the arch: the value of ${gencode}
     cmake: tuple[str, ...] = ()  # the command that configures a CMake project
+    cmake_arch: str = ""  # forced on every CMake target, as its CUDA_ARCHITECTURES
     make: tuple[str, ...] = ()  # the command that builds a make project
+    build_path: tuple[str, ...] = ()  # folders that go before PATH in a build
     build_env: Mapping[str, str | None] = field(default_factory=dict, hash=False)  # None unsets
 
     @property
@@ -28,22 +37,35 @@ class Platform:
         """Whether it has build settings."""
         return bool(self.cmake or self.make)
 
+    def is_called(self, name: str) -> bool:
+        return name.strip().lower() in map(str.lower, (self.name, *self.aliases))
+
     def compiler(self) -> str | None:
-        return next(filter(None, map(_program, self.compilers)), None)
+        """An absolute path, since builds run in other folders."""
+        found = next(filter(None, map(_program, self.compilers)), None)
+        return found and os.path.abspath(found)
 
     def is_present(self) -> bool:
-        return any(os.path.exists(mark) if os.path.isabs(mark) else _program(mark) for mark in self.markers)
+        paths = map(_expanded, self.markers)
+        return any(os.path.exists(mark) if os.path.isabs(mark) else shutil.which(mark) for mark in paths)
 
     def pin(self, ids: list[str]) -> dict[str, str | None]:
         """The environment changes that show a process these devices only."""
         return dict.fromkeys(self.unset) | dict.fromkeys(self.visibility, ",".join(ids))
 
 
+def _expanded(text: str) -> str:
+    """Empty if it names a variable that is unset or empty: `${ROOT}/bin/cc` must not become `/bin/cc`."""
+    if not all(os.environ.get(name) for name in re.findall(r"\$\{?(\w+)", text)):
+        return ""
+    return os.path.expanduser(os.path.expandvars(text))
+
+
 def _program(name: str) -> str | None:
-    return shutil.which(os.path.expandvars(name))
+    return shutil.which(_expanded(name))
 
 
-_CMAKE_CUDA = ("-DCMAKE_CUDA_COMPILER=${compiler}",)
+_CMAKE_CUDA = ("cmake", "-DCMAKE_CUDA_COMPILER=${compiler}")
 
 # In the order of detection. Others imitate the last two: Hygon ships hipcc, and Iluvatar an nvcc.
 PLATFORMS = (
@@ -51,10 +73,25 @@ PLATFORMS = (
         "metax",
         markers=("mx-smi", "/opt/maca"),
         visibility=("MACA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
-        compilers=("cucc", "/opt/maca/tools/cu-bridge/bin/cucc", "mxcc", "/opt/maca/mxgpu_llvm/bin/mxcc"),
+        compilers=(
+            "cucc",
+            "${MACA_PATH}/tools/cu-bridge/bin/cucc",
+            "/opt/maca/tools/cu-bridge/bin/cucc",
+            "mxcc",
+            "/opt/maca/mxgpu_llvm/bin/mxcc",
+        ),
+        default_arch="xcore1000",
         cmake=("cmake_maca",),
-        make=("make", "NVCC=${compiler}"),
-        build_env={"CUDACXX": None, "WCUDA_HOME": "${build}/wcuda"},
+        cmake_arch="70",  # CMake wants a number; CUCC_TARGETS chooses the real arch
+        make=("make", "NVCC=${compiler}", "SMS=70"),
+        build_path=("${toolkit}/tools", "${toolkit}/bin"),
+        build_env={
+            "CUDACXX": None,
+            "CUDA_PATH": "${toolkit}",
+            "CUCC_CMAKE_ENTRY": "2",
+            "CUCC_TARGETS": "${arch}",
+            "WCUDA_HOME": "${build}/.wcuda",
+        },
     ),
     Platform(
         "corex",
@@ -64,16 +101,42 @@ PLATFORMS = (
         compilers=("${COREX_HOME}/bin/clang++", "/usr/local/corex/bin/clang++"),
         default_arch="ivcore11",
         flags="-x ivcore --cuda-gpu-arch=${arch}",
-        cmake=("cmake", *_CMAKE_CUDA, "-DCMAKE_CUDA_FLAGS=${gencode}"),
-        make=("make", "NVCC=${compiler}", "GENCODE_FLAGS=${gencode}"),
+        cmake=_CMAKE_CUDA,
+        cmake_arch="${arch}",
+        # GENCODE_FLAGS goes to the link too, where -x would have object files read as source.
+        make=(
+            "make",
+            "NVCC=${compiler}",
+            "CUDA_PATH=${toolkit}",
+            "GENCODE_FLAGS=",
+            "ALL_CCFLAGS=${gencode} --cuda-path=${toolkit}",
+            "ALL_LDFLAGS=--cuda-gpu-arch=${arch} --cuda-path=${toolkit} -L${toolkit}/lib64 -lcudart",
+        ),
+        build_path=("${toolkit}/bin",),
     ),
-    Platform("hygon", markers=("hy-smi", "/opt/dtk"), visibility=("HIP_VISIBLE_DEVICES",),
-             unset=("ROCR_VISIBLE_DEVICES",), compilers=("/opt/dtk/bin/hipcc",)),
-    Platform("moore", aliases=("mthreads", "musa"), markers=("mthreads-gmi",),
-             visibility=("MUSA_VISIBLE_DEVICES",), compilers=("mcc",)),
+    Platform(
+        "hygon",
+        markers=("hy-smi", "/opt/dtk"),
+        visibility=("HIP_VISIBLE_DEVICES",),
+        unset=("ROCR_VISIBLE_DEVICES",),
+        compilers=("/opt/dtk/bin/hipcc",),
+    ),
+    Platform(
+        "moore",
+        aliases=("mthreads", "musa"),
+        markers=("mthreads-gmi",),
+        visibility=("MUSA_VISIBLE_DEVICES",),
+        compilers=("mcc",),
+    ),
     Platform("ascend", aliases=("npu",), markers=("npu-smi",), visibility=("ASCEND_RT_VISIBLE_DEVICES",)),
-    Platform("cambricon", aliases=("mlu",), markers=("cnmon",), visibility=("CN_VISIBLE_DEVICES",),
-             unset=("MLU_VISIBLE_DEVICES",), compilers=("cncc",)),
+    Platform(
+        "cambricon",
+        aliases=("mlu",),
+        markers=("cnmon",),
+        visibility=("CN_VISIBLE_DEVICES",),
+        unset=("MLU_VISIBLE_DEVICES",),
+        compilers=("cncc",),
+    ),
     Platform(
         "rocm",
         aliases=("amd",),
@@ -90,23 +153,29 @@ PLATFORMS = (
         visibility=("CUDA_VISIBLE_DEVICES",),
         compilers=("${CUDACXX}", "nvcc", "${CUDA_HOME}/bin/nvcc", "/usr/local/cuda/bin/nvcc"),
         flags="-gencode=arch=compute_${sm},code=${code}",
-        cmake=("cmake", *_CMAKE_CUDA),
+        cmake=_CMAKE_CUDA,
+        cmake_arch="${sm}",
         make=("make", "NVCC=${compiler}", "SMS=${sm}", "GENCODE_FLAGS=${gencode}"),
     ),
-)  # fmt: skip
+)
 CUDA = PLATFORMS[-1]
+_COMMANDS = ("cmake", "make", "processes")
 
 
 def load_platforms(overrides: Mapping[str, Any]) -> tuple[Platform, ...]:
-    """The table with the user's changes. A new row is looked for before the built-in ones."""
+    """The table with the user's changes. New rows are looked for first, in the order written."""
     rows = list(PLATFORMS)
     for name, settings in overrides.items():
         changes = _validated(name, settings)
-        known = [row for row in rows if name.lower() in (row.name, *row.aliases)]
-        if known:
-            rows[rows.index(known[0])] = replace(known[0], **changes)
+        if known := next((row for row in rows if row.is_called(name)), None):
+            changes["build_env"] = {**known.build_env, **changes.get("build_env", {})}
+            rows[rows.index(known)] = replace(known, **changes)
         else:
-            rows.insert(0, Platform(name.lower(), **changes))
+            rows.insert(len(rows) - len(PLATFORMS), Platform(name.lower(), **changes))
+    for row in rows:
+        for alias in row.aliases:
+            if other := next((item for item in rows if item is not row and item.is_called(alias)), None):
+                raise ValueError(f"the platforms {row.name} and {other.name} are both called {alias!r}")
     return tuple(rows)
 
 
@@ -119,23 +188,33 @@ def _validated(name: str, settings: Any) -> dict[str, Any]:
     for key, value in settings.items():
         if key not in keys:
             raise ValueError(f"platforms.{name} has no setting {key!r}: choose from {', '.join(keys)}")
-        default = getattr(blank, key)
-        items = [value] if isinstance(value, str) else value
-        if isinstance(default, tuple) and isinstance(items, list) and all(isinstance(i, str) for i in items):
-            changes[key] = tuple(items)
-        elif isinstance(default, dict) and isinstance(value, Mapping):
-            changes[key] = {variable: None if text is False else str(text) for variable, text in value.items()}
-        elif isinstance(default, str) and isinstance(value, str):
-            changes[key] = value
-        else:
-            kind = {tuple: "a list of strings", dict: "a table", str: "a string"}[type(default)]
-            raise ValueError(f"platforms.{name}.{key}={value!r}: it must be {kind}")
+        try:
+            changes[key] = _converted(key, value, getattr(blank, key))
+        except ValueError as error:
+            raise ValueError(f"platforms.{name}.{key}={value!r}: {error}") from None
     return changes
+
+
+def _converted(key: str, value: Any, default: Any) -> Any:
+    if isinstance(default, str):
+        if not isinstance(value, str):
+            raise ValueError("it must be a string")
+        return value
+    if isinstance(default, dict):
+        texts = value.values() if isinstance(value, Mapping) else [None]
+        if not all(isinstance(text, str | int | float) and text is not True for text in texts):
+            raise ValueError('it must be a table of variables, each set to text such as "1", or to false')
+        return {variable: None if text is False else str(text) for variable, text in value.items()}
+    if isinstance(value, str):
+        return tuple(shlex.split(value)) if key in _COMMANDS else (value,)
+    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        raise ValueError("it must be a list of strings")
+    return tuple(value)
 
 
 def platform_named(name: str, platforms: tuple[Platform, ...] = PLATFORMS) -> Platform:
     for platform in platforms:
-        if name.lower() in (platform.name, *platform.aliases):
+        if platform.is_called(name):
             return platform
     raise ValueError(f"unknown platform {name!r}: choose from {', '.join(row.name for row in platforms)}")
 

@@ -1,0 +1,127 @@
+"""`gpuequiv samples`: build a tree of standalone samples for each arch, and run them on every target."""
+
+import argparse
+import json
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ..execution.scratch import cache_folder
+from ..hardware.platforms import platform_named
+from ..report.text import counted, one_line, table
+from ..session.config import Config, whole_number
+from ..session.core import Session
+from .output import add_report_arguments, finish
+from .suite.columns import flavours_to_build, targets_to_run
+from .suite.discovery import Sample, Tree, discover, select
+from .suite.occupancy import Occupancy
+from .suite.options import TREE_FILE, SuiteOptions, read_tree_file
+from .suite.sources import Sources
+from .suite.suite import Suite
+from .targets import add_target_arguments, open_session, progress
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "dir", metavar="DIR", help="a tree laid out like NVIDIA's cuda-samples; it is only read"
+    )
+    group = parser.add_argument_group("samples", "A NAME is a sample's, a folder's above it, or a glob.")
+    group.add_argument("--only", nargs="+", action="extend", metavar="NAME", help="take these alone")
+    group.add_argument("--exclude", nargs="+", action="extend", metavar="NAME", help="leave these out")
+    group.add_argument("--list", action="store_true", help="list the samples, and stop")
+    add_target_arguments(parser)
+    group = parser.add_argument_group("vendors and sharing")
+    group.add_argument("--platform", metavar="P", help="this vendor alone, such as cuda, metax or corex")
+    group.add_argument("--allow-busy", action="store_true", help="use a GPU that other processes are using")
+    group = parser.add_argument_group("building", "An ARG may be repeated, and may use ${arch} and its kin.")
+    group.add_argument("--build-only", action="store_true", help="build and inspect; needs no GPU")
+    group.add_argument(
+        "--build-system", choices=["cmake", "make"], help="for samples with both (default: cmake)"
+    )
+    group.add_argument("--make-arg", action="append", default=[], metavar="ARG", help="pass this to make")
+    group.add_argument(
+        "--cmake-arg", action="append", default=[], metavar="ARG", help="as in --cmake-arg=-DX=1"
+    )
+    group.add_argument(
+        "--build-dir", metavar="DIR", help="keep builds and logs here (default: ~/.cache/gpuequiv)"
+    )
+    group.add_argument("--rebuild", action="store_true", help="use no kept build")
+    group.add_argument("-j", "--jobs", type=int, metavar="N", help="builds at a time (default: one per core)")
+    add_report_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    for name, value in (("DIR", args.dir), ("--build-dir", args.build_dir), ("--platform", args.platform)):
+        if value is not None and not value.strip():
+            raise ValueError(f"{name} is empty (an unset variable?)")
+    if args.build_only and (args.modes is not None or args.devices is not None):
+        raise ValueError("--build-only runs nothing, so it takes --archs, but no --modes or --devices")
+    folder = (Path(args.build_dir) if args.build_dir else cache_folder(Path(tempfile.gettempdir()))).resolve()
+    folder /= "gpuequiv-samples" if args.build_dir else "samples"
+    # What this command writes is no source, even if it lies in the tree.
+    written = (folder, args.html, args.markdown, "/proc/self/fd/1", "/proc/self/fd/2")
+    ignored = {Path(path).resolve() for path in written if path}
+    tree = discover(Path(args.dir), ignored)
+    samples = select(tree, args.only, args.exclude)
+    if args.list:
+        _print_list(tree, samples, args.json)
+        return 0
+    # With --build-only no arch needs a device, so the session is not asked for any.
+    with open_session(
+        argparse.Namespace(**{**vars(args), "archs": "cpu"}) if args.build_only else args
+    ) as session:
+        platform = platform_named(args.platform, session.config.platforms) if args.platform else None
+        if args.build_only:
+            flavours = flavours_to_build(args.archs, platform, session.config)
+            return finish(_suite(session, args, tree, samples, folder, ignored).build_only(flavours), args)
+        occupancy = Occupancy(share=args.allow_busy)
+        targets = targets_to_run(session, platform, occupancy)
+        for device in dict.fromkeys(target.device for target in targets):
+            progress(f"gpuequiv: {occupancy.objection([device]) or device}")
+        return finish(
+            _suite(session, args, tree, samples, folder, ignored).build_and_run(targets, occupancy), args
+        )
+
+
+def _suite(
+    session: Session,
+    args: argparse.Namespace,
+    tree: Tree,
+    samples: list[Sample],
+    folder: Path,
+    ignored: set[Path],
+) -> Suite:
+    jobs = len(os.sched_getaffinity(0)) if args.jobs is None else whole_number(args.jobs, "--jobs")
+    if args.build_system:
+        samples = [
+            replace(s, systems=(args.build_system,)) if args.build_system in s.systems else s for s in samples
+        ]
+    sources = Sources(tree, samples, ignored)
+    options, notes = _options(session.config, tree, sources)
+    flags = {"make_args": args.make_arg, "cmake_args": args.cmake_arg}
+    progress(f"gpuequiv: {len(samples):,} of {counted(len(tree.samples), 'sample')} in {tree.root}")
+    chosen = {sample: options.of(sample, flags) for sample in samples}
+    return Suite(session, sources, chosen, folder, jobs, args.rebuild, notes)
+
+
+def _options(config: Config, tree: Tree, sources: Sources) -> tuple[SuiteOptions, list[str]]:
+    """The options, and notes on where they came from."""
+    shipped = [path for top in (tree.root, sources.top) if (path := top / TREE_FILE).is_file()][:1]
+    entries = read_tree_file(shipped[0]) if shipped else {}
+    try:
+        options = SuiteOptions(config.samples, entries)
+    except ValueError as error:
+        raise ValueError(f"{config.path}: {error}") from None
+    return options, [f"arguments were read from {path}." for path in shipped] + options.unused(tree.samples)
+
+
+def _print_list(tree: Tree, samples: list[Sample], as_json: bool) -> None:
+    if as_json:
+        found = [{"id": sample.id, "name": sample.name, "systems": sample.systems} for sample in samples]
+        print(json.dumps({"samples": found, "left_out": tree.left_out}))
+        return
+    rows = [[one_line(sample.id), ", ".join(sample.systems)] for sample in samples]
+    rows += [[one_line(name), f"left out: {why}"] for name, why in tree.left_out.items()]
+    print(*table(rows), "", sep="\n")
+    print(f"{counted(len(samples), 'sample')}; {counted(len(tree.left_out), 'manifest')} left out")

@@ -1,0 +1,1 @@
+"""Finds, builds and runs a tree of standalone samples."""

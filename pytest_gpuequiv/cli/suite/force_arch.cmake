@@ -1,0 +1,31 @@
+# Read before each project(). It holds every target to GPUEQUIV_ARCH, whatever the project sets.
+set(CMAKE_CUDA_ARCHITECTURES "${GPUEQUIV_ARCH}")
+if(COMMAND gpuequiv_force_targets)
+  return()
+endif()
+
+# Custom commands compute their own flags from the variable, so it is put back as soon as it changes.
+function(gpuequiv_restore_variable name access value)
+  if(access STREQUAL "MODIFIED_ACCESS" AND NOT "${value}" STREQUAL "${GPUEQUIV_ARCH}")
+    set(CMAKE_CUDA_ARCHITECTURES "${GPUEQUIV_ARCH}" PARENT_SCOPE)
+  endif()
+endfunction()
+variable_watch(CMAKE_CUDA_ARCHITECTURES gpuequiv_restore_variable)
+
+# A target's own property wins over the variable, so it is overwritten once every target exists.
+function(gpuequiv_force_targets folder)
+  get_property(targets DIRECTORY "${folder}" PROPERTY BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(NOT type MATCHES "^(INTERFACE_LIBRARY|UTILITY)$")
+      set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES "${GPUEQUIV_ARCH}")
+    endif()
+  endforeach()
+  get_property(children DIRECTORY "${folder}" PROPERTY SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    gpuequiv_force_targets("${child}")
+  endforeach()
+endfunction()
+if(NOT CMAKE_VERSION VERSION_LESS 3.19)
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL gpuequiv_force_targets "${CMAKE_SOURCE_DIR}")
+endif()

@@ -1,0 +1,47 @@
+"""Judges one run of a sample from its exit code, its output and what it did on the GPU."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ...execution.diagnosis import error_named_in, settle
+from ...execution.executor import Policy
+from ...execution.logs import last_matches
+from ...execution.results import Run
+from ...execution.targets import Target
+
+EXIT_WAIVED = 2
+_JIT_DISABLED = 223
+_FAILED = re.compile(r"result[ \t]*=[ \t]*fail", re.IGNORECASE)
+# Samples print their own path, and summaries say "0 waived".
+_WAIVED = re.compile(r"(?<![\w/])(?<!\b0 )waiv(?:ed|ing)\b(?!/)", re.IGNORECASE)
+
+
+def judge(run: Run, target: Target, policy: Policy, *, has_kernels: bool) -> tuple[str, str]:
+    """The verdict and its reason."""
+    if run.timed_out:
+        return "timed out", f"it was stopped after {policy.timeout:g} s."
+    if run.output is None:
+        return "failed", run.reason
+    code, log = run.output.returncode, Path(run.output.log_path)
+    said = {pattern: line.strip() for pattern, (line, _) in last_matches(log, (_FAILED, _WAIVED)).items()}
+    load_errors = run.evidence.load_errors if run.evidence else ()
+    if _FAILED in said:
+        run = replace(
+            run, status="error", reason=f"it exited with code {code}, and printed {said[_FAILED]!r}."
+        )
+    elif not load_errors and (code == EXIT_WAIVED or (code >= 0 and _WAIVED in said)):
+        return "waived", said.get(_WAIVED) or f"it exited with code {EXIT_WAIVED}."
+    elif not load_errors and code == 0 and not has_kernels and run.evidence and run.evidence.launches == 0:
+        return "passed", "it holds no kernel and launched none, so the mode made no difference."
+    optional = not policy.modes_named and _may_lack_code(run, target)
+    run = settle(run, target, optional=optional, strict=policy.evidence == "strict")
+    return {"ok": "passed", "error": "failed"}.get(run.status, run.status), run.reason
+
+
+def _may_lack_code(run: Run, target: Target) -> bool:
+    """The build was for this very arch, so without JIT the only excuse is that the sample is about JIT."""
+    if target.jit is not False:
+        return bool(target.jit)
+    errors = (run.evidence and run.evidence.load_errors) or [error_named_in(run.log)]
+    return all(error and error.code == _JIT_DISABLED for error in errors)
