@@ -50,7 +50,7 @@ def with_defaults(dtype_name: str, explicit: Mapping[str, Any]) -> dict[str, Any
     if any(name in explicit for name in _ELEMENTWISE):
         dropped = _RELATIVE
     elif any(name in explicit for name in (*_RELATIVE, "truth", "noise")):
-        dropped = _ELEMENTWISE
+        dropped = (*_ELEMENTWISE, "rel_l2") if "precision" in explicit else _ELEMENTWISE
     return {**{name: value for name, value in defaults.items() if name not in dropped}, **explicit}
 
 

@@ -1,7 +1,7 @@
 """Everyday operators, each computed in several valid ways and with planted faults.
 
-A family takes a `Maker` and yields `(name, result)`. The first result is the reference. A name that starts with
-"bug" is a fault.
+A family takes a `Maker` and yields `(name, result)`. The first result is the reference. A name that starts
+with "bug" is a fault.
 """
 
 import math

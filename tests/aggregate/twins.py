@@ -35,6 +35,8 @@ def edge_cases():
     future = np.triu(np.ones(expected.shape, bool), 1)
     for fill in (-np.inf, -1e9, np.finfo(np.float32).min):
         yield f"fill {fill}", np.where(future, fill, actual), np.where(future, fill, expected), {}
+    filled = np.where(future, np.finfo(np.float32).min, expected)
+    yield "fill missing", _changed(filled, (50, 90), 1), filled, {}
     for dtype, size in [("float32", 1e37), ("float32", 1e-33), ("float64", 1e307), ("float64", 1e-300)]:
         scaled = normal((40, 24), dtype) * size
         yield f"{dtype} of {size}", jittered(scaled), scaled, {}

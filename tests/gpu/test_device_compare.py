@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,7 @@ def test_mask_on_the_device():
 def test_one_side_on_the_host():
     expected = normal((1024, 1024))
     actual = jittered(expected)
-    assert compare(upload(actual), expected) == compare(actual, expected)
+    assert_same_result(compare(upload(actual), expected), compare(actual, expected))
 
 
 @pytest.mark.parametrize("framework", ["torch", "cupy"])
@@ -100,7 +101,7 @@ def test_without_nvrtc_goes_through_the_host(monkeypatch, framework):
     expected = normal((600, 700))
     actual = jittered(expected)
     device = compare(upload(actual, framework).T, upload(expected, framework).T)
-    assert device.measures == compare(actual.T, expected.T).measures
+    assert_same_result(replace(device, notes=()), compare(actual.T, expected.T))
     assert "through the host" in device.notes[0]
 
 

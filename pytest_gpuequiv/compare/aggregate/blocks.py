@@ -15,6 +15,7 @@ from .source import Source
 
 _BLOCK_BYTES = 1 << 20
 _LONG_LINE = 1 << 16
+_CACHE_LINE = 64
 _MAX_THREADS = 4
 _BLOCKS_PER_THREAD = 4
 
@@ -80,7 +81,7 @@ class Buffers:
 
     def get(self, name: str, block: Block, dtype: Any = None) -> Array:
         if name not in self._arrays:
-            self._arrays[name] = np.empty(self._length, self.dtype if dtype is None else dtype)
+            self._arrays[name] = _aligned(self._length, np.dtype(self.dtype if dtype is None else dtype))
         return self._arrays[name][: block.height * block.width].reshape(block.height, block.width)
 
     def load(self, name: str, source: Source, block: Block) -> Array:
@@ -99,6 +100,12 @@ class Buffers:
         else:
             np.copyto(out, raw, casting="unsafe")
         return out
+
+
+def _aligned(length: int, dtype: np.dtype[Any]) -> Array:
+    """A vector store that straddles two cache lines costs two."""
+    raw = np.empty(length * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % _CACHE_LINE :][: length * dtype.itemsize].view(dtype)
 
 
 @functools.cache

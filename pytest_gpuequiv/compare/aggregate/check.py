@@ -85,7 +85,7 @@ def assert_aggregate_close(
 
     comparison = compare_nested(CHECK, actual, expected, leaf)
     if loose and comparison.passed:
-        message = f"an output of zeros would have passed too ({'; '.join(loose)}): tighten the limits or scale the data"
+        message = f"an output of zeros would have passed too ({'; '.join(loose)}): tighten the limits"
         warnings.warn(message, LooseToleranceWarning, stacklevel=2)
     return comparison.checked()
 

@@ -27,7 +27,8 @@ _READABLE = (
     "complex128",
 )
 _SPAN = 8  # columns of one thread
-_STEPS = 64  # lines of one thread
+_STEPS = 32, 256  # the fewest and the most lines of one thread
+_WARPS = 4096  # enough to fill a large GPU
 _BLOCKS = 2  # that must fit on one SM
 _LAST = (1 << 40) - 1
 _TOTALS = 16
@@ -55,7 +56,8 @@ class _Carver:
         start, size = self.used, count * np.dtype(dtype).itemsize
         self.used += -(-size // 16) * 16
         self.pointers.append(self._scratch.pointer + start)
-        return self._scratch.bytes[start : start + size].view(dtype)
+        taken: Array = self._scratch.bytes[start : start + size].view(dtype)
+        return taken
 
     def struct(self) -> Any:
         return (c_uint64 * len(self.pointers))(*self.pointers)
@@ -94,15 +96,11 @@ class DeviceBackend:
             "SPAN": _SPAN,
         }
         self._grid, self._blocks = _grid(layout)
-        self._modules: dict[bool, driver.Module] = {}
-        with driver.primary_context(self._device):
-            self._module(any(name in ("float64", "complex128") for name in names))
+        self._module(any(name in ("float64", "complex128") for name in names))
 
     def _module(self, wide: bool) -> driver.Module:
-        if wide not in self._modules:
-            real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
-            self._modules[wide] = load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
-        return self._modules[wide]
+        real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
+        return load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
 
     @contextmanager
     def _mask_operand(self) -> Iterator[Operand]:
@@ -178,7 +176,8 @@ def _grid(layout: Layout) -> tuple[Any, int]:
     """The `Grid` of kernel.cu, and the number of blocks to launch."""
     across = -(-layout.width // _SPAN)
     lanes = min(32, 1 << (across - 1).bit_length())
-    strips, run = -(-across // lanes), _STEPS * 32 // lanes
+    strips, together = -(-across // lanes), 32 // lanes
+    run = together * min(max(strips * layout.height // (together * _WARPS), _STEPS[0]), _STEPS[1])
     runs_per_tile = -(-layout.tile[0] // run)
     sizes = (
         layout.size,

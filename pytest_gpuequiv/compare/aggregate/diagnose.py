@@ -16,9 +16,10 @@ from .unwritten import find_unwritten, listed, listed_lines, spans
 _SORTED = 1 << 18  # elements that may be sorted
 _EXPLAINED = 0.3  # a model of the error must leave at most this much of it
 _COARSER = (
-    ("float32", "float32-sized: some step may have run in single precision"),
-    ("tf32", "TF32-sized: a matmul or convolution may have run on tensor cores, or some step in float16"),
-    ("bfloat16", "bfloat16-sized: some step may have run in bfloat16, as under autocast"),
+    # The sizes in epsilons are those of a long sum in float32, and of rounded operands in the others.
+    ("float32", 30, "float32-sized: some step may have run in single precision"),
+    ("tf32", 1, "TF32-sized: a matmul or convolution may have run on tensor cores, or some step in float16"),
+    ("bfloat16", 2, "bfloat16-sized: some step may have run in bfloat16, as under autocast"),
 )
 
 
@@ -47,9 +48,8 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> It
             f"{_at(trial, errors.worst_at)}: {trial.pair.values(errors.worst_at)}."
         )
     elif errors.worst and not errors.clashes:
-        yield f"no element is far off, but together they are; the worst{_at(trial, errors.worst_at)}: " + (
-            f"{trial.pair.values(errors.worst_at)}."
-        )
+        worst = f"the worst{_at(trial, errors.worst_at)}: {trial.pair.values(errors.worst_at)}"
+        yield f"no single element is too far off, but together they are; {worst}."
 
 
 def _share(count: int, total: int) -> str:
@@ -80,19 +80,17 @@ def _causes(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Ite
         return
     left_by_offset = _rms(difference - difference.mean()) / error
     left_by_gain = _rms(difference - seen.gain * (sample.expected / seen.errors.gap)) / error
-    rounding = limits.l2 / 2 / seen.l2 if seen.l2 else 0.0
-    if left_by_offset < min(left_by_gain, max(_EXPLAINED, min(rounding, 0.7))):
+    # A model must explain most of the error, or all of it that is not rounding.
+    enough = max(_EXPLAINED, min(limits.l2 / 2 / seen.l2, 0.7) if seen.l2 else 0.0)
+    if left_by_offset < min(left_by_gain, enough):
         yield f"actual is expected plus an offset of {difference.mean() * seen.errors.gap:.3g}."
-    elif left_by_gain < max(_EXPLAINED, min(rounding, 0.7)) and abs(seen.gain) > limits.gain:
-        digits = max(3, 2 - math.floor(math.log10(abs(seen.gain))) - 1) + 1
-        yield f"actual is expected times {1 + seen.gain:.{digits}g}: a gain error, such as a wrong scale factor."
+    elif left_by_gain < enough and abs(seen.gain) > limits.gain:
+        digits = max(4, 2 - math.floor(math.log10(min(abs(seen.gain), 1))))
+        factor = f"{1 + seen.gain:.{digits}g}"
+        yield f"actual is expected times {factor}: a gain error, such as a wrong scale factor."
     elif _is_widespread(difference, sample.expected):
-        for name, sentence in _COARSER:
-            eps = epsilon_of(name)
-            if (
-                eps > trial.number.eps
-                and eps / 16 < seen.l2 < (1 if name == "tf32" else 30 if eps < 1e-6 else 2) * eps
-            ):
+        for name, most, sentence in _COARSER:
+            if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
                 yield f"the error is {sentence}."
                 return
 
@@ -106,7 +104,8 @@ def _is_widespread(difference: Array, expected: Array) -> bool:
     gaps, sizes = np.abs(difference[expected != 0]), np.abs(expected[expected != 0])
     if gaps.size < 8:
         return False
-    relative = gaps / (sizes / sizes.max())
+    sizes /= sizes.max()
+    relative = gaps / sizes
     # The relative errors have no bound where values cancel, so those are judged at the larger values.
     return any(np.median(each) > each.max() / 40 for each in (gaps, relative[sizes >= np.median(sizes)]))
 
@@ -127,10 +126,11 @@ def _reordered(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> 
         actual, expected = actual[usable] / errors.gap, expected[usable] / errors.gap
         apart = _sorted_distance(actual, expected)
         if apart <= limits.l2 * _rms(expected) and apart < _rms(actual - expected) / 8:
-            return "actual holds the same values in another order: check the layout, the strides and the indexing."
+            return "actual holds the same values in another order: check the layout and the strides."
         return None
     actual, expected = sample.actual / errors.gap, sample.expected / errors.gap
-    if actual.size and error > 0.5 and _sorted_distance(actual, expected) < _rms(actual - expected) / 8:
+    # A sample can match only in distribution, as it does after a change of sign, which has an error of 2.
+    if actual.size and 0.5 < error < 1.9 and _sorted_distance(actual, expected) < _rms(actual - expected) / 8:
         return "actual seems to hold the same values in another order: check the layout and the strides."
     return None
 

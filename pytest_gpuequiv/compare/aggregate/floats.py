@@ -118,10 +118,7 @@ def _zeros_pass(trial: Trial, limits: Limits, outliers: int) -> bool:
         )
     if sizes.rms <= _CANCELLED_EPSILONS * trial.number.eps * options.scale:
         return False  # all that is left of the operands is rounding, so zero is a right answer
-    floor = max(sizes.floor, options.scale)
-    element = sizes.peak / (sizes.peak + max(float(sizes.element_line.max()), floor))
-    return (
-        sizes.rms <= limits.l2 * max(sizes.rms, floor)
-        and sizes.rms <= limits.gain * max(sizes.rms, trial.number.tiny, options.scale)
-        and element <= limits.element
-    )
+    # Zeros have a gain as large as their L2 error, and the gain's limit is the tighter.
+    if sizes.rms > limits.gain * max(sizes.rms, trial.number.tiny, options.scale):
+        return False
+    return sizes.peak <= limits.element * (sizes.peak + max(float(sizes.element_line.max()), options.scale))

@@ -62,16 +62,16 @@ def operand_of(view: DeviceView) -> Operand:
 
 
 @functools.cache
-def _source(name: str) -> str:
+def kernel_source(name: str) -> str:
     folder = resources.files(__package__)
     return (folder / "operands.cuh").read_text() + (folder / name).read_text()
 
 
 @functools.cache
 def load(name: str, device: int, **macros: Any) -> driver.Module:
-    return nvrtc.load_module(
-        _source(name), device, tuple(f"-D{key}={value}" for key, value in macros.items())
-    )
+    options = tuple(f"-D{key}={value}" for key, value in macros.items())
+    with driver.primary_context(device):
+        return nvrtc.load_module(kernel_source(name), device, options)
 
 
 class Scratch:
@@ -82,7 +82,7 @@ class Scratch:
         driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
         driver.call("cuMemAllocHost_v2", byref(host), c_size_t(SCRATCH_BYTES))
         self.pointer, self._host = pointer.value, host.value or 0
-        self.bytes: Array = np.frombuffer((ctypes.c_char * SCRATCH_BYTES).from_address(self._host), np.uint8)
+        self.bytes: Array = np.ctypeslib.as_array((ctypes.c_uint8 * SCRATCH_BYTES).from_address(self._host))
 
     def clear(self, stop: int) -> None:
         driver.call("cuMemsetD8_v2", c_uint64(self.pointer), 0, c_size_t(stop))

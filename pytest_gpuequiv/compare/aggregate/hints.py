@@ -26,7 +26,8 @@ def passing_options(trial: Trial, seen: Observed, limits: Limits) -> Iterator[st
     yield from offered
     atol = round_up(seen.errors.gap)
     if options.elementwise and options.rtol and options.atol and (times := round_up(seen.element)) < 1e3:
-        yield f"Would pass with rtol={round_up(options.rtol * times):g}, atol={round_up(options.atol * times):g}."
+        rtol, atol = round_up(options.rtol * times), round_up(options.atol * times)
+        yield f"Would pass with rtol={rtol:g}, atol={atol:g}."
     elif math.isfinite(atol) and (options.elementwise or not offered or seen.l2 > _LOOSEST_L2):
         warning = ", but so would an output of zeros" if 0 < trial.sizes.peak <= atol else ""
         yield f"Would pass with atol={atol:g}{'' if options.elementwise else ' alone'}{warning}."

@@ -19,7 +19,7 @@ class HostBackend:
         self._pair, self._layout = pair, layout
 
     def _buffers(self, plan: Plan) -> Buffers:
-        dtype = np.dtype(plan.real)
+        dtype = plan.real
         for side in (self._pair.actual, self._pair.expected):
             if side.dtype.char in "gG":  # long double
                 dtype = np.dtype(np.longdouble)
@@ -254,7 +254,10 @@ class _ErrorScan:
                 columns[::2] + columns[1::2] if self.pair.complex else columns
             )
         self.part.line_error[block.lines] = _line_dots(ours, ours)
-        self.part.dot += float(_line_dots(ours, theirs).sum(dtype=np.float64))
+        if ours.itemsize == 4:  # one long product lets go of the interpreter's lock
+            self.part.dot += float(np.dot(ours.reshape(-1), theirs.reshape(-1)))
+        else:
+            self.part.dot += float(np.einsum("ij,ij->", ours, theirs))
 
 
 def _as_real(values: Array, real: np.dtype[Any]) -> Array:

@@ -40,24 +40,24 @@ def observe(
     floor = max(sizes.floor, scale)
     count = max(sizes.count, 1)
     rms = math.sqrt(float(errors.line_error.sum()) / count) / unit
-    # The error's part along `expected`, as an RMS. Zeros add nothing to it, so their floor does not apply.
+    # The error's part along `expected`, as an RMS.
     along = errors.dot / count / (sizes.rms * unit) / unit if sizes.rms * unit else 0.0
     line_error = root_mean(errors.line_error, sizes.lines.count, unit)
     rows = line_error / (np.maximum(sizes.line_size, scale) if scale else sizes.line_size)
-    if number.eps > FLOAT32_EPS and not layout.folded:
+    if number.eps > FLOAT32_EPS and not layout.folded and sizes.lines.rms.min() < sizes.rms / 2:
         rows[_blank_rows(line_error, sizes, floor)] = 1.0
     columns = None
     if sizes.columns is not None:
         column_error = root_mean(fold(layout, errors.column_error), sizes.columns.count, unit)
         columns = _column_ratios(column_error, sizes.columns, sizes.rms, floor, number)
-    gain = along / max(sizes.rms, number.tiny, scale)
-    return Observed(errors, unit, rms, rms / max(sizes.rms, floor), gain, rows, columns, errors.worst)
+    size = max(sizes.rms, number.tiny, scale)
+    return Observed(errors, unit, rms, rms / size, along / size, rows, columns, errors.worst)
 
 
 def _blank_rows(error: Array, sizes: Sizes, floor: float) -> Array:
     """Rows that are all zero in `actual` and hold real values in `expected`, however small.
 
-    The floor from a row's fellows excuses noise. Narrow types accumulate in float32, whose noise is far smaller.
+    The floor from a row's fellows excuses noise, but the noise of a float32 accumulator is far below it.
     """
     lines = sizes.lines
     rows = np.flatnonzero(error > lines.rms * 0.9999)
@@ -65,7 +65,7 @@ def _blank_rows(error: Array, sizes: Sizes, floor: float) -> Array:
         return rows
     rms, count = lines.rms[rows], np.broadcast_to(lines.count, error.shape)[rows]
     real = rms > np.maximum(sizes.line_size[rows] * (1024 * FLOAT32_EPS), floor)
-    filled = rms * np.sqrt(count / 3) > sizes.line_peak[rows]  # not a lone survivor of a threshold
+    filled = rms * np.sqrt(count / 2) > sizes.line_peak[rows]  # not a lone survivor of a threshold
     blank: Array = rows[(error[rows] < rms * 1.0001) & real & filled]
     return blank
 

@@ -49,7 +49,7 @@ struct Grid {
 
 // The part of the grid that this thread reads.
 struct Task {
-    int lanes, line, end, step, column, tile;
+    int lanes, line, top, end, step, column, tile, last_line, count, last_count;
     bool leader;  // of the threads that share a line
 
     INLINE Task(const Grid& grid) {
@@ -57,21 +57,22 @@ struct Task {
         u32 run = warp / (u32)grid.strips, strip = warp % (u32)grid.strips;
         lanes = grid.lanes;
         tile = run / (u32)grid.runs_per_tile;
-        i64 top = tile * grid.tile_height + run % (u32)grid.runs_per_tile * grid.run;
+        top = tile * grid.tile_height + run % (u32)grid.runs_per_tile * grid.run;
         end = min(min(top + grid.run, (tile + 1) * grid.tile_height), grid.height);
         line = top + lane / lanes;
         step = 32 / lanes;
         column = (strip * lanes + lane % lanes) * SPAN;
         leader = lane % lanes == 0;
+        last_line = grid.height - 1;
+        count = max(min(grid.width - column, (i64)SPAN), 0ll);
+        last_count = max(min(grid.size - flat(grid, last_line), (i64)count), 0ll);
     }
     // The whole warp goes on while any of it has a line.
-    INLINE bool more() const { return line - (int)(threadIdx.x % 32) / lanes < end; }
-    INLINE i64 flat(const Grid& grid, int at) const { return at * grid.width + column; }
+    INLINE bool more() const { return top < end; }
+    INLINE void advance() { top += step, line += step; }
+    INLINE i64 flat(const Grid& grid, int at) const { return (i64)at * (int)grid.width + column; }
     // How many of this thread's columns exist in that line.
-    INLINE int present(const Grid& grid, int at) const {
-        i64 left = min(grid.width - column, grid.size - flat(grid, at));
-        return at >= end || left <= 0 ? 0 : PACKED ? SPAN : (int)min(left, (i64)SPAN);
-    }
+    INLINE int present(int at) const { return at >= end ? 0 : at == last_line ? last_count : count; }
 };
 
 template <class T>
@@ -146,20 +147,17 @@ gpuequiv_profile(Operand expected, Operand mask, Grid grid, double unit, double 
     const real cut = fill;
     real column_energy[SPAN] = {}, lowest = 0;
     u32 column_skipped[SPAN] = {}, skipped = 0, nonzero = 0;
-    auto fetch = [&](int line) { return load<EXPECTED, PACKED>(expected, task.flat(grid, line), task.present(grid, line)); };
+    auto fetch = [&](int line) { return load<EXPECTED, PACKED>(expected, task.flat(grid, line), task.present(line)); };
     Span<EXPECTED> next = fetch(task.line), after = fetch(task.line + task.step);
-    for (; task.more(); task.line += task.step) {
+    for (; task.more(); task.advance()) {
         Span<EXPECTED> span = next;
         next = after;
         after = fetch(task.line + 2 * task.step);
-        u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(grid, task.line)), line_skipped = 0;
+        u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(task.line)), line_skipped = 0;
         real size[SPAN], energy = 0, peak = 0;
-        bool plain = !hidden;
-        EACH(k) {
-            size[k] = COMPLEX ? magnitude(span.items[k].get()) : span.items[k].get().re;
-            plain &= fabs(size[k]) < cut;
-        }
-        if (__any_sync(WARP, !plain)) {
+        real total = 0;
+        EACH(k) size[k] = COMPLEX ? magnitude(span.items[k].get()) : span.items[k].get().re, total += fabs(size[k]);
+        if (__any_sync(WARP, hidden || !(total < cut))) {
             EACH(k) if (hidden >> k & 1 || !(fabs(size[k]) < cut)) size[k] = 0, ++column_skipped[k], ++line_skipped;
             skipped += line_skipped;
             line_skipped = sum_over(line_skipped, task.lanes);
@@ -202,8 +200,13 @@ struct Errors {
     real *line_error, *column_error;
 };
 
-// Only the ranking of elements uses this. Whether one misses is decided by a product, which rounds exactly.
-INLINE real quotient(real gap, real scale) { return WIDE ? gap / scale : __fdividef(gap, scale); }
+// Two steps off at most, or infinite over a subnormal. It ranks elements; an exact product says which miss.
+INLINE real rough_quotient(real gap, real scale) {
+    if (WIDE) return gap / scale;
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"((float)scale));
+    return gap * inverse;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yardstick stick, Errors out) {
@@ -212,14 +215,17 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yards
     real loudness[SPAN], column_error[SPAN] = {}, column_worst[SPAN] = {}, dot = 0, largest = 0, worst = 0;
     u32 misses = 0, clashes = 0, masked = 0, fills = 0, clashed = 0;
     int worst_at = 0, clash_at = -1, first = -1, last = -1;  // as line * SPAN + k
+    real located = 0, bar = 0;  // the ratio at `worst_at`; one that is worth a closer look
     bool unequal = false;
+    const u32 period = grid.period, tile_width = grid.tile_width, start = task.column % period;
+    const bool split = start % tile_width + SPAN > tile_width || start + SPAN > period;  // between tiles
     EACH(k) loudness[k] = stick.column && task.column + k < grid.width ? stick.column[task.column + k] : 1;
 
     Span<ACTUAL> next_ours;
     Span<EXPECTED> next_theirs;
     real next_floor;
     auto fetch = [&](int line) {
-        int present = task.present(grid, line);
+        int present = task.present(line);
         next_ours = load<ACTUAL, PACKED>(actual, task.flat(grid, line), present);
         next_theirs = load<EXPECTED, PACKED>(expected, task.flat(grid, line), present);
         next_floor = present ? stick.line[line] : 1;
@@ -229,17 +235,23 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yards
         first = first < 0 ? place : min(first, place);
         last = max(last, place);
     };
-    for (fetch(task.line); task.more(); task.line += task.step) {
+    for (fetch(task.line); task.more(); task.advance()) {
         Value ours[SPAN], theirs[SPAN];
         EACH(k) ours[k] = next_ours.items[k].get(), theirs[k] = next_theirs.items[k].get();
         const real floor = next_floor;
         fetch(task.line + task.step);
-        const u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(grid, task.line));
+        const u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(task.line));
         u32 unsummed = 0;
 
-        bool plain = !hidden;
-        EACH(k) plain &= is_finite(ours[k]) && magnitude(theirs[k]) < cut;
-        if (!plain) EACH(k) {
+        Value difference[SPAN];
+        real gap[SPAN], total_gap = 0;
+        auto subtract = [&](int k) {
+            Value a = times(ours[k], stick.shrink), e = times(theirs[k], stick.shrink);
+            difference[k] = {a.re - e.re, a.im - e.im};
+            gap[k] = magnitude(difference[k]);
+        };
+        EACH(k) subtract(k), total_gap += gap[k];
+        if (hidden || cut < INFINITE || !(total_gap < INFINITE)) EACH(k) {
             bool kept = !(hidden >> k & 1), finite = is_finite(ours[k]) && is_finite(theirs[k]);
             masked += !kept;
             if (kept && !finite && !equal(ours[k], theirs[k]) && !(is_nan(ours[k]) && is_nan(theirs[k]))) {
@@ -249,30 +261,32 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yards
             }
             if (!kept || !finite) ours[k] = theirs[k] = {0, 0};
             if (magnitude(theirs[k]) >= cut) ++fills, unsummed |= 1 << k;
+            subtract(k);
+            total_gap = k ? total_gap + gap[k] : gap[k];
         }
 
-        Value difference[SPAN];
-        real ratio[SPAN], gap[SPAN], allowed[SPAN], line_worst = 0, energy = 0;
-        bool missed = false;
+        real scale[SPAN], ratio[SPAN], line_worst = 0, energy = 0;
         EACH(k) {
             if (WIDE) unequal |= !equal(ours[k], theirs[k]);
-            ours[k] = times(ours[k], stick.shrink), theirs[k] = times(theirs[k], stick.shrink);
-            difference[k] = {ours[k].re - theirs[k].re, ours[k].im - theirs[k].im};
-            gap[k] = magnitude(difference[k]);
-            real scale = weight * magnitude(theirs[k]) + floor * loudness[k];
-            ratio[k] = quotient(gap[k], scale);  // 0 / 0 is NaN, which `max` ignores
-            allowed[k] = limit * scale;
-            missed |= gap[k] > allowed[k];
+            theirs[k] = times(theirs[k], stick.shrink);
+            scale[k] = weight * magnitude(theirs[k]) + floor * loudness[k];
+            ratio[k] = rough_quotient(gap[k], scale[k]);  // 0 / 0 is NaN, which `max` ignores
             largest = max(largest, gap[k]);
-            column_worst[k] = max(column_worst[k], ratio[k]);
             line_worst = max(line_worst, ratio[k]);
         }
-        if (line_worst > worst) EACH(k) if (ratio[k] > worst) worst = ratio[k], worst_at = task.line * SPAN + k;
-        if (missed) EACH(k) if (gap[k] > allowed[k]) {
-            ++misses;
-            unsummed |= (u32)stick.spare << k;
-            mark(k);
+        // Rare: an element may miss, is the worst that this warp has seen, or is a fill too large to invert.
+        if (__any_sync(WARP, line_worst > bar || (unsummed && total_gap))) {
+            line_worst = 0;
+            EACH(k) {
+                if (ratio[k] == INFINITE || unsummed >> k & 1) ratio[k] = gap[k] / scale[k];
+                line_worst = max(line_worst, ratio[k]);
+                if (ratio[k] > located) located = ratio[k], worst_at = task.line * SPAN + k;
+                if (gap[k] > limit * scale[k]) ++misses, unsummed |= (u32)stick.spare << k, mark(k);
+            }
+            bar = min(max_over(located), limit * (real)0.999);
         }
+        worst = max(worst, line_worst);
+        if (split) EACH(k) column_worst[k] = max(column_worst[k], ratio[k]);
         if (unsummed) EACH(k) if (unsummed >> k & 1) difference[k] = theirs[k] = {0, 0};
         EACH(k) {
             Value scaled = times(difference[k], unit);
@@ -285,21 +299,19 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Yards
     }
 
     u64* tiles = out.tiles + task.tile * grid.map_width;
-    auto tile_of = [&](int k) { return (u32)(task.column + k) % (u32)grid.period / (u32)grid.tile_width; };
-    const bool one_tile = (task.column % (u32)grid.period % (u32)grid.tile_width) + SPAN <= grid.tile_width &&
-                          task.column % (u32)grid.period + SPAN <= grid.period;
-    if (one_tile && (clashed || worst)) lift(tiles + tile_of(0), bits_of(clashed ? INFINITE : worst));
+    auto tile_of = [&](int k) { return (u32)(task.column + k) % period / tile_width; };
+    if (!split && (clashed || worst)) lift(tiles + tile_of(0), bits_of(clashed ? INFINITE : worst));
     EACH(k) {
         if (grid.places && column_error[k]) atomicAdd(out.column_error + task.column + k, column_error[k]);
         real top = clashed >> k & 1 ? INFINITE : column_worst[k];
-        if (!one_tile && top) lift(tiles + tile_of(k), bits_of(top));
+        if (split && top) lift(tiles + tile_of(k), bits_of(top));
     }
     auto index = [&](int place) { return (u64)task.flat(grid, place / SPAN) + place % SPAN; };
     double warp_dot = sum_over((double)dot);
     if (threadIdx.x % 32 == 0 && warp_dot) atomicAdd((double*)out.totals + DOT, warp_dot);
     lift_total(out.totals + GAP, bits_of(largest / stick.shrink));
     lift_total(out.totals + WORST, bits_of(worst));
-    lift_total(out.totals + WORST_AT, worst ? (u64)(__float_as_int(worst) >> 7) << 40 | (LAST - index(worst_at)) : 0);
+    lift_total(out.totals + WORST_AT, located ? (u64)(__float_as_int(located) >> 7) << 40 | (LAST - index(worst_at)) : 0);
     if (unequal || largest || clashes) lift(out.totals + UNEQUAL, 1);
     if (__any_sync(WARP, misses | clashes | masked | fills)) {
         add_total(out.totals + MISSES, misses);

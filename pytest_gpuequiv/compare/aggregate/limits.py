@@ -13,6 +13,7 @@ from ..slabs import float_info, kind_of
 FLOAT32_EPS = 2.0**-23
 TF32_EPS = 2.0**-10
 _ORDINARY_SIZE = 4096
+_MOST_SPARSITY = 2.5
 _OUTLIER_FACTOR, _OUTLIER_CEILING = 16, 0.25
 
 
@@ -46,6 +47,7 @@ class Counts(NamedTuple):
     rows: float  # rows that do
     columns: float
     folded: bool
+    sparsity: float  # the floor that zeros put under every size, over the RMS
 
 
 class Limits(NamedTuple):
@@ -92,6 +94,7 @@ def derive_limits(number: Format, counts: Counts, precision: str | None, rel_l2:
     l2 = base.l2 + (base.lone - base.l2) / counts.carriers
     if not counts.folded and base is not _BYTE:  # a few rows are little more than their worst
         l2 = max(l2, base.l2 + (base.line - base.l2) / counts.rows)
+    l2 *= min(max(counts.sparsity, 1), _MOST_SPARSITY)
     if rel_l2 is not None:
         eps, l2 = rel_l2 / base.l2, base.l2
     # A row may share one rounded factor, such as its normaliser. Other errors average out by element.

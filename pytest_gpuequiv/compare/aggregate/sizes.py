@@ -33,7 +33,7 @@ class Sizes:
     count: int
     rms: float
     peak: float
-    floor: float  # under every size
+    floor: float  # under the size of every line and element
     counts: Counts
     lines: Lines
     columns: Lines | None
@@ -47,7 +47,8 @@ def measure_sizes(layout: Layout, plan: Plan, profile: Profile, number: Format) 
     count = layout.size - profile.skipped
     energy = float(profile.line_energy.sum())
     rms = math.sqrt(energy / max(count, 1)) / plan.unit
-    floor = max(number.tiny, _sparse_floor(rms, count, profile.nonzero))
+    sparsity = _sparsity(count, profile.nonzero)
+    floor = max(number.tiny, min(rms * sparsity, profile.peak))
     lines, columns = _lines(layout, plan, profile, number, energy, rms)
     # A transform spreads the rounding of its largest terms over every line.
     spread = rms / NOISE_EPSILONS if number.complex else 0.0
@@ -61,7 +62,7 @@ def measure_sizes(layout: Layout, plan: Plan, profile: Profile, number: Format) 
         rms,
         profile.peak,
         floor,
-        Counts(count, _carriers(profile, plan, energy), rows, across, layout.folded),
+        Counts(count, _carriers(profile, plan, energy), rows, across, layout.folded, sparsity),
         lines,
         columns,
         profile.line_peak,
@@ -116,20 +117,24 @@ def _counts(layout: Layout, profile: Profile) -> tuple[Array | int, Array | int]
     return np.maximum(in_line, 1), np.maximum(layout.rows - fold(layout, profile.column_skipped), 1)
 
 
-def _sparse_floor(rms: float, count: int, nonzero: int) -> float:
-    """What survives a high threshold is small beside the sums that it came from."""
+def _sparsity(count: int, nonzero: int) -> float:
+    """The nonzeros' RMS over the array's, if most values are zero.
+
+    What survives a high threshold is small beside the sums that it came from, and has their rounding.
+    """
     if not nonzero:
         return 0.0
     share = (1 - nonzero / count - _SPARSE_FROM) / (_SPARSE_AT - _SPARSE_FROM)
-    return rms * math.sqrt(count / nonzero) * min(max(share, 0.0), 1.0)
+    return math.sqrt(count / nonzero) * min(max(share, 0.0), 1.0)
 
 
 def _spread(energies: Array, total: float) -> float:
     """How many lines share the energy: all of them if they are alike, 1 if one has it all."""
     if not total:
         return 1.0
-    shares = energies * (1 / total)
-    return 1 / float(np.einsum("i,i->", shares, shares))
+    if not 1e-12 < total < 1e18:  # their squares would leave the range of float32
+        energies, total = energies * (1 / total), 1.0
+    return total * total / float(np.einsum("i,i->", energies, energies))
 
 
 def _carriers(profile: Profile, plan: Plan, total: float) -> float:

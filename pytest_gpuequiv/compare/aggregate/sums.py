@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,8 +21,8 @@ class Plan:
     cut: float = math.inf  # an expected value this large is a fill, and stays out of the sums
 
     @property
-    def real(self) -> type:
-        return np.float64 if self.wide else np.float32
+    def real(self) -> np.dtype[Any]:
+        return np.dtype(np.float64 if self.wide else np.float32)
 
 
 @dataclass

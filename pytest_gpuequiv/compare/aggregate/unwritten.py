@@ -1,5 +1,7 @@
 """Looks for a stretch of `actual` that holds one value where it should hold results."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,55 +16,81 @@ _PROBES = 16  # rows read to confirm a region
 _SHORTEST_RUN = 4  # of a value other than zero
 _LISTED = 4
 
+Span = tuple[int, int]  # the first and the last
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A run of one value along a row of `actual`, through a wrong element."""
+
+    trial: Trial
+    value: Any
+    row: int
+    column: int
+    span: Span
+
+    def shared_by(self, rows: Sequence[int]) -> Span | None:
+        """The columns that hold the value in this row and in each of a few of `rows`, evenly spaced."""
+        left, right = self.span
+        for row in {rows[(len(rows) - 1) * probe // (_PROBES - 1)] for probe in range(_PROBES)}:
+            if (span := _run(self.trial, row, self.column, self.value)) is None:
+                return None
+            if span[1] - span[0] < _REACH:
+                left, right = max(left, span[0]), min(right, span[1])
+        return left, right
+
 
 def find_unwritten(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) -> str | None:
-    layout, errors = trial.layout, seen.errors
-    seed = _seed(trial, seen, bad_lines, bad_columns)
-    if seed is None:
+    if (seed := _seed(trial, seen, bad_lines, bad_columns)) is None or not (
+        run := _run_at(trial, seen, seed)
+    ):
         return None
-    row, column = divmod(seed, layout.columns)
+    if not (region := _region(run, seen, bad_lines, bad_columns)):
+        return None
+    subject, rest_agree = region
+    held = "zero" if run.value == 0 else "NaN" if np.isnan(run.value) else trial.pair.actual.item(seed)
+    return f"{subject} {held}{' and the rest agree' * rest_agree}: it looks unwritten."
+
+
+def _run_at(trial: Trial, seen: Observed, seed: int) -> _Run | None:
+    columns, errors = trial.layout.columns, seen.errors
+    row, column = divmod(seed, columns)
     value = trial.pair.window(seed, seed + 1)[0][0]
     left, right = _run(trial, row, column, value) or (column, column)
-    if value != 0 and right - left + 1 < min(_SHORTEST_RUN, max(layout.columns, 2)):
-        return None
-    first, last = (errors.first, errors.last) if errors.last >= 0 else (seed, seed)
-    if right - left >= _REACH:  # the run goes on past what was read
-        left, right = min(left, first % layout.columns), max(right, last % layout.columns)
-    top, bottom = first // layout.columns, last // layout.columns
-    held = "zero" if value == 0 else "NaN" if np.isnan(value) else trial.pair.actual.item(seed)
-
-    def narrowed(rows: list[int]) -> tuple[int, int] | None:
-        """The columns that hold `value` in all of these rows."""
-        runs = [_run(trial, each, column, value) for each in rows]
-        if not all(runs):
+    if value != 0:  # a sentinel or a stale value: it must repeat where `expected` does not
+        wanted = trial.pair.expected.read(row * columns + left, row * columns + right + 1)
+        if wanted.size < min(_SHORTEST_RUN, columns) or (np.isfinite(value) and (wanted == wanted[0]).all()):
             return None
-        if right - left >= _REACH:
-            return left, right
-        return max(run[0] for run in runs if run), min(run[1] for run in runs if run)
+    if right - left >= _REACH and errors.last >= 0:  # the run goes on past what was read
+        left, right = min(left, errors.first % columns), max(right, errors.last % columns)
+    return _Run(trial, value, row, column, (left, right))
 
-    whole = (0, layout.columns - 1)
-    if span := narrowed([row, *_spaced(range(layout.rows))]):
+
+def _region(run: _Run, seen: Observed, bad_lines: Array, bad_columns: Array) -> tuple[str, bool] | None:
+    """The start of a sentence that names the widest region around `run`, and whether the rest agrees."""
+    layout, errors = run.trial.layout, seen.errors
+    seed, whole = run.row * layout.columns + run.column, (0, layout.columns - 1)
+    first, last = (errors.first, errors.last) if errors.last >= 0 else (seed, seed)
+    (top, left), (bottom, right) = divmod(first, layout.columns), divmod(last, layout.columns)
+    if span := run.shared_by(range(layout.rows)):
         if span == whole:
-            return f"actual is all {held}: it looks unwritten."
-        inside = span[0] <= first % layout.columns and last % layout.columns <= span[1]
-        rest = inside and all(span[0] <= each <= span[1] for each in bad_columns[[0, -1][: bad_columns.size]])
-        return _sentence(
-            _columns(layout, *span), span[0] != span[1], held, rest and _fits(seen, layout.rows, span)
+            return "actual is all", False
+        inside = all(
+            span[0] <= each <= span[1] for each in (left, right, *bad_columns[:1], *bad_columns[-1:])
         )
-    if (left, right) == whole and layout.stack == 1 and not layout.folded and bad_lines.size:
-        empty = bad_lines.tolist()
-        if narrowed(_spaced(empty)) == whole:
-            rest = empty[0] <= top and bottom <= empty[-1] and _fits(seen, len(empty), whole)
-            return _sentence(listed_lines(layout, bad_lines), len(empty) > 1, held, rest)
-    if (span := narrowed([row, *_spaced(range(top, bottom + 1))])) and _fits(seen, bottom - top + 1, span):
+        return _columns(layout, *span), inside and _fits(seen, layout.rows, span)
+    if bad_lines.size and layout.height == layout.rows and run.shared_by(bad_lines.tolist()) == whole:
+        inside = bool(bad_lines[0] <= top and bottom <= bad_lines[-1])
+        verb = "is" if bad_lines.size == 1 else "are"
+        return f"{listed_lines(layout, bad_lines)} {verb} all", inside and _fits(seen, bad_lines.size, whole)
+    if (span := run.shared_by(range(top, bottom + 1))) and _fits(seen, bottom - top + 1, span):
+        rows = layout.row_span(top, bottom)
         if span == whole:
-            return _sentence(layout.row_span(top, bottom), top != bottom, held, True)
-        if top == bottom and span[0] == span[1]:
-            return _sentence(f"element {layout.element(seed)}", False, held, True)
-        return _sentence(
-            f"the tile at {layout.row_span(top, bottom)}, {column_span(*span)}", False, held, True
-        )
-    return _sentence(layout.row_span(row, row), False, held, False) if (left, right) == whole else None
+            return f"{rows} {'is' if top == bottom else 'are'} all", True
+        if first == last and span[0] == span[1]:
+            return f"element {layout.element(seed)} is", True
+        return f"the tile at {rows}, {column_span(*span)} is all", span[0] <= left and right <= span[1]
+    return (f"{layout.row_span(run.row, run.row)} is all", False) if run.span == whole else None
 
 
 def _seed(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) -> int | None:
@@ -77,7 +105,7 @@ def _seed(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) ->
     return int(seen.rows.argmax()) * layout.width if bad_lines.size else None
 
 
-def _run(trial: Trial, row: int, column: int, value: Any) -> tuple[int, int] | None:
+def _run(trial: Trial, row: int, column: int, value: Any) -> Span | None:
     """The first and last column of the run of `value` around this place; None if it holds another."""
     start, stop = max(column - _REACH, 0), min(column + _REACH + 1, trial.layout.columns)
     offset = row * trial.layout.columns
@@ -91,28 +119,18 @@ def _run(trial: Trial, row: int, column: int, value: Any) -> tuple[int, int] | N
     ) - 1 if place < others.size else stop - 1
 
 
-def _spaced(rows: range | list[int]) -> list[int]:
-    return sorted({rows[(len(rows) - 1) * probe // (_PROBES - 1)] for probe in range(_PROBES)})
-
-
-def _fits(seen: Observed, rows: int, span: tuple[int, int]) -> bool:
+def _fits(seen: Observed, rows: int, span: Span) -> bool:
     """Whether a region this large can hold every bad element."""
     return seen.errors.misses + seen.errors.clashes <= rows * (span[1] - span[0] + 1)
 
 
 def _columns(layout: Layout, first: int, last: int) -> str:
     if layout.rows > 1:
-        return column_span(first, last)
-    return f"element {first}" if first == last else f"elements {first}–{last}"
+        return f"{column_span(first, last)} {'is' if first == last else 'are'} all"
+    return f"element {first} is" if first == last else f"elements {first}–{last} are all"
 
 
-def _sentence(region: str, plural: bool, held: str, rest_agree: bool) -> str:
-    every = "" if region.startswith("element ") else "all "
-    rest = " and the rest agree" if rest_agree else ""
-    return f"{region} {'are' if plural else 'is'} {every}{held}{rest}: it looks unwritten."
-
-
-def spans(numbers: Array) -> list[tuple[int, int]]:
+def spans(numbers: Array) -> list[Span]:
     """The first few runs of consecutive numbers, and one more if there are more."""
     breaks = np.flatnonzero(np.diff(numbers) > 1)[: _LISTED + 1].tolist()
     ends = [*breaks, numbers.size - 1][: _LISTED + 1]
