@@ -39,19 +39,23 @@ def observe(
 ) -> Observed:
     floor = max(sizes.floor, scale)
     count = max(sizes.count, 1)
-    rms = math.sqrt(float(errors.line_error.sum()) / count) / unit
+    # Near the largest float64 an error may be too large to hold, so errors are kept divided by `room`.
+    room = 16.0 if unit < 2.0**-900 else 1.0
+    rms = math.sqrt(float(errors.line_error.sum()) / count) / (unit * room)
     # The error's part along `expected`, as an RMS.
-    along = errors.dot / count / (sizes.rms * unit) / unit if sizes.rms * unit else 0.0
-    line_error = root_mean(errors.line_error, sizes.lines.count, unit)
+    along = errors.dot / count / (sizes.rms * unit) / (unit * room) if sizes.rms * unit else 0.0
+    line_error = root_mean(errors.line_error, sizes.lines.count, unit * room)
     rows = line_error / (np.maximum(sizes.line_size, scale) if scale else sizes.line_size)
+    rows *= room
     if number.eps > FLOAT32_EPS and not layout.folded and sizes.lines.rms.min() < sizes.rms / 2:
         rows[_blank_rows(line_error, sizes, floor)] = 1.0
     columns = None
     if sizes.columns is not None:
-        column_error = root_mean(fold(layout, errors.column_error), sizes.columns.count, unit)
+        column_error = root_mean(fold(layout, errors.column_error), sizes.columns.count, unit * room)
         columns = _column_ratios(column_error, sizes.columns, sizes.rms, floor, number)
-    size = max(sizes.rms, number.tiny, scale)
-    return Observed(errors, unit, rms, rms / size, along / size, rows, columns, errors.worst)
+        columns *= room
+    size = max(sizes.rms, number.tiny, scale) / room
+    return Observed(errors, unit, rms * room, rms / size, along / size, rows, columns, errors.worst)
 
 
 def _blank_rows(error: Array, sizes: Sizes, floor: float) -> Array:
