@@ -25,8 +25,9 @@ from tests.aggregate.helpers import compare, differs, jittered, normal
         ((256, 192), np.s_[-1], -777, "row 255 is all -777.0"),
         ((256, 192), np.s_[:], 0, "actual is all zero"),
         ((2, 30, 16), np.s_[:, -1], 0, "row [0, 29], row [1, 29] are all zero"),
+        ((4, 131072), np.s_[2], 0, "row 2 is all zero"),
         ((100_000,), np.s_[99_840:], 0, "elements 99840–99999 are all zero"),
-        ((300_000,), np.s_[100_000:], 0, "elements 100000–299999 are all zero"),
+        ((900_000,), np.s_[100_000:], 0, "elements 100000–899999 are all zero"),
     ],
 )
 def test_unwritten(shape, place, value, words):

@@ -91,15 +91,20 @@ class Buffers:
             return raw
         out = self.get(name, block)
         narrow = raw.dtype.isnative and raw.itemsize <= 2 and source.kind == "f" and self.dtype == np.float32
-        if narrow and raw.dtype == ml_dtypes.bfloat16:
-            bits = out.view(np.uint32)
-            np.copyto(bits, raw.view(np.uint16))
-            bits <<= 16
+        if narrow and raw.dtype == ml_dtypes.bfloat16 and np.little_endian:
+            _widen_bfloat16(raw.reshape(-1).view(np.uint16), out.reshape(-1).view(np.uint32))
         elif narrow and raw.size > 1 << 12:
             np.take(_value_table(raw.dtype), raw.view(f"u{raw.itemsize}"), out=out, mode="wrap")
         else:
             np.copyto(out, raw, casting="unsafe")
         return out
+
+
+def _widen_bfloat16(halves: Array, words: Array) -> None:
+    """Put each half at the top of its word in one pass: a word written two bytes late is a shifted word."""
+    words[0] = 0
+    np.copyto(words.view(np.uint8)[2:-2].view(np.uint32), halves[:-1])
+    words[-1] = int(halves[-1]) << 16
 
 
 def _aligned(length: int, dtype: np.dtype[Any]) -> Array:

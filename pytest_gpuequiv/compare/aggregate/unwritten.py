@@ -11,7 +11,7 @@ from .judge import Observed
 from .layout import Layout, column_span
 from .trial import Trial
 
-_REACH = 1 << 15  # elements read on each side of a place
+_REACH, _PROBE_REACH = 1 << 18, 1 << 14  # elements read on each side of a place
 _PROBES = 16  # rows read to confirm a region
 _SHORTEST_RUN = 4  # of a value other than zero
 _LISTED = 4
@@ -33,10 +33,12 @@ class _Run:
         """The columns that hold the value in this row and in each of a few of `rows`, evenly spaced."""
         left, right = self.span
         for row in {rows[(len(rows) - 1) * probe // (_PROBES - 1)] for probe in range(_PROBES)}:
-            if (span := _run(self.trial, row, self.column, self.value)) is None:
+            if (span := _run(self.trial, row, self.column, self.value, _PROBE_REACH)) is None:
                 return None
-            if span[1] - span[0] < _REACH:
-                left, right = max(left, span[0]), min(right, span[1])
+            if span[0] > self.column - _PROBE_REACH:
+                left = max(left, span[0])
+            if span[1] < self.column + _PROBE_REACH:
+                right = min(right, span[1])
         return left, right
 
 
@@ -56,7 +58,7 @@ def _run_at(trial: Trial, seen: Observed, seed: int) -> _Run | None:
     columns, errors = trial.layout.columns, seen.errors
     row, column = divmod(seed, columns)
     value = trial.pair.window(seed, seed + 1)[0][0]
-    left, right = _run(trial, row, column, value) or (column, column)
+    left, right = _run(trial, row, column, value, _REACH) or (column, column)
     if value != 0:  # a sentinel or a stale value: it must repeat where `expected` does not
         wanted = trial.pair.expected.read(row * columns + left, row * columns + right + 1)
         if wanted.size < min(_SHORTEST_RUN, columns) or (np.isfinite(value) and (wanted == wanted[0]).all()):
@@ -105,9 +107,9 @@ def _seed(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) ->
     return int(seen.rows.argmax()) * layout.width if bad_lines.size else None
 
 
-def _run(trial: Trial, row: int, column: int, value: Any) -> Span | None:
+def _run(trial: Trial, row: int, column: int, value: Any, reach: int) -> Span | None:
     """The first and last column of the run of `value` around this place; None if it holds another."""
-    start, stop = max(column - _REACH, 0), min(column + _REACH + 1, trial.layout.columns)
+    start, stop = max(column - reach, 0), min(column + reach + 1, trial.layout.columns)
     offset = row * trial.layout.columns
     actual = trial.pair.actual.read(offset + start, offset + stop).astype(type(value))
     others = np.flatnonzero(~np.isnan(actual) if np.isnan(value) else actual != value) + start
