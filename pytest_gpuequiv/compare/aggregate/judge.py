@@ -69,7 +69,7 @@ def _blank_rows(error: Array, sizes: Sizes, floor: float) -> Array:
         return rows
     rms, count = lines.rms[rows], np.broadcast_to(lines.count, error.shape)[rows]
     real = rms > np.maximum(sizes.line_size[rows] * (1024 * FLOAT32_EPS), floor)
-    filled = rms * np.sqrt(count / 2) > sizes.line_peak[rows]  # not a lone survivor of a threshold
+    filled = rms * np.sqrt(count / 1.2) > sizes.line_peak[rows]  # not a lone survivor of a threshold
     blank: Array = rows[(error[rows] < rms * 1.0001) & real & filled]
     return blank
 
