@@ -57,8 +57,7 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError(f"{name} is empty (an unset variable?)")
     if args.build_only and (args.modes is not None or args.devices is not None):
         raise ValueError("--build-only runs nothing, so it takes --archs, but no --modes or --devices")
-    folder = (Path(args.build_dir) if args.build_dir else cache_folder(Path(tempfile.gettempdir()))).resolve()
-    folder /= "gpuequiv-samples" if args.build_dir else "samples"
+    folder = _build_folder(args.build_dir)
     # What this command writes is no source, even if it lies in the tree.
     written = (folder, args.html, args.markdown, "/proc/self/fd/1", "/proc/self/fd/2")
     ignored = {Path(path).resolve() for path in written if path}
@@ -67,10 +66,9 @@ def run(args: argparse.Namespace) -> int:
     if args.list:
         _print_list(tree, samples, args.json)
         return 0
-    # With --build-only no arch needs a device, so the session is not asked for any.
-    with open_session(
-        argparse.Namespace(**{**vars(args), "archs": "cpu"}) if args.build_only else args
-    ) as session:
+    # Absent archs are dealt with here: the session's ways out name flags that this verb lacks.
+    choice = {"archs": "cpu"} if args.build_only else {"allow_missing": True}
+    with open_session(argparse.Namespace(**vars(args) | choice)) as session:
         platform = platform_named(args.platform, session.config.platforms) if args.platform else None
         if args.build_only:
             flavours = flavours_to_build(args.archs, platform, session.config)
@@ -79,9 +77,18 @@ def run(args: argparse.Namespace) -> int:
         targets = targets_to_run(session, platform, occupancy)
         for device in dict.fromkeys(target.device for target in targets):
             progress(f"gpuequiv: {occupancy.objection([device]) or device}")
-        return finish(
-            _suite(session, args, tree, samples, folder, ignored).build_and_run(targets, occupancy), args
-        )
+        suite = _suite(session, args, tree, samples, folder, ignored)
+        return finish(suite.build_and_run(targets, occupancy), args)
+
+
+def _build_folder(given: str | None) -> Path:
+    """With no cache, a new private folder: programs must not be taken from where others can write."""
+    if given:
+        return Path(given).resolve() / "gpuequiv-samples"
+    cache = cache_folder(fallback=Path())
+    return (
+        cache / "samples" if cache.parts else Path(tempfile.mkdtemp(prefix="gpuequiv-samples-"))
+    ).resolve()
 
 
 def _suite(
@@ -99,9 +106,12 @@ def _suite(
         ]
     sources = Sources(tree, samples, ignored)
     options, notes = _options(session.config, tree, sources)
-    flags = {"make_args": args.make_arg, "cmake_args": args.cmake_arg}
+    limits = {
+        name: getattr(session.settings, name) for name in ("timeout", "evidence") if getattr(args, name)
+    }
+    extras = {"make_args": args.make_arg, "cmake_args": args.cmake_arg}
     progress(f"gpuequiv: {len(samples):,} of {counted(len(tree.samples), 'sample')} in {tree.root}")
-    chosen = {sample: options.of(sample, flags) for sample in samples}
+    chosen = {sample: options.of(sample, limits, extras) for sample in samples}
     return Suite(session, sources, chosen, folder, jobs, args.rebuild, notes)
 
 

@@ -69,11 +69,11 @@ class Builder:
             if not (found := find_programs(written, sample.name, options.programs)):
                 return Built(place, "waived", f"it built no program{_excuse(log)}", tail(log))
             with_kernels = confirm_arch(written, toolchain.cuda_arch) if toolchain.cuda_arch else set()
-        except ValueError as error:
+            programs = {path: path in with_kernels for path in found}
+            place.keep(key, {str(path): held for path, held in programs.items()})
+        except (ValueError, OSError) as error:
             reason = f"{error} The whole log: {log}"
             return Built(place, "build failed", reason, tail(log), seconds=time.monotonic() - start)
-        programs = {path: path in with_kernels for path in found}
-        place.keep(key, {str(path): held for path, held in programs.items()})
         return Built(place, "built", programs=programs, seconds=time.monotonic() - start)
 
     def _follow(self, recipe: Recipe, place: Place, log: Path, timeout: float, title: str) -> None:

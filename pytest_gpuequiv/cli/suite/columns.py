@@ -9,6 +9,7 @@ from ...hardware.devices import Device, discover
 from ...hardware.platforms import Platform, detect_platform, platform_named
 from ...session.config import Config
 from ...session.core import Session
+from ...session.plan import MissingArchs
 from ...session.settings import Options
 from .occupancy import Occupancy, same_model
 
@@ -55,6 +56,11 @@ def _owner(arch: str, asked: Platform | None, config: Config) -> Platform | None
 
 def targets_to_run(session: Session, platform: Platform | None, occupancy: Occupancy) -> list[Target]:
     """Unless devices were named, a busy card gives way to an idle one of the same model."""
+    if absent := session.plan.missing:
+        raise MissingArchs(
+            f"{', '.join(absent)} is required but missing ({session.plan.machine.describe()}). "
+            "Take it out of --archs, or pass --build-only, which needs no GPU"
+        )
     targets = session.targets(Options())
     if platform:
         others = [t for t in targets if not t.device.platform or t.device.platform.name != platform.name]

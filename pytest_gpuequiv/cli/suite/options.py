@@ -128,11 +128,11 @@ class SuiteOptions:
         self._named = {name: _parsed(value, f"samples.{name}") for name, value in named.items()}
         self._shipped = shipped
 
-    def of(self, sample: Sample, flags: Mapping[str, Any]) -> SampleOptions:
-        """A later layer wins. `flags` come last, so that the command line overrides the files."""
+    def of(self, sample: Sample, limits: Mapping[str, Any], extras: Mapping[str, Any]) -> SampleOptions:
+        """A later layer wins. `limits` and `extras` come from the command line."""
         named = [changes for pattern, changes in self._named.items() if matches(sample, pattern)]
         options = SampleOptions()
-        for changes in (self._shipped.get(sample.name, {}), self._general, *named, flags):
+        for changes in (self._shipped.get(sample.name, {}), self._general, limits, *named, extras):
             options = options.updated(changes)
         return options
 

@@ -26,16 +26,17 @@ def judge(run: Run, target: Target, policy: Policy, *, has_kernels: bool) -> tup
     code, log = run.output.returncode, Path(run.output.log_path)
     said = {pattern: line.strip() for pattern, (line, _) in last_matches(log, (_FAILED, _WAIVED)).items()}
     load_errors = run.evidence.load_errors if run.evidence else ()
+    idle, strict = run.evidence and run.evidence.launches == 0, policy.evidence == "strict"
     if _FAILED in said:
         run = replace(
             run, status="error", reason=f"it exited with code {code}, and printed {said[_FAILED]!r}."
         )
     elif not load_errors and (code == EXIT_WAIVED or (code >= 0 and _WAIVED in said)):
         return "waived", said.get(_WAIVED) or f"it exited with code {EXIT_WAIVED}."
-    elif not load_errors and code == 0 and not has_kernels and run.evidence and run.evidence.launches == 0:
+    elif code == 0 and idle and not (has_kernels or load_errors or strict):
         return "passed", "it holds no kernel and launched none, so the mode made no difference."
     optional = not policy.modes_named and _may_lack_code(run, target)
-    run = settle(run, target, optional=optional, strict=policy.evidence == "strict")
+    run = settle(run, target, optional=optional, strict=strict)
     return {"ok": "passed", "error": "failed"}.get(run.status, run.status), run.reason
 
 

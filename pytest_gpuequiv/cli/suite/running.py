@@ -4,6 +4,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from ...execution.commands import CommandJob
@@ -11,6 +12,7 @@ from ...execution.evidence import Evidence
 from ...execution.executor import Policy
 from ...execution.results import Run
 from ...execution.targets import Target
+from ...hardware.devices import Device
 from ...report.model import FAILING, Cell
 from ...session.core import Session
 from .building import Built
@@ -37,19 +39,23 @@ class Runner:
             return
         if options.gpus > 1 and target.device.platform:
             first, *fellows = same_model(target.device, self.session.plan.machine.devices)
-            cards = (first, *(card for card in fellows if not self.occupancy.others(card)))
+            cards = (first, *islice(filter(self._is_idle, fellows), options.gpus - 1))
             if len(cards) < options.gpus:
                 yield (
                     sample.id,
                     Cell(target.label, "waived", f"it needs {options.gpus} idle GPUs of one model."),
                 )
                 return
-            target = replace(target, devices=cards[: options.gpus])
+            target = replace(target, devices=cards)
         calls = [(program, arguments) for program in built.programs for arguments in options.runs]
         for number, (program, arguments) in enumerate(calls, 1):
             name = sample.id if len(calls) == 1 else f"run {number}: {shlex.join([program.name, *arguments])}"
             log = built.place.logs / f"{target.label.replace('/', '-')}-{number}.log"
             yield name, self._cell(options, built, target, program, arguments, log)
+
+    def _is_idle(self, card: Device) -> bool:
+        with self.session.executor.turn(f"gpu {card.id}"):  # or a sample of our own would count
+            return not self.occupancy.others(card)
 
     def _cell(
         self,
