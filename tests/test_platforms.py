@@ -232,6 +232,13 @@ def test_cuda_command_lines(vendor):
     assert build == ["/bin/cmake", "--build", configure[-1], "-j", "1"]
 
 
+def test_a_changed_compiler_builds_again(vendor, project):
+    flags = ["--build-only", "--archs=sm90", "--build-system=make"]
+    assert [len(vendor(*flags)[1]) for _ in range(2)] == [1, 0]
+    project.write("bin/nvcc", TOOL + "# a later release", executable=True)
+    assert len(vendor(*flags)[1]) == 1
+
+
 def test_corex_command_lines(vendor):
     result, [(make, _)] = vendor("--build-only", "--platform=iluvatar", "--build-system=make")
     assert verdicts(result, "ivcore11") == {"one": "built"}

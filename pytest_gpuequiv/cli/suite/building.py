@@ -23,7 +23,7 @@ _EXCUSES = [
     for text in (
         r"will not build|>>> WARNING",
         r"\bwaiv(ed|ing)\b|\bskipping\b|not supported",
-        r"not found|not find",
+        r"not found|not find|\bno \w.{0,40} found",
     )
 ]
 

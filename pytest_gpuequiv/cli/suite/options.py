@@ -106,16 +106,19 @@ def read_tree_file(path: Path) -> dict[str, dict[str, Any]]:
     """The arguments that cuda-samples ships for its own runner. There, `skip` means "do not run"."""
     try:
         entries = json.loads(path.read_bytes())
-        return {name: _parsed(_translated(entry), name) for name, entry in entries.items()}
+        return {name: _parsed(_translated(name, entry), name) for name, entry in entries.items()}
     except (AttributeError, TypeError):
         raise ValueError(f'{path}: it must map names to tables, as in {{"clock": {{"args": []}}}}') from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}: it is not JSON: {error}") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _translated(entry: Any) -> dict[str, Any]:
+def _translated(name: str, entry: Any) -> dict[str, Any]:
     runs = [run.get("args", []) for run in entry.get("runs", [entry]) if not run.get("skip")]
-    table = {"gpus": entry.get("min_gpus", 1), "run": bool(runs) and not entry.get("skip")}
+    gpus = whole_number(entry.get("min_gpus", 1), f"{name}.min_gpus")
+    table = {"gpus": gpus, "run": bool(runs) and not entry.get("skip")}
     return table | ({"runs": runs} if len(runs) > 1 else {"args": runs[0]} if runs else {})
 
 
