@@ -50,7 +50,10 @@ def unused() -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_plain.py").write_text("def test_it(): assert True")
         env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        outputs = [subprocess.check_output([sys.executable, "-c", TIMER], cwd=folder, env=env, text=True) for _ in range(7)]
+        outputs = [
+            subprocess.check_output([sys.executable, "-c", TIMER], cwd=folder, env=env, text=True)
+            for _ in range(7)
+        ]
     found = [re.search(r"spent (\S+) (\w+)", output) for output in outputs]
     seconds = min(float(match[1]) for match in found)
     lean = all(match[2] == "False" for match in found)
@@ -91,7 +94,9 @@ def test_large_result(gpuequiv):
     dict(one.run(result))
     back = best_time(lambda: dict(one.run(result)))
     print()
-    target("1 GiB comes back in under 4 copies' time", f"{back:.2f} s, {back / copy:.1f} times", back < 4 * copy)
+    target(
+        "1 GiB comes back in under 4 copies' time", f"{back:.2f} s, {back / copy:.1f} times", back < 4 * copy
+    )
     tracemalloc.start()
     dict(one.run(result))
     peak = tracemalloc.get_traced_memory()[1] / 2**30
@@ -107,9 +112,16 @@ def launch_one_kernel():
 
 def test_evidence(gpuequiv):
     if any(target.arch != "cpu" for target in gpuequiv.targets):
-        off, on = (warm_call(gpuequiv.using(modes="native", evidence=level), launch_one_kernel) for level in ("off", "check"))
+        off, on = (
+            warm_call(gpuequiv.using(modes="native", evidence=level), launch_one_kernel)
+            for level in ("off", "check")
+        )
         print()
-        target("evidence adds under 1 ms to a call that launches", f"{off * 1e3:.2f} to {on * 1e3:.2f} ms", on - off < 0.001)
+        target(
+            "evidence adds under 1 ms to a call that launches",
+            f"{off * 1e3:.2f} to {on * 1e3:.2f} ms",
+            on - off < 0.001,
+        )
 
 
 if __name__ == "__main__":

@@ -18,13 +18,22 @@ if TYPE_CHECKING:
 
 # name: (metavar, help). Each is the flag --gpuequiv-NAME and the ini option gpuequiv_NAME.
 _OPTIONS = {
-    "archs": ("ARCHS", "archs that every test must run on, such as sm90,sm100 or cpu (default: each visible model)"),
-    "modes": ("MODES", "modes that must run: native, ptx, default, ptx80, or your own (default: native,ptx if they can)"),
+    "archs": (
+        "ARCHS",
+        "archs that every test must run on, such as sm90,sm100 or cpu (default: each visible model)",
+    ),
+    "modes": (
+        "MODES",
+        "modes that must run: native, ptx, default, ptx80, or your own (default: native,ptx if they can)",
+    ),
     "devices": ("WHICH", "'all' for every card, or a list of indices or UUIDs (default: one of each model)"),
     "baseline": ("LABEL", "the target that the others are held against, such as sm90/native"),
     "allow_missing": ("", "report an absent arch as missing, and go on"),
     "timeout": ("SECONDS", "limit for one run on one target (default: 600)"),
-    "evidence": ("LEVEL", "off, check or strict: what must be known of a run's use of its GPU (default: check)"),
+    "evidence": (
+        "LEVEL",
+        "off, check or strict: what must be known of a run's use of its GPU (default: check)",
+    ),
     "record": ("DIR", "store every run in this folder"),
     "replay": ("DIR", "add the targets of this recording; may be repeated"),
     "golden": ("DIR", "take this recording, from any commit, as the baseline"),
@@ -44,10 +53,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, (metavar, text) in _OPTIONS.items():
         flag = f"--gpuequiv-{name.replace('_', '-')}"
         if metavar:
-            group.addoption(flag, action="append" if name == "replay" else "store", metavar=metavar, help=text)
+            group.addoption(
+                flag, action="append" if name == "replay" else "store", metavar=metavar, help=text
+            )
         else:
             group.addoption(flag, action="store_true", default=None, help=text)
-        parser.addini(f"gpuequiv_{name}", text, type="string" if metavar else "bool", default=None)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -66,14 +76,15 @@ def gpuequiv(pytestconfig: pytest.Config) -> GpuEquiv:
 def _ini_value(config: pytest.Config, name: str) -> Any:
     try:
         return config.getini(name)
-    except TypeError:
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        if name.endswith("allow_missing") or not (config.inipath and config.inipath.suffix == ".toml"):
+            raise pytest.UsageError(f"{name}: {error}") from None
         # pytest's native TOML table allows each option one type; ours may be text, a number or a list.
         import tomllib
 
-        data = tomllib.loads(config.inipath.read_text(encoding="utf-8")) if config.inipath else {}
-        return data.get("tool", data).get("pytest", {}).get(name)
-    except ValueError as error:
-        raise pytest.UsageError(f"{name}: {error}") from None
+        data = tomllib.loads(config.inipath.read_text(encoding="utf-8"))
+        table = data.get("tool", data).get("pytest", {})
+        return table.get("ini_options", table)[name]
 
 
 def _given_options(config: pytest.Config) -> dict[str, Any]:
@@ -82,11 +93,18 @@ def _given_options(config: pytest.Config) -> dict[str, Any]:
     for name in _OPTIONS:
         value, base = config.getoption(f"gpuequiv_{name}"), config.invocation_params.dir
         if value is None:
-            value, base = _ini_value(config, f"gpuequiv_{name}"), (config.inipath or config.rootpath / "-").parent
+            value, base = (
+                _ini_value(config, f"gpuequiv_{name}"),
+                (config.inipath or config.rootpath / "-").parent,
+            )
         if value is None:
             continue
         if name in _PATHS:
-            paths = (shlex.split(value) or [""] if name == "replay" else [value]) if isinstance(value, str) else value
+            paths = (
+                (shlex.split(value) or [""] if name == "replay" else [value])
+                if isinstance(value, str)
+                else value
+            )
             paths = [path and str(base / os.path.expanduser(path)) for path in paths]
             value = paths if name == "replay" else paths[0]
         given[name] = value
@@ -145,7 +163,9 @@ class _Switch:
         if self._hooks:
             return (yield from self._hooks.around_call())
         result = yield
-        return self._hooks.conclude(result) if self._hooks else result  # it may have asked for the fixture late
+        return (
+            self._hooks.conclude(result) if self._hooks else result
+        )  # it may have asked for the fixture late
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # An xdist controller collects nothing, so a worker's report is the first that it hears of us.

@@ -14,12 +14,22 @@ _SHARED = {"rtol", "atol"}
 
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("arrays", "--rtol and --atol apply to these too.")
-    group.add_argument("--rel-l2", type=float, metavar="X", help="limit of the relative L2 error; the others follow it")
-    group.add_argument("--precision", metavar="TYPE", help="the arithmetic, if coarser than the output: tf32, bfloat16")
+    group.add_argument(
+        "--rel-l2", type=float, metavar="X", help="limit of the relative L2 error; the others follow it"
+    )
+    group.add_argument(
+        "--precision", metavar="TYPE", help="the arithmetic, if coarser than the output: tf32, bfloat16"
+    )
     group.add_argument("--scale", type=float, metavar="X", help="the operands' size, for results that cancel")
-    group.add_argument("--outliers", type=_count_or_share, metavar="N", help="elements that may miss: a count or a share")
-    group.add_argument("--bits", action="store_true", default=None, help="require equal bits; of other files, equal bytes")
-    group.add_argument("--modulus", type=lambda text: int(text, 0), metavar="P", help="require integers equal modulo P")
+    group.add_argument(
+        "--outliers", type=_count_or_share, metavar="N", help="elements that may miss: a count or a share"
+    )
+    group.add_argument(
+        "--bits", action="store_true", default=None, help="require equal bits; of other files, equal bytes"
+    )
+    group.add_argument(
+        "--modulus", type=lambda text: int(text, 0), metavar="P", help="require integers equal modulo P"
+    )
     add_table_arguments(parser)
 
 
@@ -38,7 +48,9 @@ def chosen_check(args: argparse.Namespace) -> Callable[..., Any]:
     exact = _given(args, "bits", "modulus")
     if (exact and (tables or arrays)) or (arrays and tables.keys() - _SHARED):
         first, second = (exact, tables or arrays) if exact else (arrays, tables.keys() - _SHARED)
-        raise ValueError(f"the options {min(first)} and {min(second)} belong to different checks: give one kind")
+        raise ValueError(
+            f"the options {min(first)} and {min(second)} belong to different checks: give one kind"
+        )
     if exact:
         return functools.partial(assert_exact, **exact)
     if tables.keys() - _SHARED:

@@ -16,12 +16,18 @@ from .output import add_report_arguments, finish
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="ACTUAL EXPECTED, or RECORDING...")
+    parser.add_argument(
+        "paths", nargs="+", type=Path, metavar="PATH", help="ACTUAL EXPECTED, or RECORDING..."
+    )
     group = parser.add_argument_group("recordings")
     group.add_argument("--archs", help="archs that the recordings must hold")
     group.add_argument("--baseline", metavar="LABEL", help="the target that the others are held against")
-    group.add_argument("--allow-unchecked", action="store_true", help="skip, not fail, a test that cannot be judged")
-    parser.add_argument("--noise", action="append", type=Path, metavar="FILE", help="a rerun of EXPECTED; repeat it")
+    group.add_argument(
+        "--allow-unchecked", action="store_true", help="skip, not fail, a test that cannot be judged"
+    )
+    parser.add_argument(
+        "--noise", action="append", type=Path, metavar="FILE", help="a rerun of EXPECTED; repeat it"
+    )
     add_check_arguments(parser)
     add_report_arguments(parser)
 
@@ -37,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _recordings(args: argparse.Namespace, config: Config) -> Report:
     if chosen_check(args) is not assert_aggregate_close or args.noise:
-        raise ValueError("recordings are judged by the checks that they hold: limits go in the test or the config file")
+        raise ValueError(
+            "recordings are judged by the checks that they hold: limits go in the test or the config file"
+        )
     archs = [] if args.archs is None else parse_archs(args.archs, config.arch_names)
     return compare_recordings(
         args.paths, archs=archs, baseline=args.baseline, config=config, allow_unchecked=args.allow_unchecked
@@ -46,7 +54,9 @@ def _recordings(args: argparse.Namespace, config: Config) -> Report:
 
 def _files(args: argparse.Namespace, config: Config) -> Report:
     if len(args.paths) != 2:
-        raise ValueError(f"give two files, ACTUAL and EXPECTED, or folders of recordings; not {len(args.paths)} file(s)")
+        raise ValueError(
+            f"give two files, ACTUAL and EXPECTED, or folders of recordings; not {len(args.paths)} file(s)"
+        )
     if args.archs is not None or args.baseline is not None:
         raise ValueError("--archs and --baseline apply to recordings, not to files")
     actual, expected = args.paths
@@ -57,6 +67,13 @@ def _files(args: argparse.Namespace, config: Config) -> Report:
             comparison = compare_files(chosen_check(args), actual, expected, {}, args.noise)
     except TypeError as error:
         raise ValueError(error) from None
-    cells = [Cell("expected", "identical"), Cell("actual", comparison.verdict, judgements=[Judgement("expected", comparison)])]
-    case = Case(actual.name, "passed" if comparison.passed else "failed", calls=[Call(actual.name, "expected", cells)])
-    return Report([TargetInfo("expected", "", "", str(expected)), TargetInfo("actual", "", "", str(actual))], [case])
+    cells = [
+        Cell("expected", "identical"),
+        Cell("actual", comparison.verdict, judgements=[Judgement("expected", comparison)]),
+    ]
+    case = Case(
+        actual.name, "passed" if comparison.passed else "failed", calls=[Call(actual.name, "expected", cells)]
+    )
+    return Report(
+        [TargetInfo("expected", "", "", str(expected)), TargetInfo("actual", "", "", str(actual))], [case]
+    )

@@ -16,21 +16,35 @@ _REQUIREMENTS = ("gpus", "min_driver", "min_toolkit", "import", "call")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
-    group = parser.add_argument_group("requirements", "Each replaces the same one in the config file's preflight.")
+    group = parser.add_argument_group(
+        "requirements", "Each replaces the same one in the config file's preflight."
+    )
     group.add_argument("--gpus", type=int, metavar="N", help="at least this many GPUs")
     group.add_argument("--min-driver", metavar="CUDA", help="a driver for this CUDA version, such as 12.8")
     group.add_argument("--min-toolkit", metavar="CUDA", help="an nvcc of this version")
-    group.add_argument("--import", action="append", metavar="MODULE[:NAME]", help="imports on each target, and is not None")
-    group.add_argument("--call", action="append", metavar="MODULE:FUNC", help="launches a kernel on each target")
+    group.add_argument(
+        "--import", action="append", metavar="MODULE[:NAME]", help="imports on each target, and is not None"
+    )
+    group.add_argument(
+        "--call", action="append", metavar="MODULE:FUNC", help="launches a kernel on each target"
+    )
     parser.set_defaults(allow_missing=True)  # an absent arch is a finding here, not bad usage
 
 
 def run(args: argparse.Namespace) -> int:
-    given = parse_preflight({name: vars(args)[name] for name in _REQUIREMENTS if vars(args)[name] is not None})
+    given = parse_preflight(
+        {name: vars(args)[name] for name in _REQUIREMENTS if vars(args)[name] is not None}
+    )
     with open_session(args) as session:
-        wanted = replace(session.config.preflight, **{name: value for name, value in vars(given).items() if value})
+        wanted = replace(
+            session.config.preflight, **{name: value for name, value in vars(given).items() if value}
+        )
         found = examine(session, wanted)
-    print(json.dumps(found, indent=2) if args.json else "\n\n".join("\n".join(lines) for lines in _sections(found)))
+    print(
+        json.dumps(found, indent=2)
+        if args.json
+        else "\n\n".join("\n".join(lines) for lines in _sections(found))
+    )
     return 0 if found["ok"] else 1
 
 
@@ -44,7 +58,10 @@ def _sections(found: dict[str, Any]) -> Iterator[list[str]]:
         rows = [[item["what"], item["target"], _result(item)] for item in found["launches"]]
         yield table([[*map(one_line, row)] for row in rows], ["tried", "target", "result"])
     if found["build_settings"]:
-        yield ["To build for these GPUs:", *table([[*map(one_line, pair)] for pair in found["build_settings"].items()])]
+        yield [
+            "To build for these GPUs:",
+            *table([[*map(one_line, pair)] for pair in found["build_settings"].items()]),
+        ]
     yield [f"FAILED: {one_line(problem)}" for problem in found["problems"]] or ["OK"]
 
 
@@ -60,14 +77,21 @@ def _gpu_table(gpus: list[dict[str, Any]]) -> list[str]:
         facts = (gpu["name"], gpu["arch"], gpu["capability"], memory, gpu["sm_count"], busy, gpu["id"])
         return [str(gpu["index"]), *(one_line(str(fact or "-")) for fact in facts)]
 
-    return table([*map(row, gpus)], ["GPU", "name", "arch", "capability", "memory", "SMs", "other processes", "id"])
+    return table(
+        [*map(row, gpus)], ["GPU", "name", "arch", "capability", "memory", "SMs", "other processes", "id"]
+    )
 
 
 def _software(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "platform", found["platform"]
     if first := next((gpu for gpu in found["gpus"] if gpu["driver"]), None):
         yield "driver", f"{first['driver']}, for CUDA {first['driver_cuda']} and older"
-        yield "evidence", f"limited: {found['evidence_gap']}" if found["evidence_gap"] else "kernel launches can be counted"
+        yield (
+            "evidence",
+            f"limited: {found['evidence_gap']}"
+            if found["evidence_gap"]
+            else "kernel launches can be counted",
+        )
     yield "toolkit", f"nvcc {found['toolkit']}" if found["toolkit"] else "no nvcc"
     for name, version in found["runtimes"].items():
         yield "runtime", f"{version} ({name})"
@@ -77,10 +101,15 @@ def _software(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _peer_matrix(gpus: list[dict[str, Any]]) -> list[str]:
     rows = [
-        [str(gpu["index"]), *("-" if to is gpu else "yes" if to["index"] in gpu["peers"] else "no" for to in gpus)]
+        [
+            str(gpu["index"]),
+            *("-" if to is gpu else "yes" if to["index"] in gpu["peers"] else "no" for to in gpus),
+        ]
         for gpu in gpus
     ]
     lines = table(rows, ["peer access", *(str(gpu["index"]) for gpu in gpus)])
     if len({gpu["name"] for gpu in gpus}) > 1:
-        lines.append("Different models often have no peer access, and copy through the host: gpus=N never mixes them.")
+        lines.append(
+            "Different models often have no peer access, and copy through the host: gpus=N never mixes them."
+        )
     return lines

@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.run(args))
     except (ValueError, OSError) as error:
         print(f"gpuequiv {args.verb}: {error}", file=sys.stderr)
-        return BAD_USAGE
+        return getattr(error, "exit_code", BAD_USAGE)
     except KeyboardInterrupt:
         print(f"gpuequiv {args.verb}: interrupted", file=sys.stderr)
         return INTERRUPTED

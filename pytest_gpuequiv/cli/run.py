@@ -20,7 +20,9 @@ from .targets import add_target_arguments, open_session, progress
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "gpuequiv run [options] -- COMMAND [ARGUMENT...]"
-    parser.add_argument("command", nargs="+", help="the program and its arguments; they may use ${arch} and its kin")
+    parser.add_argument(
+        "command", nargs="+", help="the program and its arguments; they may use ${arch} and its kin"
+    )
     add_target_arguments(parser)
     group = parser.add_argument_group("the command", "Each flag that takes NAME or REGEX may be repeated.")
     for flag, metavar, text in (
@@ -46,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--replay", action="append", metavar="DIR", help="add the targets of a recording")
     group.add_argument("--golden", metavar="DIR", help="take a recording, from any commit, as the baseline")
     group.add_argument("--baseline", metavar="LABEL", help="the target that the others are held against")
-    group.add_argument("--allow-missing", action="store_true", help="report an absent arch as missing, and go on")
+    group.add_argument(
+        "--allow-missing", action="store_true", help="report an absent arch as missing, and go on"
+    )
     add_check_arguments(parser)
     add_report_arguments(parser)
 
@@ -69,14 +73,25 @@ def run(args: argparse.Namespace) -> int:
         case, targets = ledger.close(outcome, message)
         if session.writer:
             session.writer.finish()
-        return finish(Report(targets, [case], _problems(session, ledger, outcome, message), session.notes), args)
+        return finish(
+            Report(targets, [case], _problems(session, ledger, outcome, message), session.notes), args
+        )
 
 
-def _judge(ledger: Ledger, job: CommandJob, options: Options, check: Any, noise: str | None) -> tuple[str, str]:
+def _judge(
+    ledger: Ledger, job: CommandJob, options: Options, check: Any, noise: str | None
+) -> tuple[str, str]:
     try:
-        runs = ledger.call(job.name, options, lambda: job, lambda: fingerprint.of_command(job), self_judging=bool(job.require))
+        runs = ledger.call(
+            job.name,
+            options,
+            lambda: job,
+            lambda: fingerprint.of_command(job),
+            self_judging=bool(job.require),
+        )
         if check:
-            runs.assert_equivalent(check, **({"noise": noise} if noise else {}))
+            with_noise: dict[str, Any] = {"noise": noise} if noise else {}
+            runs.assert_equivalent(check, **with_noise)
         ledger.conclude()
     except NothingToDo as reason:
         return "skipped", str(reason)
@@ -110,7 +125,9 @@ def _job(args: argparse.Namespace) -> CommandJob:
     def base_name(path: str) -> str:
         return Path(path).absolute().name
 
-    inputs: dict[str, Path | str] = {name: Path(path) for name, path in _named(args.input, "--input", base_name).items()}
+    inputs: dict[str, Path | str] = {
+        name: Path(path) for name, path in _named(args.input, "--input", base_name).items()
+    }
     for name, path in _named(args.template, "--template", base_name).items():
         inputs[name] = Path(path).read_bytes().decode(errors="surrogateescape")
     if args.source and not args.build:

@@ -10,14 +10,31 @@ from ..session.config import load_config
 from ..session.core import Session
 from ..session.settings import parse_settings
 
-_SETTINGS = ("archs", "modes", "devices", "timeout", "evidence", "allow_missing", "baseline", "record", "replay", "golden")
+_SETTINGS = (
+    "archs",
+    "modes",
+    "devices",
+    "timeout",
+    "evidence",
+    "allow_missing",
+    "baseline",
+    "record",
+    "replay",
+    "golden",
+)
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("targets")
-    group.add_argument("--archs", help="archs that are required, such as sm90,sm100 (default: each visible model)")
-    group.add_argument("--modes", help="modes that are required (default: native and ptx, where they can run)")
-    group.add_argument("--devices", metavar="WHICH", help="'all', or indices or UUIDs (default: one of each model)")
+    group.add_argument(
+        "--archs", help="archs that are required, such as sm90,sm100 (default: each visible model)"
+    )
+    group.add_argument(
+        "--modes", help="modes that are required (default: native and ptx, where they can run)"
+    )
+    group.add_argument(
+        "--devices", metavar="WHICH", help="'all', or indices or UUIDs (default: one of each model)"
+    )
     group.add_argument("--timeout", metavar="SECONDS", help="limit for one run (default: 600)")
     group.add_argument("--evidence", metavar="LEVEL", help="off, check (the default) or strict")
 

@@ -118,6 +118,8 @@ class Comparison:
 class EquivalenceError(AssertionError):
     """A check failed. `comparison` holds every measure."""
 
+    __module__ = "pytest_gpuequiv"  # where users import it from, and so how tracebacks name it
+
     def __init__(self, comparison: Comparison, message: str | None = None) -> None:
         super().__init__(str(comparison) if message is None else message)
         self.comparison = comparison

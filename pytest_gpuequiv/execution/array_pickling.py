@@ -23,7 +23,7 @@ def reduce_array(value: Any, *, is_argument: bool) -> tuple[Any, ...] | None:
         return None
     host = _cupy_view(value) if framework == "cupy" and is_argument else to_numpy(value)
     flat, offset, strides = _flatten(host, keep_gaps=is_argument)
-    layout = (pickle.PickleBuffer(flat.view(np.uint8)), host.dtype, host.shape, strides, offset)
+    layout = (pickle.PickleBuffer(flat.view(np.uint8).data), host.dtype, host.shape, strides, offset)
     if not is_argument:
         return _rebuild, (*layout, "torch" if framework == "torch" else "numpy")
     return _rebuild, (*layout, framework, on_gpu(value), bool(getattr(value, "requires_grad", False)))
@@ -43,7 +43,9 @@ def _is_plain(value: Any, framework: Framework) -> bool:
 
 def _cupy_view(value: Any) -> Array:
     """A host copy with the same strides, where they allow it."""
-    span = value.itemsize + sum((size - 1) * step for size, step in zip(value.shape, value.strides, strict=True))
+    span = value.itemsize + sum(
+        (size - 1) * step for size, step in zip(value.shape, value.strides, strict=True)
+    )
     if not value.size or min(value.strides, default=0) < 0 or span > value.nbytes + _GAP_LIMIT:
         return to_numpy(value)
     flat = sys.modules["cupy"].ndarray((span // value.itemsize,), value.dtype, value.data).get()
@@ -76,6 +78,8 @@ def _rebuild(
     requires_grad: bool = False,
 ) -> Any:
     gpu = gpu and current_target().device.platform is not None
+    if isinstance(data, memoryview):
+        data = data.obj  # pickle hands on the sender's read-only flag, but this copy is ours to change
     flat = np.frombuffer(data, dtype) if len(data) else np.empty(0, dtype)
     if framework == "torch":
         steps = [step // dtype.itemsize for step in strides]

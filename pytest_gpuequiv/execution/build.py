@@ -104,10 +104,10 @@ def _key(build: Build, target: Target, root: Path) -> tuple[str, str]:
 
 
 def _source_files(sources: Sequence[str | os.PathLike[str]], root: Path) -> Iterator[Path]:
-    for source in sources:
+    for source in map(os.fspath, sources):
         names = [source] if (root / source).exists() else glob.glob(source, root_dir=root, recursive=True)
         if not names:
-            raise ValueError(f"build source {os.fspath(source)!r} matches no file under {root}")
+            raise ValueError(f"build source {source!r} matches no file under {root}")
         for path in (root / name for name in names):
             yield from filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
 

@@ -46,7 +46,9 @@ class CommandJob:
         self.env = parse_changes(env or {}, "env")
         self.build = build if isinstance(build, Build | None) else Build(build)
         self.require, self.forbid = compile_patterns(require, "require"), compile_patterns(forbid, "forbid")
-        self.metrics = {name: compile_patterns(text, f"metric {name}")[0] for name, text in (metrics or {}).items()}
+        self.metrics = {
+            name: compile_patterns(text, f"metric {name}")[0] for name, text in (metrics or {}).items()
+        }
         if self.inputs and cwd is not None:
             raise ValueError("inputs= are staged in a private folder, and cwd= runs in yours: give only one")
         if shared := self.metrics.keys() & self.outputs.keys():
@@ -61,7 +63,9 @@ class CommandJob:
         return self.build is not None
 
     @contextmanager
-    def prepare(self, executor: Executor, target: Target, policy: Policy) -> Iterator[Run | Callable[[], Run]]:
+    def prepare(
+        self, executor: Executor, target: Target, policy: Policy
+    ) -> Iterator[Run | Callable[[], Run]]:
         values = placeholders(target)
         with ExitStack() as stack:
             if self.build:
@@ -125,7 +129,8 @@ def _watched_launch(
     executor: Executor, target: Target, policy: Policy, argv: list[str], work: Path, log: Path
 ) -> tuple[Exit, Run]:
     probe = executor.probe(target, policy)
-    watch = Watch(probe, log.parent) if probe else None
+    env = executor.environment(target) | {"PWD": str(work)}
+    watch = Watch(probe, log.parent, env) if probe else None
     has_context: bool | None = None
 
     def look_for_context(pid: int) -> None:
@@ -138,7 +143,7 @@ def _watched_launch(
         executor.scratch,
         argv,
         log=log,
-        env=executor.environment(target) | (watch.environment if watch else {}) | {"PWD": str(work)},
+        env=watch.environment if watch else env,
         cwd=work,
         timeout=policy.timeout,
         progress=lambda line: executor.progress(f"{target.label}: {os.path.basename(argv[0])} is {line}"),
@@ -169,7 +174,9 @@ def _checked_inputs(inputs: Inputs) -> dict[str, Path | str | bytes]:
     for name, source in inputs.items():
         if not isinstance(source, str | bytes | os.PathLike):
             raise TypeError(f"inputs[{name!r}]={source!r}: give a Path to stage, or the text to write")
-        checked[os.path.normpath(_inside(name, "inputs"))] = source if isinstance(source, str | bytes) else Path(source)
+        checked[os.path.normpath(_inside(name, "inputs"))] = (
+            source if isinstance(source, str | bytes) else Path(source)
+        )
     return checked
 
 

@@ -14,7 +14,10 @@ NO_IMAGE = (209, 222, 223)
 # Each code's meaning, and how the runtime and the driver word it.
 _ERRORS = {
     209: ("no kernel image", "no kernel image is available|NO_BINARY_FOR_GPU|NoKernelImageForDevice"),
-    222: ("the PTX is too new for the driver", "unsupported toolchain|UNSUPPORTED_PTX_VERSION|UnsupportedPtx"),
+    222: (
+        "the PTX is too new for the driver",
+        "unsupported toolchain|UNSUPPORTED_PTX_VERSION|UnsupportedPtx",
+    ),
     223: ("JIT is disabled", "JIT compilation was disabled|JIT_COMPILATION_DISABLED|JitCompilationDisabled"),
     218: ("the PTX did not compile", "PTX JIT compilation failed|CUDA_ERROR_INVALID_PTX|cudaErrorInvalidPtx"),
     221: ("the driver's JIT library is absent", "JIT compiler library not found|JIT_COMPILER_NOT_FOUND"),
@@ -49,13 +52,18 @@ def settle(run: Run, target: Target, *, optional: bool, strict: bool) -> Run:
     elif evidence.activity == "untouched":
         reason, lacks_image = _UNTOUCHED, False
     elif target.jit and evidence.jit is False:
-        reason, lacks_image = _NOTHING_COMPILED if evidence.launches else _NOTHING_LAUNCHED, True
+        reason, lacks_image = _NOTHING_LAUNCHED if evidence.launches == 0 else _NOTHING_COMPILED, True
     elif strict and (evidence.activity != "launched" or (target.jit and evidence.jit is None)):
         what = "JIT-compiled" if evidence.activity == "launched" else "launched"
-        reason, lacks_image = f"strict evidence: no kernel is known to have been {what}: {evidence.summary}", False
+        reason, lacks_image = (
+            f"strict evidence: no kernel is known to have been {what}: {evidence.summary}",
+            False,
+        )
     else:
         return run
-    return replace(run, status="unavailable" if lacks_image and optional else "error", reason=reason, output=None)
+    return replace(
+        run, status="unavailable" if lacks_image and optional else "error", reason=reason, output=None
+    )
 
 
 _UNTOUCHED = (
@@ -90,14 +98,19 @@ def _explain(error: LoadError, target: Target) -> str:
     if os.path.isfile(error.binary):
         from ..hardware.binaries import summarise
 
-        held = f" {os.path.basename(error.binary)}: {summarise(error.binary)}."
+        # A caller with no device code of its own loaded some other file's.
+        if (summary := summarise(error.binary)) != "no device code":
+            held = f" {os.path.basename(error.binary)}: {summary}."
     if error.code in _DRIVER_REMEDIES:
         return f"Driver {device.driver} supports CUDA {device.cuda}.{held} {_DRIVER_REMEDIES[error.code]}"
     sm = arch.number
     if target.jit:
         needs, flags = f"PTX for compute_{sm} or older", (f"compute_{sm}", "+PTX", "-virtual")
     else:
-        needs, flags = f"a cubin for sm_{sm}" + ("" if target.jit is False else " or PTX"), (f"sm_{sm}", "", "")
+        needs, flags = (
+            f"a cubin for sm_{sm}" + ("" if target.jit is False else " or PTX"),
+            (f"sm_{sm}", "", ""),
+        )
     return (
         f"{target.label} needs {needs}.{held} Build with -gencode=arch=compute_{sm},code={flags[0]}, "
         f'TORCH_CUDA_ARCH_LIST="{arch.capability}{flags[1]}" or CMAKE_CUDA_ARCHITECTURES={sm}{flags[2]}.'

@@ -32,6 +32,8 @@ class Evidence:
             text += {True: ", JIT-compiled", False: ", none JIT-compiled", None: ""}[self.jit]
         elif self.activity == "context":
             text = "a context, launches unknown" if self.launches is None else "copies only, no kernel launch"
+        elif self.load_errors:
+            text = "no kernel known to have run"
         else:
             text = "the GPU was never touched" if self.activity == "untouched" else "GPU use unknown"
         if self.load_errors:
@@ -45,4 +47,6 @@ class Evidence:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Evidence":
         errors = tuple(LoadError(**error) for error in data["load_errors"])
-        return cls(data["activity"], data["launches"], tuple(data["kernels"]), data["jit"], errors, data["gap"])
+        return cls(
+            data["activity"], data["launches"], tuple(data["kernels"]), data["jit"], errors, data["gap"]
+        )

@@ -56,7 +56,9 @@ class Job(Protocol):
 class Executor:
     """Owns a session's processes and temporary files."""
 
-    def __init__(self, pool_size: int = DEFAULT_POOL_SIZE, progress: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, pool_size: int = DEFAULT_POOL_SIZE, progress: Callable[[str], None] | None = None
+    ) -> None:
         self.scratch = Scratch()
         self.pool = Pool(self.scratch, pool_size)
         self.progress = progress or (lambda line: None)
@@ -125,7 +127,9 @@ class Executor:
                 if run.evidence is None and target.device.platform and policy.evidence != "off":
                     run.evidence = Evidence(gap="only CUDA can be watched")
                 # Code that loaded for one repeat and not the next is not merely unavailable.
-                runs.append(settle(run, target, optional=optional and not runs, strict=policy.evidence == "strict"))
+                runs.append(
+                    settle(run, target, optional=optional and not runs, strict=policy.evidence == "strict")
+                )
         return runs
 
     def close(self) -> None:
@@ -140,7 +144,9 @@ def _refusal(job: Job, target: Target) -> Run | None:
     if older and own and older.number > own.number:
         return Run("unavailable", reason=f"PTX for compute_{older.number} is newer than this GPU.")
     if older and not job.builds:
-        return Run("error", reason=f"mode {target.mode} compiles for an older arch: it needs run_command(build=...).")
+        return Run(
+            "error", reason=f"mode {target.mode} compiles for an older arch: it needs run_command(build=...)."
+        )
     return None
 
 
@@ -170,12 +176,16 @@ class FunctionJob:
         self._seed, self._isolate, self._setup = seed, isolate, setup
         self._path = [*sys.path, str(root)] if root else list(sys.path)
 
-    def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Callable[[], Run]]:
+    def prepare(
+        self, executor: Executor, target: Target, policy: Policy
+    ) -> AbstractContextManager[Callable[[], Run]]:
         env, probe = executor.environment(target), executor.probe(target, policy)
         request = Request(target, self._seed, os.getcwd(), self._path, self._setup)
 
         def attempt() -> Run:
-            with executor.pool.lease(f"{target.arch} {target.device.id}", env, probe, self._isolate) as worker:
+            with executor.pool.lease(
+                f"{target.arch} {target.device.id}", env, probe, self._isolate
+            ) as worker:
                 return worker.call(request, self._body, policy.timeout)
 
         return nullcontext(attempt)

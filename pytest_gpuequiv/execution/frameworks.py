@@ -98,7 +98,9 @@ def release_memory(devices: int) -> None:
 
 
 def library_versions() -> dict[str, str]:
-    versions = {name: str(getattr(sys.modules[name], "__version__", "")) for name in _LIBRARIES if name in sys.modules}
+    versions = {
+        name: str(getattr(sys.modules[name], "__version__", "")) for name in _LIBRARIES if name in sys.modules
+    }
     if toolkit := getattr(sys.modules.get("torch.version"), "cuda", None):
         versions["torch CUDA"] = str(toolkit)
     return versions

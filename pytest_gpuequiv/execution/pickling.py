@@ -8,6 +8,7 @@ cannot travel (a Triton kernel, a loaded library), are found again by running it
 import functools
 import importlib.util
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -83,6 +84,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
             return _reference(value, "") if _test_module(value.__name__) else super().reducer_override(value)
+        if isinstance(value, types.CodeType):
+            # cloudpickle may drop the file's name, which tracebacks and Triton need. Both ends are one Python.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, types.FunctionType):
             return self._reduce_function(value)
         if reduced := reduce_array(value, is_argument=self._is_argument):

@@ -8,6 +8,7 @@ import re
 import shutil
 import struct
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,14 +61,15 @@ def prepare_probe(fallback_folder: Path) -> Probe:
 class Watch:
     """Evidence for one process and its children. It lives in files, so it survives their crash."""
 
-    def __init__(self, probe: Probe, folder: Path) -> None:
+    def __init__(self, probe: Probe, folder: Path, env: Mapping[str, str]) -> None:
         self._probe = probe
+        self._jit_cache = None if env.get("CUDA_CACHE_DISABLE") == "1" else env.get("CUDA_CACHE_PATH")
         self._log = folder / "driver.log"
         self._log_start = 0
         with open(folder / "tally", "w+b") as file:
             file.truncate(_TALLY_SIZE)
             self._tally = mmap.mmap(file.fileno(), _TALLY_SIZE)
-        self.environment = {"CUDA_LOG_FILE": str(self._log)}
+        self.environment = {**env, "CUDA_LOG_FILE": str(self._log)}
         if probe.library:
             self.environment[_INJECTION] = str(probe.library)
             self.environment |= {"GPUEQUIV_CUPTI": str(probe.cupti), "GPUEQUIV_TALLY": str(folder / "tally")}
@@ -93,7 +95,9 @@ class Watch:
         `jit` is whether the mode forces or forbids JIT. `has_context` is what was seen by other means.
         `started_cuda` says that the probe should have been loaded by now.
         """
-        watching, blind, contexts, launches, prebuilt, graphs, reads, used = _COUNTERS.unpack_from(self._tally)
+        watching, blind, contexts, launches, prebuilt, graphs, reads, used = _COUNTERS.unpack_from(
+            self._tally
+        )
         text = self._tally[_TEXT_START : _TEXT_START + used].decode(errors="replace")
         lines = [line.split("\t", 3) for line in text.splitlines()]
         kernels = tuple(line[1] for line in lines if line[0] == "kernel")[:_KERNELS_KEPT]
@@ -113,11 +117,19 @@ class Watch:
             if jit and launches == prebuilt + graphs:
                 jit = None if graphs or gap else False
         elif gap:
-            activity = "context" if contexts or has_context else "unknown" if has_context is None else "untouched"
-            jit = None
+            activity = (
+                "context" if contexts or has_context else "unknown" if has_context is None else "untouched"
+            )
+            jit = False if jit and activity == "context" and self._nothing_cached() else None
         else:
             activity, jit = "context" if reads else "untouched", False
-        return Evidence(activity, None if gap and not launches else launches, kernels, jit, tuple(errors), gap)
+        return Evidence(
+            activity, None if gap and not launches else launches, kernels, jit, tuple(errors), gap
+        )
+
+    def _nothing_cached(self) -> bool:
+        """Every JIT compile leaves a file in the cache, though not every file there is from one."""
+        return bool(self._jit_cache) and not any(files for _, _, files in os.walk(str(self._jit_cache)))
 
     def _logged_errors(self) -> list[LoadError]:
         if not self._log.exists():
@@ -132,6 +144,6 @@ class Watch:
 
 
 def _is_harmless(error: LoadError) -> bool:
-    """XLA tries PTX for helpers that it can do without. The driver's log does not say who called."""
-    from_xla = not error.binary or "xla" in os.path.basename(error.binary)
-    return error.code == 223 and error.call == "cuModuleLoadData" and from_xla
+    """cuDNN, which JAX starts, tries whether JIT works and does without. The driver's log names no caller."""
+    from_cudnn = not error.binary or os.path.basename(error.binary).startswith("libcudnn")
+    return error.code == 223 and error.call == "cuModuleLoadData" and from_cudnn

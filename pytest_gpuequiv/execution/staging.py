@@ -68,10 +68,14 @@ def collect(
         fresh = [path for path in matches if path not in old]
         if stale := [path for path in old if not (fresh and staged & {path, *path.parents})]:
             relative = stale[0].relative_to(folder)
-            raise ValueError(f'output "{name}" is stale: {relative} was there before, and this run did not write it.')
+            raise ValueError(
+                f'output "{name}" is stale: {relative} was there before, and this run did not write it.'
+            )
         if not fresh:
             found = ", ".join(sorted(entry.name for entry in folder.iterdir())[:12]) or "nothing"
-            raise ValueError(f'output "{name}" is missing: no file matches {pattern!r}. The folder holds: {found}.')
+            raise ValueError(
+                f'output "{name}" is missing: no file matches {pattern!r}. The folder holds: {found}.'
+            )
         if len(fresh) == 1:
             files[name] = fresh[0]
         else:

@@ -104,7 +104,9 @@ def _answer(channel: Channel, seeder: frameworks.Seeder) -> None:
     channel.send(reply, result)
 
 
-def _call(request: Request, body: Packed, channel: Channel, seeder: frameworks.Seeder) -> tuple[Reply, Packed]:
+def _call(
+    request: Request, body: Packed, channel: Channel, seeder: frameworks.Seeder
+) -> tuple[Reply, Packed]:
     stage = "the function or its arguments could not be loaded in the worker: "
     try:
         try:
@@ -128,7 +130,7 @@ def _output_of(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return function(*args, **kwargs)
     except AssertionError as error:
         # One of our checks failed in the worker: that is a verdict, not an error.
-        if type(error).__module__.startswith("pytest_gpuequiv.") and hasattr(error, "comparison"):
+        if type(error).__module__ == "pytest_gpuequiv" and hasattr(error, "comparison"):
             return error.comparison
         raise
 

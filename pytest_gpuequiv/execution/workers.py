@@ -44,7 +44,7 @@ class Worker:
         self._scratch = scratch
         self._folder = scratch.folder("worker")
         self._log = self._folder / "output.log"
-        self._watch = Watch(probe, self._folder) if probe else None
+        self._watch = Watch(probe, self._folder, env) if probe else None
         self._started = False
         self._deadline = self._limit = 0.0
         self._failures: dict[str, tuple[LoadError, ...]] = {}  # exceptions known to come from load errors
@@ -55,7 +55,7 @@ class Worker:
             ours.settimeout(_POLL)
             self._channel = Channel(ours, self._keep_waiting)
             argv = [sys.executable, "-P", "-u", "-c", _LAUNCH, str(theirs.fileno())]
-            env = env | (self._watch.environment if self._watch else {})
+            env = self._watch.environment if self._watch else env
             self._process = scratch.spawn(argv, self._log, env, pass_fds=[theirs.fileno()])
 
     @property

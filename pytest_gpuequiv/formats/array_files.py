@@ -3,8 +3,6 @@
 import json
 import math
 import struct
-import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,12 +36,16 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
         with open(path, "rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
                 raise ValueError("it does not start as one does")
-        loaded = np.load(path, mmap_mode="r" if path.stat().st_size >= _MAP_FROM else None, allow_pickle=False)
+        loaded = np.load(
+            path, mmap_mode="r" if path.stat().st_size >= _MAP_FROM else None, allow_pickle=False
+        )
         if isinstance(loaded, np.ndarray):
             return _typed(loaded)
         with loaded:
             return {name: _typed(loaded[name]) for name in loaded.files}
-    except (ValueError, TypeError, LookupError, EOFError, struct.error, zipfile.BadZipFile, zlib.error) as error:
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # NumPy's, zipfile's and zlib's parsers each fail in ways of their own
         raise ValueError(f"{path} cannot be read as a {path.suffix} file: {error}") from None
 
 

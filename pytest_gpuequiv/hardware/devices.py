@@ -64,7 +64,9 @@ def discover(declared: Sequence[Device] = (), platforms: tuple[Platform, ...] = 
     if platform.name == CUDA.name or any(row.name == CUDA.name and row.is_present() for row in platforms):
         found = _discover_cuda()
     else:
-        found = Machine((), f"no device: {platform.name} was detected; declare its devices in the config file")
+        found = Machine(
+            (), f"no device: {platform.name} was detected; declare its devices in the config file"
+        )
     others = tuple(filter(_is_visible, declared))
     if found.devices or others:
         return Machine(found.devices + others)
@@ -113,7 +115,10 @@ def _discover_cuda() -> Machine:
 def _installed(nvml: Any) -> Iterator[Device]:
     """Every GPU in PCI order; a partitioned one gives its MIG instances instead."""
     version = nvml.nvmlSystemGetCudaDriverVersion()
-    software = {"driver": nvml.nvmlSystemGetDriverVersion(), "cuda": f"{version // 1000}.{version % 1000 // 10}"}
+    software = {
+        "driver": nvml.nvmlSystemGetDriverVersion(),
+        "cuda": f"{version // 1000}.{version % 1000 // 10}",
+    }
     for index in range(nvml.nvmlDeviceGetCount()):
         # A card that is off the bus, or outside this job's cgroup, is as good as absent.
         with suppress(nvml.NVMLError_NoPermission, nvml.NVMLError_GpuIsLost):

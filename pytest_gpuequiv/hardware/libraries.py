@@ -30,6 +30,9 @@ def _folders() -> Iterator[Path]:
 def find_library(name: str) -> Path | None:
     """The path of `lib<name>.so.<major>`, such as "nvrtc" or "cupti"."""
     for folder in _folders():
-        if found := [*folder.glob(f"lib{name}.so.[0-9][0-9]"), *folder.glob(f"lib{name}.so.[0-9][0-9].[0-9]")]:
+        if found := [
+            *folder.glob(f"lib{name}.so.[0-9][0-9]"),
+            *folder.glob(f"lib{name}.so.[0-9][0-9].[0-9]"),
+        ]:
             return max(found)
     return None

@@ -40,7 +40,9 @@ def of_command(job: CommandJob) -> dict[str, str]:
         if name == os.path.normpath(str(job.argv[0])):
             continue
         if isinstance(source, Path) and (folder := job.root / source).is_dir():
-            found[f"input {name}"] = hasher.of({str(path.relative_to(folder)): path for path in _data_files(folder)})
+            found[f"input {name}"] = hasher.of(
+                {str(path.relative_to(folder)): path for path in _data_files(folder)}
+            )
         else:
             found[f"input {name}"] = hasher.of(source)
     return found
@@ -48,7 +50,11 @@ def of_command(job: CommandJob) -> dict[str, str]:
 
 def _data_files(folder: Path) -> Iterator[Path]:
     for path in folder.rglob("*"):
-        if path.is_file() and not _is_code(path) and not {".git", "__pycache__"} & {*path.relative_to(folder).parts}:
+        if (
+            path.is_file()
+            and not _is_code(path)
+            and not {".git", "__pycache__"} & {*path.relative_to(folder).parts}
+        ):
             yield path
 
 
@@ -87,7 +93,16 @@ def _global_names(code: types.CodeType) -> set[str]:
 def _is_library_object(value: Any) -> bool:
     """A compiled or wrapped function, whose state is caches."""
     home = type(value).__module__.partition(".")[0]
-    return callable(value) and home in ("ctypes", "cupy", "functools", "jax", "jaxlib", "numba", "numpy", "triton")
+    return callable(value) and home in (
+        "ctypes",
+        "cupy",
+        "functools",
+        "jax",
+        "jaxlib",
+        "numba",
+        "numpy",
+        "triton",
+    )
 
 
 class _Hasher:
@@ -149,7 +164,7 @@ def _state(value: Any) -> Any:
         return "function"
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ())):
+    if (layers := sys.modules.get("torch.nn")) and isinstance(value, layers.Module):
         return value.state_dict()
     try:
         recipe = value.__reduce_ex__(4)

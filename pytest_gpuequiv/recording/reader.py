@@ -45,7 +45,9 @@ class _Session:
             self.devices = {_device_key(item): dict(item["provenance"]) for item in data["devices"]}
             self.checksums: dict[str, str | None] = dict(data["tests"])
         if not self.complete:
-            self.checksums = {path.stem: None for path in (store.root / "tests" / name).glob("[0-9a-f]*.json")}
+            self.checksums = {
+                path.stem: None for path in (store.root / "tests" / name).glob("[0-9a-f]*.json")
+            }
 
     @property
     def complete(self) -> bool:
@@ -139,11 +141,17 @@ class Recording:
                     dict(call["scope"]),
                     bool(call["read"]),
                     list(call["checks"]),
-                    {str(item["mode"]): item["runs"] for item in call["targets"] if _device_key(item) == device},
+                    {
+                        str(item["mode"]): item["runs"]
+                        for item in call["targets"]
+                        if _device_key(item) == device
+                    },
                 )
                 for call in data["calls"]
             ]
-            return RecordedTest(str(data["id"]), str(data["outcome"]), str(data["message"]), calls, self.store)
+            return RecordedTest(
+                str(data["id"]), str(data["outcome"]), str(data["message"]), calls, self.store
+            )
 
 
 def open_recordings(paths: Sequence[Path]) -> list[Recording]:

@@ -55,7 +55,9 @@ def _encode_array(array: Array, store: Store) -> dict[str, Any]:
     dtype = little_endian(array.dtype)
     return {
         "type": "array",
-        "dtype": dtype.name if dtype.kind in "biufc" or is_extended(dtype) else np.lib.format.dtype_to_descr(dtype),
+        "dtype": dtype.name
+        if dtype.kind in "biufc" or is_extended(dtype)
+        else np.lib.format.dtype_to_descr(dtype),
         "shape": list(array.shape),
         "blob": store.add_blob(lambda: safetensors_parts("data", np.asarray(array)), ".safetensors"),
     }
@@ -63,17 +65,29 @@ def _encode_array(array: Array, store: Store) -> dict[str, Any]:
 
 def _encode_container(value: Any, store: Store) -> dict[str, Any] | None:
     if isinstance(value, CommandResult):
-        return {"type": "command", "fields": {name: encode(item, store) for name, item in vars(value).items()}}
+        return {
+            "type": "command",
+            "fields": {name: encode(item, store) for name, item in vars(value).items()},
+        }
     if isinstance(value, Mapping):
-        return {"type": "dict", "items": [[encode(key, store), encode(item, store)] for key, item in value.items()]}
+        return {
+            "type": "dict",
+            "items": [[encode(key, store), encode(item, store)] for key, item in value.items()],
+        }
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: encode(getattr(value, field.name), store) for field in dataclasses.fields(value)}
+        fields = {
+            field.name: encode(getattr(value, field.name), store) for field in dataclasses.fields(value)
+        }
         return {"type": "dataclass", **_class_name(type(value)), "fields": fields}
     if isinstance(value, tuple):
         items = [encode(item, store) for item in value]
         names = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
         if value and len(names) == len(value):
-            return {"type": "namedtuple", **_class_name(type(value)), "fields": dict(zip(names, items, strict=True))}
+            return {
+                "type": "namedtuple",
+                **_class_name(type(value)),
+                "fields": dict(zip(names, items, strict=True)),
+            }
         return {"type": "tuple", "items": items}
     if type(value) in _SETS.values():
         return {"type": type(value).__name__, "items": [encode(item, store) for item in value]}
@@ -96,7 +110,11 @@ def _encode_other(value: Any, store: Store) -> Any:
         return {"type": "dtype", "name": np.dtype(value).name}
     if type(value).__name__ in ("Table", "DataFrame") and hasattr(value, "__arrow_c_stream__"):
         library = type(value).__module__.partition(".")[0]
-        return {"type": "table", "library": library, "blob": store.add_blob(lambda: [_arrow_file(value)], ".arrow")}
+        return {
+            "type": "table",
+            "library": library,
+            "blob": store.add_blob(lambda: [_arrow_file(value)], ".arrow"),
+        }
     raise Unrecordable(f"a value of type {type(value).__qualname__}")
 
 
@@ -127,7 +145,12 @@ class Decoder:
         if "fields" in data:
             return _instance(kind, data, {name: self(item) for name, item in data["fields"].items()})
         if "items" in data:
-            builders: dict[str, Any] = {"dict": dict, "tuple": tuple, "complex": lambda pair: complex(*pair), **_SETS}
+            builders: dict[str, Any] = {
+                "dict": dict,
+                "tuple": tuple,
+                "complex": lambda pair: complex(*pair),
+                **_SETS,
+            }
             return builders[kind](self(data["items"]))
         match kind:
             case "float":
@@ -190,12 +213,14 @@ def _instance(kind: str, data: dict[str, Any], fields: dict[str, Any]) -> Any:
         if not all(isinstance(path, Path) for path in (fields["log_path"], *fields["files"].values())):
             raise ValueError("a command's file is not in the recording")
         return CommandResult(**fields)
-    known = _loaded_class(data)
+    known: Any = _loaded_class(data)
     if kind == "namedtuple":
         if not (known and issubclass(known, tuple) and getattr(known, "_fields", None) == tuple(fields)):
-            known = collections.namedtuple("Recorded", list(fields), rename=True)
+            return collections.namedtuple("Recorded", list(fields), rename=True)(*fields.values())
         return tuple.__new__(known, fields.values())
-    if not (known and dataclasses.is_dataclass(known) and {f.name for f in dataclasses.fields(known)} == {*fields}):
+    if not (
+        known and dataclasses.is_dataclass(known) and {f.name for f in dataclasses.fields(known)} == {*fields}
+    ):
         known = dataclasses.make_dataclass("Recorded", list(fields))
     instance: Any = object.__new__(known)
     for name, value in fields.items():

@@ -12,7 +12,9 @@ from .values import Unrecordable, encode
 
 
 class Writer:
-    def __init__(self, root: Path, devices: Sequence[dict[str, Any]], commit: str, shard: str, run: str) -> None:
+    def __init__(
+        self, root: Path, devices: Sequence[dict[str, Any]], commit: str, shard: str, run: str
+    ) -> None:
         """Each of `devices` has its `arch`, `device` name, label `suffix` and `provenance`.
 
         `run` is shared by the processes of one xdist run, and empty otherwise.
@@ -44,16 +46,27 @@ class Writer:
                     f"the output of {result.label} cannot be recorded: it holds {error}. Return arrays, tables, "
                     "numbers and text, in dicts, tuples, lists or dataclasses."
                 ) from None
-            names = {"arch": result.arch, "mode": result.mode, "device": result.device, "suffix": result.suffix}
+            names = {
+                "arch": result.arch,
+                "mode": result.mode,
+                "device": result.device,
+                "suffix": result.suffix,
+            }
             encoded.append({**names, "runs": runs})
         return encoded
 
     def _encode_run(self, run: Run) -> dict[str, Any]:
         plain = {name: value for name, value in vars(run).items() if name != "folder"}
-        return plain | {"output": encode(run.output, self.store), "evidence": run.evidence and run.evidence.to_dict()}
+        return plain | {
+            "output": encode(run.output, self.store),
+            "evidence": run.evidence and run.evidence.to_dict(),
+        }
 
     def add_test(self, test_id: str, outcome: str, message: str, calls: list[dict[str, Any]]) -> None:
-        key, entry = test_key(test_id), {"id": test_id, "outcome": outcome, "message": message, "calls": calls}
+        key, entry = (
+            test_key(test_id),
+            {"id": test_id, "outcome": outcome, "message": message, "calls": calls},
+        )
         try:
             self._checksums[key] = self.store.write_json(f"tests/{self._id}/{key}.json", entry)
         except RecordingError:

@@ -12,7 +12,7 @@ from ..report.terminal import failure_text
 ITS_INPUT = "its input"
 
 
-@dataclass
+@dataclass(eq=False)
 class CallState:
     call: Call
     targets: list[TargetInfo]
@@ -63,7 +63,9 @@ class CallState:
         paragraphs = [failure_text(self.call, self.targets)] if failing else []
         message = "\n\n".join(paragraphs + [f"{self.call.name}: {text}" for text in self.unmet])
         parts = [j.comparison for cell in self.call.cells for j in cell.judgements if not j.comparison.passed]
-        comparison = combine(parts[0].check, parts) if parts else Comparison("run", "differs", findings=(message,))
+        comparison = (
+            combine(parts[0].check, parts) if parts else Comparison("run", "differs", findings=(message,))
+        )
         return EquivalenceError(parts[0] if len(parts) == 1 else comparison, message)
 
 
@@ -71,7 +73,9 @@ def comparisons_in(output: Any) -> list[Comparison]:
     """The results of checks that ran in the worker, and were returned."""
     if isinstance(output, Comparison):
         return [output]
-    items: Iterable[Any] = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
+    items: Iterable[Any] = (
+        output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
+    )
     return [found for item in items for found in comparisons_in(item)]
 
 

@@ -2,7 +2,6 @@
 
 import filecmp
 import functools
-import os
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..compare.aggregate import assert_aggregate_close
-from ..compare.result import Comparison, EquivalenceError, Measure, combine
+from ..compare.result import Comparison, EquivalenceError, combine
 from ..execution.results import CommandResult
-from ..formats.array_files import array_bytes, is_array_file, read_arrays
+from ..formats.array_files import array_bytes
 from ..formats.arrays import framework_of, to_numpy
 from ..formats.tree import child_path, children
 
@@ -69,7 +68,9 @@ def compare_outputs(
 def compare_values(
     check: Check, actual: Any, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
 ) -> Comparison:
-    result = verdict_of(check, actual, expected, **options, **({} if noise is None else {"noise": list(noise)}))
+    result = verdict_of(
+        check, actual, expected, **options, **({} if noise is None else {"noise": list(noise)})
+    )
     if result.verdict == "close" and not is_builtin(check) and same_bits(actual, expected):
         return replace(result, verdict="identical")
     return result
@@ -85,8 +86,12 @@ def compare_by_name(
 ) -> Comparison:
     """One check for all, or a mapping: there, a name left out gets the default check, and None gets none."""
     names = list({**theirs, **ours})
-    if isinstance(checks, Mapping) and (unknown := [key for key in checks if not any(_covers(key, n) for n in names)]):
-        raise ValueError(f"there is a check for {unknown[0]!r}, but the outputs are {', '.join(map(repr, names))}")
+    if isinstance(checks, Mapping) and (
+        unknown := [key for key in checks if not any(_covers(key, n) for n in names)]
+    ):
+        raise ValueError(
+            f"there is a check for {unknown[0]!r}, but the outputs are {', '.join(map(repr, names))}"
+        )
     parts = []
     for name in names:
         check, own_options = _check_for(name, checks, options)
@@ -107,7 +112,9 @@ def _covers(key: Any, name: Any) -> bool:
     return bool(key == name) or str(name).startswith(f"{key}/")
 
 
-def _check_for(name: Any, checks: Checks, options: Mapping[str, Any]) -> tuple[Check | None, Mapping[str, Any]]:
+def _check_for(
+    name: Any, checks: Checks, options: Mapping[str, Any]
+) -> tuple[Check | None, Mapping[str, Any]]:
     if not isinstance(checks, Mapping):
         return checks, options
     keys = sorted((key for key in checks if _covers(key, name)), key=lambda key: key != name)
@@ -121,7 +128,9 @@ def _joined(outer: str, inner: str) -> str:
 def same_bits(first: Any, second: Any) -> bool:
     """Whether two outputs are identical. It stops at the first block that is not."""
     if isinstance(first, CommandResult) and isinstance(second, CommandResult):
-        return bool(first.files or first.metrics) and same_bits((first.files, first.metrics), (second.files, second.metrics))
+        return bool(first.files or first.metrics) and same_bits(
+            (first.files, first.metrics), (second.files, second.metrics)
+        )
     if isinstance(first, Path) and isinstance(second, Path):
         return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
     ours, theirs = children(first), children(second)
@@ -129,7 +138,12 @@ def same_bits(first: Any, second: Any) -> bool:
         return ours.keys() == theirs.keys() and all(same_bits(ours[key], theirs[key]) for key in ours)
     if framework_of(first) and framework_of(second):
         left, right = to_numpy(first), to_numpy(second)
-        if left.dtype != right.dtype or left.shape != right.shape or left.dtype.hasobject or np.ma.is_masked(left):
+        if (
+            left.dtype != right.dtype
+            or left.shape != right.shape
+            or left.dtype.hasobject
+            or np.ma.is_masked(left)
+        ):
             return False
         pairs = zip(array_bytes(np.asarray(left)), array_bytes(np.asarray(right)), strict=True)
         return all(np.array_equal(a, b) for a, b in pairs)

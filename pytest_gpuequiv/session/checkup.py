@@ -20,7 +20,13 @@ from .config import Preflight
 from .core import Session
 from .settings import Options
 
-_WATCHED_VARIABLES = (*JIT_VARIABLES, "CUDA_CACHE_PATH", "CUDA_CACHE_DISABLE", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_WATCHED_VARIABLES = (
+    *JIT_VARIABLES,
+    "CUDA_CACHE_PATH",
+    "CUDA_CACHE_DISABLE",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+)
 
 
 def examine(session: Session, wanted: Preflight) -> dict[str, Any]:
@@ -75,7 +81,13 @@ def _gpu(device: Device, devices: tuple[Device, ...], cuda: dict[str, CudaDevice
 def _launch(title: str, result: TargetRuns) -> dict[str, Any]:
     run = result.last
     evidence = run.evidence.summary if run.evidence else ""
-    return {"what": title, "target": result.label, "status": run.status, "reason": run.reason, "evidence": evidence}
+    return {
+        "what": title,
+        "target": result.label,
+        "status": run.status,
+        "reason": run.reason,
+        "evidence": evidence,
+    }
 
 
 def _try_kernel(session: Session) -> list[TargetRuns]:
@@ -99,7 +111,11 @@ def _try_kernel(session: Session) -> list[TargetRuns]:
 
 def _runtime_wheels() -> dict[str, str]:
     """The CUDA runtimes that this Python's frameworks would load."""
-    return {item.name: item.version for item in distributions() if (item.name or "").startswith("nvidia-cuda-runtime")}
+    return {
+        item.name: item.version
+        for item in distributions()
+        if (item.name or "").startswith("nvidia-cuda-runtime")
+    }
 
 
 def _build_settings(devices: tuple[Device, ...]) -> dict[str, str]:

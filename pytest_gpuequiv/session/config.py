@@ -17,7 +17,17 @@ from ..hardware.platforms import PLATFORMS, Platform, load_platforms, platform_n
 
 Limits = dict[str, dict[str, Any]]  # by dtype
 
-_KEYS = ("devices", "limits", "max_workers", "modes", "platforms", "preflight", "samples", "slurm", "worker_setup")
+_KEYS = (
+    "devices",
+    "limits",
+    "max_workers",
+    "modes",
+    "platforms",
+    "preflight",
+    "samples",
+    "slurm",
+    "worker_setup",
+)
 _FLAG_KEYS = ("archs", "baseline", "allow_missing", "timeout", "evidence", "record", "replay", "golden")
 
 
@@ -48,7 +58,10 @@ class Config:
     @property
     def arch_names(self) -> list[str]:
         """Other vendors' arch names that may be typed."""
-        return [*(device.arch for device in self.devices), *filter(None, (p.default_arch for p in self.platforms))]
+        return [
+            *(device.arch for device in self.devices),
+            *filter(None, (p.default_arch for p in self.platforms)),
+        ]
 
     def limits_for(self, *archs: str) -> Limits:
         """The limits by dtype. A later arch's table for a dtype replaces an earlier one's."""
@@ -61,7 +74,9 @@ class Config:
             raise ValueError(f"the list of modes is empty: choose from {', '.join(known)}")
         for mode in modes:
             if mode not in known and not virtual_arch(mode):
-                raise ValueError(f"unknown mode {mode!r}{nearest(mode, known)}: choose from {', '.join(known)}, ptx80")
+                raise ValueError(
+                    f"unknown mode {mode!r}{nearest(mode, known)}: choose from {', '.join(known)}, ptx80"
+                )
         return tuple(dict.fromkeys(modes))
 
 
@@ -75,7 +90,9 @@ def check_keys(table: Any, known: Collection[str], what: str) -> None:
         raise ValueError(f"{what} must be a table, not {table!r}")
     for key in table:
         if key not in known:
-            raise ValueError(f"{what} has no setting {key!r}{nearest(key, known)}: choose from {', '.join(known)}")
+            raise ValueError(
+                f"{what} has no setting {key!r}{nearest(key, known)}: choose from {', '.join(known)}"
+            )
 
 
 def whole_number(value: Any, what: str) -> int:
@@ -101,7 +118,9 @@ def load_config(start: Path) -> Config:
 
 def _read_table(path: Path) -> Any:
     raw = path.read_bytes()
-    text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace")
+    text = raw.decode(
+        "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig", "replace"
+    )
     own = path.name == "gpuequiv.toml"
     if not own and "gpuequiv" not in text:
         return None
@@ -111,7 +130,9 @@ def _read_table(path: Path) -> Any:
 
 def _parse(table: Any, path: Path) -> Config:
     for key in set(table) & {*_FLAG_KEYS} if isinstance(table, Mapping) else ():
-        raise ValueError(f"{key!r} is the twin of a flag: write it as gpuequiv_{key} among pytest's own options")
+        raise ValueError(
+            f"{key!r} is the twin of a flag: write it as gpuequiv_{key} among pytest's own options"
+        )
     check_keys(table, _KEYS, "the config")
     for key in {"limits", "modes", "platforms", "samples", "slurm"} & set(table):
         if not isinstance(table[key], Mapping):
@@ -154,7 +175,9 @@ def _limits(table: Mapping[str, Any], others: list[str]) -> dict[str, Limits]:
         for name, value in table.items()
         if isinstance(value, Mapping) and any(isinstance(item, Mapping) for item in value.values())
     }
-    limits = {arch: validate_limits(value) for name, value in by_arch.items() for arch in parse_archs(name, others)}
+    limits = {
+        arch: validate_limits(value) for name, value in by_arch.items() for arch in parse_archs(name, others)
+    }
     general = {name: value for name, value in table.items() if name not in by_arch}
     return limits | ({"": validate_limits(general)} if general else {})
 
@@ -170,7 +193,9 @@ def _devices(items: Any, platforms: tuple[Platform, ...]) -> tuple[Device, ...]:
         if platform.name == "cuda":
             raise ValueError("CUDA devices are found through NVML, and cannot be declared")
         if arch == CPU or re.match(r"sm_?\d", arch) or not re.fullmatch(r"[\w.+-]+", arch):
-            raise ValueError(f"a {platform.name} device needs an arch name of its own, such as gfx942, not {arch!r}")
+            raise ValueError(
+                f"a {platform.name} device needs an arch name of its own, such as gfx942, not {arch!r}"
+            )
         number = sum(device.platform == platform for device in devices)
         name = str(item.get("name", f"{platform.name} {arch}"))
         devices.append(Device(arch, name, str(item.get("id", number)), index, platform=platform))
@@ -179,7 +204,9 @@ def _devices(items: Any, platforms: tuple[Platform, ...]) -> tuple[Device, ...]:
 
 def parse_preflight(table: Any) -> Preflight:
     check_keys(table, ("gpus", "min_driver", "min_toolkit", "import", "call"), "preflight")
-    versions = [parse_version(str(table[key])) if key in table else None for key in ("min_driver", "min_toolkit")]
+    versions = [
+        parse_version(str(table[key])) if key in table else None for key in ("min_driver", "min_toolkit")
+    ]
     imports = split_names(table.get("import", ()))
     for name in imports:
         if not re.fullmatch(r"[\w.]+(:[\w.]+)?", name):

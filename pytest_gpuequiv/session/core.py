@@ -47,9 +47,13 @@ class Session:
     def _check_commits(self, recordings: Sequence[Recording]) -> None:
         here = provenance.commit_of(self.root) if recordings else ""
         for recording in recordings:
-            other = next((c for c in (here, *(r.commit for r in recordings)) if c and c != recording.commit), "")
+            other = next(
+                (c for c in (here, *(r.commit for r in recordings)) if c and c != recording.commit), ""
+            )
             if not (here and recording.commit):
-                self.notes.append(f"it is not known that {recording.store.root} was recorded from this commit.")
+                self.notes.append(
+                    f"it is not known that {recording.store.root} was recorded from this commit."
+                )
             if recording.commit and other:
                 raise ValueError(
                     f"the recording {recording.store.root} is from commit {recording.commit[:12]}, not {other[:12]}. "
@@ -61,14 +65,18 @@ class Session:
         if settings.record and not self.plan.devices:
             raise ValueError(f"{self.prefix}record: there is nothing to record: {machine}")
         if settings.record and settings.record.resolve() in [r.store.root.resolve() for r in recordings]:
-            raise ValueError(f"{self.prefix}record: {settings.record} is being read too; record into another folder")
+            raise ValueError(
+                f"{self.prefix}record: {settings.record} is being read too; record into another folder"
+            )
         if settings.golden and not (self.plan.devices or settings.replay):
             raise ValueError(
                 f"{self.prefix}golden: there is nothing to hold against it: {machine}. Try {self.prefix}archs=cpu"
             )
-        archs = sorted({item.arch for item in (*self.plan.devices, *self.columns)}, key=arch_order)
+        archs = sorted({d.arch for d in self.plan.devices} | {c.arch for c in self.columns}, key=arch_order)
         if settings.baseline and settings.baseline.partition("/")[0].partition("@")[0] not in archs:
-            raise ValueError(f"{self.prefix}baseline: {settings.baseline} is not among the archs: {', '.join(archs) or machine}")
+            raise ValueError(
+                f"{self.prefix}baseline: {settings.baseline} is not among the archs: {', '.join(archs) or machine}"
+            )
 
     def header(self) -> list[str]:
         lines = [f"gpuequiv: {device}" for device in self.plan.devices]
@@ -102,7 +110,12 @@ class Session:
     def start_recording(self, run_id: str = "") -> None:
         if self.settings.record:
             devices = [
-                {"arch": device.arch, "device": device.name, "suffix": suffix, "provenance": self._provenance[device]}
+                {
+                    "arch": device.arch,
+                    "device": device.name,
+                    "suffix": suffix,
+                    "provenance": self._provenance[device],
+                }
                 for device, suffix in self.plan.devices.items()
             ]
             commit = provenance.commit_of(self.root)
@@ -122,13 +135,17 @@ class Session:
             modes_named=bool(options.modes or self.settings.modes),
         )
         job = make_job()
-        return [self._result(target, runs) for target, runs in self.executor.run(job, targets, policy)] + absent
+        return [
+            self._result(target, runs) for target, runs in self.executor.run(job, targets, policy)
+        ] + absent
 
     def _result(self, target: Target, runs: list[Run]) -> TargetRuns:
         if runs[-1].status == "error" and runs[-1].folder:
             runs[-1].reason += f" Its folder is kept: {keep(runs[-1].folder)}"
         elif runs[-1].status == "ok" and runs[-1].log and not runs[-1].folder:
-            print(f"[{target.label}] {runs[-1].log}", end="")  # what the function printed, for pytest to capture
+            print(
+                f"[{target.label}] {runs[-1].log}", end=""
+            )  # what the function printed, for pytest to capture
         facts = self._provenance[target.device]
         return TargetRuns(target.arch, target.mode, target.device.name, runs, target.suffix, "live", facts)
 
@@ -144,11 +161,17 @@ class Session:
         for column, test in tests:
             if in_scope(column.arch, options.scope):
                 found = column.results(test, index, fingerprint, frameworks=True)
-                results += found if column.source == "golden" else self._held_to_settings(column, found, options)
+                results += (
+                    found if column.source == "golden" else self._held_to_settings(column, found, options)
+                )
         return results
 
-    def _held_to_settings(self, column: Column, found: list[TargetRuns], options: Options) -> list[TargetRuns]:
-        named = [m for m in options.modes or self.settings.modes if m != "baseline" and cuda_arch(column.arch)]
+    def _held_to_settings(
+        self, column: Column, found: list[TargetRuns], options: Options
+    ) -> list[TargetRuns]:
+        named = [
+            m for m in options.modes or self.settings.modes if m != "baseline" and cuda_arch(column.arch)
+        ]
         strict = (options.evidence or self.settings.evidence) == "strict" and column.arch != CPU
         for result in found:
             run = result.last
@@ -157,7 +180,9 @@ class Session:
             elif strict and result.ok and not (run.evidence and run.evidence.activity == "launched"):
                 run.status, run.reason = "error", "strict evidence: the recording shows no kernel launch."
         absent = [mode for mode in named if found[0].mode and mode not in [result.mode for result in found]]
-        lacking = Run("error", reason=f"this mode was asked for, and the recording {column.names} does not hold it.")
+        lacking = Run(
+            "error", reason=f"this mode was asked for, and the recording {column.names} does not hold it."
+        )
         return found + [replace(found[0], mode=mode, runs=[lacking]) for mode in absent]
 
     def unmet(self, results: Sequence[TargetRuns]) -> list[str]:
@@ -168,7 +193,9 @@ class Session:
             groups.setdefault((result.arch, result.suffix, result.source), []).append(result)
         for (arch, suffix, source), group in groups.items():
             statuses = {result.last.status for result in group}
-            if not statuses <= {"missing", "unavailable"} or (source != "golden" and arch not in self.settings.archs):
+            if not statuses <= {"missing", "unavailable"} or (
+                source != "golden" and arch not in self.settings.archs
+            ):
                 continue
             if statuses == {"unavailable"}:
                 hint = "If the test is not meant for it, narrow the test with archs= or min_arch=."
@@ -186,4 +213,6 @@ class Session:
 
 def in_baseline_order(results: Sequence[TargetRuns]) -> list[TargetRuns]:
     """Golden, then `cpu`, then archs by number; live before recorded; modes as they ran."""
-    return sorted(results, key=lambda r: (r.source != "golden", arch_order(r.arch), _SOURCE_ORDER.get(r.source, 0)))
+    return sorted(
+        results, key=lambda r: (r.source != "golden", arch_order(r.arch), _SOURCE_ORDER.get(r.source, 0))
+    )

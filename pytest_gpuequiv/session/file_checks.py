@@ -25,12 +25,18 @@ class _Metric:
 
 
 def _named_outputs(result: CommandResult) -> dict[str, Any]:
-    metrics = {name: _Metric(value, result.metric_steps.get(name, 0.0)) for name, value in result.metrics.items()}
+    metrics = {
+        name: _Metric(value, result.metric_steps.get(name, 0.0)) for name, value in result.metrics.items()
+    }
     return {**result.files, **metrics}
 
 
 def compare_commands(
-    checks: Checks, actual: CommandResult, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
+    checks: Checks,
+    actual: CommandResult,
+    expected: Any,
+    options: Mapping[str, Any],
+    noise: Sequence[Any] | None,
 ) -> Comparison:
     ours = _named_outputs(actual)
     if isinstance(expected, CommandResult):
@@ -47,9 +53,9 @@ def compare_commands(
     return compare_by_name(checks, ours, theirs, options, reruns, _compare_output)
 
 
-def _expected_outputs(expected: Any, actual: CommandResult) -> Mapping[str, Any]:
+def _expected_outputs(expected: Any, actual: CommandResult) -> dict[str, Any]:
     if isinstance(expected, Mapping):
-        return expected
+        return dict(expected)
     if len(actual.files) != 1:
         raise TypeError(f"expected= must map the names of outputs ({', '.join(actual.files)}) to their files")
     return dict.fromkeys(actual.files, expected)
@@ -59,7 +65,9 @@ def _compare_output(
     check: Check, actual: Any, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
 ) -> Comparison:
     if not isinstance(actual, _Metric):
-        return compare_files(check, actual, Path(expected) if isinstance(expected, str) else expected, options, noise)
+        return compare_files(
+            check, actual, Path(expected) if isinstance(expected, str) else expected, options, noise
+        )
     wanted = expected if isinstance(expected, _Metric) else _Metric(expected)
     reruns = None if noise is None else [metric.value for metric in noise]
     if check is not assert_aggregate_close or options:
@@ -67,7 +75,9 @@ def _compare_output(
     return _compare_metrics(actual.value, wanted.value, max(actual.step, wanted.step), reruns)
 
 
-def _compare_metrics(actual: float, expected: float, step: float, noise: Sequence[float] | None) -> Comparison:
+def _compare_metrics(
+    actual: float, expected: float, step: float, noise: Sequence[float] | None
+) -> Comparison:
     """Equal to the printed digit; failing that, within the reruns' noise, or as close as float32 sums are."""
     gap = abs(actual - expected)
     if gap <= step * 1.001:
@@ -79,7 +89,9 @@ def _compare_metrics(actual: float, expected: float, step: float, noise: Sequenc
         result = Comparison("metric", "differs", measures=(Measure("gap", gap, 0),))
     else:
         result = verdict_of(assert_aggregate_close, float(actual), float(expected), precision="float32")
-    return replace(result, subject="metric", findings=() if result.passed else (f"{actual!r} against {expected!r}.",))
+    return replace(
+        result, subject="metric", findings=() if result.passed else (f"{actual!r} against {expected!r}.",)
+    )
 
 
 def compare_files(
@@ -93,7 +105,9 @@ def compare_files(
         return compare_values(check, actual, expected, options, noise)
     if is_array_file(actual):
         wanted = read_arrays(Path(expected)) if isinstance(expected, os.PathLike) else expected
-        return compare_values(check, read_arrays(actual), wanted, options, noise and [*map(read_arrays, noise)])
+        return compare_values(
+            check, read_arrays(actual), wanted, options, noise and [*map(read_arrays, noise)]
+        )
     if name == "assert_aggregate_close" and is_table_file(actual):
         from ..compare.tables import assert_tables_close
 
@@ -108,16 +122,19 @@ def _compare_bytes(actual: Path, expected: Path, *, suggest: bool) -> Comparison
     sizes = actual.stat().st_size, expected.stat().st_size
     subject = f"{sizes[0]:,} bytes"
     if not any(sizes):
-        return Comparison("bytes", "differs", subject, findings=("nothing was compared: both files are empty.",))
+        return Comparison(
+            "bytes", "differs", subject, findings=("nothing was compared: both files are empty.",)
+        )
     offset = 0
     with open(actual, "rb") as ours, open(expected, "rb") as theirs:
         while (left := ours.read(1 << 20)) == (right := theirs.read(1 << 20)):
             if not left:
                 return Comparison("bytes", "identical", subject)
             offset += len(left)
-    offset += len(os.path.commonprefix([left, right]))
+    shared = min(len(left), len(right))
+    offset += next((index for index in range(shared) if left[index] != right[index]), shared)
     finding = f"the files first differ at byte {offset:,}; they hold {sizes[0]:,} and {sizes[1]:,} bytes."
-    hint = "A file of unknown type is compared byte for byte: pass assert_tables_close, or a check of your own."
+    hint = (
+        "A file of unknown type is compared byte for byte: pass assert_tables_close, or a check of your own."
+    )
     return Comparison("bytes", "differs", subject, findings=(finding,), hints=(hint,) * suggest)
-
-

@@ -14,6 +14,7 @@ from ..execution.executor import FunctionJob, Job
 from ..execution.logs import Pattern
 from ..execution.targets import Target, current_target
 from ..recording import fingerprint
+from .calls import CallState
 from .checks import name_of
 from .config import Config
 from .ledger import Ledger, NothingToDo
@@ -60,9 +61,13 @@ class GpuEquiv:
         def job() -> Job:
             function = functools.partial(_within_limits, session.config, fn) if session.config.limits else fn
             setup, seed = session.settings.worker_setup, int(ledger.key[:8], 16)
-            return FunctionJob(function, args, kwargs, seed=seed, isolate=options.isolate, setup=setup, root=session.root)
+            return FunctionJob(
+                function, args, kwargs, seed=seed, isolate=options.isolate, setup=setup, root=session.root
+            )
 
-        return self._call(ledger, name_of(fn), options, job, lambda: fingerprint.of_function(fn, args, kwargs, session.root))
+        return self._call(
+            ledger, name_of(fn), options, job, lambda: fingerprint.of_function(fn, args, kwargs, session.root)
+        )
 
     def run_command(
         self,
@@ -84,7 +89,9 @@ class GpuEquiv:
             argv, ledger.session.root, inputs=inputs, outputs=outputs, cwd=cwd, env=env, build=build,
             require=require, forbid=forbid, metrics=metrics,
         )  # fmt: skip
-        return self._call(ledger, job.name, options, lambda: job, lambda: fingerprint.of_command(job), bool(job.require))
+        return self._call(
+            ledger, job.name, options, lambda: job, lambda: fingerprint.of_command(job), bool(job.require)
+        )
 
     def _context(self, *, for_new_call: bool = False) -> tuple[Ledger, Options]:
         __tracebackhide__ = True
@@ -104,11 +111,11 @@ class GpuEquiv:
     ) -> Runs:
         __tracebackhide__ = True
 
-        def on_use(state: Any) -> None:
-            self._current(for_new_call=False)[0].adopt(state)
+        def own_state(state: CallState) -> CallState:
+            return self._current(for_new_call=False)[0].own_state(state)
 
         try:
-            return ledger.call(name, options, job, inputs, self_judging=self_judging, on_use=on_use)
+            return ledger.call(name, options, job, inputs, self_judging=self_judging, own_state=own_state)
         except NothingToDo as reason:
             pytest.skip(str(reason))
 

@@ -34,7 +34,7 @@ class TestHooks:
         self.fixture = GpuEquiv(self._current)
         self._config = config
         self._test: _Test | None = None
-        self._wide_fixtures: list[str] = []  # those above function scope that are being set up
+        self._wide_fixtures: list[Ledger] = []  # of those above function scope that are being set up
 
     def begin(self, item: pytest.Item) -> None:
         function = getattr(item, "obj", None) if isinstance(item, pytest.Function) else None
@@ -59,20 +59,20 @@ class TestHooks:
     def _shared_ledger(self, for_new_call: bool) -> Ledger:
         """Runs that several tests share belong to whichever of them uses them."""
         __tracebackhide__ = True
-        name = self._wide_fixtures[-1]
+        ledger = self._wide_fixtures[-1]
         if for_new_call and (self.session.writer or self.session.columns):
             raise pytest.UsageError(
-                f"the fixture {name!r} outlives a test, so its runs cannot be recorded or replayed: "
+                f"the fixture {ledger.test_id!r} outlives a test, so its runs cannot be recorded or replayed: "
                 "make the call in the test, or in a function-scoped fixture"
             )
-        return Ledger(self.session, name)
+        return ledger
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
         __tracebackhide__ = True
         if request.scope == "function":
             return (yield)
-        self._wide_fixtures.append(str(request.fixturename))
+        self._wide_fixtures.append(Ledger(self.session, str(request.fixturename)))
         try:
             return (yield)
         finally:
@@ -99,6 +99,10 @@ class TestHooks:
             self._test.ledger.conclude()
         except NothingToDo as reason:
             pytest.skip(str(reason))
+        except AssertionError as error:
+            raise pytest.fail.Exception(
+                str(error), pytrace=False
+            ) from None  # no line of the test is to blame
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -130,7 +134,9 @@ class TestHooks:
                 report.outcome, report.longrepr = "failed", message
         test.outcome = "xfailed" if expected_failure and report.skipped else report.outcome
         explained = report.failed and test.ledger.explains_failure
-        test.message = "" if explained else message.strip()[:2000] or repr(call.excinfo and call.excinfo.value)
+        test.message = (
+            "" if explained else message.strip()[:2000] or repr(call.excinfo and call.excinfo.value)
+        )
 
     def _close(self, test: _Test, report: pytest.TestReport) -> None:
         if not (test.ledger.states or "gpuequiv" in getattr(test.item, "fixturenames", ())):
@@ -138,7 +144,9 @@ class TestHooks:
         if not test.ledger.states and test.outcome == "passed":
             return
         case, targets = test.ledger.close(test.outcome, test.message)
-        report.user_properties += [(f"gpuequiv:{label}", verdict) for label, verdict in case.verdicts().items()]
+        report.user_properties += [
+            (f"gpuequiv:{label}", verdict) for label, verdict in case.verdicts().items()
+        ]
         # Plain data on the report is what xdist carries back.
         vars(report)["gpuequiv"] = {"case": case.to_dict(), "targets": [*map(asdict, targets)]}
 

@@ -1,5 +1,6 @@
 """One test's calls, and the rules that turn them into its outcome."""
 
+import copy
 import functools
 import shutil
 from collections.abc import Callable, Mapping
@@ -31,6 +32,7 @@ class Ledger:
         self.key = test_key(test_id)
         self.states: list[CallState] = []
         self._entries: list[tuple[CallState, dict[str, Any]]] = []  # what will be recorded
+        self._own: dict[CallState, CallState] = {}
         self._folders: list[Path] = []
         self._calls = 0
 
@@ -46,7 +48,7 @@ class Ledger:
         fingerprint: Callable[[], Mapping[str, str]],
         *,
         self_judging: bool = False,
-        on_use: Callable[[CallState], None] = lambda state: None,
+        own_state: Callable[[CallState], CallState] = lambda state: state,
     ) -> Runs:
         """Run or replay one call on every target. `self_judging` says that a good run has passed a check."""
         session, index = self.session, self._calls
@@ -59,17 +61,25 @@ class Ledger:
         state = CallState.of(options.name or name, results)
         state.unmet = session.unmet(results)
         self.states.append(state)
+        self._own[state] = state
         if self_judging:
             mark_required(state, results)
         if writer:
             targets = writer.encode_targets([result for result in live if result.mode])
-            entry = {"name": state.call.name, "fingerprint": inputs, "scope": options.scope, "targets": targets}
+            entry = {
+                "name": state.call.name,
+                "fingerprint": inputs,
+                "scope": options.scope,
+                "targets": targets,
+            }
             self._entries.append((state, entry))
             state.checks += [{"method": "require"}] * self_judging
         if not state.has_errors and not any(result.ok and result.source != "golden" for result in results):
             state.read = True
             raise NothingToDo(self._why_nothing_ran(results, options))
-        context = Context(session.config, session.settings.baseline, writer and writer.store, on_use)
+        context = Context(
+            session.config, session.settings.baseline, writer.store if writer else None, own_state
+        )
         return Runs(results, state, context)
 
     def _why_nothing_ran(self, results: list[TargetRuns], options: Options) -> str:
@@ -83,10 +93,12 @@ class Ledger:
             return f"it applies to {wanted}, and no target is that"
         return f"{session.plan.machine.describe()}; {session.prefix}archs=cpu runs on the host"
 
-    def adopt(self, state: CallState) -> None:
-        """Count a call that a wider-scoped fixture made as this test's too."""
-        if not any(state is known for known in self.states):
-            self.states.append(state)
+    def own_state(self, state: CallState) -> CallState:
+        """This test's account of a call: a copy, if a wider-scoped fixture made it."""
+        if state not in self._own:
+            self._own[state] = copy.deepcopy(state)
+            self.states.append(self._own[state])
+        return self._own[state]
 
     @property
     def explains_failure(self) -> bool:
@@ -125,7 +137,9 @@ class Ledger:
         problems, absent = [], []
         for column, test in self._recorded:
             start = 0 if skipped and test and test.outcome == "passed" else self._calls
-            unused = [c for c in (test.calls[start:] if test else ()) if c.modes and in_scope(column.arch, c.scope)]
+            unused = [
+                c for c in (test.calls[start:] if test else ()) if c.modes and in_scope(column.arch, c.scope)
+            ]
             if unused and column.source != "golden":
                 why = "the test was skipped here" if skipped else f"the test made only {self._calls} here"
                 absent.append(column.missing(f"{len(unused)} recorded call(s) went unchecked: {why}."))
@@ -158,7 +172,13 @@ def mark_required(state: CallState, results: list[TargetRuns]) -> None:
 
 
 def explain_unchecked(state: CallState, *, recorded: bool) -> None:
-    reason = "read by the test's own code." if state.read else "recorded for later." if recorded else "never judged."
+    reason = (
+        "read by the test's own code."
+        if state.read
+        else "recorded for later."
+        if recorded
+        else "never judged."
+    )
     for cell in state.call.cells:
         if cell.verdict == "unchecked" and not cell.reason:
             cell.reason = f"nothing to compare: {state.alone}." if state.alone and not state.read else reason

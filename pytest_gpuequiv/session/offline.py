@@ -35,7 +35,11 @@ def compare_recordings(
     held = sorted({column.arch for column in columns}, key=arch_order)
     context = Context(config, parse_baseline(baseline, config) if baseline else "")
     report = Report(problems=replay.flaws(recordings, columns), notes=_notes(recordings))
-    report.problems += [f"{arch} is required, and the recordings hold only {', '.join(held)}." for arch in archs if arch not in held]
+    report.problems += [
+        f"{arch} is required, and the recordings hold only {', '.join(held)}."
+        for arch in archs
+        if arch not in held
+    ]
     targets: list[TargetInfo] = []
     for key in {key for column in columns for key in column.keys}:
         judge = _TestJudge([(column, column.test(key)) for column in columns], context)
@@ -52,7 +56,9 @@ def _notes(recordings: Sequence[Recording]) -> list[str]:
     notes = replay.remarks(recordings)
     if len({recording.commit for recording in recordings}) > 1:
         commits = ", ".join(f"{r.name} from {r.commit[:12] or 'an unknown one'}" for r in recordings)
-        notes.append(f"the recordings are of different commits, so a difference may not be the arch's: {commits}.")
+        notes.append(
+            f"the recordings are of different commits, so a difference may not be the arch's: {commits}."
+        )
     return notes
 
 
@@ -76,7 +82,9 @@ class _TestJudge:
         failed = [(column, test) for column, test in self._entries if test and test.outcome == "failed"]
         if not failing:
             self._problems += [f"it failed when {c.arch} was recorded: {test.message}" for c, test in failed]
-        problems = dict.fromkeys([*(text for s in self.states for text in s.unmet), *self._problems, *self._unchecked])
+        problems = dict.fromkeys(
+            [*(text for s in self.states for text in s.unmet), *self._problems, *self._unchecked]
+        )
         if failing or self._problems or (self._unchecked and not allow_unchecked):
             return Case(test_id, "failed", "\n".join(problems), calls)
         if self._unchecked or not calls:
@@ -94,14 +102,18 @@ class _TestJudge:
             if in_scope(column.arch, call.scope):
                 found = column.results(test, index, call.fingerprint, frameworks=False)
                 if {result.last.status for result in found} <= {"missing", "unavailable"}:
-                    self._unchecked.append(f"{column.arch}{column.suffix} did not run it: {found[0].last.reason}")
+                    self._unchecked.append(
+                        f"{column.arch}{column.suffix} did not run it: {found[0].last.reason}"
+                    )
                 results += found
         state = CallState.of(call.name, results)
         self.states.append(state)
         self._apply_checks(call, source, results, state)
         explain_unchecked(state, recorded=False)
 
-    def _apply_checks(self, call: RecordedCall, test: RecordedTest, results: list[TargetRuns], state: CallState) -> None:
+    def _apply_checks(
+        self, call: RecordedCall, test: RecordedTest, results: list[TargetRuns], state: CallState
+    ) -> None:
         runs = Runs(results, state, self._context)
         # Runs that were only recorded get the default check.
         default = [] if call.read or state.judged else [{"method": "assert_equivalent"}]
@@ -124,10 +136,16 @@ class _TestJudge:
     def _apply(self, stored: dict[str, Any], test: RecordedTest, runs: Runs) -> None:
         try:
             method = getattr(runs, METHODS[METHODS.index(stored["method"])])
-            args = [restore_check(stored["check"], test.decode), *test.decode(stored["args"])] if "check" in stored else []
+            args = (
+                [restore_check(stored["check"], test.decode), *test.decode(stored["args"])]
+                if "check" in stored
+                else []
+            )
             options = test.decode(stored["options"]) if "check" in stored else {}
         except (LookupError, TypeError) as error:
-            raise test.store.corrupt(f"a check of {test.id} is not one that this release knows ({error!r})") from None
+            raise test.store.corrupt(
+                f"a check of {test.id} is not one that this release knows ({error!r})"
+            ) from None
         try:
             method(*args, **options)
         except EquivalenceError:

@@ -15,6 +15,8 @@ from .settings import Options, Settings, in_scope
 class MissingArchs(ValueError):
     """A required arch has neither a device nor a recording."""
 
+    exit_code = 1  # on the command line this is an unmet requirement, not bad usage
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -22,7 +24,9 @@ class Plan:
     devices: dict[Device, str]  # those selected, each with its label's suffix
     missing: tuple[str, ...]  # required archs that nothing supplies
 
-    def targets(self, options: Options, settings: Settings, config: Config) -> tuple[list[Target], list[TargetRuns]]:
+    def targets(
+        self, options: Options, settings: Settings, config: Config
+    ) -> tuple[list[Target], list[TargetRuns]]:
         """The live targets of a call, and a stand-in for each arch that has too few cards or none."""
         targets, absent = [], []
         for device, suffix in self.devices.items():
@@ -36,7 +40,9 @@ class Plan:
             for mode in modes_for(device, options.modes or settings.modes):
                 targets.append(Target(cards, mode, suffix, {**config.modes.get(mode, {}), **options.env}))
         reason = f"no such GPU here, and no recording of one; {self.machine.describe()}."
-        return targets, absent + [missing(arch, reason) for arch in self.missing if in_scope(arch, options.scope)]
+        return targets, absent + [
+            missing(arch, reason) for arch in self.missing if in_scope(arch, options.scope)
+        ]
 
     def _cards(self, device: Device, count: int) -> tuple[Device, ...]:
         model = (device.arch, device.name)
@@ -51,7 +57,11 @@ def missing(arch: str, reason: str, suffix: str = "", device: str = "", source: 
 
 def make_plan(settings: Settings, config: Config, replayed: Collection[str] = (), prefix: str = "--") -> Plan:
     """Raises `MissingArchs`, with the ways out, unless `allow_missing`. `prefix` starts the flags named."""
-    machine = Machine((), "only cpu was asked for") if settings.archs == (CPU,) else discover(config.devices, config.platforms)
+    machine = (
+        Machine((), "only cpu was asked for")
+        if settings.archs == (CPU,)
+        else discover(config.devices, config.platforms)
+    )
     chosen = [d for d in _choose(machine, settings.devices) if not settings.archs or d.arch in settings.archs]
     if CPU in settings.archs:
         chosen.insert(0, HOST)
@@ -67,10 +77,16 @@ def _choose(machine: Machine, which: str) -> list[Device]:
         return one_per_model(machine.devices)
     chosen = set(machine.devices) if which == "all" else set()
     for name in split_names(which) if which != "all" else ():
-        found = [d for d in machine.devices if name == str(d.index) or (len(name) > 4 and d.id.startswith(name))]
+        found = [
+            d for d in machine.devices if name == str(d.index) or (len(name) > 4 and d.id.startswith(name))
+        ]
         if len(found) != 1:
-            listing = "; ".join(f"{d.index} is {d.name}, {d.id}" for d in machine.devices) or machine.describe()
-            raise ValueError(f"devices: {name!r} is not 'all', nor one visible GPU's index or UUID: {listing}")
+            listing = (
+                "; ".join(f"{d.index} is {d.name}, {d.id}" for d in machine.devices) or machine.describe()
+            )
+            raise ValueError(
+                f"devices: {name!r} is not 'all', nor one visible GPU's index or UUID: {listing}"
+            )
         chosen.update(found)
     return sorted(chosen, key=lambda device: (arch_order(device.arch), device.index))
 

@@ -19,7 +19,9 @@ def toolkit_version(config: Config) -> str | None:
     """The release of the nvcc that builds would use."""
     if nvcc := platform_named("cuda", config.platforms).compiler():
         with suppress(OSError, subprocess.SubprocessError):
-            banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True, timeout=60, check=True)
+            banner = subprocess.run(
+                [nvcc, "--version"], capture_output=True, text=True, timeout=60, check=True
+            )
             if match := re.search(r"release (\d+\.\d+)", banner.stdout):
                 return match[1]
     return None
@@ -29,7 +31,9 @@ def machine_problems(session: Session, wanted: Preflight) -> list[str]:
     machine, archs, problems = session.plan.machine, session.settings.archs, []
     gpus = [device for device in machine.devices if not archs or device.arch in archs]
     if len(gpus) < wanted.gpus:
-        problems.append(f"{wanted.gpus} GPU(s) are required, and there are {len(gpus)}: {machine.describe()}.")
+        problems.append(
+            f"{wanted.gpus} GPU(s) are required, and there are {len(gpus)}: {machine.describe()}."
+        )
     if wanted.min_driver:
         found = next((device.cuda for device in machine.devices if device.is_cuda), None)
         problems += _too_old("a driver for CUDA", wanted.min_driver, found)

@@ -31,7 +31,9 @@ class Column:
     def absent_shards(self) -> list[str]:
         shards = {shard for recording, device in self.members for shard in recording.shards(device)}
         counts = {int(total) for shard in shards if (total := shard.partition("/")[2]).isdecimal()}
-        gaps = [[f"{i}/{count}" for i in range(1, count + 1) if f"{i}/{count}" not in shards] for count in counts]
+        gaps = [
+            [f"{i}/{count}" for i in range(1, count + 1) if f"{i}/{count}" not in shards] for count in counts
+        ]
         return [] if "" in shards else min(gaps, key=len, default=[])
 
     def missing(self, reason: str) -> TargetRuns:
@@ -44,10 +46,14 @@ class Column:
         if test is None or index >= len(test.calls) or not test.calls[index].modes:
             return [self.missing(self._why_absent(test, index))]
         call, results = test.calls[index], []
-        changed = sorted(n for n in {*call.fingerprint, *fingerprint} if call.fingerprint.get(n) != fingerprint.get(n))
+        changed = sorted(
+            n for n in {*call.fingerprint, *fingerprint} if call.fingerprint.get(n) != fingerprint.get(n)
+        )
         for mode, encoded in call.modes.items():
             runs = [_inputs_differ(changed)] if changed else test.runs(encoded, frameworks=frameworks)
-            results.append(TargetRuns(self.arch, mode, self.device, runs, self.suffix, self.source, self.provenance))
+            results.append(
+                TargetRuns(self.arch, mode, self.device, runs, self.suffix, self.source, self.provenance)
+            )
         if self.source != "golden":
             return results
         # Only a baseline is wanted of it: how its other modes fared is history.
@@ -70,7 +76,9 @@ def _inputs_differ(changed: Sequence[str]) -> Run:
     )
 
 
-def columns_of(recorded: Sequence[Recording], golden: Sequence[Recording], live: Collection[str]) -> list[Column]:
+def columns_of(
+    recorded: Sequence[Recording], golden: Sequence[Recording], live: Collection[str]
+) -> list[Column]:
     """Every recorded device. Where an arch comes twice, a live one keeps its label and these get a suffix."""
     columns = [*_merged(golden, "golden"), *_merged(recorded, "recorded")]
     for column in columns:
@@ -115,7 +123,9 @@ def flaws(recordings: Sequence[Recording], columns: Sequence[Column]) -> list[st
     ]
     for column in columns:
         if shards := column.absent_shards():
-            found.append(f"the recording of {column.arch} is partial: it lacks shard {', '.join(shards[:8])}.")
+            found.append(
+                f"the recording of {column.arch} is partial: it lacks shard {', '.join(shards[:8])}."
+            )
     return found
 
 

@@ -19,7 +19,9 @@ from .config import Config
 from .file_checks import compare_commands
 from .stored_checks import store_check
 
-_GPU_RANDOM = "It drew from the GPU's random generator, whose numbers differ between models: draw on the host."
+_GPU_RANDOM = (
+    "It drew from the GPU's random generator, whose numbers differ between models: draw on the host."
+)
 _UNSTABLE = "It differs between reruns on one card, so the arch may not be the cause"
 
 
@@ -30,7 +32,8 @@ class Context:
     config: Config
     baseline: str = ""  # the label, or the start of one, that the user chose
     store: Store | None = None  # where checks are recorded
-    on_use: Callable[[CallState], None] = lambda state: None
+    # Runs from a wider-scoped fixture serve several tests, and each test has its own account of them.
+    own_state: Callable[[CallState], CallState] = lambda state: state
 
 
 class Runs(Mapping[str, Any]):
@@ -38,8 +41,12 @@ class Runs(Mapping[str, Any]):
 
     def __init__(self, results: Sequence[TargetRuns], state: CallState, context: Context) -> None:
         self._ran = {result.label: result for result in results if result.ok}
-        self._state = state
+        self._origin = state
         self._context = context
+
+    @property
+    def _state(self) -> CallState:
+        return self._context.own_state(self._origin)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._ran)
@@ -55,13 +62,12 @@ class Runs(Mapping[str, Any]):
         return self.repeats(label)[0]
 
     def __repr__(self) -> str:
-        cells = ", ".join(f"{cell.target}: {cell.verdict}" for cell in self._state.call.cells)
-        return f"<Runs of {self._state.call.name}: {cells}>"
+        cells = ", ".join(f"{cell.target}: {cell.verdict}" for cell in self._origin.call.cells)
+        return f"<Runs of {self._origin.call.name}: {cells}>"
 
     def repeats(self, label: str) -> list[Any]:
         """Every output of one target."""
         __tracebackhide__ = True
-        self._context.on_use(self._state)
         if label not in self._ran:
             if self._state.has_errors:
                 raise self._state.failure()
@@ -92,12 +98,17 @@ class Runs(Mapping[str, Any]):
         start = self._begin("assert_equivalent", check, (), given)
         use_repeats = isinstance(options.get("noise"), str)
         if use_repeats and (options.pop("noise") != "repeats" or expected is not ...):
-            raise ValueError('noise= takes a list of reruns, or "repeats" when there is a baseline and no expected=')
+            raise ValueError(
+                'noise= takes a list of reruns, or "repeats" when there is a baseline and no expected='
+            )
         if expected is not ...:
             for result in self._ran.values():
                 self._hold(result, 0, check, expected, "expected", options)
         else:
-            by_arch = [[r for r in self._ran.values() if r.arch == a] for a in dict.fromkeys(r.arch for r in self._ran.values())]
+            by_arch = [
+                [r for r in self._ran.values() if r.arch == a]
+                for a in dict.fromkeys(r.arch for r in self._ran.values())
+            ]
             for group in by_arch if within else [list(self._ran.values())]:
                 self._hold_against_baseline(group, check, options, use_repeats, by_arch=bool(within))
         self._note_same_bits()
@@ -128,7 +139,6 @@ class Runs(Mapping[str, Any]):
 
     def _begin(self, method: str, check: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> int:
         """Note the request, and count the differences found before it."""
-        self._context.on_use(self._state)
         if self._context.store:
             self._state.checks.append(store_check(method, check, args, options, self._context.store))
         return self._differences()
@@ -145,14 +155,22 @@ class Runs(Mapping[str, Any]):
             raise state.failure()
 
     def _hold_against_baseline(
-        self, group: list[TargetRuns], check: Checks, options: dict[str, Any], use_repeats: bool, *, by_arch: bool
+        self,
+        group: list[TargetRuns],
+        check: Checks,
+        options: dict[str, Any],
+        use_repeats: bool,
+        *,
+        by_arch: bool,
     ) -> None:
         baseline = self._baseline(group, by_arch=by_arch)
         if baseline is None:
             return
         first, *reruns = (run.output for run in baseline.runs)
         if use_repeats and len(reruns) < 2:
-            raise ValueError(f'noise="repeats" needs repeats=3 or more, and {baseline.label} ran {len(reruns) + 1}')
+            raise ValueError(
+                f'noise="repeats" needs repeats=3 or more, and {baseline.label} ran {len(reruns) + 1}'
+            )
         others = [result for result in group if result is not baseline]
         if all(result.source == "golden" for result in group) or not (others or (reruns and not use_repeats)):
             self._state.alone = f"only {baseline.label} ran"
@@ -170,7 +188,9 @@ class Runs(Mapping[str, Any]):
     def _baseline(self, group: list[TargetRuns], *, by_arch: bool) -> TargetRuns | None:
         """The one that was chosen, which is never replaced; else the first that ran."""
         chosen = self._context.baseline
-        if not chosen or (by_arch and not names_target(chosen.partition("/")[0].partition("@")[0], group[0].label)):
+        if not chosen or (
+            by_arch and not names_target(chosen.partition("/")[0].partition("@")[0], group[0].label)
+        ):
             return group[0] if group else None
         matches = [result for result in group if names_target(chosen, result.label)]
         problem = f"the baseline {chosen} did not run, and no other takes its place."
@@ -203,7 +223,12 @@ class Runs(Mapping[str, Any]):
         return passed
 
     def _add(
-        self, result: TargetRuns, repeat: int, against: str, comparison: Comparison, baseline: TargetRuns | None = None
+        self,
+        result: TargetRuns,
+        repeat: int,
+        against: str,
+        comparison: Comparison,
+        baseline: TargetRuns | None = None,
     ) -> None:
         first_difference = not comparison.passed and self._state.cell(result.label).verdict != "differs"
         self._state.add(result.label, Judgement(against, comparison, repeat))
@@ -213,7 +238,10 @@ class Runs(Mapping[str, Any]):
         if any(run.drew_gpu_random for run in runs):
             self._remark(result, _GPU_RANDOM)
         if kept := [str(keep(run.folder)) for run in runs if run.folder]:
-            self._remark(result, f"Its folder is kept: {kept[0]}" + "".join(f" (the baseline's: {p})" for p in kept[1:]))
+            self._remark(
+                result,
+                f"Its folder is kept: {kept[0]}" + "".join(f" (the baseline's: {p})" for p in kept[1:]),
+            )
 
     def _remark(self, result: TargetRuns, text: str) -> None:
         cell = self._state.cell(result.label)
@@ -228,7 +256,9 @@ class Runs(Mapping[str, Any]):
             twins.append(result)
         for group in groups:
             for result in group:
-                self._state.cell(result.label).same_bits_as = [twin.label for twin in group if twin is not result]
+                self._state.cell(result.label).same_bits_as = [
+                    twin.label for twin in group if twin is not result
+                ]
 
 
 _NOTHING = object()

@@ -41,7 +41,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         "allow_missing": bool,
         "timeout": seconds,
         "evidence": _evidence,
-        "replay": lambda values: tuple(Path(_text(value)) for value in values),
+        "replay": lambda values: tuple(map(_path, values)),
         "shard": _shard,
         "worker_setup": lambda value: function_name(value, "worker_setup"),
     }
@@ -49,7 +49,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
     for name, value in raw.items():
         try:
             if value is not None:
-                parsed[name] = parsers.get(name, lambda path: Path(_text(path)))(value)
+                parsed[name] = parsers.get(name, _path)(value)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{flag_prefix}{name.replace('_', '-')}: {error}") from None
     return replace(Settings(), **parsed)  # type: ignore[arg-type]
@@ -59,6 +59,10 @@ def _text(value: Any) -> str:
     if not str(value).strip():
         raise ValueError("the value is empty (an unset variable?)")
     return str(value)
+
+
+def _path(value: Any) -> Path:
+    return Path(_text(value))
 
 
 def parse_baseline(text: str, config: Config) -> str:
@@ -119,8 +123,12 @@ class Options:
         }
         for name in given.keys() - parsers.keys():
             known = [item.name for item in fields(self)]
-            raise TypeError(f"gpuequiv has no option {name!r}{nearest(name, known)}: choose from {', '.join(known)}")
-        return replace(self, **{name: parsers[name](value) for name, value in given.items() if value is not None})
+            raise TypeError(
+                f"gpuequiv has no option {name!r}{nearest(name, known)}: choose from {', '.join(known)}"
+            )
+        return replace(
+            self, **{name: parsers[name](value) for name, value in given.items() if value is not None}
+        )
 
     @property
     def scope(self) -> dict[str, Any]:

@@ -29,7 +29,11 @@ def start(config: pytest.Config, given: Mapping[str, Any]) -> TestHooks:
         if not runs_tests(config):
             settings = parse_settings({**given, "allow_missing": True, "record": None}, own, PREFIX)
         session = Session(
-            settings, own, config.rootpath, prefix=PREFIX, progress=lambda line: print(f"\n{line}", file=terminal)
+            settings,
+            own,
+            config.rootpath,
+            prefix=PREFIX,
+            progress=lambda line: print(f"\n{line}", file=terminal),
         )
         config.add_cleanup(session.close)
         if worker_input is None and runs_tests(config):
@@ -39,7 +43,9 @@ def start(config: pytest.Config, given: Mapping[str, Any]) -> TestHooks:
         raise pytest.UsageError(f"gpuequiv: {error}") from None
     hooks = TestHooks(session, config)
     config.pluginmanager.register(hooks, "gpuequiv-tests")
-    config.pluginmanager.register(_WorkerHooks(session) if worker_input else SummaryHooks(session), "gpuequiv-summary")
+    config.pluginmanager.register(
+        _WorkerHooks(session) if worker_input else SummaryHooks(session), "gpuequiv-summary"
+    )
     return hooks
 
 

@@ -20,7 +20,9 @@ _HOMES = {
 }
 
 
-def store_check(method: str, check: Any, args: tuple[Any, ...], options: Mapping[str, Any], store: Store) -> Any:
+def store_check(
+    method: str, check: Any, args: tuple[Any, ...], options: Mapping[str, Any], store: Store
+) -> Any:
     try:
         stored = {"check": _describe(check, store), "args": encode(list(args), store)}
         return {"method": method, **stored, "options": encode(options, store)}
@@ -33,7 +35,8 @@ def _describe(check: Any, store: Store) -> Any:
         return None
     if isinstance(check, Mapping):
         return {"by_name": [[encode(name, store), _describe(item, store)] for name, item in check.items()]}
-    if not (is_builtin(check) and name_of(check) in _HOMES) or getattr(check, "args", ()):
+    binds_arguments = isinstance(check, functools.partial) and check.args
+    if binds_arguments or not (is_builtin(check) and name_of(check) in _HOMES):
         raise Unrecordable(f"the custom check {name_of(check)}")
     return {"name": name_of(check), "options": encode(getattr(check, "keywords", {}), store)}
 

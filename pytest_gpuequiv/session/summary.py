@@ -64,10 +64,16 @@ class SummaryHooks:
         ran = {cell.target for cell in cells if cell.verdict not in ("missing", "unavailable")}
         used = {target.arch for target in self._targets if target.label in ran and target.source != "golden"}
         named = self._session.settings.archs
-        unused = [arch for arch in named if arch not in used and (arch not in self._session.plan.missing or not used)]
+        unused = [
+            arch
+            for arch in named
+            if arch not in used and (arch not in self._session.plan.missing or not used)
+        ]
         return [f"{', '.join(unused)} was asked for, and no test ran on it."] if unused else []
 
-    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
+    def pytest_terminal_summary(
+        self, terminalreporter: "pytest.TerminalReporter", config: pytest.Config
+    ) -> None:
         report = self._report
         if report.problems or any(test.calls for test in report.tests):
             terminalreporter.section("gpuequiv")
@@ -75,4 +81,6 @@ class SummaryHooks:
             for line in summary_lines(report, width=max(width, 100), verbose=config.get_verbosity() > 0):
                 terminalreporter.write_line(line)
         elif report.tests and not self._session.plan.devices:
-            terminalreporter.write_line(f"gpuequiv: nothing was checked: {self._session.plan.machine.describe()}")
+            terminalreporter.write_line(
+                f"gpuequiv: nothing was checked: {self._session.plan.machine.describe()}"
+            )
