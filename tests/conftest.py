@@ -34,7 +34,9 @@ def mock_gpus(tmp_path_factory, cache_env):
     folder.mkdir(parents=True)
     compile_shared = ["cc", "-shared", "-fPIC", FAKES / "driver.c", "-ldl"]
     subprocess.check_call([*compile_shared, "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"])
-    subprocess.check_call([*compile_shared, "-DCUPTI", folder / "libcuda.so.1", "-o", folder / "libcupti.so.13"])
+    subprocess.check_call(
+        [*compile_shared, "-DCUPTI", folder / "libcuda.so.1", "-o", folder / "libcupti.so.13"]
+    )
 
     def environment(*gpus):
         return {
@@ -42,7 +44,9 @@ def mock_gpus(tmp_path_factory, cache_env):
             "MOCK_GPUS": ",".join(gpus),
             "CUDA_VISIBLE_DEVICES": None,
             "LD_LIBRARY_PATH": str(folder),
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(FAKES), str(site), os.environ.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [str(FAKES), str(site), os.environ.get("PYTHONPATH")])
+            ),
         }
 
     return environment

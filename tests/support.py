@@ -54,10 +54,17 @@ class Project:
         return path
 
     def start(self, *argv, env=None, **options):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        merged = {name: value for name, value in {**inherited, **self.env, **(env or {})}.items() if value is not None}
+        unwanted = ("PYTEST_", "PYTHONDONTWRITEBYTECODE")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+        merged = {
+            name: value
+            for name, value in {**inherited, **self.env, **(env or {})}.items()
+            if value is not None
+        }
         command = [sys.executable, "-P", *map(str, argv)]
-        return subprocess.Popen(command, cwd=self.path, env=merged, text=True, stdout=subprocess.PIPE, **options)
+        return subprocess.Popen(
+            command, cwd=self.path, env=merged, text=True, stdout=subprocess.PIPE, **options
+        )
 
     def python(self, *argv, env=None):
         process = self.start(*argv, env=env, stderr=subprocess.STDOUT)

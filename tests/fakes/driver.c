@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef void (*Callback)(void *, int, uint32_t, const void *);
@@ -100,8 +101,10 @@ static int load(const char *image) {
     if (cubin && !getenv("CUDA_FORCE_PTX_JIT")) return 0;
     if (!ptx) return 209;
     const char *cache = getenv("CUDA_CACHE_PATH");
-    if (getenv("CUDA_DISABLE_PTX_JIT")) return cache && !access(cache, F_OK) ? 0 : 223;
-    if (cache) fclose(fopen(cache, "a"));
+    char entry[4096];
+    snprintf(entry, sizeof entry, "%s/index", cache ? cache : "");
+    if (getenv("CUDA_DISABLE_PTX_JIT")) return cache && !access(entry, F_OK) ? 0 : 223;
+    if (cache) mkdir(cache, 0700), fclose(fopen(entry, "a"));
     return 0;
 }
 

@@ -19,7 +19,10 @@ def launch(image=EVERYWHERE, name="kernel", *, check=True):
     library, module, function = cuda(), ctypes.c_void_p(), ctypes.c_void_p()
     if code := library.cuModuleLoadData(ctypes.byref(module), image.encode()):
         if check:
-            words = {209: "no kernel image is available for execution", 223: "PTX JIT compilation was disabled"}
+            words = {
+                209: "no kernel image is available for execution",
+                223: "PTX JIT compilation was disabled",
+            }
             raise RuntimeError(f"CUDA error: {words[code]}")
         return False
     library.cuModuleGetFunction(ctypes.byref(function), module, name.encode())

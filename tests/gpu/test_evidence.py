@@ -100,6 +100,8 @@ def test_ptx_newer_than_the_gpu_fails_as_inspect_predicts(project, result):
 
 
 def test_the_drivers_log_shows_load_errors_where_launches_cannot_be_counted(project):
-    result = project.pytest("-k", "wrong_arch or test_cpu_fallback", env={"CUDA_INJECTION64_PATH": "libm.so.6"})
+    result = project.pytest(
+        "-k", "wrong_arch or test_cpu_fallback", env={"CUDA_INJECTION64_PATH": "libm.so.6"}
+    )
     assert result.outcome("test_wrong_arch") == "failed", result
     assert result.cells("test_cpu_fallback")["sm90/native"]["evidence"]["activity"] in ("context", "unknown")

@@ -53,5 +53,7 @@ def test_an_absent_arch_stops_pytest_before_any_test(project, gpu):
 def test_doctor_launches_a_kernel_in_each_mode(project, gpu, labels):
     result = project.gpuequiv("doctor", "--archs", gpu.arch, "--json")
     assert result.code == 0, result
-    assert [(item["target"], item["status"]) for item in result.report["launches"]] == [(x, "ok") for x in labels]
+    assert [(item["target"], item["status"]) for item in result.report["launches"]] == [
+        (x, "ok") for x in labels
+    ]
     assert result.report["gpus"][0]["sm_count"] > 0

@@ -112,6 +112,8 @@ def test_without_the_probe_the_drivers_log_and_the_context_still_tell(suite, moc
     assert result.verdicts("test_swallowed")["sm90/ptx"] == "unavailable"
     assert result.cells("test_healthy")["sm90/ptx"]["evidence"]["activity"] == "context"
     assert result.cells("test_command_never_starts_cuda")["sm90/ptx"]["evidence"]["activity"] == "unknown"
+    cold = suite(TESTS, "-k", "test_cpu_fallback or test_cubin", env=env)
+    assert cold.verdicts("test_cubin")["sm90/ptx"] == "unavailable"
     assert suite(TESTS, "-k", "test_cpu_fallback", env=env).code == 1
     strict = suite(TESTS, "-k", "healthy", "--gpuequiv-evidence=strict", env=env)
     assert strict.code == 1 and "another tool holds CUDA_INJECTION64_PATH" in strict.out

@@ -1,0 +1,51 @@
+"""Each package imports only those below it."""
+
+import ast
+
+import pytest
+
+import pytest_gpuequiv
+from tests.support import ROOT
+
+PACKAGE = ROOT / "pytest_gpuequiv"
+MAY_IMPORT = {
+    "formats": [],
+    "hardware": [],
+    "compare": ["formats", "hardware"],
+    "execution": ["formats", "hardware"],
+    "recording": ["execution", "formats"],
+    "report": ["compare.result"],
+    "session": ["compare", "execution", "formats", "hardware", "recording", "report"],
+}
+
+
+def imports(path):
+    """Every name that a module imports, with ours relative to the package and led by a dot."""
+    package = path.relative_to(PACKAGE).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.removeprefix("pytest_gpuequiv") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ["", *package[: len(package) + 1 - node.level]] if node.level else []
+            for alias in node.names:
+                yield ".".join([*base, *filter(None, [node.module]), alias.name]).removeprefix(
+                    "pytest_gpuequiv"
+                )
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_import_directions(layer):
+    allowed = tuple(f".{name}." for name in (layer, *MAY_IMPORT[layer]))
+    found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
+    assert [item for item in found if item[1].startswith(".") and not f"{item[1]}.".startswith(allowed)] == []
+    assert layer == "session" or not [item for item in found if item[1].partition(".")[0] == "pytest"]
+
+
+def test_every_package_has_a_rule():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*MAY_IMPORT, "cli"}
+
+
+def test_every_public_name_loads():
+    assert [
+        getattr(pytest_gpuequiv, name).__name__ for name in pytest_gpuequiv.__all__
+    ] == pytest_gpuequiv.__all__
