@@ -53,11 +53,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, (metavar, text) in _OPTIONS.items():
         flag = f"--gpuequiv-{name.replace('_', '-')}"
         if metavar:
-            group.addoption(
-                flag, action="append" if name == "replay" else "store", metavar=metavar, help=text
-            )
+            action = "append" if name == "replay" else "store"
+            group.addoption(flag, action=action, metavar=metavar, help=text)
+            parser.addini(f"gpuequiv_{name}", text, default=None)
         else:
             group.addoption(flag, action="store_true", default=None, help=text)
+            parser.addini(f"gpuequiv_{name}", text, type="bool", default=None)
 
 
 def pytest_configure(config: pytest.Config) -> None:

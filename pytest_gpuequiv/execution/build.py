@@ -104,7 +104,7 @@ def _key(build: Build, target: Target, root: Path) -> tuple[str, str]:
 
 
 def _source_files(sources: Sequence[str | os.PathLike[str]], root: Path) -> Iterator[Path]:
-    for source in map(os.fspath, sources):
+    for source in (os.fspath(item) for item in sources):
         names = [source] if (root / source).exists() else glob.glob(source, root_dir=root, recursive=True)
         if not names:
             raise ValueError(f"build source {source!r} matches no file under {root}")

@@ -2,9 +2,9 @@
 
 import sys
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,8 +42,9 @@ def on_gpu(value: Any) -> bool:
 def dtype_named(name: str) -> np.dtype[Any]:
     """A NumPy or ml_dtypes type from its name, with or without "torch."."""
     name = name.removeprefix("torch.")
+    kind = name if name in np.sctypeDict else getattr(import_module("ml_dtypes"), name, name)  # a slow import
     try:
-        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name, name))
+        dtype: np.dtype[Any] = np.dtype(kind)
     except TypeError:
         raise TypeError(f"dtype {name!r} has no NumPy equivalent: convert the array first") from None
     return dtype

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .archs import CPU, arch_order
-from .platforms import CUDA, PLATFORMS, Platform, detect_platform
+from .platforms import CUDA, PLATFORMS, Platform, detect_platform, platform_named
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def discover(declared: Sequence[Device] = (), platforms: tuple[Platform, ...] = 
     """NVIDIA's GPUs, then those `declared` in the config file, inside the inherited visibility variables."""
     platform = detect_platform(platforms)
     if platform.name == CUDA.name or any(row.name == CUDA.name and row.is_present() for row in platforms):
-        found = _discover_cuda()
+        found = _discover_cuda(platform_named(CUDA.name, platforms))
     else:
         found = Machine(
             (), f"no device: {platform.name} was detected; declare its devices in the config file"
@@ -89,7 +89,7 @@ def _nvml() -> Iterator[Any]:
         pynvml.nvmlShutdown()
 
 
-def _discover_cuda() -> Machine:
+def _discover_cuda(platform: Platform) -> Machine:
     import pynvml
 
     from .driver import DriverError
@@ -109,7 +109,9 @@ def _discover_cuda() -> Machine:
     if not visible:
         count = len(installed)
         return Machine((), f"hidden by the environment: CUDA_VISIBLE_DEVICES={setting!r} hides all {count}")
-    return Machine(tuple(replace(device, index=index) for index, device in enumerate(visible)))
+    return Machine(
+        tuple(replace(device, index=index, platform=platform) for index, device in enumerate(visible))
+    )
 
 
 def _installed(nvml: Any) -> Iterator[Device]:

@@ -128,10 +128,10 @@ class TestHooks:
             return
         expected_failure = hasattr(report, "wasxfail")
         message = str(call.excinfo.value) if call.excinfo else ""
-        if report.skipped and not (expected_failure or test.concluded):
-            if unused := test.ledger.unused_recordings(skipped=True):
-                message = f"{unused} ({message})"
-                report.outcome, report.longrepr = "failed", message
+        own_skip = report.skipped and not (expected_failure or test.concluded)
+        if own_skip and (unused := test.ledger.unused_recordings(skipped=True)):
+            message = f"{unused} ({message})"
+            report.outcome, report.longrepr = "failed", message
         test.outcome = "xfailed" if expected_failure and report.skipped else report.outcome
         explained = report.failed and test.ledger.explains_failure
         test.message = (

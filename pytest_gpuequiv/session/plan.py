@@ -34,7 +34,7 @@ class Plan:
                 continue
             cards = self._cards(device, options.gpus)
             if len(cards) < options.gpus and device.platform:
-                reason = f"too few GPUs: gpus={options.gpus} needs that many of {device.name}, and {len(cards)} can be seen."
+                reason = f"too few GPUs: it needs {options.gpus} of {device.name}, and sees {len(cards)}."
                 absent.append(missing(device.arch, reason, suffix, device.name))
                 continue
             for mode in modes_for(device, options.modes or settings.modes):

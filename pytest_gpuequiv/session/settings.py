@@ -39,6 +39,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         "devices": _text,
         "baseline": lambda value: parse_baseline(_text(value), config),
         "allow_missing": bool,
+        **dict.fromkeys(("record", "golden", "json", "markdown", "html"), _path),
         "timeout": seconds,
         "evidence": _evidence,
         "replay": lambda values: tuple(map(_path, values)),
@@ -49,7 +50,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
     for name, value in raw.items():
         try:
             if value is not None:
-                parsed[name] = parsers.get(name, _path)(value)
+                parsed[name] = parsers[name](value)
         except (ValueError, TypeError) as error:
             raise ValueError(f"{flag_prefix}{name.replace('_', '-')}: {error}") from None
     return replace(Settings(), **parsed)  # type: ignore[arg-type]

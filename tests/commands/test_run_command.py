@@ -26,14 +26,18 @@ def test_staging(gpuequiv):
     assert sorted(os.listdir("data")) == ["a.txt", "options.ini"] and Path("data/options.ini").read_text() == "mine"
 
 def test_file_by_file(gpuequiv):
-    script = "import numpy as np; np.save('x.npy', [1., 2.]); open('a.bin', 'w').write('a'); open('b.bin', 'w').write('${mode}'); open('t.csv', 'w').write('k\\n1\\n')"
-    gpuequiv.run_command([sys.executable, "-c", script], outputs={"x": "x.npy", "raw": "*.bin", "t": "t.csv"}).assert_equivalent()
+    np.save("saved.npy", [1., 2.])
+    script = "cp saved x.npy; printf a > a.bin; printf ${mode} > b.bin; printf 'k\n1\n' > t.csv"
+    outputs = {"x": "x.npy", "raw": "*.bin", "t": "t.csv"}
+    sh(gpuequiv, script, inputs={"saved": Path("saved.npy")}, outputs=outputs).assert_equivalent()
 
 def test_expected_file(gpuequiv):
-    sh(gpuequiv, "printf 'k,v\n2,0.2\n1,0.1\n' > t.csv", outputs="t.csv").assert_equivalent(assert_tables_close, expected=Path("want.csv"), key="k")
+    runs = sh(gpuequiv, "printf 'k,v\n2,0.2\n1,0.1\n' > t.csv", outputs="t.csv")
+    runs.assert_equivalent(assert_tables_close, expected=Path("want.csv"), key="k")
 
 def test_last_digit(gpuequiv):
-    sh(gpuequiv, "echo t=9; [ ${mode} = native ] && echo t=1.25 || echo t=1.26", metrics={"t": "t=(.*)"}).assert_equivalent()
+    script = "echo t=9; [ ${mode} = native ] && echo t=1.25 || echo t=1.26"
+    sh(gpuequiv, script, metrics={"t": "t=(.*)"}).assert_equivalent()
 
 def test_metric_differs(gpuequiv):
     sh(gpuequiv, "[ ${mode} = native ] && echo t=1.500 || echo t=1.600", metrics={"t": "t=(.*)"}).assert_equivalent()
@@ -166,7 +170,8 @@ def test_builds_know_their_arch_and_are_kept_until_a_source_changes(project, moc
 
     @pytest.mark.gpuequiv(modes="native,ptx80", evidence="off", repeats=2)
     def test_it(gpuequiv):
-        build = Build(["./make.sh", "${arch}", "${capability}", "${gencode}", "${build}"], sources="src", env={"SM": "${sm}"})
+        command = ["./make.sh", "${arch}", "${capability}", "${gencode}", "${build}"]
+        build = Build(command, sources="src", env={"SM": "${sm}"})
         runs = gpuequiv.run_command(["cat", "${build}/kernel.h"], build=build)
         assert {run.log for run in runs.values()} == {open("src/kernel.h").read()}
         assert list(runs) == ["sm90/native", "sm90/ptx80"]

@@ -37,7 +37,8 @@ def test_topk(gpuequiv):
 def test_new_gpus_only(gpuequiv): gpuequiv.run(kernel, X).assert_equivalent()
 
 def test_command(gpuequiv):
-    script = "import mock_gpu; '${arch}' == 'cpu' or mock_gpu.launch(); open('t.csv', 'w').write('k,v\\\\n1,2.5\\\\n'); print('n=3')"
+    script = "import mock_gpu; '${arch}' == 'cpu' or mock_gpu.launch(); "
+    script += "open('t.csv', 'w').write('k,v\\\\n1,2.5\\\\n'); print('n=3')"
     runs = gpuequiv.run_command([sys.executable, "-c", script], outputs={"t": "*.csv"}, metrics={"n": r"n=(\\d)"})
     runs.assert_equivalent(assert_tables_close, key="k")
 """
