@@ -7,8 +7,9 @@ import pytest
 from tests.support import Project
 
 TORCH = """
-import numpy as np, pytest, torch, triton, triton.language as tl
+import ctypes, numpy as np, pytest, torch, triton, triton.language as tl
 from pytest_gpuequiv import assert_aggregate_close, assert_exact
+from pytest_gpuequiv.hardware import driver, selftest
 
 X = torch.rand(64, 64, generator=torch.Generator().manual_seed(0))
 
@@ -29,7 +30,20 @@ def test_add(gpuequiv): gpuequiv.run(lambda x: x.cuda() + x.cuda(), X).assert_eq
 def test_matmul(gpuequiv, turn): gpuequiv.run(lambda x: x.cuda() @ x.cuda(), X).assert_equivalent(expected=X @ X)
 
 def test_triton(gpuequiv): gpuequiv.run(double, X).assert_equivalent(expected=2 * X)
+def test_convolution(gpuequiv):
+    def body(x): return torch.conv2d(x.cuda().double(), x[..., :3, :3].cuda().double())
+    image = X[None, None]
+    gpuequiv.run(body, image).assert_equivalent(expected=torch.conv2d(image.double(), image[..., :3, :3].double()))
+
 def test_on_the_cpu(gpuequiv): gpuequiv.run(lambda x: x + x, X).assert_equivalent(expected=X + X)
+
+@pytest.mark.gpuequiv(modes="ptx", evidence="strict")
+def test_own_ptx(gpuequiv):
+    def body():
+        out = torch.empty(2, 1, dtype=torch.int32, device="cuda")
+        driver.Module(selftest.PTX).launch("selftest", [1], [1], ctypes.c_uint64(out.data_ptr()))
+        return out.expand(2, 3)[:1]  # strided, so `.cpu()` would launch one of PyTorch's kernels
+    gpuequiv.run(body).assert_equivalent(expected=[[42, 42, 42]])
 
 def test_device_argument(gpuequiv):
     x = X.bfloat16().cuda()[::2, 1:].t()
@@ -59,7 +73,7 @@ def test_random(gpuequiv): gpuequiv.run(lambda: torch.rand(8, device="cuda")).as
 @pytest.mark.gpuequiv(modes="native")
 def test_memory_is_returned(gpuequiv):
     assert all(gpuequiv.run(lambda: float(torch.ones(1 << 30, device="cuda").sum())).values())
-    (held,) = gpuequiv.using(evidence="off").run(lambda: torch.cuda.memory_reserved()).values()
+    (held,) = gpuequiv.run(lambda: torch.cuda.memory_reserved() + int(torch.zeros(1, device="cuda"))).values()
     assert held <= 64 << 20
 
 @pytest.mark.gpuequiv(modes="native")
@@ -157,7 +171,15 @@ def assert_native_only(result, name, labels, reason=""):
 
 
 @pytest.mark.parametrize(
-    "name", ["test_add", "test_matmul[1]", "test_matmul[2]", "test_device_argument", "test_check_in_worker"]
+    "name",
+    [
+        "test_add",
+        "test_convolution",
+        "test_matmul[1]",
+        "test_matmul[2]",
+        "test_device_argument",
+        "test_check_in_worker",
+    ],
 )
 def test_pytorch_has_no_ptx_for_this_gpu(torch_run, labels, name):
     assert_native_only(torch_run, name, labels, "209")
@@ -168,7 +190,7 @@ def test_triton_is_never_jit_compiled(torch_run, labels, name):
     assert_native_only(torch_run, name, labels, "nothing was JIT-compiled")
 
 
-@pytest.mark.parametrize("name", ["test_profiler", "test_random", "test_memory_is_returned"])
+@pytest.mark.parametrize("name", ["test_profiler", "test_random", "test_memory_is_returned", "test_own_ptx"])
 def test_pytorch_works_as_usual_in_a_worker(torch_run, name):
     assert torch_run.outcome(name) == "passed", torch_run
 
