@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .slabs import float_info
+
 # A statistic's name to its limit. None leaves the limit to the noise.
 Limits = dict[str, float | None]
 
@@ -56,14 +58,6 @@ def level_of(name: str) -> float | None:
     return {"min": 0.0, "median": 0.5, "max": 1.0}.get(name)
 
 
-def _epsilon(dtype: np.dtype[Any]) -> float:
-    if issubclass(dtype.type, np.floating):
-        return float(np.finfo(dtype).eps)
-    import ml_dtypes  # slow to import, and tables never need it
-
-    return float(ml_dtypes.finfo(dtype).eps)
-
-
 class Sample:
     """One run's numbers, without their order. Statistics are of the finite ones."""
 
@@ -76,7 +70,7 @@ class Sample:
         self.rounding = rounding or 0.0
         self.nonfinite = 0
         if "float" in dtype.name:
-            self.rounding = max(self.rounding, _epsilon(dtype))
+            self.rounding = max(self.rounding, float(float_info(dtype).eps))
             flat = flat.astype(np.float64, copy=False)
             finite = np.isfinite(flat)
             self.nonfinite = flat.size - int(np.count_nonzero(finite))

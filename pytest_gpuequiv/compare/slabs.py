@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..formats.arrays import Array, framework_of, is_extended, on_gpu, to_numpy
@@ -94,7 +93,11 @@ def equal(first: Array, second: Array) -> Array:
 
 
 def float_info(dtype: np.dtype[Any]) -> Any:
-    return ml_dtypes.finfo(dtype if is_extended(dtype) else dtype.newbyteorder("="))
+    if not is_extended(dtype):
+        return np.finfo(dtype.newbyteorder("="))
+    import ml_dtypes  # slow to import, and loaded already by whoever made this dtype
+
+    return ml_dtypes.finfo(dtype)
 
 
 def show(value: Any) -> str:

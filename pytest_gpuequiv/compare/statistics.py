@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..formats.arrays import describe
 from .prediction import (
     FALSE_ALARM,
     POWER,
@@ -53,8 +54,6 @@ def compare_statistics(
     actual: NDArray[Any], expected: NDArray[Any], aggregates: Any, noise: Sequence[NDArray[Any]] = ()
 ) -> Comparison:
     """Judge the statistics named by `aggregates`. `noise` holds reruns of `expected`. A miss is returned."""
-    from ..formats.arrays import describe  # loads ml_dtypes, which tables do without
-
     check_reruns(len(noise))
     limits = parse_limits(aggregates, noisy=len(noise) > 0)
     ours, baselines = Sample(actual), [Sample(run) for run in (expected, *noise)]

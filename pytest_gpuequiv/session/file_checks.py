@@ -10,10 +10,15 @@ from typing import Any
 import numpy as np
 
 from ..compare.aggregate import assert_aggregate_close
+from ..compare.exact import assert_exact
 from ..compare.result import Comparison, Measure
 from ..execution.results import CommandResult
 from ..formats.array_files import is_array_file, read_arrays
 from .checks import Check, Checks, compare_by_name, compare_values, is_builtin, name_of, verdict_of
+
+_AS_BYTES = (
+    "A file of unknown type is compared byte for byte: pass assert_tables_close, or a check of your own."
+)
 
 
 @dataclass(frozen=True)
@@ -115,26 +120,7 @@ def compare_files(
         return compare_values(assert_tables_close, actual, expected, {**bound, **options}, noise)
     if name not in ("assert_aggregate_close", "assert_exact"):
         raise TypeError(f"{name} needs arrays, and {actual.name} is not a .npy, .npz or .safetensors file")
-    return _compare_bytes(actual, Path(expected), suggest=name != "assert_exact")
-
-
-def _compare_bytes(actual: Path, expected: Path, *, suggest: bool) -> Comparison:
-    sizes = actual.stat().st_size, expected.stat().st_size
-    subject = f"{sizes[0]:,} bytes"
-    if not any(sizes):
-        return Comparison(
-            "bytes", "differs", subject, findings=("nothing was compared: both files are empty.",)
-        )
-    offset = 0
-    with open(actual, "rb") as ours, open(expected, "rb") as theirs:
-        while (left := ours.read(1 << 20)) == (right := theirs.read(1 << 20)):
-            if not left:
-                return Comparison("bytes", "identical", subject)
-            offset += len(left)
-    shared = min(len(left), len(right))
-    offset += next((index for index in range(shared) if left[index] != right[index]), shared)
-    finding = f"the files first differ at byte {offset:,}; they hold {sizes[0]:,} and {sizes[1]:,} bytes."
-    hint = (
-        "A file of unknown type is compared byte for byte: pass assert_tables_close, or a check of your own."
-    )
-    return Comparison("bytes", "differs", subject, findings=(finding,), hints=(hint,) * suggest)
+    if name == "assert_exact":
+        return compare_values(check, actual, expected, options, None)
+    result = verdict_of(assert_exact, actual, expected)
+    return result if result.passed else replace(result, hints=(_AS_BYTES,))

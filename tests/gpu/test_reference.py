@@ -5,14 +5,7 @@ import shutil
 import pytest
 
 from tests.support import ROOT, Project
-
-BUGS = {
-    "lost_block": "test_row_sums",
-    "tail_tile": "test_gemm",
-    "wrong_scale": "test_softmax",
-    "coarse_keys": "test_topk",
-    "slow_links": "test_trips",
-}
+from tests.test_reference_kernels import BUGS
 
 
 @pytest.fixture(scope="module")

@@ -84,8 +84,3 @@ def targets_to_run(session: Session, platform: Platform | None, occupancy: Occup
 def _card(session: Session, device: Device, occupancy: Occupancy) -> Device:
     cards = [device] if session.settings.devices else same_model(device, session.plan.machine.devices)
     return next((card for card in cards if not occupancy.others(card)), device)
-
-
-def configured(platform: Platform | None, config: Config) -> Platform | None:
-    """The row with the user's changes. A device that NVML found carries the built-in one."""
-    return platform_named(platform.name, config.platforms) if platform else None

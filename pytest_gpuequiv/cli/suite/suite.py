@@ -11,7 +11,7 @@ from ...report.model import Cell, Report, TargetInfo, worst
 from ...report.text import one_line
 from ...session.core import Session
 from .building import Builder, Built
-from .columns import Flavour, configured, flavour
+from .columns import Flavour, flavour
 from .discovery import Sample
 from .grid import Grid
 from .occupancy import Occupancy
@@ -105,7 +105,7 @@ class Suite:
 
     def _toolchain(self, item: Flavour) -> Toolchain:
         """A missing tool is reported once, before anything is copied or built."""
-        tools = Toolchain(configured(item[0], self.session.config), item[1])
+        tools = Toolchain(*item)
         for system in {
             tools.system_for(sample) for sample, options in self.samples.items() if not options.skip
         }:

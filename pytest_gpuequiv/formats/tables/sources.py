@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..arrays import framework_of, is_extended, to_numpy
 from .delimited import read_delimited
 from .json_lines import read_json_lines, without_comments
 from .options import ReadOptions, repeated, require_columns
@@ -115,8 +116,6 @@ def _from_object(source: Any) -> pa.Table:
 
 
 def _column(values: Any) -> Any:
-    from ..arrays import framework_of, is_extended, to_numpy  # ml_dtypes is slow to import
-
     if framework_of(values) is None or isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     array = to_numpy(values)
