@@ -45,7 +45,7 @@ def memory():
 def speed(dtype):
     actual, expected = close_pair(dtype)
     assert assert_aggregate_close(actual, expected).verdict == "close"
-    for shape in [(SIDE * SIDE,), (SIDE, SIDE)]:
+    for shape in [(SIDE * SIDE,), (SIDE, SIDE), (SIDE * SIDE // 128, 128)]:
         pair = actual.view(shape), expected.view(shape)
         ours, theirs = timed(assert_aggregate_close, *pair), timed(torch.testing.assert_close, *pair)
         measured = f"{theirs / ours:.1f} times (ours {ours * 1e3:.2f} ms, torch {theirs * 1e3:.2f} ms)"

@@ -96,6 +96,17 @@ def test_every_hint_passes(given):
     assert offered >= ({"atol"} if given else {"rel_l2", "precision", "scale", "atol", "outliers"})
 
 
+@pytest.mark.parametrize(
+    ("place", "factor"), [(np.s_[96:], 0), (np.s_[:], 1.001), (np.s_[:, 36:], -1), (np.s_[40:44], 1.5)]
+)
+def test_no_hint_recommends_hiding_a_fault(place, factor):
+    expected = normal((100, 40))
+    actual = expected.copy()
+    actual[place] *= factor
+    hints = [hint for hint in differs(actual, expected).hints if "precision" not in hint]
+    assert hints and all(", but " in hint for hint in hints), hints
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 @pytest.mark.parametrize(
     ("place", "shown"),

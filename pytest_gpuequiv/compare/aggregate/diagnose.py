@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,25 +24,33 @@ _COARSER = (
 )
 
 
-def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Iterator[str]:
-    """The likely cause first, if there is one, then the places."""
-    layout, errors = trial.layout, seen.errors
+class Diagnosis(NamedTuple):
+    findings: tuple[str, ...]  # the likely cause first, if there is one, then the places
+    fault: bool  # the cause is a pattern that rounding does not make
+
+
+def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Diagnosis:
+    layout = trial.layout
     bad_lines = bad_columns = np.zeros(0, int)
     if layout.height > 1:
         bad_lines = np.flatnonzero(seen.rows > limits.row)
     if seen.columns is not None:
         bad_columns = np.flatnonzero(seen.columns > limits.column)
-    if unwritten := find_unwritten(trial, seen, bad_lines, bad_columns):
-        yield unwritten
-    elif not errors.clashes:
-        yield from _causes(trial, seen, limits, sample)
+    cause = fault = unwritten = find_unwritten(trial, seen, bad_lines, bad_columns)
+    if not (unwritten or seen.errors.clashes):
+        fault = _reordered(trial, seen, limits, sample) or _gain_or_offset(seen, limits, sample)
+        cause = fault or _coarser(trial, seen, sample)
+    lines = [] if unwritten or trial.options.elementwise else _confined(trial, bad_lines, bad_columns)
+    return Diagnosis((*filter(None, [cause]), *lines, *_elements(trial, seen)), bool(fault))
+
+
+def _elements(trial: Trial, seen: Observed) -> Iterator[str]:
+    layout, errors = trial.layout, seen.errors
     if errors.clashes:
         yield (
             f"{_share(errors.clashes, layout.size)} a NaN or an infinity that the other side lacks; the first"
             f"{_at(trial, errors.clash_at)}: {trial.pair.values(errors.clash_at)}."
         )
-    if not unwritten and not trial.options.elementwise:
-        yield from _confined(trial, bad_lines, bad_columns)
     if errors.misses:
         yield (
             f"{_share(errors.misses, layout.size - errors.masked)} too large an error; the worst"
@@ -70,29 +79,35 @@ def _confined(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
         yield f"the error is too large in {'; and in '.join(places)}."
 
 
-def _causes(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Iterator[str]:
-    if reordered := _reordered(trial, seen, limits, sample):
-        yield reordered
-        return
-    # The rest describe an error that is everywhere. In units of the largest gap, nothing overflows.
-    difference = (sample.actual - sample.expected) / seen.errors.gap
-    if difference.size < 2 or not (error := _rms(difference)) or np.count_nonzero(difference) < 2:
-        return
+def _difference(seen: Observed, sample: Sample) -> Array | None:
+    """In units of the largest gap, so that nothing overflows. None if it is too little to show a pattern."""
+    difference: Array = (sample.actual - sample.expected) / seen.errors.gap
+    return difference if np.count_nonzero(difference) >= 2 and _rms(difference) else None
+
+
+def _gain_or_offset(seen: Observed, limits: Limits, sample: Sample) -> str | None:
+    if (difference := _difference(seen, sample)) is None:
+        return None
+    error = _rms(difference)
     left_by_offset = _rms(difference - difference.mean()) / error
     left_by_gain = _rms(difference - seen.gain * (sample.expected / seen.errors.gap)) / error
     # A model must explain most of the error, or all of it that is not rounding.
     enough = max(_EXPLAINED, min(limits.l2 / 2 / seen.l2, 0.7) if seen.l2 else 0.0)
     if left_by_offset < min(left_by_gain, enough):
-        yield f"actual is expected plus an offset of {difference.mean() * seen.errors.gap:.3g}."
-    elif left_by_gain < enough and abs(seen.gain) > limits.gain:
+        return f"actual is expected plus an offset of {difference.mean() * seen.errors.gap:.3g}."
+    if left_by_gain < enough and abs(seen.gain) > limits.gain:
         digits = max(4, 2 - math.floor(math.log10(min(abs(seen.gain), 1))))
-        factor = f"{1 + seen.gain:.{digits}g}"
-        yield f"actual is expected times {factor}: a gain error, such as a wrong scale factor."
-    elif _is_widespread(difference, sample.expected):
+        return f"actual is expected times {1 + seen.gain:.{digits}g}: a gain error, such as a wrong scale factor."
+    return None
+
+
+def _coarser(trial: Trial, seen: Observed, sample: Sample) -> str | None:
+    difference = _difference(seen, sample)
+    if difference is not None and _is_widespread(difference, sample.expected):
         for name, most, sentence in _COARSER:
             if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
-                yield f"the error is {sentence}."
-                return
+                return f"the error is {sentence}."
+    return None
 
 
 def _rms(values: Array) -> float:

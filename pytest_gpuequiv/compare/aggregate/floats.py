@@ -40,12 +40,13 @@ def compare_floats(
     notes += [*left_out_note(errors.masked, trial.layout.size), *_fill_note(errors.fills), *trial.notes]
     if not all_pass(measures):
         sample = take_sample(trial, seen)
+        findings, fault = diagnose(trial, seen, limits, sample)
         return Comparison(
             CHECK,
             "differs",
             measures=tuple(measures),
-            findings=tuple(diagnose(trial, seen, limits, sample)),
-            hints=tuple(passing_options(trial, seen, limits)),
+            findings=findings,
+            hints=tuple(passing_options(trial, seen, limits, fault)),
             notes=tuple(notes),
             error_map=error_map(trial, seen, limits, sample),
         ), False

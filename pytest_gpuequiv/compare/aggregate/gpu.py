@@ -83,6 +83,9 @@ class Scratch:
         driver.call("cuMemAllocHost_v2", byref(host), c_size_t(SCRATCH_BYTES))
         self.pointer, self._host = pointer.value, host.value or 0
         self.bytes: Array = np.ctypeslib.as_array((ctypes.c_uint8 * SCRATCH_BYTES).from_address(self._host))
+        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then the judge's
+        # temporary arrays are mapped anew for each comparison, and their page faults cost more than the kernels.
+        np.empty(SCRATCH_BYTES, np.uint8)
 
     def clear(self, stop: int) -> None:
         driver.call("cuMemsetD8_v2", c_uint64(self.pointer), 0, c_size_t(stop))
