@@ -8,6 +8,9 @@ from tests.support import ROOT, Project
 
 FAKES = ROOT / "tests/fakes"
 
+# JAX would take most of a GPU in each pytest process that uses it, and starve the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 @pytest.fixture(scope="session")
 def cache_env(tmp_path_factory):

@@ -71,7 +71,7 @@ def test_frameworks(framework):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_jit_modes(framework, variable, tmp_path):
     pytest.importorskip(framework)
-    changes = {variable: "1", "CUDA_CACHE_PATH": str(tmp_path), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    changes = {variable: "1", "CUDA_CACHE_PATH": str(tmp_path)}
     code = f"from tests.gpu.test_device_topk import whole_round; whole_round({framework!r})"
     result = subprocess.run(
         [sys.executable, "-c", code],

@@ -143,7 +143,7 @@ def run_suite(tmp_path_factory, source, *modules):
     for module in modules:
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"needs {module}")
-    project = Project(tmp_path_factory.mktemp(modules[0]), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    project = Project(tmp_path_factory.mktemp(modules[0]))
     project.write("test_it.py", source)
     return project.pytest("--gpuequiv-devices=0")
 

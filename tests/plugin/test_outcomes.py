@@ -143,7 +143,7 @@ def result(suite):
         ("difference_is_expected", "passed", "identical differs"),
         ("xfail", "skipped", "error error"),
         ("shared_passes", "passed", "close close"),
-        ("shared_fails", "failed", "close differs"),
+        ("shared_fails", "failed", "identical differs"),
         ("shared_passes_after", "passed", "close close"),
         ("bad_use", "passed", "identical identical"),
     ],
