@@ -5,18 +5,21 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from .executor import Executor
 from .launch import launch
+from .products import Products
 from .results import Run
 from .scratch import cache_folder, tail
 from .targets import Target, changed, fill, fill_changes, parse_changes, placeholders
 
 Argv = Sequence[str | os.PathLike[str]]
+_KEPT_SECONDS = 2 * 86400  # after its last use, a build of older sources
 _TOOLCHAIN_VARIABLES = ("PATH", "CC", "CXX", "CUDACXX", "CUDA_HOME", "CFLAGS", "CXXFLAGS", "CUDAFLAGS",
                         "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "RUSTFLAGS")  # fmt: skip
 
@@ -70,21 +73,40 @@ class Build:
 
 
 @contextmanager
-def built(build: Build, executor: Executor, target: Target, root: Path) -> Iterator[Path | Run]:
-    """Gives the build folder, or the failed run."""
-    cwd = root / build.cwd
-    key = _key(build, target, root)
+def built(
+    build: Build, executor: Executor, target: Target, root: Path, products: Sequence[Path]
+) -> Iterator[Path | Run]:
+    """Gives the build folder, or the failed run. `products` are the files that it may be meant to make."""
+    cwd, cache = root / build.cwd, cache_folder(executor.scratch.root)
+    request, contents = _key(build, target, root)
     if not build.has_own_folder:
         # Each target overwrites the last one's files, so the tree is held until this one has run.
         with executor.turn(f"build in {cwd}"):
-            folder = executor.scratch.root / f"build-{hashlib.sha256(bytes(cwd)).hexdigest()[:16]}"
-            yield _refresh(build, executor, target, root, folder, key) or cwd
+            folder = cache / f"tree-{hashlib.sha256(bytes(cwd)).hexdigest()[:24]}"
+            watched = Products(products, cache)
+            failure = _refresh(
+                build, executor, target, root, folder, f"{executor.scratch.root} {request} {contents}"
+            )
+            if not failure and (stale := watched.left_stale(_naming_the_target(build, target))):
+                failure = Run("build failed", reason=stale)
+            yield failure or cwd
         return
-    base = cache_folder(executor.scratch.root) if build.sources else executor.scratch.root
-    folder = base / f"build-{key[0][:24]}"
+    base = cache if build.sources else executor.scratch.root
+    folder = base / f"build-{request[:24]}-{contents[:24]}"
     with executor.turn(f"build {folder}"):
-        failure = _refresh(build, executor, target, root, folder, key)
+        failure = _refresh(build, executor, target, root, folder, request)
+        folder.touch()
+    for older in base.glob(f"build-{request[:24]}-*"):
+        with suppress(OSError):  # a recent one may be running in another process
+            if time.time() - older.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(older)
     yield failure or folder / "out"
+
+
+def _naming_the_target(build: Build, target: Target) -> list[str]:
+    """The arguments and variables that hold a placeholder, filled."""
+    texts = [*map(str, build.command), *(f"{name}={value}" for name, value in build.env.items())]
+    return [filled for text in texts if (filled := fill(text, placeholders(target))) != text]
 
 
 def _key(build: Build, target: Target, root: Path) -> tuple[str, str]:
@@ -93,7 +115,7 @@ def _key(build: Build, target: Target, root: Path) -> tuple[str, str]:
     argv = fill_argv(build.command, values, root)
     request = [argv, fill_changes(build.env, values), str(root / build.cwd), target.arch, target.mode]
     contents = hashlib.sha256(repr([os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]).encode())
-    if tool := shutil.which(argv[0]):
+    if tool := shutil.which(root / build.cwd / argv[0] if os.sep in argv[0] else argv[0]):
         contents.update(str(os.stat(tool).st_mtime_ns).encode())
     # In a shared tree, a file that the command names may be its own output.
     named = [root / build.cwd / text for text in argv[1:]] if build.has_own_folder else []
@@ -109,15 +131,25 @@ def _source_files(sources: Sequence[str | os.PathLike[str]], root: Path) -> Iter
         if not names:
             raise ValueError(f"build source {source!r} matches no file under {root}")
         for path in (root / name for name in names):
-            yield from filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
+            yield from _files_under(path, set())
+
+
+def _files_under(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """Links are followed, but to each folder only once."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in visited:
+        visited.add(path.resolve())
+        for child in sorted(path.iterdir()):
+            yield from _files_under(child, visited)
 
 
 def _refresh(
-    build: Build, executor: Executor, target: Target, root: Path, folder: Path, key: tuple[str, str]
+    build: Build, executor: Executor, target: Target, root: Path, folder: Path, key: str
 ) -> Run | None:
     """Build unless `folder` says that this very build was the last. Returns the failure, if any."""
     stamp, log = folder / "stamp", folder / "build.log"
-    if stamp.exists() and stamp.read_text() == " ".join(key):
+    if stamp.exists() and stamp.read_text() == key:
         return None
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "out").mkdir(parents=True)
@@ -133,5 +165,5 @@ def _refresh(
     )
     if ended.problem:
         return Run("build failed", reason=f"the build {ended.problem}", log=tail(log), seconds=ended.seconds)
-    stamp.write_text(" ".join(key))
+    stamp.write_text(key)
     return None

@@ -23,6 +23,8 @@ Patterns = str | Pattern | Iterable[str | Pattern]
 Inputs = Mapping[str, os.PathLike[str] | str | bytes]
 Outputs = Mapping[str, str] | Iterable[str] | str
 
+_REPINNED = "something in it sets CUDA_VISIBLE_DEVICES, and must leave it as it is."
+
 
 class CommandJob:
     def __init__(
@@ -69,7 +71,8 @@ class CommandJob:
         values = placeholders(target)
         with ExitStack() as stack:
             if self.build:
-                folder = stack.enter_context(built(self.build, executor, target, self.root))
+                named = self._named_files(values | {"build": str(self.root / self.build.cwd)})
+                folder = stack.enter_context(built(self.build, executor, target, self.root, named))
                 if isinstance(folder, Run):
                     yield folder
                     return
@@ -77,6 +80,23 @@ class CommandJob:
             if self.cwd is not None:
                 stack.enter_context(executor.turn(f"cwd {self._path(self.cwd, values).resolve()}"))
             yield lambda: self._run(executor, target, policy, values)
+
+    def review(self, run: Run) -> Run:
+        """A recorded run, held to this command's `require`, `forbid` and `metrics`."""
+        if run.status != "ok" or not isinstance(run.output, CommandResult):
+            return run
+        try:
+            metrics, steps = judge_log(run.output.log_path, self.require, self.forbid, self.metrics)
+        except ValueError as error:
+            return replace(run, status="error", reason=str(error))
+        return replace(run, output=replace(run.output, metrics=metrics, metric_steps=steps))
+
+    def _named_files(self, values: Mapping[str, str]) -> list[Path]:
+        """What a build may have made for this command: its program, and the paths it is given."""
+        paths = [
+            os.fspath(item) for item in (*self.argv, *self.inputs.values()) if isinstance(item, os.PathLike)
+        ]
+        return [self._path(path, values) for path in (str(self.argv[0]), *paths)]
 
     def _path(self, path: str | os.PathLike[str], values: Mapping[str, str]) -> Path:
         return self.root / fill(os.fspath(path), values)
@@ -87,7 +107,7 @@ class CommandJob:
         log = folder / "output.log"
         patterns = {name: fill(pattern, values) for name, pattern in self.outputs.items()}
         try:
-            staged = self._stage(work, values)
+            staged = self._stage(work, values, patterns)
         except OSError as error:
             return Run("error", reason=f"an input could not be staged: {error}")
         before = staging.snapshot(patterns, work)
@@ -105,7 +125,7 @@ class CommandJob:
             return replace(run, status="error", reason=str(error), output=failed)
         return replace(run, output=CommandResult(files, metrics, log, 0, steps))
 
-    def _stage(self, work: Path, values: Mapping[str, str]) -> set[Path]:
+    def _stage(self, work: Path, values: Mapping[str, str], outputs: Mapping[str, str]) -> set[Path]:
         if self.cwd is not None:
             return set()
         work.mkdir()
@@ -114,6 +134,7 @@ class CommandJob:
             filled = fill(source, values) if isinstance(source, str) else source
             inputs[fill(name, values)] = self._path(filled, values) if isinstance(filled, Path) else filled
         staging.stage(inputs, work)
+        staging.unlink_outputs(outputs, work)
         return {work / name for name in inputs}
 
     def _program(self, name: str, work: Path) -> str:
@@ -152,6 +173,11 @@ def _watched_launch(
     run = Run("ok", log=tail(log), seconds=ended.seconds, timed_out=ended.timed_out, folder=log.parent)
     if watch:
         run.evidence = watch.read(target.jit, has_context)
+        if strays := watch.cards() - {device.uuid for device in target.devices}:
+            problem = (
+                f"launched kernels on GPU-{min(strays)}, which is not {target.label}'s card: {_REPINNED}"
+            )
+            ended = replace(ended, problem=problem)
         watch.close()
     return ended, run
 
@@ -187,6 +213,10 @@ def _checked_outputs(outputs: Outputs) -> dict[str, str]:
 
 
 def _inside(name: str, what: str) -> str:
-    if not name or os.path.isabs(name) or ".." in Path(name).parts:
+    if (
+        os.path.isabs(name)
+        or ".." in Path(name).parts
+        or not (Path(name).parts or (name and what == "inputs"))
+    ):
         raise ValueError(f"{what} names {name!r}: it must be a relative path inside the working directory")
     return os.fspath(name)

@@ -88,7 +88,8 @@ def _load_problem(run: Run, evidence: Evidence, target: Target) -> tuple[str, bo
     noticed = "" if run.status == "error" else ", and the program carried on without it"
     where = f" from {error.call}" if error.call else ""
     headline = f"a kernel failed to load{noticed} (CUDA error {error.code}{where}: {_ERRORS[error.code][0]})."
-    return f"{headline} {_explain(error, target)}", error.code in NO_IMAGE
+    sequel = "" if noticed or error_named_in(run.reason) else f" It ended thus: {run.reason}"
+    return f"{headline} {_explain(error, target)}{sequel}", error.code in NO_IMAGE
 
 
 def _explain(error: LoadError, target: Target) -> str:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from ..hardware.archs import cuda_arch
 from .diagnosis import settle
 from .evidence import Evidence
 from .locks import turn
@@ -18,7 +17,7 @@ from .pickling import pack
 from .probe import Probe, prepare_probe
 from .results import Run
 from .scratch import Scratch
-from .targets import Target, environment, fill_changes, placeholders, virtual_arch
+from .targets import Target, environment, fill_changes, placeholders, too_new, virtual_arch
 from .worker_main import Request
 from .workers import Pool
 
@@ -140,8 +139,8 @@ class Executor:
 
 
 def _refusal(job: Job, target: Target) -> Run | None:
-    older, own = virtual_arch(target.mode), cuda_arch(target.arch)
-    if older and own and older.number > own.number:
+    older = virtual_arch(target.mode)
+    if older and too_new(target.mode, target.arch):
         return Run("unavailable", reason=f"PTX for compute_{older.number} is newer than this GPU.")
     if older and not job.builds:
         return Run(

@@ -113,6 +113,25 @@ static void track_code(const char *name, void *const *params) {
     prebuilt(*(uintptr_t *)params[0], value);
 }
 
+/* Which card a launch went to: a wrapper script may have changed CUDA_VISIBLE_DEVICES. */
+static void note_card(void) {
+    static int (*current)(int *), (*uuid_of)(unsigned char *, int);
+    static uint64_t noted;
+    int device, size = 5;
+    unsigned char uuid[16];
+    char line[48] = "card\t";
+    if (!current) {
+        void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+        if (!driver || !(uuid_of = dlsym(driver, "cuDeviceGetUuid_v2"))) return;
+        current = dlsym(driver, "cuCtxGetDevice");
+    }
+    if (!current || current(&device) || noted >> device % 64 & 1 || uuid_of(uuid, device)) return;
+    noted |= 1ull << device % 64;
+    for (int i = 0; i < 16; i++) size += sprintf(line + size, "%02x", uuid[i]);
+    line[size++] = '\n';
+    if (is_new(hash(line, size))) append(line, size);
+}
+
 static void note_launch(const ApiCall *call) {
     const char *kernel = call->symbol ? call->symbol : "(unnamed)";
     if (STARTS(call->function, "cuGraphLaunch")) {
@@ -124,6 +143,7 @@ static void note_launch(const ApiCall *call) {
         ADD(prebuilt, 1);
     }
     ADD(launches, 1);
+    note_card();
     /* Half of the text is kept for failures. */
     if (tally->used < TEXT_BYTES / 2 && is_new(hash(kernel, strlen(kernel)))) {
         char line[512];

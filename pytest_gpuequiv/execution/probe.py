@@ -8,6 +8,7 @@ import re
 import shutil
 import struct
 import subprocess
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,11 +96,8 @@ class Watch:
         `jit` is whether the mode forces or forbids JIT. `has_context` is what was seen by other means.
         `started_cuda` says that the probe should have been loaded by now.
         """
-        watching, blind, contexts, launches, prebuilt, graphs, reads, used = _COUNTERS.unpack_from(
-            self._tally
-        )
-        text = self._tally[_TEXT_START : _TEXT_START + used].decode(errors="replace")
-        lines = [line.split("\t", 3) for line in text.splitlines()]
+        watching, blind, contexts, launches, prebuilt, graphs, reads, _ = _COUNTERS.unpack_from(self._tally)
+        lines = self._lines()
         kernels = tuple(line[1] for line in lines if line[0] == "kernel")[:_KERNELS_KEPT]
         errors = [LoadError(int(line[1]), *line[2:]) for line in lines if line[0] == "failure"]
         gap = self._probe.gap
@@ -126,6 +124,15 @@ class Watch:
         return Evidence(
             activity, None if gap and not launches else launches, kernels, jit, tuple(errors), gap
         )
+
+    def cards(self) -> set[str]:
+        """The UUIDs of the GPUs that kernels were launched on."""
+        return {str(uuid.UUID(line[1])) for line in self._lines() if line[0] == "card"}
+
+    def _lines(self) -> list[list[str]]:
+        used = _COUNTERS.unpack_from(self._tally)[-1]
+        text = self._tally[_TEXT_START : _TEXT_START + used].decode(errors="replace")
+        return [line.split("\t", 3) for line in text.splitlines()]
 
     def _nothing_cached(self) -> bool:
         """Every JIT compile leaves a file in the cache, though not every file there is from one."""

@@ -42,9 +42,21 @@ def _link_entries(source: Path, folder: Path) -> None:
             (folder / entry.name).symlink_to(entry)
 
 
+def unlink_outputs(patterns: Mapping[str, str], folder: Path) -> None:
+    """Make private every linked folder and file that an output may be written to, or runs would share it."""
+    for pattern in patterns.values():
+        for parent in reversed(Path(pattern).parents[:-1]):
+            for place in filter(Path.is_dir, [folder / parent, *folder.glob(str(parent))]):
+                _make_private(place)
+        for link in filter(Path.is_symlink, _matches(pattern, folder)):
+            source = link.resolve()
+            link.unlink()
+            shutil.copy2(source, link)
+
+
 def snapshot(patterns: Mapping[str, str], folder: Path) -> dict[Path, Stamp]:
     """The files that already match an output's pattern."""
-    return {path: _stamp(path) for pattern in patterns.values() for path in _matches(pattern, folder)}
+    return {path: stamp(path) for pattern in patterns.values() for path in _matches(pattern, folder)}
 
 
 def _matches(pattern: str, folder: Path) -> list[Path]:
@@ -52,7 +64,7 @@ def _matches(pattern: str, folder: Path) -> list[Path]:
     return [exact] if exact.is_file() else sorted(filter(Path.is_file, folder.glob(pattern)))
 
 
-def _stamp(path: Path) -> Stamp:
+def stamp(path: Path) -> Stamp:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -64,7 +76,7 @@ def collect(
     files = {}
     for name, pattern in patterns.items():
         matches = _matches(pattern, folder)
-        old = [path for path in matches if before.get(path) == _stamp(path)]
+        old = [path for path in matches if before.get(path) == stamp(path)]
         fresh = [path for path in matches if path not in old]
         if stale := [path for path in old if not (fresh and staged & {path, *path.parents})]:
             relative = stale[0].relative_to(folder)

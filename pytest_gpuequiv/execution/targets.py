@@ -71,6 +71,12 @@ def virtual_arch(mode: str) -> Arch | None:
     return cuda_arch(mode[3:]) if re.fullmatch(r"ptx\d+", mode) else None
 
 
+def too_new(mode: str, arch: str) -> bool:
+    """Whether the mode builds PTX that is newer than the GPU, as `ptx100` is for sm90."""
+    built, own = virtual_arch(mode), cuda_arch(arch)
+    return bool(built and own and built.number > own.number)
+
+
 def modes_for(device: Device, named: Sequence[str]) -> list[str]:
     """The named modes that mean something on this device; its usual ones if there are none."""
     if device.is_cuda:
@@ -94,6 +100,11 @@ def environment(target: Target, inherited: Mapping[str, str], scratch: Path) -> 
         changes |= {name: "" for row in PLATFORMS for name in row.visibility} | {"JAX_PLATFORMS": "cpu"}
         if target.mode == "baseline":
             changes |= _without_simd()
+    if pins := {name for row in (*PLATFORMS, platform) if row for name in row.visibility} & {*target.env}:
+        raise ValueError(
+            f"{min(pins)} cannot be set for a run, since it pins each target to its own device: "
+            "choose cards with the devices and gpus options"
+        )
     if target.jit is not None:
         # Code in a warm JIT cache loads even with JIT disabled, so the two modes never share one.
         changes[FORCE_JIT if target.jit else DISABLE_JIT] = "1"

@@ -46,6 +46,9 @@ class Worker:
         self._log = self._folder / "output.log"
         self._watch = Watch(probe, self._folder, env) if probe else None
         self._started = False
+        self._setup_errors: tuple[
+            LoadError, ...
+        ] = ()  # swallowed by `worker_setup`, so they taint every call
         self._deadline = self._limit = 0.0
         self._failures: dict[str, tuple[LoadError, ...]] = {}  # exceptions known to come from load errors
         ours, theirs = socket.socketpair()
@@ -79,6 +82,8 @@ class Worker:
             return Run("error", None, reason, tail(self._log), self._evidence(request))
         evidence = self._with_remembered_errors(self._evidence(request, reply.has_context), reply)
         self.healthy = self._started and not reply.broken and self._is_reusable(evidence, reply)
+        if evidence and self._setup_errors:
+            evidence = replace(evidence, load_errors=(*self._setup_errors, *evidence.load_errors))
         run = Run(
             "unavailable" if reply.skipped else "error" if reply.error else "ok",
             reason=reply.error,
@@ -103,6 +108,8 @@ class Worker:
             if reply.error:
                 return reply, nothing
             self._started = True
+            if request.setup and (evidence := self._evidence(request)):
+                self._setup_errors = evidence.load_errors
         if self._watch:
             self._watch.reset()
         self._channel.send(request, body)

@@ -83,6 +83,7 @@ def test_bad_use(gpuequiv):
     for error, words, options in [
         (TypeError, "no shell", dict(argv="sim --fast")),
         (ValueError, "inside the working directory", dict(argv=["x"], inputs={"../up": ""})),
+        (ValueError, "inside the working directory", dict(argv=["x"], outputs=".")),
         (ValueError, "only one", dict(argv=["x"], inputs={"a": ""}, cwd=".")),
         (ValueError, "not a regular expression", dict(argv=["x"], require="(")),
     ]:
@@ -185,3 +186,27 @@ def test_builds_know_their_arch_and_are_kept_until_a_source_changes(project, moc
         project.write("src/kernel.h", text)
         assert (result := project.pytest(env=mock_gpus("90:Mock H100"))).code == 0, result
         assert (project.path / "builds").read_text().splitlines() == expected * rounds
+
+
+def test_a_kept_build_notices_its_script_and_linked_sources(project):
+    script = project.write("sub/make.sh", '#!/bin/sh\ncat ../src/linked/text > "$1/made"', executable=True)
+    text = project.write("elsewhere/text", "one")
+    (project.path / "src").mkdir()
+    (project.path / "src/linked").symlink_to(text.parent)
+    source = """
+    from pytest_gpuequiv import Build
+
+    def test_it(gpuequiv):
+        build = Build(["./make.sh", "${build}"], cwd="sub", sources="src")
+        gpuequiv.using(modes="native").run_command(["cat", "${build}/made"], build=build, require="one")
+    """
+    project.write("test_it.py", source)
+
+    def verdict():
+        return project.pytest("--gpuequiv-archs=cpu").verdicts("test_it")["cpu/native"]
+
+    assert verdict() == "close"
+    text.write_text("two")
+    assert verdict() == "error"
+    script.write_text("#!/bin/sh\nexit 1")
+    assert verdict() == "build failed"

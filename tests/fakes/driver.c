@@ -74,6 +74,7 @@ int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
 int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return 0; }
 int cuCtxGetCurrent(void **context) { return *context = NULL, 0; }
+int cuCtxGetDevice(int *device) { return *device = 0, 0; }
 int cuCtxSynchronize(void) { return mock_fault; }
 int cuMemAlloc_v2(void **out, size_t size) { return *out = malloc(size), 0; }
 int cuMemFree_v2(void *pointer) { return free(pointer), 0; }

@@ -15,12 +15,16 @@ import pytest
 
 def run(gpuequiv, *argv, **options):
     runs = gpuequiv.using(**options).run_command(argv, outputs=["squares.csv"], require="source path")
+    runs.assert_each(lambda result: result.files["squares.csv"].stat().st_size > 0)
     runs.assert_equivalent()
-    return runs
 
 def test_healthy(gpuequiv): run(gpuequiv, "./healthy", modes="native,ptx", evidence="strict")
 def test_wrong_arch(gpuequiv): run(gpuequiv, "./wrong_arch")
 def test_cpu_fallback(gpuequiv): run(gpuequiv, "./healthy", "--cpu")
+def test_repinned(gpuequiv):
+    with pytest.MonkeyPatch.context() as patch:  # as if the target were another card
+        patch.setattr(type(gpuequiv.targets[0].device), "uuid", "another")
+        run(gpuequiv, "./healthy")
 def test_never_starts_cuda(gpuequiv): gpuequiv.run_command(["echo", "done"], require="done")
 def test_ptx_only(gpuequiv): run(gpuequiv, "./ptx_only", modes="ptx,native")
 def test_ptx_only_by_default(gpuequiv): run(gpuequiv, "./ptx_only")
@@ -83,6 +87,10 @@ def test_an_ignored_launch_error_is_an_error(result):
 def test_a_right_answer_from_the_cpu_is_an_error(result, name):
     assert result.outcome(name) == "failed", result
     assert all("never used its GPU" in cell["reason"] for cell in result.cells(name).values())
+
+
+def test_the_probe_knows_which_card_ran_a_kernel(result, gpu):
+    assert f"launched kernels on {gpu.id}" in result.cells("test_repinned")["sm90/native"]["reason"], result
 
 
 def test_a_jit_run_does_not_warm_the_cache_of_native(result):
