@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -44,6 +45,7 @@ _OPTIONS = {
     "html": ("FILE", "write the report as one HTML page"),
 }
 _PATHS = {name for name, (metavar, _) in _OPTIONS.items() if metavar in ("DIR", "FILE")}
+_REQUIREMENTS = ("archs", "modes")
 _MARKER = "gpuequiv(archs=, min_arch=, modes=, repeats=, gpus=, timeout=, env=, isolate=, evidence=)"
 _SWITCH = "gpuequiv-switch"
 
@@ -53,7 +55,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, (metavar, text) in _OPTIONS.items():
         flag = f"--gpuequiv-{name.replace('_', '-')}"
         if metavar:
-            action = "append" if name == "replay" else "store"
+            action = "append" if name in ("replay", *_REQUIREMENTS) else "store"
             group.addoption(flag, action=action, metavar=metavar, help=text)
             parser.addini(f"gpuequiv_{name}", text, default=None)
         else:
@@ -88,11 +90,26 @@ def _ini_value(config: pytest.Config, name: str) -> Any:
         return table.get("ini_options", table)[name]
 
 
+def _flag_value(config: pytest.Config, name: str) -> Any:
+    flag, value = f"--gpuequiv-{name}", config.getoption(f"gpuequiv_{name}")
+    typed = [str(argument) for argument in config.invocation_params.args]
+    if value and name in _REQUIREMENTS:
+        # Those typed together add up, and replace any from addopts.
+        values = value[-max(1, sum(argument.partition("=")[0] == flag for argument in typed)) :]
+        return ",".join(values) if all(values) else ""
+    if name in _PATHS and flag in typed[:-1] and config.inipath is None:
+        # pytest chooses its rootdir before it knows our flags, and takes such a value for a test's path.
+        path = Path(os.path.abspath(config.invocation_params.dir / typed[typed.index(flag) + 1]))
+        if path.exists() and not path.is_relative_to(config.invocation_params.dir):
+            raise pytest.UsageError(f"write {flag}={path} with '=': after a space it moves pytest's rootdir")
+    return value
+
+
 def _given_options(config: pytest.Config) -> dict[str, Any]:
     """Flags over their ini twins. A flag's path starts where pytest was run, and a twin's at its file."""
     given = {}
     for name in _OPTIONS:
-        value, base = config.getoption(f"gpuequiv_{name}"), config.invocation_params.dir
+        value, base = _flag_value(config, name), config.invocation_params.dir
         if value is None:
             value, base = (
                 _ini_value(config, f"gpuequiv_{name}"),
@@ -113,10 +130,13 @@ def _given_options(config: pytest.Config) -> dict[str, Any]:
 
 
 def _has_config_file(config: pytest.Config) -> bool:
-    project = config.rootpath / "pyproject.toml"
-    return (config.rootpath / "gpuequiv.toml").is_file() or (
-        project.is_file() and b"[tool.gpuequiv" in project.read_bytes()
-    )
+    for folder in (config.rootpath, *config.rootpath.parents):
+        project = folder / "pyproject.toml"
+        if os.path.isfile(folder / "gpuequiv.toml") or (
+            os.access(project, os.R_OK) and b"[tool.gpuequiv" in project.read_bytes()
+        ):
+            return True
+    return False
 
 
 class _Switch:

@@ -12,6 +12,7 @@ from ..session.config import Config, load_config
 from ..session.file_checks import compare_files
 from ..session.offline import compare_recordings
 from .check_options import add_check_arguments, chosen_check
+from .flags import Accumulate
 from .output import add_report_arguments, finish
 
 
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths", nargs="+", type=Path, metavar="PATH", help="ACTUAL EXPECTED, or RECORDING..."
     )
     group = parser.add_argument_group("recordings")
-    group.add_argument("--archs", help="archs that the recordings must hold")
+    group.add_argument("--archs", action=Accumulate, help="archs that the recordings must hold")
     group.add_argument("--baseline", metavar="LABEL", help="the target that the others are held against")
     group.add_argument(
         "--allow-unchecked", action="store_true", help="skip, not fail, a test that cannot be judged"

@@ -9,7 +9,7 @@ from ..compare.aggregate import assert_aggregate_close
 from ..execution.build import Build
 from ..execution.commands import CommandJob
 from ..recording import fingerprint
-from ..report.model import Report
+from ..report.model import Case, Report, TargetInfo
 from ..session.core import Session
 from ..session.ledger import Ledger, NothingToDo
 from ..session.settings import Options
@@ -58,7 +58,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     job, check = _job(args), chosen_check(args)
     compares = bool(job.outputs or job.metrics)
-    if not compares and (check is not assert_aggregate_close or args.noise or not job.require):
+    if not compares and (check is not assert_aggregate_close or args.noise):
+        raise ValueError("there is nothing for these limits to apply to: give --output or --metric")
+    if not (compares or job.require):
         raise ValueError("nothing would be judged: give --output, --metric or --require")
     with open_session(args) as session:
         for line in session.header():
@@ -68,27 +70,27 @@ def run(args: argparse.Namespace) -> int:
         ledger = Ledger(session, args.name or job.name)
         try:
             outcome, message = _judge(ledger, job, options, check if compares else None, args.noise)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
+            _close(session, ledger, "failed", str(error))  # the runs may have taken hours
             raise ValueError(error) from None
-        case, targets = ledger.close(outcome, message)
-        if session.writer:
-            session.writer.finish()
+        case, targets = _close(session, ledger, outcome, message)
         return finish(
             Report(targets, [case], _problems(session, ledger, outcome, message), session.notes), args
         )
+
+
+def _close(session: Session, ledger: Ledger, outcome: str, message: str) -> tuple[Case, list[TargetInfo]]:
+    closed = ledger.close(outcome, message)
+    if session.writer:
+        session.writer.finish()
+    return closed
 
 
 def _judge(
     ledger: Ledger, job: CommandJob, options: Options, check: Any, noise: str | None
 ) -> tuple[str, str]:
     try:
-        runs = ledger.call(
-            job.name,
-            options,
-            lambda: job,
-            lambda: fingerprint.of_command(job),
-            self_judging=bool(job.require),
-        )
+        runs = ledger.call(job.name, options, lambda: job, lambda: fingerprint.of_command(job), command=job)
         if check:
             with_noise: dict[str, Any] = {"noise": noise} if noise else {}
             runs.assert_equivalent(check, **with_noise)

@@ -9,6 +9,7 @@ from ..hardware.archs import arch_order, parse_archs
 from ..report.model import Report
 from ..session.config import Config, load_config
 from ..session.settings import parse_baseline
+from .flags import Accumulate
 from .output import add_report_arguments, finish
 from .slurm.batch import Batch, say
 from .slurm.commands import require_slurm
@@ -21,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "pytest_args", nargs="*", metavar="-- PYTEST_ARG", help="passed to pytest in every job"
     )
-    parser.add_argument("--archs", help="the archs to run (default: every arch with Slurm settings)")
+    parser.add_argument(
+        "--archs", action=Accumulate, help="the archs to run (default: every arch with Slurm settings)"
+    )
     parser.add_argument("--shards", type=int, metavar="N", help="split each arch's tests over N jobs")
     parser.add_argument("--baseline", metavar="TARGET", help="the target that the others are held against")
     parser.add_argument(

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..session.config import load_config
 from ..session.core import Session
 from ..session.settings import parse_settings
+from .flags import Accumulate
 
 _SETTINGS = (
     "archs",
@@ -27,10 +28,14 @@ _SETTINGS = (
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("targets")
     group.add_argument(
-        "--archs", help="archs that are required, such as sm90,sm100 (default: each visible model)"
+        "--archs",
+        action=Accumulate,
+        help="archs that are required, such as sm90,sm100 (default: each visible model)",
     )
     group.add_argument(
-        "--modes", help="modes that are required (default: native and ptx, where they can run)"
+        "--modes",
+        action=Accumulate,
+        help="modes that are required (default: native and ptx, where they can run)",
     )
     group.add_argument(
         "--devices", metavar="WHICH", help="'all', or indices or UUIDs (default: one of each model)"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, dtype_named
+from .errors import UnreadableFile
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 _SAFETENSORS_TYPES = {
@@ -46,7 +47,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
     except (FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # NumPy's, zipfile's and zlib's parsers each fail in ways of their own
-        raise ValueError(f"{path} cannot be read as a {path.suffix} file: {error}") from None
+        raise UnreadableFile(f"{path} cannot be read as a {path.suffix} file: {error}") from None
 
 
 def _typed(array: Any) -> Array:

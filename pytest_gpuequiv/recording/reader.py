@@ -43,6 +43,7 @@ class _Session:
             self.finished = math.inf if data["finished"] is None else float(data["finished"])
             self.commit, self.shard, self.run = str(data["commit"]), str(data["shard"]), str(data["run"])
             self.devices = {_device_key(item): dict(item["provenance"]) for item in data["devices"]}
+            self.limits = {arch: dict(table) for arch, table in data.get("limits", {}).items()}
             self.checksums: dict[str, str | None] = dict(data["tests"])
         if not self.complete:
             self.checksums = {
@@ -56,6 +57,10 @@ class _Session:
     def redoes(self, other: "_Session") -> bool:
         same_work = self.shard == other.shard and self.devices.keys() >= other.devices.keys()
         return self.complete and same_work and self.run != other.run and self.started > other.started
+
+    def is_redone_by(self, sessions: Sequence["_Session"]) -> bool:
+        later = [session for session in sessions if session.redoes(self)]
+        return bool(later) and self.checksums.keys() <= {key for s in later for key in s.checksums}
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,8 @@ class Recording:
         current = [session for session in sessions if session.commit == self.commit]
         self.other_commits = sorted({session.commit for session in sessions} - {self.commit})
         # A partial session is forgotten once its work has been done again.
-        self._sessions = [s for s in current if s.complete or not any(later.redoes(s) for later in current)]
+        self._sessions = [s for s in current if s.complete or not s.is_redone_by(current)]
+        self.limits = sessions[0].limits
 
     @property
     def partial(self) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,28 @@ from .values import Unrecordable, encode
 
 class Writer:
     def __init__(
-        self, root: Path, devices: Sequence[dict[str, Any]], commit: str, shard: str, run: str
+        self,
+        root: Path,
+        devices: Sequence[dict[str, Any]],
+        commit: str,
+        shard: str,
+        run: str,
+        limits: Mapping[str, Any],
     ) -> None:
         """Each of `devices` has its `arch`, `device` name, label `suffix` and `provenance`.
 
-        `run` is shared by the processes of one xdist run, and empty otherwise.
+        `run` is shared by the processes of one xdist run, and empty otherwise. `limits` are the config file's.
         """
         self.store = Store(root)
         self._id = uuid.uuid4().hex[:16]
         self._checksums: dict[str, str] = {}
         self._session = {"started": time.time(), "commit": commit, "shard": shard, "devices": list(devices)}
-        self._session["run"] = run or self._id
+        self._session |= {"run": run or self._id, "limits": dict(limits)}
         if (root / MARKER).exists():
             self.store.check_format()
         else:
             self.store.write_json(MARKER, {"format": FORMAT, "version": VERSION})
-        self._whole = True
+        self.whole = True  # false once a test is known to be absent
         self._write_session(finished=None)
 
     def _write_session(self, finished: float | None) -> None:
@@ -70,10 +76,10 @@ class Writer:
         try:
             self._checksums[key] = self.store.write_json(f"tests/{self._id}/{key}.json", entry)
         except RecordingError:
-            self._whole = False
+            self.whole = False
             raise
 
     def finish(self) -> None:
         """Mark the session as complete. Without this, readers call it partial."""
-        if self._whole:
+        if self.whole:
             self._write_session(finished=time.time())

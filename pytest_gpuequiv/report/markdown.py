@@ -17,6 +17,7 @@ LONGEST_TEXT = 2_000
 LONGEST_FAILURE = 20_000
 OPEN_FAILURES = 5
 OPEN_ROWS = 30
+_MARKS = {"passed": "✅", "failed": "❌", "skipped": "⚠️"}
 
 
 def to_markdown(report: Report) -> str:
@@ -26,7 +27,7 @@ def to_markdown(report: Report) -> str:
     labels = [target.label for target in digest.columns(report)]
     rates = ([_prose(rate.name), _code(rate.target), digest.rate_text(rate)] for rate in report.rates)
     blocks = [
-        f"## {'✅' if report.passed else '❌'} {_prose(report.title)}: {digest.tally(report)}",
+        f"## {_MARKS[report.outcome]} {_prose(report.title)}: {digest.tally(report)}",
         _bullets((f"**Problem:** {_prose(problem)}" for problem in report.problems), "problem"),
         _table(["Rate", "Target", "Share"], rates, SMALL_PART, "rate"),
         _grid(failed, labels, FAILED_ROWS),

@@ -127,3 +127,10 @@ class Report:
     @property
     def passed(self) -> bool:
         return not self.problems and all(test.outcome != "failed" for test in self.tests)
+
+    @property
+    def outcome(self) -> str:
+        """A report in which nothing failed and nothing passed must not look like a pass."""
+        if not self.passed:
+            return "failed"
+        return "passed" if any(test.outcome == "passed" for test in self.tests) else "skipped"

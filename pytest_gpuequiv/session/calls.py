@@ -6,7 +6,7 @@ from typing import Any
 
 from ..compare.result import Comparison, EquivalenceError, combine
 from ..execution.results import TargetRuns
-from ..report.model import FAILING, Call, Cell, Judgement, TargetInfo, worst
+from ..report.model import FAILING, Call, Cell, Judgement, Report, TargetInfo, worst
 from ..report.terminal import failure_text
 
 ITS_INPUT = "its input"
@@ -19,6 +19,7 @@ class CallState:
     unmet: list[str] = field(default_factory=list)  # requirements that this call did not meet
     judged: bool = False  # something was really compared
     read: bool = False  # the test looked at an output itself
+    required: bool = False  # a command's log met its `require`
     alone: str = ""  # why a check that was asked for had nothing to compare
     raised: bool = False  # the test has been told of this call's failure
     checks: list[Any] = field(default_factory=list)  # as they will be recorded
@@ -55,6 +56,17 @@ class CallState:
     @property
     def differs(self) -> bool:
         return any(cell.verdict == "differs" for cell in self.call.cells)
+
+    @property
+    def is_failure(self) -> bool:
+        """An error fails a test, asserted or not; so does a difference that it has not been told of."""
+        return self.has_errors or (self.differs and not self.raised)
+
+    def left_out(self) -> list[TargetInfo]:
+        """The targets that ran and were never judged, though others were."""
+        labels = [cell.target for cell in self.call.cells if cell.verdict == "unchecked"]
+        found = [target for target in self.targets if target.label in labels and target.source != "golden"]
+        return found if self.judged and not self.read else []
 
     def failure(self) -> EquivalenceError:
         """The exception that reports this call, with every target in it."""
@@ -95,6 +107,13 @@ def _cell(result: TargetRuns) -> Cell:
 def _info(result: TargetRuns) -> TargetInfo:
     provenance = {**result.provenance, **result.last.libraries}
     return TargetInfo(result.label, result.arch, result.mode, result.device, result.source, provenance)
+
+
+def archs_that_ran(report: Report) -> set[str]:
+    """Those with a run of some call, good or bad. A golden recording's do not count."""
+    cells = [cell for test in report.tests for call in test.calls for cell in call.cells]
+    ran = {cell.target for cell in cells if cell.verdict not in ("missing", "unavailable")}
+    return {target.arch for target in report.targets if target.label in ran and target.source != "golden"}
 
 
 def merge_targets(targets: Iterable[TargetInfo]) -> list[TargetInfo]:

@@ -2,10 +2,12 @@
 
 import filecmp
 import functools
+import inspect
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -34,7 +36,7 @@ def is_builtin(check: Any) -> bool:
     return str(getattr(unwrapped(check), "__module__", "")).startswith("pytest_gpuequiv.compare.")
 
 
-def verdict_of(check: Check, *args: Any, **options: Any) -> Comparison:
+def verdict_of(check: Check, /, *args: Any, **options: Any) -> Comparison:
     """Call a check. One that is not ours may raise AssertionError, or return False, to say no."""
     try:
         result = check(*args, **options)
@@ -45,9 +47,21 @@ def verdict_of(check: Check, *args: Any, **options: Any) -> Comparison:
         return Comparison(name_of(check), "differs", findings=(text[:4000],))
     if isinstance(result, Comparison):
         return result
-    if (isinstance(result, bool | np.bool_) or framework_of(result)) and not to_numpy(result).all():
-        return Comparison(name_of(check), "differs", findings=(f"{name_of(check)} returned False.",))
-    return Comparison(name_of(check), "close")
+    name = name_of(check)
+    if inspect.isgenerator(result) or inspect.iscoroutine(result):
+        raise TypeError(f"the check {name} returned a {type(result).__name__}, so its body never ran")
+    if _says_no(result):
+        return Comparison(name, "differs", findings=(f"{name} returned False.",))
+    if name == "<lambda>" and isinstance(result, float | np.floating):
+        message = f"a check returned {result}, which passes: compare it with a limit, or assert"
+        warnings.warn(message, stacklevel=2)
+    return Comparison(name, "close")
+
+
+def _says_no(answer: Any) -> bool:
+    if isinstance(answer, list | tuple):
+        return any(map(_says_no, answer))
+    return bool(isinstance(answer, bool | np.bool_) or framework_of(answer)) and not to_numpy(answer).all()
 
 
 def compare_outputs(
@@ -68,12 +82,26 @@ def compare_outputs(
 def compare_values(
     check: Check, actual: Any, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
 ) -> Comparison:
+    if actual is None and is_builtin(check):
+        finding = (
+            "nothing was compared: the function returned None. One that works in place must return its array."
+        )
+        return Comparison(name_of(check), "differs", findings=(finding,))
+    if name_of(check) == "assert_tables_close" and any(map(_only_names_a_file, (actual, expected))):
+        raise TypeError(
+            "a table's file must be given as a Path to a file that exists, so that it can be recorded"
+        )
     result = verdict_of(
         check, actual, expected, **options, **({} if noise is None else {"noise": list(noise)})
     )
     if result.verdict == "close" and not is_builtin(check) and same_bits(actual, expected):
         return replace(result, verdict="identical")
     return result
+
+
+def _only_names_a_file(value: Any) -> bool:
+    """A recording holds such a name as text, and following it would lead out of the recording."""
+    return isinstance(value, str | PurePath) and not isinstance(value, Path)
 
 
 def compare_by_name(
@@ -99,7 +127,12 @@ def compare_by_name(
             continue
         if name in ours and name in theirs:
             reruns = None if noise is None else [rerun[name] for rerun in noise if name in rerun]
-            part = compare(check, ours[name], theirs[name], own_options, reruns)
+            try:
+                part = compare(check, ours[name], theirs[name], own_options, reruns)
+            except ValueError as error:
+                if len(names) == 1 or not is_builtin(check):
+                    raise
+                raise ValueError(f'output "{name}": {error}') from None
         else:
             side = "this target" if name in ours else "the baseline"
             part = Comparison(name_of(check), "differs", findings=(f"only {side} has it.",))

@@ -105,14 +105,19 @@ def load_config(start: Path) -> Config:
     """The nearest config at or above `start`; the defaults if there is none."""
     start = start.absolute()
     for folder in (start, *start.parents):
-        for path in (folder / "gpuequiv.toml", folder / "pyproject.toml"):
-            if not path.is_file():
-                continue
+        found = []
+        for path in filter(Path.is_file, (folder / "gpuequiv.toml", folder / "pyproject.toml")):
             try:
                 if (table := _read_table(path)) is not None:
-                    return _parse(table, path)
+                    found.append(_parse(table, path))
             except (ValueError, TypeError) as error:
                 raise ValueError(f"{path}: {error}") from None
+        if len(found) > 1:
+            raise ValueError(
+                f"{folder} has both gpuequiv.toml and [tool.gpuequiv] in pyproject.toml: keep one"
+            )
+        if found:
+            return found[0]
     return Config()
 
 
@@ -125,6 +130,8 @@ def _read_table(path: Path) -> Any:
     if not own and "gpuequiv" not in text:
         return None
     data = tomllib.loads(re.sub(r"\r\n?", "\n", text))
+    if misnamed := {"pytest-gpuequiv", "pytest_gpuequiv"} & {*data.get("tool", {})}:
+        raise ValueError(f"[tool.{min(misnamed)}] must be called [tool.gpuequiv]")
     return data if own and "tool" not in data else data.get("tool", {}).get("gpuequiv")
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from ..execution.executor import Executor, Job, Policy
 from ..execution.results import Run, TargetRuns
 from ..execution.scratch import keep
-from ..execution.targets import Target
+from ..execution.targets import Target, too_new
+from ..formats.tree import leaves
 from ..hardware.archs import CPU, arch_order, cuda_arch
 from ..hardware.devices import Device
 from ..hardware.driver import DriverError
@@ -82,7 +83,8 @@ class Session:
         lines = [f"gpuequiv: {device}" for device in self.plan.devices]
         lines += [f"gpuequiv: {c.device} ({c.arch}), {c.source} in {c.names}" for c in self.columns]
         lines += [f"gpuequiv: {arch} is missing" for arch in self.plan.missing]
-        return lines or [f"gpuequiv: {self.plan.machine.describe()}"]
+        lines = lines or [f"gpuequiv: {self.plan.machine.describe()}"]
+        return lines + [f"gpuequiv: settings from {self.config.path}"] * bool(self.config.path)
 
     @functools.cached_property
     def executor(self) -> Executor:
@@ -119,7 +121,9 @@ class Session:
                 for device, suffix in self.plan.devices.items()
             ]
             commit = provenance.commit_of(self.root)
-            self.writer = Writer(self.settings.record, devices, commit, self.settings.shard, run_id)
+            self.writer = Writer(
+                self.settings.record, devices, commit, self.settings.shard, run_id, self.config.limits
+            )
 
     def targets(self, options: Options) -> list[Target]:
         return self.plan.targets(options, self.settings, self.config)[0]
@@ -134,10 +138,9 @@ class Session:
             options.evidence or self.settings.evidence,
             modes_named=bool(options.modes or self.settings.modes),
         )
-        job = make_job()
-        return [
-            self._result(target, runs) for target, runs in self.executor.run(job, targets, policy)
-        ] + absent
+        results = self.executor.run(make_job(), targets, policy)
+        _refuse_shared_files([runs for _, runs in results])
+        return [self._result(target, runs) for target, runs in results] + absent
 
     def _result(self, target: Target, runs: list[Run]) -> TargetRuns:
         if runs[-1].status == "error" and runs[-1].folder:
@@ -175,7 +178,8 @@ class Session:
         strict = (options.evidence or self.settings.evidence) == "strict" and column.arch != CPU
         for result in found:
             run = result.last
-            if result.mode in named and run.status == "unavailable" and not run.skipped:
+            excused = run.skipped or too_new(result.mode, result.arch)
+            if result.mode in named and run.status == "unavailable" and not excused:
                 run.status = "error"
             elif strict and result.ok and not (run.evidence and run.evidence.activity == "launched"):
                 run.status, run.reason = "error", "strict evidence: the recording shows no kernel launch."
@@ -209,6 +213,23 @@ class Session:
         if "executor" in vars(self):
             self.executor.close()
             del self.executor
+
+
+def _refuse_shared_files(targets: Sequence[list[Run]]) -> None:
+    """A file that several runs return holds only what the last one wrote."""
+    seen: dict[Path, Run] = {}
+    for runs in targets:
+        for run in runs:
+            paths = [] if run.folder else [leaf for _, leaf in leaves(run.output) if isinstance(leaf, Path)]
+            for path in filter(Path.is_file, paths):
+                if seen.setdefault(path.resolve(), run) is not run:
+                    runs[-1].status, runs[-1].reason = (
+                        "error",
+                        (
+                            f"it returned {path}, as another run did, so each overwrote the last. "
+                            "Write into a new folder from tempfile.mkdtemp(), or return what the file holds."
+                        ),
+                    )
 
 
 def in_baseline_order(results: Sequence[TargetRuns]) -> list[TargetRuns]:

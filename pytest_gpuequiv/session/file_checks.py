@@ -14,6 +14,7 @@ from ..compare.exact import assert_exact
 from ..compare.result import Comparison, Measure
 from ..execution.results import CommandResult
 from ..formats.array_files import is_array_file, read_arrays
+from ..formats.errors import UnreadableFile
 from .checks import Check, Checks, compare_by_name, compare_values, is_builtin, name_of, verdict_of
 
 _AS_BYTES = (
@@ -70,14 +71,23 @@ def _compare_output(
     check: Check, actual: Any, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
 ) -> Comparison:
     if not isinstance(actual, _Metric):
-        return compare_files(
-            check, actual, Path(expected) if isinstance(expected, str) else expected, options, noise
-        )
+        if isinstance(expected, str):
+            raise TypeError(f"expected={expected!r} names a file that the recording does not hold")
+        try:
+            return compare_files(check, actual, expected, options, noise)
+        except UnreadableFile as error:  # the program wrote it, so it is a result
+            return Comparison(name_of(check), "differs", findings=(f"it cannot be read: {error}",))
     wanted = expected if isinstance(expected, _Metric) else _Metric(expected)
     reruns = None if noise is None else [metric.value for metric in noise]
     if check is not assert_aggregate_close or options:
         return compare_values(check, actual.value, wanted.value, options, reruns)
-    return _compare_metrics(actual.value, wanted.value, max(actual.step, wanted.step), reruns)
+    return _compare_metrics(actual.value, wanted.value, _printed_step(actual, wanted), reruns)
+
+
+def _printed_step(first: _Metric, second: _Metric) -> float:
+    """The finer one, as %g trims zeros. With under three digits, a step is too much to put down to printing."""
+    step = min(filter(None, (first.step, second.step)), default=0.0)
+    return step if step * 99.9 <= max(abs(first.value), abs(second.value)) else 0.0
 
 
 def _compare_metrics(

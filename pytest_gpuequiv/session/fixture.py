@@ -89,9 +89,7 @@ class GpuEquiv:
             argv, ledger.session.root, inputs=inputs, outputs=outputs, cwd=cwd, env=env, build=build,
             require=require, forbid=forbid, metrics=metrics,
         )  # fmt: skip
-        return self._call(
-            ledger, job.name, options, lambda: job, lambda: fingerprint.of_command(job), bool(job.require)
-        )
+        return self._call(ledger, job.name, options, lambda: job, lambda: fingerprint.of_command(job), job)
 
     def _context(self, *, for_new_call: bool = False) -> tuple[Ledger, Options]:
         __tracebackhide__ = True
@@ -107,7 +105,7 @@ class GpuEquiv:
         options: Options,
         job: Callable[[], Job],
         inputs: Callable[[], Mapping[str, str]],
-        self_judging: bool = False,
+        command: CommandJob | None = None,
     ) -> Runs:
         __tracebackhide__ = True
 
@@ -115,7 +113,7 @@ class GpuEquiv:
             return self._current(for_new_call=False)[0].own_state(state)
 
         try:
-            return ledger.call(name, options, job, inputs, self_judging=self_judging, own_state=own_state)
+            return ledger.call(name, options, job, inputs, command=command, own_state=own_state)
         except NothingToDo as reason:
             pytest.skip(str(reason))
 

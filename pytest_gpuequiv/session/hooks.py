@@ -10,6 +10,7 @@ import pytest
 from ..compare.defaults import use_limits
 from ..execution.pickling import mark_test_module
 from ..recording.store import RecordingError, test_key
+from .calls import CallState
 from .core import Session
 from .fixture import GpuEquiv
 from .ledger import Ledger, NothingToDo
@@ -24,6 +25,7 @@ class _Test:
     outcome: str = "passed"
     message: str = ""
     concluded: bool = False
+    settled: int = 0  # how many of its calls were made before its teardown
 
 
 class TestHooks:
@@ -35,6 +37,9 @@ class TestHooks:
         self._config = config
         self._test: _Test | None = None
         self._wide_fixtures: list[Ledger] = []  # of those above function scope that are being set up
+        self._shared_failures: dict[
+            str, list[CallState]
+        ] = {}  # by the name of such a fixture, while it lives
 
     def begin(self, item: pytest.Item) -> None:
         function = getattr(item, "obj", None) if isinstance(item, pytest.Function) else None
@@ -72,17 +77,29 @@ class TestHooks:
         __tracebackhide__ = True
         if request.scope == "function":
             return (yield)
-        self._wide_fixtures.append(Ledger(self.session, str(request.fixturename)))
+        name = str(request.fixturename)
+        self._wide_fixtures.append(Ledger(self.session, name))
         try:
             return (yield)
         finally:
-            self._wide_fixtures.pop()
+            if failures := [state for state in self._wide_fixtures.pop().states if state.is_failure]:
+                self._shared_failures[name] = failures
+                request.addfinalizer(lambda: self._shared_failures.pop(name, None))
+                self._adopt(failures)
+
+    def _adopt(self, failures: list[CallState]) -> None:
+        """A shared call that failed fails each test that uses its fixture, whatever that hands on."""
+        if self._test:
+            for state in failures:
+                self._test.ledger.own_state(state)
 
     def around_call(self) -> Generator[None, Any, Any]:
         """The rules for a test's outcome, applied as part of its call phase."""
         __tracebackhide__ = True
         assert self._test
         test = self._test
+        for name in self._shared_failures.keys() & getattr(test.item, "fixturenames", ()):
+            self._adopt(self._shared_failures[name])
         try:
             with use_limits(self.session.config.limits_for()):
                 result = yield
@@ -114,6 +131,10 @@ class TestHooks:
         if test is None or test.item is not item:
             return report
         try:
+            if report.when != "teardown":
+                test.settled = len(test.ledger.states)
+            elif report.passed:
+                _fail_for_late_calls(test, report)
             self._note_outcome(test, report, call)
             if report.when == "teardown":
                 self._test = None
@@ -127,7 +148,7 @@ class TestHooks:
         if report.passed or test.outcome == "failed":
             return
         expected_failure = hasattr(report, "wasxfail")
-        message = str(call.excinfo.value) if call.excinfo else ""
+        message = str(call.excinfo.value) if call.excinfo else report.longreprtext
         own_skip = report.skipped and not (expected_failure or test.concluded)
         if own_skip and (unused := test.ledger.unused_recordings(skipped=True)):
             message = f"{unused} ({message})"
@@ -150,6 +171,10 @@ class TestHooks:
         # Plain data on the report is what xdist carries back.
         vars(report)["gpuequiv"] = {"case": case.to_dict(), "targets": [*map(asdict, targets)]}
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and self.session.writer:
+            self.session.writer.whole = False
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self.session.settings.shard:
@@ -157,6 +182,13 @@ class TestHooks:
             ours = {item: int(test_key(_test_id(item)), 16) % count == number - 1 for item in items}
             self._config.hook.pytest_deselected(items=[item for item in items if not ours[item]])
             items[:] = [item for item in items if ours[item]]
+
+
+def _fail_for_late_calls(test: _Test, report: pytest.TestReport) -> None:
+    try:
+        test.ledger.raise_errors(start=test.settled)
+    except AssertionError as error:
+        report.outcome, report.longrepr = "failed", str(error)
 
 
 def _test_id(item: pytest.Item) -> str:

@@ -3,13 +3,14 @@
 import copy
 import functools
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..compare.result import Comparison
+from ..execution.commands import CommandJob
 from ..execution.executor import Job
-from ..execution.results import TargetRuns
+from ..execution.results import Run, TargetRuns
 from ..recording.reader import RecordedTest
 from ..recording.store import test_key
 from ..report.model import VERDICTS, Call, Case, Cell, Judgement, TargetInfo
@@ -47,17 +48,22 @@ class Ledger:
         make_job: Callable[[], Job],
         fingerprint: Callable[[], Mapping[str, str]],
         *,
-        self_judging: bool = False,
+        command: CommandJob | None = None,
         own_state: Callable[[CallState], CallState] = lambda state: state,
     ) -> Runs:
-        """Run or replay one call on every target. `self_judging` says that a good run has passed a check."""
+        """Run or replay one call on every target."""
         session, index = self.session, self._calls
         self._calls += 1
         writer = None if self.examples else session.writer
         inputs = fingerprint() if writer or self._recorded else {}
         live = session.run_live(make_job, options)
         self._folders += [run.folder for result in live for run in result.runs if run.folder]
-        results = in_baseline_order([*live, *session.run_recorded(self._recorded, index, inputs, options)])
+        recorded = session.run_recorded(self._recorded, index, inputs, options)
+        for result in recorded:
+            if command and result.source != "golden":
+                result.runs = _until_failure(map(command.review, result.runs))
+        results = in_baseline_order([*live, *recorded])
+        self_judging = bool(command and command.require)
         state = CallState.of(options.name or name, results)
         state.unmet = session.unmet(results)
         self.states.append(state)
@@ -77,9 +83,8 @@ class Ledger:
         if not state.has_errors and not any(result.ok and result.source != "golden" for result in results):
             state.read = True
             raise NothingToDo(self._why_nothing_ran(results, options))
-        context = Context(
-            session.config, session.settings.baseline, writer.store if writer else None, own_state
-        )
+        store = writer.store if writer else None
+        context = Context(session.config, session.settings.baseline, store, own_state, session.root)
         return Runs(results, state, context)
 
     def _why_nothing_ran(self, results: list[TargetRuns], options: Options) -> str:
@@ -105,11 +110,11 @@ class Ledger:
         """Whether the cells say all that the failure's message does."""
         return any(state.raised and not state.unmet for state in self.states)
 
-    def raise_errors(self) -> None:
+    def raise_errors(self, start: int = 0) -> None:
         """An error fails the test whether or not it was asserted; so does a difference found in the worker."""
         __tracebackhide__ = True
-        for state in self.states:
-            if state.has_errors or (state.differs and not state.raised):
+        for state in self.states[start:]:
+            if state.is_failure:
                 raise state.failure()
 
     def conclude(self) -> None:
@@ -119,18 +124,25 @@ class Ledger:
         if unused := self.unused_recordings(skipped=False):
             raise AssertionError(unused)
         recording = self.session.writer is not None and not self.examples
-        for state in self.states:
-            if not (state.judged or state.read or state.alone or recording):
-                raise AssertionError(
-                    f"{state.call.name}: it ran, but nothing judged its outputs. "
-                    "Call assert_equivalent(), assert_each() or assert_repeatable() on what it returned."
-                )
+        idle = [s for s in self.states if not (s.judged or s.read or s.alone or s.required or recording)]
+        # Hypothesis may reject an example between its call and its check.
+        if idle and not (self.examples and len(idle) < len(self.states)):
+            raise AssertionError(
+                f"{idle[0].call.name}: it ran, but nothing judged its outputs. "
+                "Call assert_equivalent(), assert_each() or assert_repeatable() on what it returned."
+            )
         alone = [state for state in self.states if state.alone]
         if alone and not any(state.judged or state.read for state in self.states):
             problem = f"nothing to compare: {alone[0].alone}"
             if self.session.settings.archs and not self.session.writer:
                 raise AssertionError(f"{problem}. Add an arch, a recording or repeats=, or pass expected=.")
             raise NothingToDo(problem + (" (recorded for later)" if recording else ""))
+        for state in alone if not recording else ():
+            if left_out := [t.label for t in state.left_out() if t.arch in self.session.settings.archs]:
+                raise AssertionError(
+                    f"{state.call.name}: {left_out[0]} is required, and had nothing to be compared with. "
+                    "Add repeats=, or a check across archs."
+                )
 
     def unused_recordings(self, *, skipped: bool) -> str:
         """Why recorded runs of this test went unjudged, if any did. They are reported as missing."""
@@ -164,10 +176,20 @@ class Ledger:
         return case, merge_targets(target for state in self.states for target in state.targets)
 
 
+def _until_failure(runs: Iterable[Run]) -> list[Run]:
+    kept: list[Run] = []
+    for run in runs:
+        kept.append(run)
+        if run.status != "ok":
+            break
+    return kept
+
+
 def mark_required(state: CallState, results: list[TargetRuns]) -> None:
-    """A command that ran to its end has met its `require` patterns."""
+    """A command that ran to its end has met its `require` patterns. They say nothing of its outputs."""
+    state.required = True
     for result in results:
-        if result.ok:
+        if result.ok and not (result.last.output.files or result.last.output.metrics):
             state.add(result.label, Judgement(ITS_INPUT, Comparison("require", "close", "log")))
 
 
@@ -177,6 +199,8 @@ def explain_unchecked(state: CallState, *, recorded: bool) -> None:
         if state.read
         else "recorded for later."
         if recorded
+        else "its log met require=, and its outputs were never judged."
+        if state.required
         else "never judged."
     )
     for cell in state.call.cells:

@@ -1,6 +1,7 @@
 """Judges recordings with the checks that they hold: no GPU, no framework, and no import of the tests."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..hardware.archs import arch_order
 from ..recording.reader import RecordedCall, RecordedTest, Recording, open_recordings
 from ..report.model import Case, Report, TargetInfo
 from . import replay
-from .calls import CallState, merge_targets
+from .calls import CallState, archs_that_ran, merge_targets
 from .config import Config
 from .ledger import explain_unchecked, mark_required
 from .replay import Column
@@ -33,13 +34,12 @@ def compare_recordings(
     recordings = open_recordings(paths)
     columns = replay.columns_of(recordings, [], live=())
     held = sorted({column.arch for column in columns}, key=arch_order)
-    context = Context(config, parse_baseline(baseline, config) if baseline else "")
+    limits = config.limits or next(filter(None, (recording.limits for recording in recordings)), {})
+    context = Context(replace(config, limits=limits), parse_baseline(baseline, config) if baseline else "")
     report = Report(problems=replay.flaws(recordings, columns), notes=_notes(recordings))
-    report.problems += [
-        f"{arch} is required, and the recordings hold only {', '.join(held)}."
-        for arch in archs
-        if arch not in held
-    ]
+    if others := [recording.name for recording in recordings if recording.limits != limits]:
+        used = f"those of {config.path}" if config.limits else "another recording's"
+        report.notes.append(f"{', '.join(others)} had other limits when recorded; {used} were used.")
     targets: list[TargetInfo] = []
     for key in {key for column in columns for key in column.keys}:
         judge = _TestJudge([(column, column.test(key)) for column in columns], context)
@@ -47,6 +47,11 @@ def compare_recordings(
         targets = merge_targets([*targets, *(target for state in judge.states for target in state.targets)])
     report.tests.sort(key=lambda test: test.id)
     report.targets = sorted(targets, key=lambda target: (arch_order(target.arch), target.label))
+    for arch in archs:
+        if arch not in held:
+            report.problems.append(f"{arch} is required, and the recordings hold only {', '.join(held)}.")
+        elif arch not in archs_that_ran(report):
+            report.problems.append(f"{arch} is required, and no recorded test ran on it.")
     if all(test.outcome == "skipped" for test in report.tests):
         report.problems.append("nothing was compared: the recordings hold no test that can be judged.")
     return report
@@ -65,17 +70,19 @@ def _notes(recordings: Sequence[Recording]) -> list[str]:
 class _TestJudge:
     def __init__(self, entries: list[tuple[Column, RecordedTest | None]], context: Context) -> None:
         self.states: list[CallState] = []
-        self._entries = entries
-        self._tests = [test for _, test in entries if test]
+        # An expected failure excuses the arch that it happened on, and no other.
+        self._excused = [test for _, test in entries if test and test.outcome == "xfailed"]
+        self._entries = [
+            (column, test) for column, test in entries if not (test and test.outcome == "xfailed")
+        ]
+        self._tests = [test for _, test in self._entries if test]
         self._context = context
         self._problems: list[str] = []
         self._unchecked: list[str] = []
 
     def case(self, allow_unchecked: bool) -> Case:
-        test_id = self._tests[0].id
-        if excused := next((test for test in self._tests if test.outcome == "xfailed"), None):
-            return Case(test_id, "skipped", f"it was expected to fail: {excused.message}")
-        for index in range(max(len(test.calls) for test in self._tests)):
+        test_id = [*self._tests, *self._excused][0].id
+        for index in range(max((len(test.calls) for test in self._tests), default=0)):
             self._judge_call(index)
         calls = [state.call for state in self.states]
         failing = any(state.has_errors or state.differs for state in self.states)
@@ -87,6 +94,8 @@ class _TestJudge:
         )
         if failing or self._problems or (self._unchecked and not allow_unchecked):
             return Case(test_id, "failed", "\n".join(problems), calls)
+        if self._excused and not any(state.judged for state in self.states):
+            return Case(test_id, "skipped", f"it was expected to fail: {self._excused[0].message}", calls)
         if self._unchecked or not calls:
             return Case(test_id, "skipped", "\n".join(problems) or self._tests[0].message, calls)
         return Case(test_id, "passed", "", calls)
@@ -115,22 +124,23 @@ class _TestJudge:
         self, call: RecordedCall, test: RecordedTest, results: list[TargetRuns], state: CallState
     ) -> None:
         runs = Runs(results, state, self._context)
-        # Runs that were only recorded get the default check.
-        default = [] if call.read or state.judged else [{"method": "assert_equivalent"}]
-        custom = [stored["custom"] for stored in call.checks if "custom" in stored]
-        for stored in call.checks or default:
-            if stored.get("method") == "require":
-                mark_required(state, results)
-            elif "custom" not in stored:
+        methods = [stored.get("method") for stored in call.checks]
+        if "require" in methods:
+            mark_required(state, results)
+        asked = [stored for stored in call.checks if stored.get("method") != "require"]
+        custom = [stored["custom"] for stored in asked if "custom" in stored]
+        # Outputs that were only recorded get the default check.
+        for stored in asked or ([] if call.read or state.judged else [{"method": "assert_equivalent"}]):
+            if "custom" not in stored:
                 self._apply(stored, test, runs)
-        if not state.judged and call.read:
+        if call.read and not (state.judged and "assert_equivalent" in methods):
             custom.append("the test's own code")
         if custom:
             self._unchecked.append(f"{call.name}: {custom[0]} {_USE_REPLAY}")
             for cell in state.call.cells:
                 if cell.verdict in ("identical", "close", "unchecked"):
                     cell.verdict, cell.reason = "unchecked", f"{custom[0]} {_USE_REPLAY}"
-        elif not state.judged and not state.has_errors:
+        elif (state.left_out() or not state.judged) and not (state.has_errors or self._excused):
             self._unchecked.append(f"{call.name}: nothing to compare: {state.alone or 'no target ran'}.")
 
     def _apply(self, stored: dict[str, Any], test: RecordedTest, runs: Runs) -> None:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from ..compare.aggregate import assert_aggregate_close
@@ -13,8 +14,9 @@ from ..execution.results import CommandResult, TargetRuns
 from ..execution.scratch import keep
 from ..recording.store import Store
 from ..report.model import Judgement
+from .arguments import as_files, require_check
 from .calls import ITS_INPUT, CallState, comparisons_in
-from .checks import Check, Checks, compare_outputs, same_bits, verdict_of
+from .checks import Check, Checks, compare_outputs, name_of, same_bits, verdict_of
 from .config import Config
 from .file_checks import compare_commands
 from .stored_checks import store_check
@@ -34,6 +36,7 @@ class Context:
     store: Store | None = None  # where checks are recorded
     # Runs from a wider-scoped fixture serve several tests, and each test has its own account of them.
     own_state: Callable[[CallState], CallState] = lambda state: state
+    root: Path | None = None  # where a command's `expected` files are; None if they come from a recording
 
 
 class Runs(Mapping[str, Any]):
@@ -47,6 +50,10 @@ class Runs(Mapping[str, Any]):
     @property
     def _state(self) -> CallState:
         return self._context.own_state(self._origin)
+
+    @property
+    def _of_command(self) -> bool:
+        return any(isinstance(result.last.output, CommandResult) for result in self._ran.values())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._ran)
@@ -91,7 +98,13 @@ class Runs(Mapping[str, Any]):
         `within="arch"` gives each arch its own baseline. `noise="repeats"` hands the check the baseline's reruns.
         """
         __tracebackhide__ = True
-        _require_callable(check, "to compare with a value, pass expected=")
+        require_check(check, options, "to compare with a value, pass expected=", of_files=self._of_command)
+        if callable(expected):
+            raise TypeError(f"expected={name_of(expected)}: call it, and pass what it returns")
+        if (root := self._context.root) and self._of_command:
+            expected = as_files(expected, root)
+        elif root and isinstance(expected, str) and name_of(check) == "assert_tables_close":
+            expected = as_files(expected, Path.cwd())
         if within not in (None, "arch") or (within and expected is not ...):
             raise ValueError(f'within={within!r}: it can only be "arch", and not together with expected=')
         given = {"within": within, **options} | ({} if expected is ... else {"expected": expected})
@@ -129,7 +142,7 @@ class Runs(Mapping[str, Any]):
     def assert_repeatable(self, check: Checks = assert_exact, /, **options: Any) -> None:
         """Hold each target's repeats against its first run."""
         __tracebackhide__ = True
-        _require_callable(check, "it compares the repeats with each other")
+        require_check(check, options, "it compares the repeats with each other", of_files=self._of_command)
         start = self._begin("assert_repeatable", check, (), options)
         for result in self._ran.values():
             if len(result.runs) == 1:
@@ -214,7 +227,7 @@ class Runs(Mapping[str, Any]):
         with use_limits(self._context.config.limits_for((baseline or result).arch, result.arch)):
             for repeat, run in itertools.islice(enumerate(result.runs), first_repeat, None):
                 actual, wanted = _without_comparisons(run.output), _without_comparisons(expected)
-                if actual is _NOTHING:
+                if actual is _NOTHING or wanted is _NOTHING:
                     continue
                 compare = compare_commands if isinstance(actual, CommandResult) else compare_outputs
                 comparison = compare(check, actual, wanted, options, noise)
@@ -280,9 +293,3 @@ def names_target(name: str, label: str) -> bool:
     base, at, suffix = label.partition("@")
     arch = base.partition("/")[0]
     return name in (label, base, arch, arch + at + suffix)
-
-
-def _require_callable(check: Any, hint: str) -> None:
-    checks = [item for item in check.values() if item is not None] if isinstance(check, Mapping) else [check]
-    if not all(map(callable, checks)):
-        raise TypeError(f"the check must be a function, or a mapping from output names to functions: {hint}")

@@ -7,7 +7,7 @@ from ..recording.store import RecordingError
 from ..report.files import write_reports
 from ..report.model import Case, Report, TargetInfo
 from ..report.terminal import summary_lines
-from .calls import merge_targets
+from .calls import archs_that_ran, merge_targets
 from .core import Session
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -40,6 +40,15 @@ class SummaryHooks:
             self._report.tests.append(Case.from_dict(data["case"]))
             self._targets = merge_targets([*self._targets, *(TargetInfo(**item) for item in data["targets"])])
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        problem = f"{report.nodeid} could not be collected, so its tests did not run."
+        if report.failed and problem not in self._report.problems:
+            self._report.problems.append(problem)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._report.tests.append(Case(crashitem, "failed", "its xdist worker crashed."))
+
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if not runs_tests(session.config):
             return
@@ -60,9 +69,7 @@ class SummaryHooks:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _unused_archs(self) -> list[str]:
-        cells = [cell for test in self._report.tests for call in test.calls for cell in call.cells]
-        ran = {cell.target for cell in cells if cell.verdict not in ("missing", "unavailable")}
-        used = {target.arch for target in self._targets if target.label in ran and target.source != "golden"}
+        used = archs_that_ran(self._report)
         named = self._session.settings.archs
         unused = [
             arch

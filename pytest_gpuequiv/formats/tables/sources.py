@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import framework_of, is_extended, to_numpy
+from ..errors import UnreadableFile
 from .delimited import read_delimited
 from .json_lines import read_json_lines, without_comments
 from .options import ReadOptions, repeated, require_columns
@@ -36,7 +37,7 @@ def load(source: Any, options: ReadOptions) -> pa.Table:
     try:
         return _selected(_from_file(path, options), options)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise UnreadableFile(f"{path}: {error}") from None
 
 
 def _selected(table: pa.Table, options: ReadOptions) -> pa.Table:
