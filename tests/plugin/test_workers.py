@@ -90,6 +90,8 @@ FILES = {
 
 @pytest.mark.parametrize("mode", ["prepend", "append", "importlib"])
 def test_functions_and_arrays_travel(suite, mode):
+    if mode == "importlib" and pytest.version_tuple < (8, 1):
+        pytest.skip("this pytest cannot collect a relative import in that mode")
     result = suite("", "--gpuequiv-archs=cpu", f"--import-mode={mode}", files=FILES)
     assert result.code == 0, result
 
