@@ -115,7 +115,7 @@ def main():
         memory <= 0.6 * peer_memory,
     )
     if not args.no_large:
-        [(long_seconds, long_memory)] = measure(10 * args.rows, [ours], min(args.repeats, 2))
+        [(long_seconds, long_memory)] = measure(10 * args.rows, [ours], args.repeats)
         target(
             f"{10 * args.rows:,} rows in at most 12 times as long",
             f"{long_seconds:.1f} s, {long_seconds / seconds:.1f} times",

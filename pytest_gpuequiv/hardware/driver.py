@@ -123,14 +123,16 @@ class Module:
 
     def __init__(self, image: bytes) -> None:
         self._handle = c_void_p()
+        self._functions: dict[str, c_void_p] = {}
         call("cuModuleLoadData", byref(self._handle), image)
 
     def launch(
         self, kernel: str, grid: Sequence[int], block: Sequence[int], *arguments: Any, shared: int = 0
     ) -> None:
         """Launch on the default stream. Each argument is a ctypes value or structure."""
-        function = c_void_p()
-        call("cuModuleGetFunction", byref(function), self._handle, kernel.encode())
+        if (function := self._functions.get(kernel)) is None:
+            call("cuModuleGetFunction", byref(function := c_void_p()), self._handle, kernel.encode())
+            self._functions[kernel] = function
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         sizes = [*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3]]
         call("cuLaunchKernel", function, *sizes, shared, None, pointers, None)

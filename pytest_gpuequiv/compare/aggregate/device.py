@@ -1,6 +1,7 @@
 """The two passes on the GPU that holds both arrays."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ _LAST = (1 << 40) - 1
 _TOTALS = 16
 _LARGEST_UPLOAD = 32 << 20
 _COMPARING_BLOCKS = 4096
+_NONE = np.broadcast_to(np.int32(0), MAX_LINES)
 
 
 class _Yardstick(ctypes.Structure):
@@ -96,11 +98,14 @@ class DeviceBackend:
             "SPAN": _SPAN,
         }
         self._grid, self._blocks = _grid(layout)
+        self._modules: dict[bool, driver.Module] = {}
         self._module(any(name in ("float64", "complex128") for name in names))
 
     def _module(self, wide: bool) -> driver.Module:
-        real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
-        return load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
+        if wide not in self._modules:
+            real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
+            self._modules[wide] = load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
+        return self._modules[wide]
 
     @contextmanager
     def _mask_operand(self) -> Iterator[Operand]:
@@ -135,9 +140,7 @@ class DeviceBackend:
             skipped, nonzero = totals[:2].tolist()
             if skipped:
                 scratch.download(carver.used)
-            line_skipped, column_skipped = (
-                each.copy() if skipped else np.zeros(each.size, np.int32) for each in skips
-            )
+            line_skipped, column_skipped = (each.copy() if skipped else _NONE[: each.size] for each in skips)
             arrays = line_energy.copy(), line_peak.copy(), line_skipped, column_energy.copy(), column_skipped
             return Profile(*arrays, skipped, nonzero, -float(totals.view(np.float64)[2]))
 
@@ -172,6 +175,7 @@ def _compact(mask: Source) -> Array:
     return np.array(own, order="C")
 
 
+@functools.lru_cache
 def _grid(layout: Layout) -> tuple[Any, int]:
     """The `Grid` of kernel.cu, and the number of blocks to launch."""
     across = -(-layout.width // _SPAN)

@@ -38,6 +38,7 @@ class Operand(ctypes.Structure):
     )
 
     @classmethod
+    @functools.lru_cache
     def of(cls, pointer: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> "Operand":
         axes: list[list[int]] = []
         for length, stride in zip(reversed(shape), reversed(strides), strict=True):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Layout:
     width: int
 
     @classmethod
+    @lru_cache
     def of(cls, shape: tuple[int, ...]) -> "Layout":
         size = math.prod(shape)
         columns = next((length for length in reversed(shape) if length > 1), 1)
