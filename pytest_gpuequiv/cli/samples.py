@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..execution.scratch import cache_folder
+from ..hardware.archs import cuda_arch, split_names
 from ..hardware.platforms import platform_named
 from ..report.text import counted, one_line, table
 from ..session.config import Config, whole_number
 from ..session.core import Session
 from .output import add_report_arguments, finish
 from .suite.columns import flavours_to_build, targets_to_run
-from .suite.discovery import Sample, Tree, discover, select
+from .suite.discovery import NEEDS_PARENT, Sample, Tree, discover, select
 from .suite.occupancy import Occupancy
 from .suite.options import TREE_FILE, SuiteOptions, read_tree_file
 from .suite.sources import Sources
@@ -112,7 +113,20 @@ def _suite(
     extras = {"make_args": args.make_arg, "cmake_args": args.cmake_arg}
     progress(f"gpuequiv: {len(samples):,} of {counted(len(tree.samples), 'sample')} in {tree.root}")
     chosen = {sample: options.of(sample, limits, extras) for sample in samples}
-    return Suite(session, sources, chosen, folder, jobs, args.rebuild, notes)
+    if args.only is None and (
+        orphans := [name for name, why in tree.left_out.items() if _is_orphan(tree, name, why)]
+    ):
+        notes.append(
+            f"left out, since they need a parent that is no sample: {counted(len(orphans), 'manifest')}; see --list."
+        )
+    typed = filter(None, map(cuda_arch, split_names(args.archs or "")))
+    suffixed = {f"sm{arch.number}": str(arch) for arch in typed if arch.suffix}
+    return Suite(session, sources, chosen, folder, jobs, args.rebuild, notes, suffixed)
+
+
+def _is_orphan(tree: Tree, manifest: str, why: str) -> bool:
+    above = (tree.root / manifest).parents
+    return why == NEEDS_PARENT and not any(sample.folder in above for sample in tree.samples)
 
 
 def _options(config: Config, tree: Tree, sources: Sources) -> tuple[SuiteOptions, list[str]]:

@@ -16,6 +16,7 @@ from .slurm.commands import require_slurm
 from .slurm.settings import MAX_SHARDS, Request, Settings, read_settings
 
 _OWN_FLAGS = {"--gpuequiv-archs": "--archs", "--gpuequiv-record": "--folder", "--gpuequiv-shard": "--shards"}
+_VIEWS = ("json", "markdown", "html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +70,8 @@ def _check_arguments(args: argparse.Namespace) -> None:
     for argument in args.pytest_args:
         if own := _OWN_FLAGS.get(argument.partition("=")[0]):
             raise ValueError(f"{argument}: submit sets this flag for each job; give {own} before the `--`")
+        if (view := argument.partition("=")[0].removeprefix("--gpuequiv-")) in _VIEWS and view != argument:
+            raise ValueError(f"{argument}: each job would overwrite it; give --{view} before the `--`")
 
 
 def _chosen(settings: Settings, args: argparse.Namespace, config: Config) -> list[Request]:

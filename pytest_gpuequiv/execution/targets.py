@@ -132,9 +132,10 @@ def placeholders(target: Target) -> dict[str, str]:
     """The values of `${arch}` and its kin. In `ptx80` they name the older arch, which is what gets built."""
     values = dict.fromkeys(("arch", "sm", "capability", "code"), target.arch)
     if target.device.is_cuda and (arch := virtual_arch(target.mode) or cuda_arch(target.arch)):
-        real, virtual = f"sm_{arch.number}", f"compute_{arch.number}"
+        sm = f"{arch.number}{arch.suffix}"
+        real, virtual = f"sm_{sm}", f"compute_{sm}"
         code = {True: virtual, False: real, None: f"[{real},{virtual}]"}[target.jit]
-        values = {"arch": real, "sm": str(arch.number), "capability": arch.capability, "code": code}
+        values = {"arch": real, "sm": sm, "capability": arch.capability + arch.suffix, "code": code}
     platform = target.device.platform
     gencode = fill(platform.flags, values) if platform else ""
     return values | {"gencode": gencode, "mode": target.mode, "gpus": str(len(target.devices))}

@@ -214,6 +214,11 @@ def parse_preflight(table: Any) -> Preflight:
     versions = [
         parse_version(str(table[key])) if key in table else None for key in ("min_driver", "min_toolkit")
     ]
+    for key in {"import", "call"} & {*table}:
+        if not all(
+            str(name).strip() for name in (table[key] if isinstance(table[key], list) else [table[key]])
+        ):
+            raise ValueError(f"{key} has an empty name (an unset variable?)")
     imports = split_names(table.get("import", ()))
     for name in imports:
         if not re.fullmatch(r"[\w.]+(:[\w.]+)?", name):

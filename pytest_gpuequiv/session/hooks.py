@@ -171,6 +171,10 @@ class TestHooks:
         # Plain data on the report is what xdist carries back.
         vars(report)["gpuequiv"] = {"case": case.to_dict(), "targets": [*map(asdict, targets)]}
 
+    def pytest_keyboard_interrupt(self) -> None:
+        if self.session.writer:
+            self.session.writer.whole = False
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed and self.session.writer:
             self.session.writer.whole = False

@@ -79,6 +79,16 @@ def code_problems(results: dict[str, list[TargetRuns]]) -> list[str]:
     causes: dict[tuple[str, str], list[str]] = {}
     for title, targets in results.items():
         for result in targets:
-            if result.last.status == "error":
-                causes.setdefault((title, result.last.reason), []).append(result.label)
+            if reason := _objection(result, targets):
+                causes.setdefault((title, reason), []).append(result.label)
     return [f"{title} failed on {', '.join(labels)}: {reason}" for (title, reason), labels in causes.items()]
+
+
+def _objection(result: TargetRuns, all_targets: list[TargetRuns]) -> str:
+    """A mode may be unavailable, if another ran on that device."""
+    run = result.last
+    if result.ok:
+        return "it launched no kernel." if run.evidence and run.evidence.launches == 0 else ""
+    fellows = [other for other in all_targets if (other.arch, other.suffix) == (result.arch, result.suffix)]
+    excused = any(other.last.status != "unavailable" for other in fellows)
+    return "" if run.status == "unavailable" and excused else run.reason

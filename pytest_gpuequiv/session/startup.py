@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ..report.files import write_reports
+from ..report.model import Report
 from . import preflight
 from .config import Preflight, load_config
 from .core import Session
@@ -40,6 +44,9 @@ def start(config: pytest.Config, given: Mapping[str, Any]) -> TestHooks:
             _run_preflight(session, keep_workers=not distributed)
         session.start_recording(worker_input["testrunuid"] if worker_input else "")
     except ValueError as error:
+        with suppress(OSError):  # or an earlier run's report would still say that all is well
+            paths = {view: Path(given[view]) for view in ("json", "markdown", "html") if given.get(view)}
+            write_reports(Report(problems=[str(error)]), **paths)
         raise pytest.UsageError(f"gpuequiv: {error}") from None
     hooks = TestHooks(session, config)
     config.pluginmanager.register(hooks, "gpuequiv-tests")

@@ -1,5 +1,7 @@
 """The pytest hooks that gather every test's row into one report. Under xdist they run in the controller."""
 
+from dataclasses import replace
+
 import pytest
 
 from ..hardware.archs import arch_order
@@ -7,6 +9,7 @@ from ..recording.store import RecordingError
 from ..report.files import write_reports
 from ..report.model import Case, Report, TargetInfo
 from ..report.terminal import summary_lines
+from ..report.text import counted
 from .calls import archs_that_ran, merge_targets
 from .core import Session
 
@@ -34,11 +37,19 @@ class SummaryHooks:
         self._session = session
         self._report = Report(notes=list(session.notes))
         self._targets: list[TargetInfo] = []
+        self._other_failures: set[str] = set()  # of tests that made no call
+        self._interrupted = False
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._interrupted = True  # pytest.exit() comes here too, and may give any exit status
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if data := getattr(report, "gpuequiv", None):
             self._report.tests.append(Case.from_dict(data["case"]))
             self._targets = merge_targets([*self._targets, *(TargetInfo(**item) for item in data["targets"])])
+            self._other_failures.discard(report.nodeid)
+        elif report.failed:
+            self._other_failures.add(report.nodeid)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         problem = f"{report.nodeid} could not be collected, so its tests did not run."
@@ -55,14 +66,22 @@ class SummaryHooks:
         report, settings = self._report, self._session.settings
         report.targets = sorted(self._targets, key=lambda t: (t.source != "golden", arch_order(t.arch)))
         report.problems += filter(None, [finish_recording(self._session, session, exitstatus)])
-        if exitstatus not in _FINISHED or session.shouldfail:
+        if exitstatus not in _FINISHED or session.shouldfail or self._interrupted:
             report.problems.append("pytest stopped early, so this report is incomplete.")
         elif settings.shard and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         elif not settings.shard and exitstatus != pytest.ExitCode.TESTS_FAILED:
             report.problems += self._unused_archs()
+        # The terminal has pytest's own account of these, and the files do not.
+        others = sorted(self._other_failures - {test.id for test in report.tests})
+        also = [f"{counted(len(others), 'other test')} failed, such as {name}." for name in others[:1]]
         try:
-            write_reports(report, json=settings.json, markdown=settings.markdown, html=settings.html)
+            write_reports(
+                replace(report, problems=report.problems + also),
+                json=settings.json,
+                markdown=settings.markdown,
+                html=settings.html,
+            )
         except OSError as error:
             report.problems.append(f"a report could not be written: {error}")
         if report.problems and session.exitstatus in _FINISHED:

@@ -178,3 +178,20 @@ def test_a_lost_file_in_a_folder_is_not_passed_over(write, tmp_path, name, data)
 )
 def test_plain_names(symbol, name):
     assert plain_name(symbol) == name
+
+
+@pytest.mark.parametrize(("name", "data"), [("b.so", bytes(64)), ("b.a", b""), ("b.o", b"BC\xc0\xde\0")])
+def test_a_member_named_as_code_is_never_passed_over(write, name, data):
+    folder = write(LIBRARY, "pkg/a.so").parent
+    write(data, f"pkg/{name}")
+    for path in (folder, write(archive({"a.o": LIBRARY, name: data}), "all.a")):
+        with pytest.raises(UnreadableBinary, match=name):
+            read_binary(path)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_an_object_whose_code_is_hidden_by_host_lto_is_refused(write):
+    source = write(b"__global__ void k() {}\nvoid go() { k<<<1, 1>>>(); }", "k.cu")
+    subprocess.run(["nvcc", "-c", "-Xcompiler", "-flto", source], cwd=source.parent, check=True)
+    with pytest.raises(UnreadableBinary, match="-flto"):
+        read_binary(source.with_suffix(".o"))

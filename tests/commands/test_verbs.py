@@ -117,6 +117,8 @@ EXTENSION = """
 import mock_gpu
 _C = None
 def works(): mock_gpu.launch("FAT sm90")
+def copies(): mock_gpu.copy_back()
+def skips(): __import__("pytest").importorskip("absent")
 def wrong_arch(): mock_gpu.launch("FAT sm86")
 """
 
@@ -130,6 +132,8 @@ def wrong_arch(): mock_gpu.launch("FAT sm86")
         ("--min-toolkit=99", "nvcc from CUDA 99.0"),
         ("--import=ext:_C", "ext:_C is None"),
         ("--import=absent", "No module named 'absent'"),
+        ("--call=ext:copies", "it launched no kernel"),
+        ("--call=ext:skips", "could not import 'absent'"),
         ("--call=ext:wrong_arch", "CMAKE_CUDA_ARCHITECTURES=90"),
     ],
 )
@@ -146,3 +150,7 @@ def test_a_preflight_stops_pytest_with_one_message(project, mock_gpus, function,
     project.write("test_it.py", "def test_it(): assert True")
     result = project.pytest("-n2", env=mock_gpus("90:Mock H100"), report=False)
     assert result.code == code and result.out.count("failed to load") == bool(code), result
+
+
+def test_an_empty_requirement_is_bad_usage(project):
+    assert project.gpuequiv("doctor", "--import", "").code == 2

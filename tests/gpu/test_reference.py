@@ -38,7 +38,7 @@ def test_a_planted_bug_fails_and_names_its_target(project, gpu, labels, bug, nam
 def test_an_absent_arch_stops_pytest_before_any_test(project, gpu):
     absent = "sm75" if gpu.arch == "sm100" else "sm100"
     result = project.pytest("reference_kernels", f"--gpuequiv-archs={gpu.arch},{absent}")
-    assert result.code == 4 and result.report is None, result
+    assert result.code == 4 and not result.report["tests"], result
     assert f"{absent} is required but missing" in result.out and gpu.name in result.out
     assert f"--gpuequiv-replay=rec/{absent}" in result.out
 

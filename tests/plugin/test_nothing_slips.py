@@ -151,6 +151,7 @@ def test_a_load_error_in_the_workers_setup_counts(suite, mock_gpus):
 @pytest.mark.parametrize(
     ("source", "flag"),
     [
+        ("def test_stops(): __import__('pytest').exit('enough', 0)", "-q"),
         ("import absent", "--continue-on-collection-errors"),
         ("def test_dies(): __import__('os')._exit(9)", "-n1"),
     ],
@@ -186,3 +187,13 @@ def test_a_path_that_moves_the_rootdir_is_refused(project):
     (project.path / "pytest.ini").unlink()
     result = project.pytest("--gpuequiv-archs=cpu", "--gpuequiv-record", project.temp, report=False)
     assert result.code == 4 and "moves pytest's rootdir" in result.out
+
+
+@pytest.mark.parametrize(("archs", "words"), [("cpu", "1 other test failed"), ("sm90", "sm90 is required")])
+def test_a_red_run_never_leaves_a_green_report(project, archs, words):
+    project.write(
+        "test_it.py",
+        "def test_it(gpuequiv): gpuequiv.run(abs, 1).assert_equivalent()\ndef test_plain(): 1 / 0",
+    )
+    report = project.pytest(f"--gpuequiv-archs={archs}").report
+    assert not report["passed"] and words in report["problems"][0]

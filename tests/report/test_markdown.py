@@ -14,7 +14,7 @@ def test_the_verdict_then_failures_then_passes():
     row = "| `tests/test_ops.py::test_bad[0]` | **failed** | baseline | identical | **differs** | close |"
     assert text.index(row) < text.index(UNWRITTEN) < text.index("test_op0[0]")
     assert "NVIDIA B200, recorded" in text and "commit abc123" in text
-    assert to_markdown(Report()).startswith("## ✅")
+    assert to_markdown(Report()).startswith("## ⚠️")
 
 
 def test_a_huge_report_fits_a_job_summary_and_says_what_is_left_out():

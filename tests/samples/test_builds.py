@@ -40,6 +40,23 @@ def test_the_arch_is_forced_and_confirmed(project):
     assert contents(project.path / "tree") == before
 
 
+@needs_nvcc
+def test_kernels_count_wherever_the_build_put_them(project, mock_gpus):
+    recipes = {
+        "shared": "$(NVCC) $(GENCODE_FLAGS) -shared -Xcompiler -fPIC -o libk.so k.cu; cc -o shared main.c",
+        "mixed": "cc -c main.c; $(NVCC) -arch=sm_75 -o mixed main.o k.cu",
+    }
+    for name, recipe in recipes.items():
+        project.write(f"tree/{name}/k.cu", "__global__ void k() {}\nvoid go() { k<<<1, 1>>>(); }")
+        project.write(f"tree/{name}/main.c", "int main(void) { return 0; }")
+        project.write(f"tree/{name}/Makefile", f"all:\n\t{recipe}\n")
+    flags = "--archs=sm90a", "--modes=native", "--json", "--build-dir=b"
+    result = project.gpuequiv("samples", "tree", *flags, env=mock_gpus("90:Mock H100"))
+    assert verdicts(result, "sm90/native") == {"shared": "failed", "mixed": "build failed"}
+    assert "never used its GPU" in rows(result)["shared"]["sm90/native"]["reason"]
+    assert "cubins for sm_90a" in assert_covers(next(project.path.glob("b/**/libk.so")), native="90").notes[0]
+
+
 @needs_cmake
 def test_cmake_projects(project):
     start = "cmake_minimum_required(VERSION 3.20)\nproject(x NONE)\n"

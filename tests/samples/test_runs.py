@@ -18,6 +18,9 @@ OUTCOMES = {
     "says_waived": ("echo '&&&& test WAIVED'", "waived"),
     "waives_and_fails": ("echo 'part 1 waived'; echo 'Result = FAIL'; exit 2", "failed"),
     "waives_and_crashes": ("echo waived; kill -SEGV $$", "failed"),
+    "counts_no_waivers": ("echo 'passed: 3, waived: 0'", "passed"),
+    "waives_a_part": ("echo 'waiving that part'; echo 'Test FAILED'; exit 1", "failed"),
+    "waives_in_a_wrapper": ("echo waived; exit 139", "failed"),
     "waived": ('echo "$0 Starting..."', "passed"),
     "hangs": ("sleep 60", "timed out"),
     "arguments": ('test "$1" = "a b" && test "$2" = "$MODE" && test -n "$2"', "passed"),
@@ -69,8 +72,8 @@ def test_outcomes(host, label):
 
 
 def test_rates(host):
-    assert rates(host[1])["compiled", "cpu/native"] == (15, 18)
-    assert rates(host[1])["passed", "cpu/native"] == (7, 15)
+    assert rates(host[1])["compiled", "cpu/native"] == (18, 21)
+    assert rates(host[1])["passed", "cpu/native"] == (8, 18)
 
 
 def test_reasons_and_logs(host):
@@ -95,7 +98,7 @@ def test_the_tree_is_only_read(host):
 
 def test_progress_and_views(host):
     project, result, _ = host
-    assert "[build 18/18]" in result.out and "[run 18/18]" in result.out
+    assert "[build 21/21]" in result.out and "[run 21/21]" in result.out
     assert all("15 of 18" in (project.path / name).read_text() for name in ("r.html", "r.md"))
 
 

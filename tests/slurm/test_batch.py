@@ -1,5 +1,6 @@
 """With a mock Slurm: a controller that is silent or has forgotten a job, and other rare endings."""
 
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -76,3 +77,21 @@ def test_progress_shows_the_share_of_tests_done(run, capsys):
 def test_a_folder_that_slurm_would_rewrite_is_refused(tmp_path):
     with pytest.raises(ValueError, match="Slurm rewrites %"):
         batch.Batch([], tmp_path / "100%j")
+
+
+@pytest.mark.parametrize(
+    ("line", "stops"),
+    [
+        ("false | cat", True),
+        ("false\ntrue", True),
+        ("false && true", True),
+        ("false || true", False),
+        ("source ./tolerant.sh # a comment", False),
+        ("module() { false; true; }; module", False),
+    ],
+)
+def test_any_failing_setup_command_stops_the_job(tmp_path, line, stops):
+    (tmp_path / "tolerant.sh").write_text("false\ntrue")
+    (tmp_path / "job.sh").write_text(f"{commands._checked(line)}\nfalse\necho went on")
+    done = subprocess.run(["bash", "job.sh"], cwd=tmp_path, capture_output=True, text=True)
+    assert ("this setup command failed" in done.stdout, "went on" in done.stdout) == (stops, not stops)

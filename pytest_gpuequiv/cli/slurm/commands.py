@@ -68,7 +68,11 @@ def run_pytest(args: list[str], folder: str) -> int:
 def _checked(line: str) -> str:
     """A failed build must stop the job, or the tests would run the binary of an earlier one."""
     message = shlex.quote(f"gpuequiv: this setup command failed: {line}")
-    return f"{{ {line}\n}} || {{ printf '%s\\n' {message}; exit 1; }}"
+    stop = f"{{ printf '%s\\n' {message}; exit 1; }}"
+    # The trap sees each command of several, but must leave a sourced script to handle its own failures.
+    trap = shlex.quote(f"(( ${{#BASH_SOURCE[@]}} > 1 )) || {stop}")
+    pipes = "set -o pipefail\n" if "|" in line else ""
+    return f"trap {trap} ERR\n{pipes}{line}\n(( $? == 0 )) || {stop}\ntrap - ERR; set +o pipefail"
 
 
 @contextmanager

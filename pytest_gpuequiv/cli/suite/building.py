@@ -69,7 +69,9 @@ class Builder:
             if not (found := find_programs(written, sample.name, options.programs)):
                 return Built(place, "waived", f"it built no program{_excuse(log)}", tail(log))
             with_kernels = confirm_arch(written, toolchain.cuda_arch) if toolchain.cuda_arch else set()
-            programs = {path: path in with_kernels for path in found}
+            # The sample's own libraries and cubin files hold kernels on its programs' behalf.
+            beside = any(p.suffix != ".o" and "CMakeFiles" not in p.parts for p in with_kernels - {*found})
+            programs = {path: beside or path in with_kernels for path in found}
             place.keep(key, {str(path): held for path, held in programs.items()})
         except (ValueError, OSError) as error:
             reason = f"{error} The whole log: {log}"

@@ -13,8 +13,10 @@ from ...execution.targets import Target
 EXIT_WAIVED = 2
 _JIT_DISABLED = 223
 _FAILED = re.compile(r"result[ \t]*=[ \t]*fail", re.IGNORECASE)
-# Samples print their own path, and summaries say "0 waived".
-_WAIVED = re.compile(r"(?<![\w/])(?<!\b0 )waiv(?:ed|ing)\b(?!/)", re.IGNORECASE)
+# Samples print their own path, and summaries say "0 waived" or "waived: 0".
+_WAIVED = re.compile(r"(?<![\w/])(?<!\b0 )waiv(?:ed|ing)\b(?!/|\s*[:=]\s*0\b)", re.IGNORECASE)
+_ANY_FAILURE = re.compile(r"(?<!\b0 )\bfailed\b(?!\s*[:=]\s*0\b)", re.IGNORECASE)
+_BY_SIGNAL = 128  # a shell reports its child's death so
 
 
 def judge(run: Run, target: Target, policy: Policy, *, has_kernels: bool) -> tuple[str, str]:
@@ -24,14 +26,18 @@ def judge(run: Run, target: Target, policy: Policy, *, has_kernels: bool) -> tup
     if run.output is None:
         return "failed", run.reason
     code, log = run.output.returncode, Path(run.output.log_path)
-    said = {pattern: line.strip() for pattern, (line, _) in last_matches(log, (_FAILED, _WAIVED)).items()}
+    said = {
+        pattern: line.strip()
+        for pattern, (line, _) in last_matches(log, (_FAILED, _WAIVED, _ANY_FAILURE)).items()
+    }
     load_errors = run.evidence.load_errors if run.evidence else ()
     idle, strict = run.evidence and run.evidence.launches == 0, policy.evidence == "strict"
+    excusable = code == 0 or (0 < code < _BY_SIGNAL and _ANY_FAILURE not in said)
     if _FAILED in said:
         run = replace(
             run, status="error", reason=f"it exited with code {code}, and printed {said[_FAILED]!r}."
         )
-    elif not load_errors and (code == EXIT_WAIVED or (code >= 0 and _WAIVED in said)):
+    elif not load_errors and (code == EXIT_WAIVED or (excusable and _WAIVED in said)):
         return "waived", said.get(_WAIVED) or f"it exited with code {EXIT_WAIVED}."
     elif code == 0 and idle and not (has_kernels or load_errors or strict):
         return "passed", "it holds no kernel and launched none, so the mode made no difference."

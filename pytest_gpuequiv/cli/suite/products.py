@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ...hardware.archs import Arch, cubin_loads, ptx_loads
@@ -42,23 +42,33 @@ def find_programs(written: Sequence[Path], name: str, wanted: Sequence[str]) -> 
 def confirm_arch(written: Sequence[Path], arch: Arch) -> set[Path]:
     """Returns the files that hold kernels. Raises ValueError if one was built for another arch.
 
-    Object files show the sample's own code alone. Where there are some, a program need only load on the
-    arch, since it may hold a static library's kernels. The same goes for files that are loaded by hand.
+    Object files show the sample's own code alone. Where there are some, a program may hold a static library's
+    kernels too, so it need only load on the arch: without JIT, unless the objects show the sample's kernels.
+    Files that are loaded by hand need only load.
     """
+    arch = Arch(arch.number)  # the GPU, whatever suffix the build had
     code = [path for path in written if path.suffix in _DEVICE_FILES or _starts_with(path, _ELF)]
-    has_objects = any(path.suffix == ".o" for path in code)
-    with_kernels = set()
-    for path in code:
-        binary = read_binary(path)
-        if binary.cubin_archs or binary.ptx_archs:
-            with_kernels.add(path)
-            exact = path.suffix == ".o" or not (has_objects or path.suffix in _DEVICE_FILES)
-            if not (_built_for(binary, arch) if exact else _loads_on(binary, arch)):
-                raise ValueError(
-                    f"it was not built for {arch}: {path.name} holds {describe(binary)}. The project has "
-                    "arch flags of its own: override its variable with --make-arg or --cmake-arg."
-                )
-    return with_kernels
+    with_kernels = {p: binary for p in code if (binary := read_binary(p)).cubin_archs or binary.ptx_archs}
+    for path, binary in with_kernels.items():
+        if path.suffix in _DEVICE_FILES or (path.suffix != ".o" and _has_object(with_kernels)):
+            suits = _loads_on(binary, arch)
+        else:
+            lenient = path.suffix != ".o" and _has_object(code)
+            suits = _built_for(binary, arch) or (lenient and _has_cubin_for(binary, arch))
+        if not suits:
+            raise ValueError(
+                f"it was not built for {arch}: {path.name} holds {describe(binary)}. The project has "
+                "arch flags of its own: override its variable with --make-arg or --cmake-arg."
+            )
+    return set(with_kernels)
+
+
+def _has_object(paths: Iterable[Path]) -> bool:
+    return any(path.suffix == ".o" for path in paths)
+
+
+def _has_cubin_for(binary: Binary, arch: Arch) -> bool:
+    return any(cubin_loads(found, arch) for found in binary.cubin_archs)
 
 
 def _built_for(binary: Binary, arch: Arch) -> bool:
@@ -66,5 +76,4 @@ def _built_for(binary: Binary, arch: Arch) -> bool:
 
 
 def _loads_on(binary: Binary, arch: Arch) -> bool:
-    cubin = any(cubin_loads(found, arch) for found in binary.cubin_archs)
-    return cubin or any(ptx_loads(found, arch) for found in binary.ptx_archs)
+    return _has_cubin_for(binary, arch) or any(ptx_loads(found, arch) for found in binary.ptx_archs)

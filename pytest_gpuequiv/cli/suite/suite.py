@@ -33,6 +33,7 @@ class Suite:
     jobs: int
     rebuild: bool
     notes: list[str]
+    suffixed: Mapping[str, str]  # "sm90" to "sm90a", where that was asked for
 
     def build_only(self, flavours: Sequence[Flavour]) -> Report:
         grid = Grid(list(self.samples))
@@ -105,7 +106,7 @@ class Suite:
 
     def _toolchain(self, item: Flavour) -> Toolchain:
         """A missing tool is reported once, before anything is copied or built."""
-        tools = Toolchain(*item)
+        tools = Toolchain(item[0], self.suffixed.get(item[1], item[1]))
         for system in {
             tools.system_for(sample) for sample, options in self.samples.items() if not options.skip
         }:

@@ -30,11 +30,12 @@ _MAP_FROM_BYTES, _MOST_MAPS = 1 << 20, 256
 _maps: WeakSet[mmap.mmap] = WeakSet()
 _ARCHIVE, _THIN_ARCHIVE, _MEMBER_HEADER = b"!<arch>\n", b"!<thin>\n", 60
 _CODE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
-_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|a|o)$")
 _LFS_POINTER = b"version https://git-lfs"
 _OTHER_KINDS = {
     _LFS_POINTER: "a Git LFS pointer: run `git lfs pull`",
     b"#!": "a script: name the program or library that it starts",
+    b"BC\xc0\xde": "LLVM bitcode: inspect the file that is linked from it",
     b"MZ": "a Windows binary: only Linux binaries are read",
     b"\x1f\x8b": "compressed with gzip: unpack it first",
     b"\xfd7zXZ": "compressed with xz: unpack it first",
@@ -72,7 +73,8 @@ def _member_format(head: bytes, name: str) -> Format | None:
     """Among a package's files, pass over those that neither are code nor are named as code."""
     found = _format(head, name)
     # A library's name is also given to linker scripts and, in wheels, to the text of symbolic links.
-    lost_library = _LIBRARY_NAME.search(name) and (len(head) < 4 or head.startswith(_LFS_POINTER))
+    damaged = b"\0" in head and not head.startswith((b"MZ", elf.MAGIC))
+    lost_library = _LIBRARY_NAME.search(name) and (len(head) < 4 or damaged or head.startswith(_LFS_POINTER))
     if found is None and (name.endswith(_CODE_SUFFIXES) or lost_library):
         raise _unknown(head)
     return None if found == "zip" and not name.endswith(".whl") else found
@@ -110,7 +112,10 @@ def _units(found: Format, source: str, data: Data, folder: Path | None) -> list[
     for name, start, end in members:
         if data[:8] == _THIN_ARCHIVE:
             units += _thin_member(folder, name, f"{source}({name})")
-        elif kind := _format(data[start : min(end, start + _HEAD_BYTES)], name):
+            continue
+        with blaming(f"{source}({name})"):
+            kind = _member_format(data[start : min(end, start + _HEAD_BYTES)], name)
+        if kind:
             units += _code_units(kind, f"{source}({name})", data, start, end)
     return units
 

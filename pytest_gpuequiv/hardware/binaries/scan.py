@@ -63,6 +63,8 @@ class Scanner:
             for section in host.named(name)
             if (size := len(host.body(section)))
         ]
+        if not (spans or host.linked) and self._holds(b".gnu.lto_") and self._holds(b"__cudaRegister"):
+            raise UnreadableBinary("built with -flto, which hides its device code: inspect the linked file")
         units, position = [], 0
         # With no section table nothing tells the runtime's units from the rest: hold all to the strict rule.
         elsewhere: Role = "loose" if host.sections else "registered"
@@ -72,6 +74,9 @@ class Scanner:
             units += [*self._embedded((position, span[0]), elsewhere), *self._containers(span, role)]
             position = span[1]
         return [*units, *self._embedded((position, len(self._view)), elsewhere)]
+
+    def _holds(self, text: bytes) -> bool:
+        return self._data.find(text, self._start, self._start + len(self._view)) >= 0
 
     def _containers(self, span: Span, role: Role) -> Iterator[Unit]:
         """Containers back to back, with nothing but padding between them."""
