@@ -26,8 +26,8 @@ def assert_set_equal(
     """Assert that two outputs have the same members in any order. Repeats count.
 
     Args:
-        axis: the axis whose order is free: with 0, the members are rows. With None they are the elements.
-            For nested outputs it may be nested like them.
+        axis: the axis whose order is free: with 0, the members are rows. With None they are the elements,
+            or the tuples of a list or set. For nested outputs it may be nested like them.
         rtol, atol: members must pair one to one, each number within `atol + rtol * |expected|`.
     """
     __tracebackhide__ = True
@@ -36,12 +36,19 @@ def assert_set_equal(
     def leaf(ours: Any, theirs: Any, steps: tuple[Any, ...]) -> Comparison:
         if hasattr(ours, "columns") or hasattr(theirs, "columns"):
             raise TypeError("a table is not an array: use assert_tables_close, or pass a matrix with axis=0")
+        along = follow(axis, steps)
+        if along is None and any(isinstance(side, _Records) for side in (ours, theirs)):
+            along = 0
         ours, theirs = read(sliceable(ours)), read(sliceable(theirs))
         # A scalar beside the rows, such as their count, has no axis.
-        return _compare_leaf(ours, theirs, follow(axis, steps) if theirs.ndim else None, tolerance)
+        return _compare_leaf(ours, theirs, along if theirs.ndim else None, tolerance)
 
-    rows = axis is not None
+    rows = axis is not None and children(axis) is None and not isinstance(axis, list)
     return compare_nested(_CHECK, _gathered(actual, rows), _gathered(expected, rows), leaf).checked()
+
+
+class _Records(np.ndarray[Any, Any]):
+    """Tuples that were members of a list or a set, and so must stay whole."""
 
 
 def _gathered(value: Any, rows: bool) -> Any:
@@ -51,11 +58,15 @@ def _gathered(value: Any, rows: bool) -> Any:
     if isinstance(value, list | tuple):
         if _all_scalars(value):
             return from_python(value)
+        shapes = {tuple(getattr(item, "shape", ())) for item in value}
+        if rows and isinstance(value, list) and [*map(len, shapes)] == [1]:  # vectors of one length
+            return from_python(value)
         records = (rows or isinstance(value, list)) and all(isinstance(item, list | tuple) for item in value)
         if records and len({len(item) for item in value}) == 1:
             items = [item for record in value for item in record]
             if _all_scalars(items):
-                return from_python(value)
+                matrix = from_python(value)
+                return matrix.view(_Records) if isinstance(value[0], tuple) else matrix
             if all(_all_scalars([item]) for item in items):
                 raise TypeError(
                     f"rows such as {value[0]!r:.80} mix text and numbers: use assert_tables_close"

@@ -127,6 +127,10 @@ def compare_files(
         from ..compare.tables import assert_tables_close
 
         bound = check.keywords if isinstance(check, functools.partial) else {}
+        if for_arrays := {*bound, *options} & {"rel_l2", "precision", "scale", "outliers", "mask", "truth"}:
+            raise TypeError(
+                f"{min(for_arrays)} is for arrays, and {actual.name} is a table: use rtol or atol"
+            )
         return compare_values(assert_tables_close, actual, expected, {**bound, **options}, noise)
     if name not in ("assert_aggregate_close", "assert_exact"):
         raise TypeError(f"{name} needs arrays, and {actual.name} is not a .npy, .npz or .safetensors file")

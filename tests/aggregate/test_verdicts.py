@@ -67,3 +67,46 @@ def test_a_loud_stretch_of_a_vector_has_its_own_scale():
     exact = operands * normal(operands.shape, "float64")
     noisy = exact + operands * 2.0**-8 * normal(operands.shape, "float64", seed=1)
     assert_aggregate_close(noisy.astype("bfloat16"), exact.astype("bfloat16"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "factors"),
+    [
+        ("float32", -1e9, [1 / 0.7, 1]),
+        ("float32", -1e9, 2.0 ** -np.arange(8)),
+        ("float32", 2.0**30, [1]),
+        ("bfloat16", -1e4, [0.125]),
+        ("bfloat16", -1000, [1]),
+    ],
+)
+def test_a_rescaled_fill_hides_nothing(dtype, fill, factors):
+    def scores(values):
+        return (np.where(np.tri(64, dtype=bool), values, fill) * np.reshape(factors, (-1, 1, 1))).astype(
+            dtype
+        )
+
+    values = normal((64, 64))
+    assert_aggregate_close(scores(values * (1 + 1e-7)), scores(values))
+    differs(scores(values * 1.05), scores(values))
+
+
+@pytest.mark.parametrize("padding", [((0, 900), (0, 0)), ((0, 0), (0, 2000))])
+def test_padding_hides_no_unwritten_row(padding):
+    expected = normal((100, 256))
+    expected[50:] *= 0.015
+    expected = np.pad(expected, padding).astype("bfloat16")
+    actual = jittered(expected)
+    assert_aggregate_close(actual, expected)
+    actual[99] = 0
+    assert measure(differs(actual, expected), "worst row").where == "row 99"
+
+
+def test_noise_around_an_offset_is_not_taken_for_a_running_sum():
+    expected = 300 + normal(1 << 20)
+    differs(expected * np.float32(1.0001), expected)
+
+
+def test_truth_does_not_excuse_a_baseline_of_nan():
+    truth = normal(64, "float64")
+    with pytest.raises(ValueError, match="expected has NaN"):
+        assert_aggregate_close(truth.astype("float32"), np.full(64, np.nan, "float32"), truth=truth)

@@ -35,6 +35,8 @@ def edge_cases():
     future = np.triu(np.ones(expected.shape, bool), 1)
     for fill in (-np.inf, -1e9, np.finfo(np.float32).min):
         yield f"fill {fill}", np.where(future, fill, actual), np.where(future, fill, expected), {}
+    factors = np.linspace(0.5, 2, len(expected), dtype=np.float32)[:, None]
+    yield "fill by row", *(np.where(future, -1e9, each) * factors for each in (actual, expected)), {}
     filled = np.where(future, np.finfo(np.float32).min, expected)
     yield "fill missing", _changed(filled, (50, 90), 1), filled, {}
     for dtype, size in [("float32", 1e37), ("float32", 1e-33), ("float64", 1e307), ("float64", 1e-300)]:

@@ -99,7 +99,7 @@ def test_the_tree_is_only_read(host):
 def test_progress_and_views(host):
     project, result, _ = host
     assert "[build 21/21]" in result.out and "[run 21/21]" in result.out
-    assert all("15 of 18" in (project.path / name).read_text() for name in ("r.html", "r.md"))
+    assert all("18 of 21" in (project.path / name).read_text() for name in ("r.html", "r.md"))
 
 
 def test_files_above_the_folder_are_found(host):

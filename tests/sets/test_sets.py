@@ -180,3 +180,13 @@ def test_a_tolerance_that_zeros_would_meet_warns():
 def test_bad_arguments(options, error, text):
     with pytest.raises(error, match=text):
         assert_set_equal(**{"actual": [1.0], "expected": [1.0], **options})
+
+
+@pytest.mark.parametrize(
+    ("gather", "axis"), [(set, None), (list, None), (lambda rows: [*map(np.array, rows)], 0)]
+)
+def test_rows_stay_whole(gather, axis):
+    expected = gather([(1, 2), (3, 4)])
+    assert assert_set_equal(gather([(3, 4), (1, 2)]), expected, axis=axis).passed
+    with pytest.raises(AssertionError):
+        assert_set_equal(gather([(2, 1), (4, 3)]), expected, axis=axis)

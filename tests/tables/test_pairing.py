@@ -152,6 +152,7 @@ def test_values(ours, theirs, options, outcome):
 
 
 @pytest.mark.parametrize("form", [".6g", ".4g", ".3g", ".1f", ".2f", ".6f", ".3e"])
+@pytest.mark.filterwarnings("ignore:many rows of")
 def test_never_tighter_than_the_printed_digits(tmp_path, form):
     step = 10.0 ** -int(form[1]) if "f" in form else SPEEDS * 10.0 ** -(int(form[1]) + ("e" in form))
     paths = pair(tmp_path, printed(SPEEDS + 0.9 * step, form), printed(SPEEDS, form))

@@ -119,3 +119,10 @@ def test_mixed_types_and_forms():
 def test_bad_arguments(options, text):
     with pytest.raises(ValueError, match=text):
         assert_topk_equal(**{"actual": [5.0, 3.0], "expected": [5.0, 3.0], **options})
+
+
+def test_recall_does_not_excuse_a_forgotten_offset():
+    values, indices = np.arange(10.0, 0, -1), np.arange(10)
+    assert assert_topk_equal((values, np.where(indices == 3, 99, indices)), (values, indices), min_recall=0.9)
+    with pytest.raises(AssertionError, match="lacks 8 of expected's best indices"):
+        assert_topk_equal((values, indices + 2000), (values, indices), min_recall=0.9)

@@ -72,7 +72,9 @@ def _measures(trial: Trial, seen: Observed, limits: Limits, outliers: int) -> li
 def _limits(trial: Trial, pair: Pair, truth: bool, noise: Sequence[Source]) -> tuple[Limits, list[str]]:
     limits, notes = trial.limits(trial.options), []
     if truth:
-        own = trial.observe(other=pair.expected).figures
+        if (seen := trial.observe(other=pair.expected)).errors.clashes:
+            raise ValueError("expected has NaN or infinities in other places than truth: fix that first")
+        own = seen.figures
         twice = Limits(
             *(_TRUTH_FACTOR * far + rounding / 2 for far, rounding in zip(own, limits, strict=True))
         )

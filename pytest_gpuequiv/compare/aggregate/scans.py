@@ -27,4 +27,6 @@ def running_sum_limits(trial: Trial, limits: Limits) -> Limits | None:
     # The total dwarfs its terms, and the terms are data: a sampled curve has smooth steps.
     small_steps = step * math.sqrt(length) < 8 * trial.sizes.rms
     rough = bend > max(step / 8, 4 * trial.number.eps * float(np.abs(values).max()))
-    return Limits(*(factor * limit for limit in limits)) if small_steps and rough else None
+    # A sum wanders 16 steps away in 256, or further; noise around an offset stays one step away.
+    wanders = float(np.abs(values[256:] - values[:-256]).mean()) > 4 * step
+    return Limits(*(factor * limit for limit in limits)) if small_steps and rough and wanders else None

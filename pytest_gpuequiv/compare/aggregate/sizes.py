@@ -13,6 +13,7 @@ from .sums import Plan, Profile
 _LOW_QUANTILE = 0.1
 _QUANTILE_SAMPLE = 1024
 _SPARSE_FROM, _SPARSE_AT = 0.6, 0.9  # shares of zeros between which the nonzeros' RMS becomes a floor
+_WELL_FILLED = 8  # nonzeros in a line, on average: chance then leaves one in 3,000 empty
 NOISE_EPSILONS = 64
 _MOST_LUCK = 6.0
 _LOUD_COLUMN = 1.2  # times the array's RMS: below this, a column is not told from chance
@@ -47,7 +48,7 @@ def measure_sizes(layout: Layout, plan: Plan, profile: Profile, number: Format) 
     count = layout.size - profile.skipped
     energy = float(profile.line_energy.sum())
     rms = math.sqrt(energy / max(count, 1)) / plan.unit
-    sparsity = _sparsity(count, profile.nonzero)
+    sparsity = _sparsity(layout, profile, count)
     floor = max(number.tiny, min(rms * sparsity, profile.peak))
     lines, columns = _lines(layout, plan, profile, number, energy, rms)
     # A transform spreads the rounding of its largest terms over every line.
@@ -117,14 +118,19 @@ def _counts(layout: Layout, profile: Profile) -> tuple[Array | int, Array | int]
     return np.maximum(in_line, 1), np.maximum(layout.rows - fold(layout, profile.column_skipped), 1)
 
 
-def _sparsity(count: int, nonzero: int) -> float:
+def _sparsity(layout: Layout, profile: Profile, count: int) -> float:
     """The nonzeros' RMS over the array's, if most values are zero.
 
     What survives a high threshold is small beside the sums that it came from, and has their rounding.
     """
-    if not nonzero:
+    nonzero, live = profile.nonzero, float(count)
+    if not 0 < nonzero < count * (1 - _SPARSE_FROM):
         return 0.0
-    share = (1 - nonzero / count - _SPARSE_FROM) / (_SPARSE_AT - _SPARSE_FROM)
+    for energies in (profile.line_peak, fold(layout, profile.column_energy)):
+        # Beside lines that are well filled, one of zeros is padding, and says nothing of a threshold.
+        if (used := np.count_nonzero(energies)) and nonzero >= _WELL_FILLED * used:
+            live *= used / energies.size
+    share = (1 - nonzero / live - _SPARSE_FROM) / (_SPARSE_AT - _SPARSE_FROM)
     return math.sqrt(count / nonzero) * min(max(share, 0.0), 1.0)
 
 

@@ -5,26 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from .fills import suspected_fill
 from .source import Pair
 from .sums import Backend, Errors, Plan, Profile, Yardstick
 
 # Peaks between these have squares, and rounding errors with squares, that the working type holds.
 _NARROW_RANGE, _WIDE_RANGE = (2.0**-30, 2.0**36), (2.0**-200, 2.0**200)
-_SMALLEST_FILL = 8192.0  # -10000 is the mildest mask in common use
-_FILL_GAP = 64.0
-_FILL_KINDS = 2
-_LARGEST_VALUES = (65504.0, 2.0**31, 3.39e38, 1.797e308)
+_FILL_KINDS = 3
 
 
 def take_profile(backend: Backend, pair: Pair, wide: bool) -> tuple[Plan, Profile]:
     plan = Plan(wide)
     profile = backend.profile(plan)
     for _ in range(0 if pair.complex else _FILL_KINDS):
-        if (fill := _suspected_fill(profile)) is None:
+        if (fill := suspected_fill(profile, pair, plan.cut)) is None:
             break
-        without = replace(plan, cut=fill / 4)
+        without = replace(plan, cut=fill.least / 4)
         rest = backend.profile(without)
-        if not 0 < rest.peak < fill / _FILL_GAP:
+        if not 0 < rest.peak < fill.least / fill.gap:
             break
         plan, profile = without, rest
     if (ranged := _with_range(plan, profile)) != plan:
@@ -40,19 +38,6 @@ def take_errors(backend: Backend, plan: Plan, yardstick: Yardstick) -> tuple[Err
         plan = replace(plan, wide=True, unit=_unit(errors.gap) if plan.wide else 1.0)
         errors = backend.errors(plan, yardstick)
     return errors, plan.unit
-
-
-def _suspected_fill(profile: Profile) -> float | None:
-    """The largest magnitude, if it may be a stand-in for infinity. Another pass must confirm the gap."""
-    top = profile.peak
-    if top < _SMALLEST_FILL:
-        return None
-    loud = profile.line_peak[profile.line_peak > top / _FILL_GAP] / top
-    if not ((loud > 0.98) | (abs(loud - 0.5) < 0.01)).all():  # two masks may add up
-        return None
-    # A positive spike is more often a real peak, as in a spectrum, unless it is a value that people type.
-    typed = (10.0 ** min(round(math.log10(top)), 308), *_LARGEST_VALUES)
-    return top if profile.lowest == -top or any(abs(top / value - 1) < 0.005 for value in typed) else None
 
 
 def _with_range(plan: Plan, profile: Profile) -> Plan:

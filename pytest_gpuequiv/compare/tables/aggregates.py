@@ -1,5 +1,6 @@
 """Judges statistics of columns: of the rows that `where` selects, per group, and as shares of a category."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from .reruns import Reruns
 from .where import select_rows
 
 CLASS_LIMIT = 10_000  # groups, or groups times categories
+_SELECTION_DRIFT = 0.05
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,18 @@ def judge_aggregates(
     judged = judge.columns()
     if reruns:
         judged += judge.row_counts(totals)
+    elif plan.where and not any("count" in limits for limits in plan.aggregates.values()):
+        judged += _gross_change_of_selection(runs[0].num_rows, runs[1].num_rows)
     return judged, judge.noisy
+
+
+def _gross_change_of_selection(ours: int, theirs: int) -> list[Judged]:
+    """With no limit and no noise, rows may come and go as by chance, or by a few percent, but no more."""
+    limit = max(_SELECTION_DRIFT, 5 / math.sqrt(max(theirs, 1)))
+    entry = _labelled(
+        replace(judge_value("", ours, [theirs], limit, None), of_values=False), "selected rows", ""
+    )
+    return [] if entry.measure.passed else [entry]
 
 
 def _each_run(actual: pa.Table, expected: pa.Table, reruns: Reruns, names: list[str]) -> Iterator[pa.Table]:

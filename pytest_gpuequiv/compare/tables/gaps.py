@@ -18,6 +18,7 @@ from .tolerance import Rule, rule_for
 from .where import select_rows
 
 _BLOCK = 1 << 16  # pairs at a time, so that they stay in cache
+_COARSE = 1e-3
 _LONG_INTEGER = 2**52  # below this, a float64 holds any two integers and their difference
 
 
@@ -34,6 +35,7 @@ class Gaps:
     gap: float = 0.0
     allowed: float = 0.0
     largest_gap: float = 0.0  # among the failures
+    coarse_drift: int = 0  # pairs that rose, less those that fell, by a printed digit that is large for them
 
     def add(self, pairs: Array, gaps: Array, allowed: Array) -> None:
         """Take in pairs that differ. NaN or infinity against anything else never passes."""
@@ -151,4 +153,7 @@ def _add_numbers(
         if pairs.size:
             result.rule = rule = rule or find_rule((ours.values, theirs.values))
             a, b = a[pairs].astype(wide, copy=False), b[pairs].astype(wide, copy=False)
-            result.add(pairs + start, np.abs(a - b), rule.allowed(a, b))
+            gaps = np.abs(a - b)
+            result.add(pairs + start, gaps, rule.allowed(a, b))
+            coarse = gaps > rule.atol + max(rule.rtol, _COARSE) * np.abs(b)
+            result.coarse_drift += int(np.sign(a - b)[coarse].sum())

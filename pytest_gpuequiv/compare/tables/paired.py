@@ -15,6 +15,7 @@ from .gaps import Gaps, column_gaps, selected_pairs
 from .keys import Match
 from .plan import Plan
 from .remarks import Remarks, rows
+from .tolerance import Rule
 
 _LISTED = 8
 _GLANCE = 256  # rows that usually answer a question about a whole column
@@ -45,6 +46,13 @@ def pair_columns(
         remarks.findings.append(
             f"these columns differ too: {listed([gaps.name for gaps in failing[_LISTED:]])}."
         )
+    # Rounding moves few rows, or moves them both ways.
+    if drifting := [
+        g.name for g in differing if not g.failures and abs(g.coarse_drift) > max(count / 4, 6 * count**0.5)
+    ]:
+        message = f"many rows of {listed(drifting)} moved the same way by their last printed digit: print more digits"
+        remarks.notes.append(f"{message}.")
+        warnings.warn(message, LooseToleranceWarning, stacklevel=5)
     remarks.hints += _hints(failing, plan, count)
     return all(gaps.same for gaps in results)
 
@@ -111,6 +119,10 @@ def _hints(failing: Sequence[Gaps], plan: Plan, count: int) -> list[str]:
     if sized and len(sized) == len(failing) <= _LISTED:
         needed = {gaps.name: _round_up(gaps.largest_gap) for gaps in sized}
         hints.append(f"atol={needed} would allow these differences.")
+    if whole := [
+        g.name for g in sized if g.rule == Rule() and any(plan.tolerance(g.name, floats=True) or ())
+    ]:
+        hints.append(f"{whole[0]!r} holds only integers, which rtol and atol cover only if they name it.")
     if any(gaps.failures > max(1, _WIDESPREAD * count) for gaps in sized):
         hints.append(
             'if reruns on one card differ too, compare statistics: aggregates= with noise="repeats".'

@@ -83,6 +83,7 @@ def compare_indices(actual: Picks, ours: Array, expected: Picks, theirs: Array, 
 
     page.fault("pairing", shared[:, :k] & ~tolerance.close(ours, other), explain_value)
     if page.rules.min_recall is not None:
+        _charge_recall(expected, theirs, shared[:, k:], page.rules.min_recall, tolerance)
         return
 
     keys = page.rules.ranking.keys(ours), page.rules.ranking.keys(theirs)
@@ -97,6 +98,27 @@ def compare_indices(actual: Picks, ours: Array, expected: Picks, theirs: Array, 
         return f"only {who} has {_name(side, values, row, slot % k)}, which is not tied for the last place."
 
     page.fault("unshared", np.hstack([extra, missing]) & ~shared & np.tile(expected.real, 2), explain_pick)
+
+
+def _charge_recall(
+    expected: Picks, values: Array, shared: Array, recall: float, tolerance: Tolerance
+) -> None:
+    """Picks above the last one that must be right are in the true top k, whichever way ties fall."""
+    keys = expected.page.rules.ranking.keys(values)
+    needed = np.ceil(recall * expected.counts - 1e-9).astype(np.intp)
+    best_first = np.argsort(np.where(expected.real, keys, np.iinfo(keys.dtype).min), axis=1)[:, ::-1]
+    last = np.take_along_axis(best_first, np.maximum(needed - 1, 0)[:, None], axis=1)
+    lost = expected.real & ~shared & (keys > np.take_along_axis(keys, last, axis=1))
+    lost &= ~tolerance.close(np.take_along_axis(values, last, axis=1), values)
+    lost &= (lost.sum(axis=1) > expected.counts - needed)[:, None]
+
+    def explain(row: int, slot: int) -> str:
+        return (
+            f"the values agree, but actual lacks {lost[row].sum()} of expected's best indices, "
+            f"such as {_name(expected, values, row, slot)}."
+        )
+
+    expected.page.fault("unshared", lost, explain)
 
 
 def _partners(actual: Picks, expected: Picks) -> Array:

@@ -5,15 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from .cells import EXACT_FLOAT, InexactError, may_have_rounded, require_exact
+from .buffers import values_of
+from .cells import EXACT_FLOAT, InexactError, require_exact
 from .marks import Printed
 from .options import repeated
 from .streams import LINE_LIMIT, BadLineError, TextFile
 
 _COMMENT = re.compile(rb"(?m)^[ \t]*(?:#|//)[^\n]*")
+_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16}")
 _PRINTF = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?nan|inf')
 _SPELLED = {b"nan": b"NaN", b"-nan": b"NaN", b"inf": b"Infinity"}
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list"}
@@ -29,10 +32,7 @@ def read_json_lines(file: TextFile) -> pa.Table:
     if any(pa.types.is_timestamp(field.type) for field in table.schema):
         times = [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]
         table = _parse(data, pa.schema(times)).select(table.column_names)
-    columns = [
-        _exact(data, name, column) if column.type == pa.float64() and may_have_rounded(column) else column
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    ]
+    columns = [_exact(data, *named) for named in zip(table.column_names, table.columns, strict=True)]
     fields = [Printed().field(name, c.type) for name, c in zip(table.column_names, columns, strict=True)]
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
@@ -98,17 +98,33 @@ def _records(data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
             yield line, record
 
 
-def _exact(data: bytes, name: str, floats: pa.ChunkedArray) -> pa.ChunkedArray:
-    values = [record.get(name) for _, record in _records(data)]
-    integers = [value for value in values if isinstance(value, int)]
-    if len(integers) == len(values) - floats.null_count:
+def _exact(data: bytes, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column with every digit of its integers, which pyarrow rounds if one is past int64."""
+    flat = column.type == pa.float64()
+    if flat and not (np.abs(values_of(column)) >= EXACT_FLOAT).any():
+        return column
+    if "double" not in str(column.type) or not _LONG_INTEGER.search(data):
+        return column
+    found = [(line, record.get(name)) for line, record in _records(data)]
+    integers = [value for _, value in found if isinstance(value, int)]
+    if flat and len(integers) == len(found) - column.null_count:
         for kind, low, high in ((pa.int64(), -(2**63), 2**63), (pa.uint64(), 0, 2**64)):
             if low <= min(integers) <= max(integers) < high:
-                return pa.chunked_array([pa.array(values, kind)])
-    try:
-        require_exact(integers)
-    except InexactError as error:
-        line = next(line for line, record in _records(data) if record.get(name) == error.value)
-        problem = f"has {error.value} for {name!r}, which no one type holds along with its other values"
-        raise BadLineError(line, problem) from None
-    return floats
+                return pa.chunked_array([pa.array([value for _, value in found], kind)])
+        if max(map(abs, integers)) >= 2**64:
+            return pa.chunked_array([pa.array([None if value is None else str(value) for _, value in found])])
+    for line, value in found:
+        try:
+            require_exact(list(_integers_in(value)))
+        except InexactError as error:
+            problem = f"has {error.value} for {name!r}, which no one type holds along with its other values"
+            raise BadLineError(line, problem) from None
+    return column
+
+
+def _integers_in(value: Any) -> Iterator[int]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _integers_in(item)
+    elif isinstance(value, int):
+        yield value
