@@ -43,16 +43,16 @@ def assert_set_equal(
         # A scalar beside the rows, such as their count, has no axis.
         return _compare_leaf(ours, theirs, along if theirs.ndim else None, tolerance)
 
-    rows = axis is not None and children(axis) is None and not isinstance(axis, list)
-    return compare_nested(_CHECK, _gathered(actual, rows), _gathered(expected, rows), leaf).checked()
+    return compare_nested(_CHECK, _gathered(actual, axis), _gathered(expected, axis), leaf).checked()
 
 
 class _Records(np.ndarray[Any, Any]):
     """Tuples that were members of a list or a set, and so must stay whole."""
 
 
-def _gathered(value: Any, rows: bool) -> Any:
+def _gathered(value: Any, axis: Any) -> Any:
     """Plain collections of members as arrays, so that they are not compared position by position."""
+    rows = axis is not None and children(axis) is None
     if isinstance(value, Set):
         value = list(value)
     if isinstance(value, list | tuple):
@@ -71,9 +71,9 @@ def _gathered(value: Any, rows: bool) -> Any:
                 raise TypeError(
                     f"rows such as {value[0]!r:.80} mix text and numbers: use assert_tables_close"
                 )
-        return tuple(_gathered(item, rows) for item in value)
+        return tuple(_gathered(item, follow(axis, [place])) for place, item in enumerate(value))
     if isinstance(value, Mapping) or dataclasses.is_dataclass(value):
-        return {key: _gathered(item, rows) for key, item in (children(value) or {}).items()}
+        return {key: _gathered(item, follow(axis, [key])) for key, item in (children(value) or {}).items()}
     return value
 
 

@@ -190,3 +190,11 @@ def test_rows_stay_whole(gather, axis):
     assert assert_set_equal(gather([(3, 4), (1, 2)]), expected, axis=axis).passed
     with pytest.raises(AssertionError):
         assert_set_equal(gather([(2, 1), (4, 3)]), expected, axis=axis)
+
+
+@pytest.mark.parametrize("gather", [tuple, lambda rows: [*map(np.array, rows)]])
+def test_rows_stay_whole_under_a_nested_axis(gather):
+    expected, axis = {"edges": gather([(1, 2), (3, 4)])}, {"edges": 0}
+    assert assert_set_equal({"edges": gather([(3, 4), (1, 2)])}, expected, axis=axis).passed
+    with pytest.raises(AssertionError):
+        assert_set_equal({"edges": gather([(2, 1), (4, 3)])}, expected, axis=axis)
