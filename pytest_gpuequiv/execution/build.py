@@ -106,7 +106,8 @@ def built(
 def _naming_the_target(build: Build, target: Target) -> list[str]:
     """The arguments and variables that hold a placeholder, filled."""
     texts = [*map(str, build.command), *(f"{name}={value}" for name, value in build.env.items())]
-    return [filled for text in texts if (filled := fill(text, placeholders(target))) != text]
+    values = placeholders(target)
+    return [filled for text in texts if (filled := fill(text, values)) != text]
 
 
 def _key(build: Build, target: Target, root: Path) -> tuple[str, str]:

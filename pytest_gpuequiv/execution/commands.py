@@ -81,15 +81,18 @@ class CommandJob:
                 stack.enter_context(executor.turn(f"cwd {self._path(self.cwd, values).resolve()}"))
             yield lambda: self._run(executor, target, policy, values)
 
-    def review(self, run: Run) -> Run:
-        """A recorded run, held to this command's `require`, `forbid` and `metrics`."""
-        if run.status != "ok" or not isinstance(run.output, CommandResult):
-            return run
-        try:
-            metrics, steps = judge_log(run.output.log_path, self.require, self.forbid, self.metrics)
-        except ValueError as error:
-            return replace(run, status="error", reason=str(error))
-        return replace(run, output=replace(run.output, metrics=metrics, metric_steps=steps))
+    def review(self, runs: list[Run]) -> list[Run]:
+        """Recorded runs, held to this command's `require`, `forbid` and `metrics`, up to the first that fails."""
+        reviewed: list[Run] = []
+        for run in runs:
+            if run.status == "ok" and isinstance(run.output, CommandResult):
+                try:
+                    metrics, steps = judge_log(run.output.log_path, self.require, self.forbid, self.metrics)
+                except ValueError as error:
+                    return [*reviewed, replace(run, status="error", reason=str(error))]
+                run = replace(run, output=replace(run.output, metrics=metrics, metric_steps=steps))
+            reviewed.append(run)
+        return reviewed
 
     def _named_files(self, values: Mapping[str, str]) -> list[Path]:
         """What a build may have made for this command: its program, and the paths it is given."""

@@ -46,9 +46,7 @@ class Worker:
         self._log = self._folder / "output.log"
         self._watch = Watch(probe, self._folder, env) if probe else None
         self._started = False
-        self._setup_errors: tuple[
-            LoadError, ...
-        ] = ()  # swallowed by `worker_setup`, so they taint every call
+        self._setup_errors: tuple[LoadError, ...] = ()  # swallowed by `worker_setup`: they taint every call
         self._deadline = self._limit = 0.0
         self._failures: dict[str, tuple[LoadError, ...]] = {}  # exceptions known to come from load errors
         ours, theirs = socket.socketpair()

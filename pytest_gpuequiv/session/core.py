@@ -220,16 +220,19 @@ def _refuse_shared_files(targets: Sequence[list[Run]]) -> None:
     seen: dict[Path, Run] = {}
     for runs in targets:
         for run in runs:
-            paths = [] if run.folder else [leaf for _, leaf in leaves(run.output) if isinstance(leaf, Path)]
-            for path in filter(Path.is_file, paths):
+            for path in _returned_files(run):
                 if seen.setdefault(path.resolve(), run) is not run:
-                    runs[-1].status, runs[-1].reason = (
-                        "error",
-                        (
-                            f"it returned {path}, as another run did, so each overwrote the last. "
-                            "Write into a new folder from tempfile.mkdtemp(), or return what the file holds."
-                        ),
+                    runs[-1].status = "error"
+                    runs[-1].reason = (
+                        f"it returned {path}, as another run did, so each overwrote the last. "
+                        "Write into a new folder from tempfile.mkdtemp(), or return what the file holds."
                     )
+
+
+def _returned_files(run: Run) -> list[Path]:
+    """A function's. A command's are private to its run already."""
+    found = () if run.folder else leaves(run.output)
+    return [leaf for _, leaf in found if isinstance(leaf, Path) and leaf.is_file()]
 
 
 def in_baseline_order(results: Sequence[TargetRuns]) -> list[TargetRuns]:

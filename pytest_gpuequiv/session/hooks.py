@@ -37,9 +37,7 @@ class TestHooks:
         self._config = config
         self._test: _Test | None = None
         self._wide_fixtures: list[Ledger] = []  # of those above function scope that are being set up
-        self._shared_failures: dict[
-            str, list[CallState]
-        ] = {}  # by the name of such a fixture, while it lives
+        self._shared_failures: dict[str, list[CallState]] = {}  # by such a fixture's name, while it lives
 
     def begin(self, item: pytest.Item) -> None:
         function = getattr(item, "obj", None) if isinstance(item, pytest.Function) else None

@@ -3,14 +3,14 @@
 import copy
 import functools
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..compare.result import Comparison
 from ..execution.commands import CommandJob
 from ..execution.executor import Job
-from ..execution.results import Run, TargetRuns
+from ..execution.results import TargetRuns
 from ..recording.reader import RecordedTest
 from ..recording.store import test_key
 from ..report.model import VERDICTS, Call, Case, Cell, Judgement, TargetInfo
@@ -61,7 +61,7 @@ class Ledger:
         recorded = session.run_recorded(self._recorded, index, inputs, options)
         for result in recorded:
             if command and result.source != "golden":
-                result.runs = _until_failure(map(command.review, result.runs))
+                result.runs = command.review(result.runs)
         results = in_baseline_order([*live, *recorded])
         self_judging = bool(command and command.require)
         state = CallState.of(options.name or name, results)
@@ -174,15 +174,6 @@ class Ledger:
         if self.examples and calls_made:
             case.calls = [_worst_examples(calls_made)]
         return case, merge_targets(target for state in self.states for target in state.targets)
-
-
-def _until_failure(runs: Iterable[Run]) -> list[Run]:
-    kept: list[Run] = []
-    for run in runs:
-        kept.append(run)
-        if run.status != "ok":
-            break
-    return kept
 
 
 def mark_required(state: CallState, results: list[TargetRuns]) -> None:

@@ -47,10 +47,11 @@ def compare_recordings(
         targets = merge_targets([*targets, *(target for state in judge.states for target in state.targets)])
     report.tests.sort(key=lambda test: test.id)
     report.targets = sorted(targets, key=lambda target: (arch_order(target.arch), target.label))
+    ran = archs_that_ran(report)
     for arch in archs:
         if arch not in held:
             report.problems.append(f"{arch} is required, and the recordings hold only {', '.join(held)}.")
-        elif arch not in archs_that_ran(report):
+        elif arch not in ran:
             report.problems.append(f"{arch} is required, and no recorded test ran on it.")
     if all(test.outcome == "skipped" for test in report.tests):
         report.problems.append("nothing was compared: the recordings hold no test that can be judged.")

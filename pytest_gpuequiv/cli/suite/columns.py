@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ...execution.targets import Target, virtual_arch
+from ...execution.targets import Target, too_new, virtual_arch
 from ...hardware.archs import CPU, arch_order, cuda_arch, parse_archs, split_names
 from ...hardware.devices import Device, discover
 from ...hardware.platforms import Platform, detect_platform, platform_named
@@ -74,8 +74,7 @@ def targets_to_run(session: Session, platform: Platform | None, occupancy: Occup
             "or declare another vendor's devices under [[devices]] in gpuequiv.toml"
         )
     for target in targets:
-        older, own = virtual_arch(target.mode), cuda_arch(target.arch)
-        if older and own and older.number > own.number:
+        if too_new(target.mode, target.arch):
             raise ValueError(f"--modes: {target.mode} is PTX for a newer arch than {target.arch}")
     cards = {device: _card(session, device, occupancy) for device in {target.device for target in targets}}
     return [replace(target, devices=(cards[target.device],)) for target in targets]

@@ -98,14 +98,11 @@ class DeviceBackend:
             "SPAN": _SPAN,
         }
         self._grid, self._blocks = _grid(layout)
-        self._modules: dict[bool, driver.Module] = {}
         self._module(any(name in ("float64", "complex128") for name in names))
 
     def _module(self, wide: bool) -> driver.Module:
-        if wide not in self._modules:
-            real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
-            self._modules[wide] = load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
-        return self._modules[wide]
+        real, blocks = ("double", 1) if wide else ("float", _BLOCKS)
+        return load("kernel.cu", self._device, REAL=real, BLOCKS=blocks, **self._macros)
 
     @contextmanager
     def _mask_operand(self) -> Iterator[Operand]:

@@ -36,12 +36,12 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Di
         bad_lines = np.flatnonzero(seen.rows > limits.row)
     if seen.columns is not None:
         bad_columns = np.flatnonzero(seen.columns > limits.column)
-    cause = fault = unwritten = find_unwritten(trial, seen, bad_lines, bad_columns)
+    unwritten = find_unwritten(trial, seen, bad_lines, bad_columns)
+    cause, fault = unwritten, bool(unwritten)
     if not (unwritten or seen.errors.clashes):
-        fault = _reordered(trial, seen, limits, sample) or _gain_or_offset(seen, limits, sample)
-        cause = fault or _coarser(trial, seen, sample)
+        cause, fault = _cause(trial, seen, limits, sample)
     lines = [] if unwritten or trial.options.elementwise else _confined(trial, bad_lines, bad_columns)
-    return Diagnosis((*filter(None, [cause]), *lines, *_elements(trial, seen)), bool(fault))
+    return Diagnosis((*filter(None, [cause]), *lines, *_elements(trial, seen)), fault)
 
 
 def _elements(trial: Trial, seen: Observed) -> Iterator[str]:
@@ -79,15 +79,20 @@ def _confined(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
         yield f"the error is too large in {'; and in '.join(places)}."
 
 
-def _difference(seen: Observed, sample: Sample) -> Array | None:
-    """In units of the largest gap, so that nothing overflows. None if it is too little to show a pattern."""
-    difference: Array = (sample.actual - sample.expected) / seen.errors.gap
-    return difference if np.count_nonzero(difference) >= 2 and _rms(difference) else None
+def _cause(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> tuple[str | None, bool]:
+    """The likely cause, and whether it is a fault."""
+    if reordered := _reordered(trial, seen, limits, sample):
+        return reordered, True
+    # The rest describe an error that is everywhere. In units of the largest gap, nothing overflows.
+    difference = (sample.actual - sample.expected) / seen.errors.gap
+    if np.count_nonzero(difference) < 2 or not _rms(difference):
+        return None, False
+    if model := _gain_or_offset(seen, limits, sample, difference):
+        return model, True
+    return _coarser(trial, seen) if _is_widespread(difference, sample.expected) else None, False
 
 
-def _gain_or_offset(seen: Observed, limits: Limits, sample: Sample) -> str | None:
-    if (difference := _difference(seen, sample)) is None:
-        return None
+def _gain_or_offset(seen: Observed, limits: Limits, sample: Sample, difference: Array) -> str | None:
     error = _rms(difference)
     left_by_offset = _rms(difference - difference.mean()) / error
     left_by_gain = _rms(difference - seen.gain * (sample.expected / seen.errors.gap)) / error
@@ -101,12 +106,10 @@ def _gain_or_offset(seen: Observed, limits: Limits, sample: Sample) -> str | Non
     return None
 
 
-def _coarser(trial: Trial, seen: Observed, sample: Sample) -> str | None:
-    difference = _difference(seen, sample)
-    if difference is not None and _is_widespread(difference, sample.expected):
-        for name, most, sentence in _COARSER:
-            if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
-                return f"the error is {sentence}."
+def _coarser(trial: Trial, seen: Observed) -> str | None:
+    for name, most, sentence in _COARSER:
+        if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
+            return f"the error is {sentence}."
     return None
 
 
