@@ -126,6 +126,11 @@ def test_an_answer_on_the_device_is_judged_there(case):
     screening.check(lambda array: upload(array, "torch"), *case)
 
 
+@pytest.mark.parametrize("case", screening.WRONG_ROWS, ids=str)
+def test_only_the_rows_near_a_wrong_one_come_to_the_host(case):
+    screening.check_few_rows_come_back(lambda array: upload(array, "torch"), *case)
+
+
 def test_another_axis():
     scores = tied((300, 4, 50))
     values, indices = (np.moveaxis(part, -1, 0) for part in answer(np.moveaxis(scores, 0, -1), 9))

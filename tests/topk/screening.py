@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import assert_topk_valid
+from pytest_gpuequiv.compare.topk import inputs
 from pytest_gpuequiv.compare.topk.inputs import Answer
-from tests.topk.helpers import outcome
+from tests.topk.helpers import answer, outcome
 
 # The scores' type, the indices' type, k, `largest` and `order`.
 CASES = [
@@ -59,13 +60,44 @@ def check(upload, dtype, index_type, k, largest, order):
     options = {**rows, "largest": largest, "order": order, "index_fill": -1, "value_fill": -100}
     right, on_device = right_answer(scores, k, largest, order, *rows.values(), index_type), upload(scores)
 
-    def judged(answer):
-        found = outcome(assert_topk_valid, tuple(map(upload, answer)), on_device, **options)
-        assert replace(found, notes=found.notes[1:]) == outcome(assert_topk_valid, answer, scores, **options)
+    def judged(result):
+        found = outcome(assert_topk_valid, tuple(map(upload, result)), on_device, **options)
+        assert replace(found, notes=found.notes[1:]) == outcome(assert_topk_valid, result, scores, **options)
         return found.passed
 
-    assert sum(not judged(answer) for answer in faults(*right, scores, largest)) >= 7
+    assert sum(not judged(result) for result in faults(*right, scores, largest)) >= 7
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Answer, "of_rows", lambda *_: pytest.fail("the picks came to the host"))
         assert assert_topk_valid(tuple(map(upload, right)), on_device, **options).passed
         assert assert_topk_valid(upload(right[1]), on_device, **options).passed
+
+
+# The batch's shape, the rows that are wrong, and how many rows' picks must then come to the host.
+WRONG_ROWS = [
+    ((), [()], 1),
+    ((20,), [(19,)], 1),
+    ((20,), [(0,), (2,), (9,)], 4),
+    ((3, 2), [(1, 1)], 2),
+    ((2, 7, 2), [(1, 5, 0), (1, 6, 1)], 4),
+]
+
+
+def check_few_rows_come_back(upload, batch, wrong_rows, most):
+    """In runs of 8 rows."""
+    scores = np.random.default_rng(0).standard_normal((*batch, 80)).astype("float32")
+    indices = answer(scores[..., ::2], 5)[1]
+    for row in wrong_rows:
+        indices[row][-1] = scores[row][::2].argmin()
+    on_host, fetched, of_rows = outcome(assert_topk_valid, indices, scores[..., ::2]), [], Answer.of_rows
+
+    def counted(*arguments):
+        part = of_rows(*arguments)
+        fetched.append(len(part.indices))
+        return part
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inputs, "_PICKS_AT_ONCE", 8 * 5)
+        patch.setattr(Answer, "of_rows", counted)
+        found = outcome(assert_topk_valid, upload(indices), upload(scores)[..., ::2])
+    assert replace(found, notes=found.notes[1:]) == on_host
+    assert (found.measures[0].observed, sum(fetched)) == (len(wrong_rows), most)

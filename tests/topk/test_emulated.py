@@ -11,3 +11,10 @@ from tests.topk import screening
 def test_an_answer_on_the_device_is_judged_there(case):
     with emulated_device():
         screening.check(MockDeviceArray, *case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", screening.WRONG_ROWS, ids=str)
+def test_only_the_rows_near_a_wrong_one_come_to_the_host(case):
+    with emulated_device():
+        screening.check_few_rows_come_back(MockDeviceArray, *case)

@@ -149,6 +149,18 @@ def using(device: int) -> Iterator[Scratch]:
         yield _scratches[device]
 
 
+@contextmanager
+def zeroed(device: int, size: int) -> Iterator[int]:
+    """`using`, with the address of `size` bytes of zeros: the scratch memory, if they fit there."""
+    with using(device) as scratch:
+        if size <= SCRATCH_BYTES:
+            scratch.clear(size)
+            yield scratch.pointer
+        else:
+            with driver.allocation(size) as pointer:
+                yield pointer
+
+
 def read_device(view: DeviceView, start: int, stop: int) -> Array:
     """Elements `start:stop` in C order, without any kernel of the array's framework."""
     operand, device = operand_of(view), driver.device_of(view.pointer)

@@ -1,4 +1,4 @@
-// The two questions of topk/scores.py, and a check of the picks that spares the host every row that is right.
+// The gather and the count of topk/scores.py, and a check of the picks that spares the host every row that is right.
 //
 // Macro: BITS, the signed integer type that is as wide as one score.
 typedef signed char i8;

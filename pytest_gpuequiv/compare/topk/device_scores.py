@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int64
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,9 @@ from ..cuda.runtime import (
     first_line,
     load,
     operand_of,
+    read_device,
+    using,
+    zeroed,
 )
 from ..elements import Index
 from .inputs import Answer, Rows, Rules
@@ -34,8 +39,13 @@ _MOST_PICKS = 1 << 16  # in a row that one block checks
 _ORDERS = (None, "value", "index")  # as in topk.cu
 
 
-def scores_by_run(array: Any, rows: Rows, k: int, notes: list[str]) -> Iterator[tuple[Rows, Scores]]:
-    """Each run of rows with its scores, read in the fastest way. For a GPU array, a note says which."""
+def scores_by_run(
+    array: Any, rows: Rows, k: int, notes: list[str], right: Array | None = None
+) -> Iterator[tuple[Rows, Scores]]:
+    """Each run of rows with its scores, read in the fastest way. For a GPU array, a note says which.
+
+    Rows that the GPU has found `right` are kept apart from the others, as far as that takes few more runs.
+    """
     if not array.shape[-1]:  # every row is empty, and its picks are looked up all the same
         array = np.zeros((*rows.batch, 1), dtype_of(array))
     if on_gpu(array):
@@ -45,10 +55,9 @@ def scores_by_run(array: Any, rows: Rows, k: int, notes: list[str]) -> Iterator[
             notes.append(f"the scores were read in chunks through the host ({first_line(error)}).")
         else:
             notes.append("the scores were read on the device.")
-            with driver.primary_context(driver.device_of(view.pointer)):
-                driver.synchronize()  # another stream may still be writing them
             for run in rows.runs(k):
-                yield run, DeviceScores(view, module, run.index)
+                for part in [run] if right is None else run.split_around(~right[run.span]):
+                    yield part, DeviceScores(view, module, part.index)
             return
     runs = rows.runs(k)
     if not readable_in_place(array):
@@ -70,8 +79,7 @@ def rows_found_right(scores: Any, answer: Answer, rows: Rows, rules: Rules) -> A
         fills = [*_fill_bits(indices, rules.index_fill), *_fill_bits(values, rules.value_fill)]
         promises = indices.shape[-1], indices.dtype.itemsize, _ORDERS.index(rules.order), *fills
         operands = operand_of(indices), operand_of(values) if values else Operand()
-        with driver.primary_context(common_device(*filter(None, (view, indices, values)))):
-            driver.synchronize()
+        with using(common_device(*filter(None, (view, indices, values)))):
             parts = [
                 DeviceScores(view, module, run.index).screen(run, operands, promises, rules.ranking)
                 for run in rows.runs(1)
@@ -103,16 +111,27 @@ class DeviceScores:
     """The scores of one run of rows, read by the kernels of topk.cu."""
 
     def __init__(self, view: DeviceView, module: driver.Module, index: Index) -> None:
-        self._view, self._module = view, module
-        self._bases = np.zeros(1, np.int64)  # each row's distance from the first score, in elements
-        for axis, stride in enumerate(view.strides[:-1]):
-            along = np.arange(view.shape[axis])
-            if axis < len(index) and index[axis] is not ...:
-                along = np.atleast_1d(along[index[axis]])
-            self._bases = (self._bases[:, None] + along * stride).ravel()
+        self._view, self._module, self._index = view, module, index
 
-    def gather(self, rows: Array, columns: Array) -> Array:
-        places = self._bases[rows, None] + columns * self._view.strides[-1]
+    @cached_property
+    def _bases(self) -> Array:
+        """Each row's distance from the first score, in elements."""
+        bases = np.zeros(1, np.int64)
+        for axis, stride in enumerate(self._view.strides[:-1]):
+            along = np.arange(self._view.shape[axis])
+            if axis < len(self._index) and self._index[axis] is not ...:
+                along = np.atleast_1d(along[self._index[axis]])
+            bases = (bases[:, None] + along * stride).ravel()
+        return bases
+
+    def stretch(self, row: int, start: int, end: int) -> Array:
+        view = self._view
+        pointer = view.pointer + int(self._bases[row]) * view.dtype.itemsize
+        whole_row = replace(view, pointer=pointer, shape=view.shape[-1:], strides=view.strides[-1:])
+        return read_device(whole_row, start, end)
+
+    def gather(self, columns: Array) -> Array:
+        places = self._bases[:, None] + columns * self._view.strides[-1]
         picked = np.empty(columns.shape, self._view.dtype)
         with self._buffers(places, picked) as pointers:
             blocks = math.ceil(picked.size / THREADS)
@@ -153,7 +172,7 @@ class DeviceScores:
     def _buffers(self, given: Array, result: Array) -> Iterator[list[c_int64]]:
         """Pointers to the scores, to a copy of `given`, and to zeros that end up in `result`."""
         given, device = np.ascontiguousarray(given, np.int64), driver.device_of(self._view.pointer)
-        with driver.primary_context(device), driver.allocation(given.nbytes + result.nbytes) as buffer:
+        with zeroed(device, given.nbytes + result.nbytes) as buffer:
             driver.copy_to_device(buffer, given.ctypes.data, given.nbytes)
             yield [c_int64(pointer) for pointer in (self._view.pointer, buffer, buffer + given.nbytes)]
             driver.copy_to_host(result.ctypes.data, buffer + given.nbytes, result.nbytes)

@@ -1,5 +1,6 @@
 """Reads the arguments of both Top-K checks: an answer, the kernel's promises, and the bounds of each row."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterator
@@ -174,6 +175,11 @@ class Rows:
         """Whether nothing says where the rows start."""
         return bool(self.starts.min() == -_UNBOUNDED)
 
+    @property
+    def span(self) -> slice:
+        """Of a run, among all the rows in C order."""
+        return slice(self.first, self.first + len(self.starts))
+
     def counts(self, k: int) -> Array:
         """How many picks each row must have."""
         return np.asarray(np.minimum(self.ends - self.starts, k))
@@ -190,6 +196,21 @@ class Rows:
             starts, ends, offsets = (part[index].ravel() for part in (self.starts, self.ends, self.offsets))
             yield Rows(self.batch, starts, ends, offsets, index, first)
             first += len(starts)
+
+    def split_around(self, marks: Array) -> Iterator["Rows"]:
+        """This run in up to three, so that the marked rows share theirs with few others."""
+        marked = np.flatnonzero(marks)
+        if marked.size in (0, marks.size):
+            yield self
+            return
+        *outer, along = self.index
+        origin = along.start if isinstance(along, slice) else 0
+        step = math.prod(self.batch[len(outer) + 1 :])  # rows, from one place along the cut axis to the next
+        cuts = sorted({0, int(marked[0]) // step, int(marked[-1]) // step + 1, marks.size // step})
+        for start, stop in itertools.pairwise(cuts):
+            part, index = slice(start * step, stop * step), (*outer, slice(origin + start, origin + stop))
+            bounds = self.starts[part], self.ends[part], self.offsets[part]
+            yield Rows(self.batch, *bounds, index, self.first + part.start)
 
 
 def read_rows(batch: tuple[int, ...], scores: Any, starts: Any, ends: Any, offsets: Any, axis: int) -> Rows:

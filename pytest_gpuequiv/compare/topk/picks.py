@@ -188,7 +188,7 @@ class Picks:
     def look_up(self, scores: Scores, width: int) -> None:
         """Fetch the scores at the indices. A slot that is out of range gets some other score."""
         if self.indices is not None:
-            self.scores = scores.gather(np.arange(len(self.counts)), np.clip(self.columns, 0, width - 1))
+            self.scores = scores.gather(np.clip(self.columns, 0, width - 1))
 
     def check_form(self, tolerance: Tolerance) -> None:
         """Indices must be in range and unique, values must belong to them, and padding must hold the fill."""
@@ -224,7 +224,8 @@ class Picks:
             return f"{pick} in slot {slot} is before the row's start, {rows.starts[row]}."
 
         outside = (early | late) & self.is_pick
-        if self._charge("range", outside, explain) and rows.starts.max() > 0 and not rows.offsets.any():
+        from_start = (rows.starts > 0) & (rows.offsets == 0)
+        if self._charge("range", outside, explain) and outside[from_start].any():
             self.faults.draft.hints.append("if indices count from each row's start, pass offsets=-starts.")
 
     def _check_repeats(self) -> None:

@@ -1,4 +1,4 @@
-"""How scores rank, the two questions that the checks ask of them, and the answers on the host."""
+"""How scores rank, the questions that the checks ask of them, and the answers on the host."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -108,8 +108,11 @@ class Ranking:
 class Scores(Protocol):
     """The scores of one run of rows, on the host or on a GPU."""
 
-    def gather(self, rows: Array, columns: Array) -> Array:
-        """`scores[rows[:, None], columns]`. Every column must exist."""
+    def gather(self, columns: Array) -> Array:
+        """The scores at each row's own columns. Every column must exist."""
+
+    def stretch(self, row: int, start: int, end: int) -> Array:
+        """`scores[row, start:end]`. It may be a view: do not write to it."""
 
     def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> Array:
         """Two vectors: how many scores in each row's `start:end` beat its threshold key, and how many are NaN."""
@@ -134,7 +137,8 @@ class HostScores:
         self._on_host = isinstance(self._matrix, np.ndarray)
         self._tile = (_TILE_BYTES if self._on_host else COPY_BYTES) // self._dtype.itemsize
 
-    def gather(self, rows: Array, columns: Array) -> Array:
+    def gather(self, columns: Array) -> Array:
+        rows = np.arange(len(columns))
         if self._on_host and self._matrix.flags.c_contiguous:
             return read(self._matrix.ravel().take(rows[:, None] * self._width + columns))
         if self._on_host:
@@ -142,9 +146,12 @@ class HostScores:
         picked = np.empty(columns.shape, self._dtype)
         tiles, within = np.divmod(columns, self._tile)
         for tile in np.unique(tiles).tolist():
-            part = read(self._matrix, (0, slice(tile * self._tile, (tile + 1) * self._tile)))
+            part = self.stretch(0, tile * self._tile, (tile + 1) * self._tile)
             picked[tiles == tile] = part[within[tiles == tile]]
         return picked
+
+    def stretch(self, row: int, start: int, end: int) -> Array:
+        return read(self._matrix, (row, slice(start, end)))
 
     def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> Array:
         if self._width < _LONG_ROW:
@@ -155,7 +162,7 @@ class HostScores:
             for row in rows.tolist():
                 start, end = int(starts[row]), int(ends[row])
                 for left in range(start, end, self._tile):
-                    part = read(self._matrix, (row, slice(left, min(left + self._tile, end))))
+                    part = self.stretch(row, left, min(left + self._tile, end))
                     counts[row] += ranking.count_better(part, int(thresholds[row]))
 
         live, threads = np.flatnonzero(starts < ends), 1

@@ -87,9 +87,9 @@ def assert_topk_valid(
     faults = Faults(draft, rules)
     if math.prod(rows.batch) and k:
         right = rows_found_right(scores, answer, rows, rules)
-        for run, run_scores in scores_by_run(scores, rows, k, draft.notes):
+        for run, run_scores in scores_by_run(scores, rows, k, draft.notes, right):
             faults.start(run)
-            if right[run.first : run.first + len(run.starts)].all():
+            if right[run.span].all():
                 faults.credit(answer)
                 continue
             picks = Picks(faults, answer.of_rows(run.index), run.counts(k))
@@ -121,21 +121,24 @@ def _wrong_picks(picks: Picks, scores: Scores, keys: Array, left_out: Array) -> 
     """How many picks each row would have to swap, given how many scores left out beat its worst.
 
     The j-th best pick can stay if j, plus the scores left out that beat it, is less than the row's count of
-    picks. That sum rises with j, so the first pick that cannot stay is found by bisection.
+    picks. That sum rises with j, so the first pick that cannot stay is found by bisection. Most wrong rows have
+    one wrong pick, so the first probe is of the second worst.
     """
     if not left_out.any():
         return left_out
     rows, counts = picks.rows, picks.counts
     best_first = np.sort(np.where(picks.is_pick, keys, np.iinfo(keys.dtype).min), axis=1)[:, ::-1]
     low, high = np.maximum(counts - left_out, 0), counts - (left_out > 0)
+    probes = high - 1
     while (low < high).any():
         active = low < high
-        middle = np.where(active, (low + high) // 2, 0)
+        middle = np.where(active, probes, 0)
         thresholds = best_first[np.arange(len(counts)), middle]
         ends = np.where(active, rows.ends, rows.starts)
         better, _ = scores.count(rows.starts, ends, thresholds, picks.rules.ranking)
         stays = middle + better - _picks_above(picks, keys, thresholds) < counts
         low, high = np.where(active & stays, middle + 1, low), np.where(active & ~stays, middle, high)
+        probes = (low + high) // 2
     return np.asarray(counts - low)
 
 
@@ -145,13 +148,13 @@ def _explain(picks: Picks, scores: Scores, keys: Array, row: int) -> str:
     picked = picks.columns[row, : picks.counts[row]]
     candidates = []
     for left in range(start, end, _SEARCH_COLUMNS):
-        columns = np.arange(left, min(left + _SEARCH_COLUMNS, end))
-        columns = np.delete(columns, picked[(picked >= left) & (picked <= columns[-1])] - left)
-        if columns.size:
-            values = scores.gather(np.array([row]), columns[None])[0]
-            their_keys = picks.rules.ranking.keys(values)
-            best = their_keys.argmax()
-            candidates.append((their_keys[best], columns[best] + picks.rows.offsets[row], values[best]))
+        right = min(left + _SEARCH_COLUMNS, end)
+        values = scores.stretch(row, left, right)
+        rivals = picks.rules.ranking.keys(values).copy()
+        # The best score left out beats a pick, so its key is above the least.
+        rivals[picked[(picked >= left) & (picked < right)] - left] = np.iinfo(rivals.dtype).min
+        best = int(rivals.argmax())
+        candidates.append((rivals[best], left + best + picks.rows.offsets[row], values[best]))
     _, index, score = max(candidates, key=lambda candidate: candidate[0])
     slot = int(np.argmin(keys[row, : picks.counts[row]]))
     return (
