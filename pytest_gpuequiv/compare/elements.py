@@ -84,9 +84,10 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     """`dtype.kind`, also for bfloat16, float8 and int4."""
     if not is_extended(dtype):
         return dtype.kind
-    if "int" in dtype.name:
+    name = dtype.type.__name__  # `dtype.name` is slow
+    if "int" in name:
         return "i"
-    if "complex" in dtype.name:
+    if "complex" in name:
         return "c"
     return "f"
 

@@ -76,6 +76,7 @@ def test_indices_from_the_start_of_the_row():
     scores, starts = [[9.0, 9, 1, 2]], np.array([2])
     assert "offsets=-starts" in invalid([[1]], scores, starts=starts)
     assert_topk_valid([[1]], scores, starts=starts, offsets=-starts)
+    assert "offsets=-starts" not in invalid([[4], [3]], scores * 2, starts=[0, 2])
 
 
 def test_value_fill_is_compared_as_stored():

@@ -18,7 +18,7 @@ from ..cuda.runtime import THREADS, Operand, Scratch, Unsupported, common_device
 from .census import class_numbers, column_lines, row_lines, sizes_of, summarise
 from .layout import MAX_COLUMNS, MAX_LINES, Layout
 from .source import Pair, Source
-from .sums import NOWHERE, Errors, Lines, Plan, Scales, SizeClass, Sums, Totals
+from .sums import GLANCE, NOWHERE, Errors, Lines, Plan, Scales, SizeClass, Sums, Totals
 
 _NARROW = ("float16", "bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz")
 _READABLE = (*_NARROW, "float32", "float64", "complex64", "complex128")
@@ -37,7 +37,8 @@ _TOTALS_BYTES = 128
 _TOTALS = struct.Struct("<6dIIfI3Q")
 _SLOTS, _FIRST_CLASS = 1280, (1023 - 40) * 16
 _CENSUS_BYTES = 16 * _SLOTS
-_RESULT_BYTES = _TOTALS_BYTES + 2 * _CENSUS_BYTES
+_GLANCE_AT = _TOTALS_BYTES + 2 * _CENSUS_BYTES
+_RESULT_BYTES = _GLANCE_AT + 4 * GLANCE
 _NUMBERS = np.array([0, *range(_FIRST_CLASS + 1, _FIRST_CLASS + _SLOTS)])
 _SLOT_CLASSES = list(zip(_NUMBERS.tolist(), sizes_of(_NUMBERS).tolist(), strict=True))
 
@@ -50,7 +51,7 @@ class _Scales(ctypes.Structure):
 
 
 class _Places(NamedTuple):
-    """Where each array of the first pass starts, in bytes from the totals. The two censuses follow those."""
+    """Where each array of the first pass starts, in bytes from the totals. The censuses and the glance are between."""
 
     columns: int
     column_skipped: int
@@ -126,23 +127,25 @@ class DeviceBackend:
             totals = _read_totals(scratch)
             by_row = _read_census(scratch, _TOTALS_BYTES)
             by_column = _read_census(scratch, _TOTALS_BYTES + _CENSUS_BYTES)
-
-        @contextmanager
-        def stored() -> Iterator[int]:
-            with using(self._device) as scratch:
-                if scratch.owner is not owner:  # other sums have taken their place
-                    self._take_census(self._sum(scratch, plan, spare, owner), plan)
-                yield scratch.store(0, owner)
+            glance = struct.unpack_from(f"<{GLANCE}f", scratch.bytes.data, _GLANCE_AT)
 
         def fetch_rows() -> Lines:
-            with stored() as base:
+            with self._stored(plan, spare, owner) as base:
                 return self._rows(base, plan, totals.skipped)
 
         def fetch_columns() -> Lines | None:
-            with stored() as base:
+            with self._stored(plan, spare, owner) as base:
                 return self._columns(base, plan)
 
-        return Sums(plan, totals, by_row, by_column, fetch_rows, fetch_columns, owner)
+        return Sums(plan, totals, by_row, by_column, fetch_rows, fetch_columns, owner, glance)
+
+    @contextmanager
+    def _stored(self, plan: Plan, spare: Scales | None, owner: object) -> Iterator[int]:
+        """Where `owner`'s sums are. They are taken again if others have taken their place."""
+        with using(self._device) as scratch:
+            if scratch.owner is not owner:
+                self._take_census(self._sum(scratch, plan, spare, owner), plan)
+            yield scratch.store(0, owner)
 
     def _outputs(self, base: int, plan: Plan) -> Any:
         """The `Sums` of close.cu."""
@@ -165,7 +168,7 @@ class DeviceBackend:
         return base
 
     def _take_census(self, base: int, plan: Plan) -> None:
-        layout = self._layout
+        layout, module = self._layout, self._module(plan.wide)
         row_blocks = min(-(-layout.height // _CENSUS_LINES), _CENSUS_BLOCKS)
         column_blocks = min(-(-layout.places // _CENSUS_LINES), _CENSUS_BLOCKS)
         arguments = (
@@ -175,7 +178,9 @@ class DeviceBackend:
             c_uint64(base + _places(layout, plan.wide).classes),
             c_int(row_blocks),
         )
-        self._module(plan.wide).launch("gpuequiv_census", [row_blocks + column_blocks], [THREADS], *arguments)
+        module.launch("gpuequiv_census", [row_blocks + column_blocks], [THREADS], *arguments)
+        places = c_uint64(base), c_uint64(base + _GLANCE_AT), c_int(GLANCE)
+        module.launch("gpuequiv_glance", [1], [THREADS], self._operands[1], _strips(layout)[0], *places)
 
     def _rows(self, base: int, plan: Plan, skipped: int) -> Lines:
         layout, at = self._layout, _places(self._layout, plan.wide)

@@ -5,7 +5,7 @@ second looks at each element. A large array that passes seldom needs it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +15,7 @@ import numpy as np
 from ...formats.arrays import Array
 
 NOWHERE = 1 << 62  # an index past every element
+GLANCE = 64  # elements at the start of a line, which nearly always show that it holds no fill
 
 
 class Plan(NamedTuple):
@@ -79,6 +80,7 @@ class Sums:
     fetch_rows: Callable[[], Lines]
     fetch_columns: Callable[[], Lines | None]
     owner: object = None  # of a device's store, for as long as that holds these sums
+    glance: Sequence[float] = ()  # the magnitudes at the start of the top line, from a device
 
     @cached_property
     def row_lines(self) -> Lines:

@@ -10,12 +10,12 @@ from . import policy
 from .layout import Layout
 from .number import Format
 from .source import Pair
-from .sums import Backend, Plan, Sums
+from .sums import GLANCE, Backend, Plan, Sums
 
 # Sizes between these have squares, and rounding errors with squares, that the working type holds.
 NARROW_RANGE, _WIDE_RANGE = (2.0**-38, 2.0**38), (2.0**-200, 2.0**200)
 _LEAST_NARROW_GAP = 2.0**-62
-_GLANCE, _AT_ONCE = 64, 1 << 18  # elements
+_AT_ONCE = 1 << 18  # elements
 
 
 def take_sums(backend: Backend, plan: Plan) -> Sums:
@@ -54,8 +54,8 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
     for _ in range(0 if pair.complex else policy.FILL_KINDS):
         start = sums.totals.top_line * layout.width
         stop = min(start + layout.width, layout.size)
-        if not pair.masked:  # nearly every array is ruled out by a few elements of that line
-            few = pair.expected.read(start, min(start + _GLANCE, stop)).tolist()
+        if not pair.masked:
+            few = sums.glance or pair.expected.read(start, min(start + GLANCE, stop)).tolist()
             if policy.rules_out_fill(few, sums.totals.top_peak):
                 break
         line = pair.expected.read(start, stop).astype(np.float64)

@@ -327,6 +327,13 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
     lift_total(sums.totals + TOP_PEAK, top_peak);
 }
 
+// One block copies the first magnitudes of the line with the most energy, so that they come back with the census.
+extern "C" __global__ void gpuequiv_glance(Operand expected, Strips grid, const u64* totals, float* out, int count) {
+    const i64 flat = ~(u32)totals[TOP_LINE] * grid.width + threadIdx.x;
+    if (threadIdx.x < count && threadIdx.x < grid.width && flat < grid.size)
+        out[threadIdx.x] = magnitude(((const EXPECTED*)expected.pointer)[offset_of(expected, flat)].get());
+}
+
 // ---- The second pass ----
 
 struct Grid {
