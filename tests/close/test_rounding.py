@@ -23,6 +23,24 @@ def test_a_quarter_of_the_values_move_by_one_step(dtype):
     assert np.array_equal(moved(array), moved(array))
 
 
+def test_every_value_moves_in_just_one_rerun():
+    arrays = normal(1000), normal((30, 7), seed=1)
+    control, *reruns = rounding_reruns(lambda *inputs: inputs, *arrays)
+    for place, array in enumerate(control):
+        assert (sum(rerun[place] != array for rerun in reruns) == 1).all()
+
+
+@pytest.mark.parametrize("place", range(12))
+def test_a_result_that_hangs_on_one_input_gets_measured_limits(place):
+    def wave(rates, dtype="float32"):
+        return np.sin(rates[place] * np.linspace(1, 2, 500, dtype=dtype)).astype("float32")
+
+    rates = 3000 + normal(12)
+    pair = wave(rates, "float64"), wave(rates)
+    assert not compare(*pair).passed
+    assert compare(*pair, noise=rounding_reruns(wave, rates)).passed
+
+
 @pytest.mark.parametrize("value", [0, -0.0, np.inf, -np.inf, np.nan, -1e4, -1e9, np.finfo("float32").max])
 def test_zeros_infinities_and_fills_stay(value):
     array = normal(400)

@@ -25,6 +25,7 @@ from .prediction import RoundingReruns
 
 RERUNS = 4
 # What a value's step is drawn from. Moving one in four is as large, in RMS, as two roundings differ.
+# Each rerun draws alike and turns this list on by two places, so every value is moved in just one of them.
 _DIRECTIONS = (1, -1, 0, 0, 0, 0, 0, 0)
 _AT_ONCE = 1 << 18  # elements, which bounds the memory
 
@@ -94,7 +95,7 @@ def gather_reruns(run: Callable[["Move"], Any], seed: int, precision: Any) -> Ro
     control = run(Move(0, 0.0))
     levels = {keys: _level(leaf, precision) for keys, leaf in leaves(control)}
     runs = {
-        level: [run(Move(seed + number, *level)) for number in range(RERUNS)]
+        level: [run(Move(seed, *level, number)) for number in range(RERUNS)]
         for level in sorted({level for level in levels.values() if level})
     }
 
@@ -126,11 +127,11 @@ class Move:
     """One way to move a call's inputs. It is made for one run, and can be pickled.
 
     Inputs whose epsilon is over `coarsest` stay as they are. The others move by their own step, or by `least`
-    of their size if that is more.
+    of their size if that is more. With one seed, each `rerun` moves another quarter of the values.
     """
 
-    def __init__(self, seed: int, coarsest: float, least: float = 0.0) -> None:
-        self.seed, self.coarsest, self.least = seed, coarsest, least
+    def __init__(self, seed: int, coarsest: float, least: float = 0.0, rerun: int = 0) -> None:
+        self.seed, self.coarsest, self.least, self.rerun = seed, coarsest, least, rerun
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         function, args, kwargs = _Copier(self).copy((function, args, kwargs))
@@ -158,7 +159,7 @@ class Move:
             bits_of(info.tiny),
             min(bits_of(_movable_below(parts, info.max)), bits_of(info.max) - step),
         )
-        steps = np.array(_DIRECTIONS, f"i{flat.itemsize}") * step
+        steps = np.roll(np.array(_DIRECTIONS, f"i{flat.itemsize}"), 2 * self.rerun) * step
         for part in parts:
             bits = part.view(steps.dtype)
             sizes = bits & np.iinfo(steps.dtype).max
