@@ -56,8 +56,17 @@ INLINE bool equal(Value a, Value b) { return a.re == b.re && (!COMPLEX || a.im =
 INLINE Value times(Value v, real factor) { return WIDE ? Value{v.re * factor, v.im * factor} : v; }
 INLINE real inner(Value a, Value b) { return COMPLEX ? a.re * b.re + a.im * b.im : a.re * b.re; }
 
+// Narrow items are read from whole words. Otherwise the compiler takes each word apart, and packs it again.
 template <class T>
-struct alignas(sizeof(T) * SPAN < 16 ? sizeof(T) * SPAN : 16) Span { T items[SPAN]; };
+union alignas(sizeof(T) * SPAN < 16 ? sizeof(T) * SPAN : 16) Span {
+    u32 words[sizeof(T) * SPAN / 4];
+    T items[SPAN];
+
+    INLINE Value get(int k) const {
+        if constexpr (sizeof(T) >= 4) return items[k].get();
+        else return T{(decltype(T::x))(words[k * sizeof(T) / 4] >> k * sizeof(T) % 4 * 8)}.get();
+    }
+};
 
 // Elements that do not exist read as zero.
 template <class T, bool packed>
@@ -193,15 +202,15 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
             Value theirs[SPAN], difference[SPAN];
             real error = 0;
             EACH(k) {
-                theirs[k] = their_spans[d].items[k].get();
-                difference[k] = minus(our_spans[d].items[k].get(), theirs[k]);
+                theirs[k] = their_spans[d].get(k);
+                difference[k] = minus(our_spans[d].get(k), theirs[k]);
                 error += inner(difference[k], difference[k]);
             }
             if (careful || hidden || !(error < INFINITE)) {  // rare: something here is not simply summed
                 u32 line_skipped = 0;
                 error = 0;
                 EACH(k) {
-                    const Value a = our_spans[d].items[k].get(), e = theirs[k];
+                    const Value a = our_spans[d].get(k), e = theirs[k];
                     const bool kept = !(hidden >> k & 1), bad = kept && mismatched(a, e);
                     const bool counted = kept && is_finite(e) && (cut == INFINITE || magnitude(e) < cut);
                     mismatches += bad;
@@ -220,7 +229,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
                 nonzero += size != 0;
                 Value e = times(theirs[k], unit), scaled = times(difference[k], error_unit);
                 if (WIDE && apart == INFINITE)  // the plain difference overflowed
-                    scaled = minus(times(our_spans[d].items[k].get(), error_unit), times(theirs[k], error_unit));
+                    scaled = minus(times(our_spans[d].get(k), error_unit), times(theirs[k], error_unit));
                 if (WIDE) error += inner(scaled, scaled);
                 energy += inner(e, e);
                 column_energy[k] += inner(e, e);
@@ -280,6 +289,8 @@ struct Census {
 extern "C" __global__ void __launch_bounds__(THREADS)
 gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_blocks) {
     __shared__ Census own;
+    __shared__ u64 totals[TOP_PEAK + 1];  // the block's: every warp's atomics on the grid's would queue up
+    if (threadIdx.x <= TOP_PEAK) totals[threadIdx.x] = 0;
     for (int slot = threadIdx.x; slot < SLOTS; slot += THREADS) own.worst[slot] = own.lines[slot] = own.gap[slot] = 0;
     __syncthreads();
     const bool rows = blockIdx.x < row_blocks, any_skipped = sums.totals[SKIPPED];
@@ -309,6 +320,13 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
         top_line = max(top_line, (u64)__float_as_int(mine.energy) << 32 | ~(u32)line);
         top_peak = max(top_peak, (u64)__float_as_int(mine.energy) << 32 | (u32)__float_as_int(mine.peak));
     }
+    add_double(totals + ENERGY, all_energy);
+    add_double(totals + ERROR, all_error);
+    add_double(totals + WEIGHTED_PEAKS, weighted_peaks);
+    lift_total(totals + PEAK, bits_of(all_peak));
+    lift_total(totals + GAP, bits_of(all_gap));
+    lift_total(totals + TOP_LINE, top_line);
+    lift_total(totals + TOP_PEAK, top_peak);
     __syncthreads();
     out += !rows;
     for (int slot = threadIdx.x; slot < SLOTS; slot += THREADS)
@@ -317,14 +335,9 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
             atomicMax(out->worst + slot, own.worst[slot]);
             atomicMax(out->gap + slot, own.gap[slot]);
         }
-    if (!rows) return;
-    add_double(sums.totals + ENERGY, all_energy);
-    add_double(sums.totals + ERROR, all_error);
-    add_double(sums.totals + WEIGHTED_PEAKS, weighted_peaks);
-    lift_total(sums.totals + PEAK, bits_of(all_peak));
-    lift_total(sums.totals + GAP, bits_of(all_gap));
-    lift_total(sums.totals + TOP_LINE, top_line);
-    lift_total(sums.totals + TOP_PEAK, top_peak);
+    if (!rows || threadIdx.x < ENERGY || threadIdx.x > TOP_PEAK) return;
+    if (threadIdx.x < PEAK) atomicAdd((double*)sums.totals + threadIdx.x, ((double*)totals)[threadIdx.x]);
+    else atomicMax(sums.totals + threadIdx.x, totals[threadIdx.x]);
 }
 
 // One block copies the first magnitudes of the line with the most energy, so that they come back with the census.
@@ -409,7 +422,7 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Scale
     };
     for (fetch(task.line); task.more(); task.advance()) {
         Value ours[SPAN], theirs[SPAN];
-        EACH(k) ours[k] = next_ours.items[k].get(), theirs[k] = next_theirs.items[k].get();
+        EACH(k) ours[k] = next_ours.get(k), theirs[k] = next_theirs.get(k);
         const real floor = next_floor;
         fetch(task.line + task.step);
         const u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(task.line));
