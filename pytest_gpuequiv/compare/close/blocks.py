@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...formats.arrays import Array
+from ..elements import kind_of
 from ..threads import map_on_threads, thread_count
 from .layout import Layout
 from .source import Source
@@ -34,6 +35,9 @@ class Block(NamedTuple):
     @property
     def lines(self) -> slice:
         return slice(self.line, self.line + self.height)
+
+    def of(self, source: Source) -> Array:
+        return source.read(self.start, self.stop).reshape(self.height, self.width)
 
 
 def _lines_per_block(layout: Layout, itemsize: int) -> int:
@@ -78,12 +82,20 @@ class Buffers:
 
     def load(self, name: str, source: Source, block: Block) -> Array:
         """A block of `source` in the working type. It may be the user's memory: do not write to it."""
-        raw = source.read(block.start, block.stop).reshape(block.height, block.width)
+        return self.widen(name, block.of(source), block)
+
+    def widen(self, name: str, raw: Array, block: Block) -> Array:
+        """`load`, for a block that has been read."""
         if raw.dtype == self.dtype:
             return raw
         out = self.get(name, block)
-        narrow = raw.dtype.isnative and raw.itemsize <= 2 and source.kind == "f" and self.dtype == np.float32
-        if narrow and raw.dtype.name == "bfloat16" and np.little_endian:
+        narrow = (
+            raw.dtype.isnative
+            and raw.itemsize <= 2
+            and kind_of(raw.dtype) == "f"
+            and self.dtype == np.float32
+        )
+        if narrow and raw.dtype.type.__name__ == "bfloat16" and np.little_endian:
             _widen_bfloat16(raw.reshape(-1).view(np.uint16), out.reshape(-1).view(np.uint32))
         elif narrow and raw.size > 1 << 12:
             np.take(_value_table(raw.dtype), raw.view(f"u{raw.itemsize}"), out=out, mode="wrap")

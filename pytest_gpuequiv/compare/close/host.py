@@ -112,6 +112,17 @@ def _line_peaks(values: Array, out: Array) -> Array:
     return np.asarray(sizes.view(f"i{sizes.itemsize}").max(1).view(sizes.dtype))
 
 
+def _is_half(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative and dtype.type.__name__ in ("float16", "bfloat16")
+
+
+def _peaks_and_nonzeros_of_halves(halves: Array, scratch: Array) -> tuple[Array, int]:
+    """From the bits as they are stored, which are half as many to read. It writes to the start of `scratch`."""
+    sizes = scratch.reshape(-1).view(np.int16)[: halves.size].reshape(halves.shape)
+    np.bitwise_and(halves.view(np.int16), 0x7FFF, out=sizes)
+    return sizes.max(1).view(halves.dtype), int(np.count_nonzero(sizes))
+
+
 def _finite(actual: Array, expected: Array) -> tuple[Array, Array, Array]:
     """Where `expected` is finite, where both are, and where a NaN or infinity is not matched by its like."""
     in_expected = np.isfinite(expected)
@@ -165,22 +176,29 @@ class _Adder:
     def add(self, block: Block, buffers: Buffers) -> None:
         plan = self.plan
         energy, error, peak, gap = self.rows[:, block.lines]
-        actual = buffers.load("actual", self.pair.actual, block)
-        expected = buffers.load("expected", self.pair.expected, block)
-        difference, scratch = buffers.get("difference", block), buffers.get("size", block, buffers.real)
-
-        def subtract() -> None:
-            np.subtract(actual, expected, out=difference)
-            peak[:], gap[:] = _line_peaks(expected, scratch), _line_peaks(difference, scratch)
+        ours_raw, theirs_raw = block.of(self.pair.actual), block.of(self.pair.expected)
+        expected = buffers.widen("expected", theirs_raw, block)
+        scratch = buffers.get("size", block, buffers.real)
+        may_overflow = plan.error_unit < 1
+        # Writing over the copy of `actual` keeps one block fewer in the cache.
+        difference = buffers.get("difference" if may_overflow else "actual", block)
 
         careful = self.pair.masked or self.spare or self.nonfinite  # one NaN seldom comes alone
         if not careful:
-            subtract()
+            if _is_half(theirs_raw.dtype):
+                peak[:], nonzero = _peaks_and_nonzeros_of_halves(theirs_raw, difference)
+            else:
+                peak[:], nonzero = _line_peaks(expected, scratch), count_true(expected != 0)
+            actual = buffers.widen("actual", ours_raw, block)
+            gap[:] = _line_peaks(np.subtract(actual, expected, out=difference), scratch)
         if careful or not (peak.max() < plan.cut and gap.max() < math.inf):
-            actual, expected = self._summable(actual, expected, block, buffers)
-            subtract()
-        self.nonzero += count_true(expected != 0)
-        if plan.error_unit < 1:  # the plain difference may have overflowed
+            actual, expected = self._summable(
+                buffers.widen("actual", ours_raw, block), expected, block, buffers
+            )
+            peak[:], nonzero = _line_peaks(expected, scratch), count_true(expected != 0)
+            gap[:] = _line_peaks(np.subtract(actual, expected, out=difference), scratch)
+        self.nonzero += nonzero
+        if may_overflow:
             np.subtract(actual * plan.error_unit, expected * plan.error_unit, out=difference)
         elif plan.error_unit > 1:
             difference *= plan.error_unit
