@@ -1,6 +1,6 @@
 """False alarms and missed bugs on generated operators, at seeds and shapes that the tests do not use.
 
-python benchmarks/operators.py [FIRST_SEED]    # needs torch
+python benchmarks/operators.py [FIRST_SEED [SEEDS]]    # needs torch
 """
 
 import collections
@@ -19,7 +19,6 @@ from tests.close.operators import FAMILIES, pairs
 CHECKS = {"assert_aggregate_close": assert_aggregate_close, "torch": torch.testing.assert_close}
 DTYPES = torch.float64, torch.float32, torch.bfloat16, torch.float16
 SHAPES = (1, 1), (1, 33), (3, 2), (5, 129), (17, 16), (96, 40), (500, 5), (130, 257)
-SEEDS = 5
 
 
 def passes(check, actual, expected):
@@ -30,9 +29,9 @@ def passes(check, actual, expected):
     return True
 
 
-def main(first_seed):
+def main(first_seed=1000, count=5):
     total, wrong, ours = collections.Counter(), collections.Counter(), collections.Counter()
-    seeds = range(first_seed, first_seed + SEEDS)
+    seeds = range(first_seed, first_seed + count)
     for family, dtype, shape, seed in itertools.product(FAMILIES, DTYPES, SHAPES, seeds):
         for variant, actual, expected in pairs(family, dtype, *shape, seed):
             bug = variant.startswith("bug")
@@ -49,4 +48,4 @@ def main(first_seed):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    main(*map(int, sys.argv[1:]))

@@ -317,3 +317,15 @@ def test_coverage_adds_up_over_the_targets(project):
     with_library(project, "import paths\ndef test_a(): paths.pick()")
     result = project.pytest(*WRAP, "--cov=paths", "--cov-fail-under=100")
     assert result.code == 0 and "100%" in result.out, result
+
+
+def test_a_traceback_leaves_out_the_frames_of_our_patches(project):
+    tests = """
+        import statistics
+        from pytest_gpuequiv.execution.instrument.process import wraps
+        wraps(statistics, "mean")(lambda original, data: original(data))
+        def test_a(): statistics.mean([])
+    """
+    result = with_library(project, tests).pytest(*WRAP)
+    assert "StatisticsError" in result.out and "statistics.py" in result.out, result
+    assert "instrument/" not in result.out, result

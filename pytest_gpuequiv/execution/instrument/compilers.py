@@ -33,6 +33,7 @@ def _watch(module: str, name: str) -> None:
 
 
 def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
     with compiling():
         return original(*args, **kwargs)
 

@@ -13,6 +13,8 @@ from ...hardware.cards import Card
 from .cubins import registers
 from .process import CARD, HOST_ARCH, OWN_PTX, caller, explained, is_in, module_of, probe, tagged, wraps
 
+__tracebackhide__ = True
+
 _OWN_KERNEL = re.compile(r"__global__\s+void\s+cupyx?_")
 _LINKED = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true"}
 _origin: ContextVar[str] = ContextVar("origin", default="")  # the line whose kernel is being compiled

@@ -96,6 +96,7 @@ def wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
             return replacement(original, *args, **kwargs)
 
         setattr(owner, name, wrapper)

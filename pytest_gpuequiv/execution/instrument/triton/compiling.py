@@ -14,6 +14,8 @@ from ..compilers import compiling
 from ..process import CARD, OWN_PTX, caller, is_in, wraps
 from .children import Task, run_in_children
 
+__tracebackhide__ = True
+
 real_compile = triton.compiler.compile
 
 

@@ -21,6 +21,8 @@ from ..process import HOST_ARCH, caller, explained, is_in, module_of, note, tagg
 from .compiling import real_compile, require_cached, safely
 from .source import cause_of, kernel_name
 
+__tracebackhide__ = True  # pytest then shows the user's frames and Triton's, without ours between
+
 # Options that Triton derives from the arch. They must be derived again for this GPU.
 _ARCH_OPTION = re.compile(r"arch|supported_fp8_dtypes|deprecated_fp8.*")
 _compiling_for_host: ContextVar[bool] = ContextVar("compiling_for_host", default=False)

@@ -13,6 +13,8 @@ from ..process import CARD, SWEEPS, note, turn, wraps
 from .compiling import compile_together
 from .source import kernel_name
 
+__tracebackhide__ = True
+
 _DOES_NOT_FIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # what the tuner itself drops
 _DEFAULT_OPTIONS = {"num_ctas": 1}  # not worth printing
 
