@@ -58,6 +58,18 @@ def test_the_cuda_array_interface(view, emulated):
     assert assert_exact(exported(actual), view(actual)).verdict == "identical"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "largest"), [(30, 8 << 20), (1 << 20, 20 << 20)])
+def test_a_full_card_is_read_through_the_host(rows, largest):
+    """It has no room for the scratch memory, or none for the rows' sums."""
+    expected = normal((rows, 8))
+    actual = jittered(expected)
+    actual[11] = 0
+    with emulated_device(largest):
+        result = compare(MockDeviceArray(actual), MockDeviceArray(expected))
+    assert "OUT_OF_MEMORY" in result.notes[0] and result.findings == compare(actual, expected).findings
+
+
 @pytest.mark.parametrize("masked_scores", [False, True])
 def test_whole_blocks_of_nan_hide_nothing_after_them(masked_scores):
     expected = normal((1024, 1024))

@@ -77,8 +77,10 @@ def _load_module(source, device, options=()):
     return _Module(source, options)
 
 
-def _call(allocations, function, *arguments):
+def _call(allocations, largest, function, *arguments):
     values = [getattr(each, "value", each) for each in arguments]
+    if function == "cuMemAlloc_v2" and values[1] > largest:
+        raise driver.DriverError("cuMemAlloc_v2 failed with CUDA_ERROR_OUT_OF_MEMORY (2)", 2)
     if function.startswith("cuMemAlloc"):
         memory = np.full(values[1], 0xAB, np.uint8)
         arguments[0]._obj.value = memory.ctypes.data
@@ -90,8 +92,8 @@ def _call(allocations, function, *arguments):
 
 
 @contextmanager
-def emulated_device():
-    """Inside it, a `MockDeviceArray` is judged by the kernels."""
+def emulated_device(largest=1 << 62):
+    """Inside it, a `MockDeviceArray` is judged by the kernels. `largest` is the most bytes of one allocation."""
     if not shutil.which("g++"):
         pytest.skip("emulating the kernels needs g++")
     nothing = types.SimpleNamespace(
@@ -99,7 +101,7 @@ def emulated_device():
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", types.SimpleNamespace(ndarray=MockDeviceArray))
-        patch.setattr(driver, "call", functools.partial(_call, {}))
+        patch.setattr(driver, "call", functools.partial(_call, {}, largest))
         patch.setattr(driver, "_library", lambda: nothing)
         patch.setattr(nvrtc, "load_module", _load_module)
         patch.setattr(runtime, "_scratches", {})

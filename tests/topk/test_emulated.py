@@ -1,9 +1,12 @@
 """The kernels of topk.cu, emulated on the CPU. tests/gpu/test_device_topk.py runs them on a GPU."""
 
+import numpy as np
 import pytest
 
+from pytest_gpuequiv import assert_topk_valid
 from tests.fakes.emulated import MockDeviceArray, emulated_device
 from tests.topk import screening
+from tests.topk.helpers import failure
 
 
 @pytest.mark.slow
@@ -18,3 +21,11 @@ def test_an_answer_on_the_device_is_judged_there(case):
 def test_only_the_rows_near_a_wrong_one_come_to_the_host(case):
     with emulated_device():
         screening.check_few_rows_come_back(MockDeviceArray, *case)
+
+
+@pytest.mark.slow
+def test_a_full_card_is_read_through_the_host():
+    scores = MockDeviceArray(np.arange(40, dtype="float32").reshape(4, 10))
+    with emulated_device(largest=8 << 20):
+        assert "OUT_OF_MEMORY" in str(assert_topk_valid(MockDeviceArray(np.tile([9, 8], (4, 1))), scores))
+        assert "displaced index 8" in str(failure(assert_topk_valid, np.tile([9, 7], (4, 1)), scores))

@@ -77,6 +77,7 @@ def test_indices_from_the_start_of_the_row():
     assert "offsets=-starts" in invalid([[1]], scores, starts=starts)
     assert_topk_valid([[1]], scores, starts=starts, offsets=-starts)
     assert "offsets=-starts" not in invalid([[4], [3]], scores * 2, starts=[0, 2])
+    assert "offsets=-starts" not in invalid([[99], [13]], scores * 2, starts=starts, offsets=[0, 10])
 
 
 def test_value_fill_is_compared_as_stored():

@@ -93,7 +93,9 @@ class DeviceBackend:
             self._depth = min(
                 max(_LOAD_BYTES // (_SPAN * (actual.dtype.itemsize + expected.dtype.itemsize)), 1), 4
             )
-        self._module(any(name in ("float64", "complex128") for name in names))
+        wide = any(name in ("float64", "complex128") for name in names)
+        self._module(wide)
+        runtime.reserve(self._device, _places(layout, wide).end)
 
     def _module(self, wide: bool) -> driver.Module:
         if wide:

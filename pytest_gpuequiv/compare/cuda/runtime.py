@@ -95,17 +95,17 @@ class Scratch:
         # temporary arrays are mapped anew for each comparison, and their page faults cost more than the kernels.
         np.empty(SCRATCH_BYTES, np.uint8)
         self.owner: object = None  # of what the store holds
-        self._store, self._store_bytes = c_uint64(), 0
+        self._store, self.store_bytes = c_uint64(), 0
 
     def store(self, size: int, owner: object) -> int:
         """The address of device memory that keeps what is written to it until the next owner asks."""
         self.owner = None
-        if size > self._store_bytes:
-            if self._store_bytes:
+        if size > self.store_bytes:
+            if self.store_bytes:
                 driver.call("cuMemFree_v2", self._store)
-            self._store_bytes = 0
+            self.store_bytes = 0
             driver.call("cuMemAlloc_v2", byref(self._store), c_size_t(size))
-            self._store_bytes = size
+            self.store_bytes = size
         self.owner = owner
         return self._store.value
 
@@ -147,6 +147,13 @@ def using(device: int) -> Iterator[Scratch]:
         if device not in _scratches:
             _scratches[device] = Scratch()
         yield _scratches[device]
+
+
+def reserve(device: int, store_bytes: int = 0) -> None:
+    """Take the memory now, so that a full card is known while the host can still do the work."""
+    if device not in _scratches or _scratches[device].store_bytes < store_bytes:
+        with using(device) as scratch:
+            scratch.store(store_bytes, None)
 
 
 @contextmanager

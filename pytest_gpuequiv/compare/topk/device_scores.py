@@ -26,6 +26,7 @@ from ..cuda.runtime import (
     load,
     operand_of,
     read_device,
+    reserve,
     using,
     zeroed,
 )
@@ -104,7 +105,10 @@ def _open_on_device(array: Any) -> tuple[DeviceView, driver.Module]:
     view = device_view(array)
     if view is None or not is_encodable(view.dtype) or 0 in view.shape:
         raise Unsupported("the kernel does not read this kind of array")
-    return view, load("topk.cu", driver.device_of(view.pointer), BITS=f"i{8 * view.dtype.itemsize}")
+    device = driver.device_of(view.pointer)
+    module = load("topk.cu", device, BITS=f"i{8 * view.dtype.itemsize}")
+    reserve(device)
+    return view, module
 
 
 class DeviceScores:

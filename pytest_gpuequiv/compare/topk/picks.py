@@ -224,8 +224,10 @@ class Picks:
             return f"{pick} in slot {slot} is before the row's start, {rows.starts[row]}."
 
         outside = (early | late) & self.is_pick
-        from_start = (rows.starts > 0) & (rows.offsets == 0)
-        if self._charge("range", outside, explain) and outside[from_start].any():
+        if not self._charge("range", outside, explain):
+            return
+        fits_from_start = (self.columns >= 0) & (self.columns < (rows.ends - rows.starts)[:, None])
+        if (outside & fits_from_start)[rows.offsets == 0].any():
             self.faults.draft.hints.append("if indices count from each row's start, pass offsets=-starts.")
 
     def _check_repeats(self) -> None:
