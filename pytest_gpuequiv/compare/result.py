@@ -39,10 +39,9 @@ class Measure:
         # NumPy scalars break xdist and JSON. Integers stay integers: a float cannot hold every 64-bit gap.
         for name in ("observed", "allowed"):
             value = getattr(self, name)
-            if hasattr(value, "__index__"):
-                object.__setattr__(self, name, int(value))
-            elif value is not None:
-                object.__setattr__(self, name, float(value))
+            if value is not None and type(value) is not float:
+                builtin = int if hasattr(value, "__index__") else float
+                object.__setattr__(self, name, builtin(value))
 
     @property
     def passed(self) -> bool:

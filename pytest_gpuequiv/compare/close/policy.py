@@ -165,12 +165,16 @@ class Sizes:
 
     def lifted(self, rms: float) -> float:
         """The least size of the operands that gave a row this large."""
-        return max(rms, self.row_floor, min(rms * self.cancellation, self.rms))
+        if self.cancellation > 1 and rms < self.rms:
+            rms = min(rms * self.cancellation, self.rms)
+        if rms < self.row_floor:
+            return self.row_floor
+        return rms
 
     def row(self, rms: float, limit: float) -> float:
         """A floor excuses noise, but the noise of a float32 accumulator is far under a 16-bit limit."""
         size = self.lifted(rms)
-        if self.shares.folded or self.shares.columns < LONG_ROW:
+        if size == rms or self.shares.folded or self.shares.columns < LONG_ROW:
             return size
         if rms <= max(self.floor, size * FLOAT32.element * FLOAT32_EPS) or not limit:
             return size
