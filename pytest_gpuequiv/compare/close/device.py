@@ -27,7 +27,7 @@ _LOAD_BYTES = 128  # that one thread has in flight
 _BLOCKS = 2  # that must fit on one SM
 _STEPS = 32, 256  # the fewest and the most lines of one thread
 _WARPS = 4096  # enough to fill a large GPU
-_SUMMING_BLOCKS = 4096  # enough that the last few to finish leave little of it idle
+_SUMMING_BLOCKS = 1024  # a few waves of them: each one ends with a pause, to add up its columns
 _CENSUS_LINES, _CENSUS_BLOCKS = 1024, 512  # the fewest lines of one block, and the most blocks
 _LARGEST_UPLOAD = 32 << 20
 

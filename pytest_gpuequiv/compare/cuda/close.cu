@@ -83,6 +83,11 @@ INLINE Span<T> load(const Operand& array, i64 flat, int present) {
     return span;
 }
 
+template <class T>
+INLINE void prefetch(const Operand& array, i64 flat) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"((const T*)array.pointer + flat));
+}
+
 // One bit for each element that the mask leaves out.
 INLINE u32 left_out(const Operand& mask, i64 flat, int present) {
     if (!MASKED) return 0;
@@ -194,7 +199,13 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
             const int line = top + d * step + threadIdx.x / lanes;
             our_spans[d] = load<ACTUAL, PACKED>(actual, (i64)line * width + column, present(line));
             their_spans[d] = load<EXPECTED, PACKED>(expected, (i64)line * width + column, present(line));
+            const int next = line + DEPTH * step;  // its trip from memory then overlaps this turn's arithmetic
+            if (PACKED && present(next)) {
+                prefetch<ACTUAL>(actual, (i64)next * width + column);
+                prefetch<EXPECTED>(expected, (i64)next * width + column);
+            }
         }
+        real sum[DEPTH], most[DEPTH];
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d) {
             const int line = top + d * step + threadIdx.x / lanes;
@@ -206,7 +217,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
                 difference[k] = minus(our_spans[d].get(k), theirs[k]);
                 error += inner(difference[k], difference[k]);
             }
-            if (careful || hidden || !(error < INFINITE)) {  // rare: something here is not simply summed
+            if (__builtin_expect(careful || hidden || !(error < INFINITE), 0)) {  // something is not simply summed
                 u32 line_skipped = 0;
                 error = 0;
                 EACH(k) {
@@ -237,19 +248,27 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
                 dot += inner(scaled, e);
             }
             // Even lanes gather the line's energy and peak, odd ones its error and gap: half the shuffles.
-            real sum = (odd ? error : energy) + __shfl_xor_sync(WARP, odd ? energy : error, 1);
-            real most = max(odd ? gap : peak, __shfl_xor_sync(WARP, odd ? peak : gap, 1));
+            sum[d] = (odd ? error : energy) + __shfl_xor_sync(WARP, odd ? energy : error, 1);
+            most[d] = max(odd ? gap : peak, __shfl_xor_sync(WARP, odd ? peak : gap, 1));
+        }
+        // The lines' shuffles go together, so that none waits for the one before it.
 #pragma unroll
-            for (int apart = 2; apart < 32; apart *= 2)
-                if (apart < lanes) {
-                    sum += __shfl_xor_sync(WARP, sum, apart);
-                    most = max(most, __shfl_xor_sync(WARP, most, apart));
+        for (int apart = 2; apart < 32; apart *= 2)
+            if (apart < lanes) {
+#pragma unroll
+                for (int d = 0; d < DEPTH; ++d) {
+                    sum[d] += __shfl_xor_sync(WARP, sum[d], apart);
+                    most[d] = max(most[d], __shfl_xor_sync(WARP, most[d], apart));
                 }
-            if (lane < 2 && line < end) {
-                real* sums = out.rows + 4 * (i64)line + lane;
-                if (grid.strips == 1) sums[0] = sum, sums[2] = most;
-                else if (most) atomicAdd(sums, sum), lift_real(sums + 2, most);
             }
+        if (lane >= 2) continue;
+#pragma unroll
+        for (int d = 0; d < DEPTH; ++d) {
+            const int line = top + d * step + threadIdx.x / lanes;
+            if (line >= end) continue;
+            real* sums = out.rows + 4 * (i64)line + lane;
+            if (grid.strips == 1) sums[0] = sum[d], sums[2] = most[d];
+            else if (most[d]) atomicAdd(sums, sum[d]), lift_real(sums + 2, most[d]);
         }
     }
 
