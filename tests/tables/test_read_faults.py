@@ -53,7 +53,7 @@ def test_long_ids_keep_every_digit(tmp_path, gap, first, last, values):
         ("a,b\n1,2.5\n3,1e", "line 3 has '1e' among the numbers of the column 'b'"),
         ('a,b\n1,"x"\n2,"y\n3,z\n', "line 3 opens a quote that is never closed"),
         ("a,b\n1,2\n3,4\n" + "\0" * 9, "line 4 holds a NUL byte"),
-        (gzip.compress(b"a,b\n" + b"1,2\n" * 999)[:-12], "damaged or cut short"),
+        (gzip.compress(b"a,b\n" + b"1,2\n" * 999, mtime=0)[:-12], "damaged or cut short"),
         ("a,b\n1,2\n".encode("utf-16")[:-1], "not utf-16 text, or is cut short"),
         ("a,b\n1,2\n3,4,5\n6,7\n8,9\n", "line 3 has 3 fields, not 2"),
         ("a,b\n1,2,5\n3,4,5\n", "line 1 has 2 fields and the rows below have 3"),
