@@ -183,20 +183,23 @@ class _Adder:
         # Writing over the copy of `actual` keeps one block fewer in the cache.
         difference = buffers.get("difference" if may_overflow else "actual", block)
 
+        def subtract(actual: Array, expected: Array) -> None:
+            gap[:] = _line_peaks(np.subtract(actual, expected, out=difference), scratch)
+
         careful = self.pair.masked or self.spare or self.nonfinite  # one NaN seldom comes alone
-        if not careful:
-            if _is_half(theirs_raw.dtype):
-                peak[:], nonzero = _peaks_and_nonzeros_of_halves(theirs_raw, difference)
-            else:
-                peak[:], nonzero = _line_peaks(expected, scratch), count_true(expected != 0)
+        if not careful and _is_half(theirs_raw.dtype):
+            peak[:], nonzero = _peaks_and_nonzeros_of_halves(theirs_raw, difference)
             actual = buffers.widen("actual", ours_raw, block)
-            gap[:] = _line_peaks(np.subtract(actual, expected, out=difference), scratch)
-        if careful or not (peak.max() < plan.cut and gap.max() < math.inf):
-            actual, expected = self._summable(
-                buffers.widen("actual", ours_raw, block), expected, block, buffers
-            )
+            subtract(actual, expected)
+        elif not careful:
+            actual = buffers.widen("actual", ours_raw, block)
+            subtract(actual, expected)  # first, since both arrays come from memory faster together
             peak[:], nonzero = _line_peaks(expected, scratch), count_true(expected != 0)
-            gap[:] = _line_peaks(np.subtract(actual, expected, out=difference), scratch)
+        if careful or not (peak.max() < plan.cut and gap.max() < math.inf):
+            actual = buffers.widen("actual", ours_raw, block)
+            actual, expected = self._summable(actual, expected, block, buffers)
+            subtract(actual, expected)
+            peak[:], nonzero = _line_peaks(expected, scratch), count_true(expected != 0)
         self.nonzero += nonzero
         if may_overflow:
             np.subtract(actual * plan.error_unit, expected * plan.error_unit, out=difference)
