@@ -47,13 +47,13 @@ def edge_cases():
     for fill in (-np.inf, -1e9, np.finfo(np.float32).min):
         yield f"fill {fill}", np.where(future, fill, actual), np.where(future, fill, expected), {}
     factors = np.linspace(0.5, 2, len(expected), dtype=np.float32)[:, None]
+    yield "fill by row", *(np.where(future, -1e9, each) * factors for each in (actual, expected)), {}
     # Only the start of the row with the most energy shows that this is no fill, or that it is one.
     for name, first in (("no fill", -2e8), ("fill", 1)):
         marked = (
             _changed(_changed(each, np.s_[77, 40:], -1e9), (77, 0), first) for each in (actual, expected)
         )
         yield f"{name} in one row", *marked, {}
-    yield "fill by row", *(np.where(future, -1e9, each) * factors for each in (actual, expected)), {}
     filled = np.where(future, np.finfo(np.float32).min, expected)
     yield "fill missing", _changed(filled, (50, 90), 1), filled, {}
     for dtype, size in [("float32", 1e37), ("float32", 1e-33), ("float64", 1e307), ("float64", 1e-300)]:

@@ -73,8 +73,6 @@ class Layout:
 
     def row(self, row: int) -> str:
         """A row's number, or its index where several axes lead up to it."""
-        if len(self.shape) <= 2:
-            return str(row)
         leading = self.shape[: max(axis for axis, length in enumerate(self.shape) if length > 1)]
         if len(leading) <= 1:
             return str(row)
