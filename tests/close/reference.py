@@ -28,10 +28,14 @@ def reference(actual, expected):
     figures = {"rel L2": (l2, limits.l2), "gain": (gain, limits.gain)}
 
     rows = size_class(rms(theirs, counted, 1))
+    row_sizes = np.where(
+        policy.is_spike(abs(theirs * counted).max(1), (abs(theirs * counted) ** 2).sum(1)),
+        [sizes.lifted(each) for each in rows],
+        [sizes.row(each, limits.row) for each in rows],
+    )
     if layout.height > 1:
-        row_sizes = [sizes.row(each, limits.row) for each in rows]
         figures["worst row"] = (rms(error, counted, 1) / row_sizes).max(), limits.row
-    floors = np.array([sizes.element(each) for each in rows])[:, None]
+    floors = row_sizes[:, None] * sizes.row_factor
     if not layout.folded:
         columns, column_errors = size_class(rms(theirs, counted, 0)), rms(error, counted, 0)
         worst = (column_errors / [sizes.column(each, False) for each in columns]).max()

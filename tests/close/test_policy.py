@@ -136,6 +136,18 @@ def a_row_may_be_small_because_it_cancelled():
     return noisy(scaled((64, 64), 5, 1e-3), "float32", 10)
 
 
+@rule(True, ONE_SCALE_FROM=1, ONE_SCALE_AT=2)
+def among_rows_of_one_scale_it_came_from_operands_of_the_usual_size():
+    exact = scaled((400, 64), np.s_[:100], 0.45)
+    exact[5] *= 0.3
+    return noisy(exact, "float16", 3, np.arange(400)[:, None] == 5)
+
+
+@rule(False, ONE_SCALE_FROM=-1, ONE_SCALE_AT=0)
+def but_among_many_scales_it_may_be_truly_small():
+    return changed(normal((400, 64), "float64") * np.logspace(-2, 0, 400)[:, None], "bfloat16", 10, 1.06)
+
+
 @rule(True, NOISE=0)
 def rows_of_noise_set_no_floor():
     return noisy(scaled((64, 64), np.s_[:20], 1e-7), "float32", 10)
@@ -159,7 +171,7 @@ def a_complex_transform_spreads_it_over_the_rows():
 @rule(True, MOST_CANCELLATION=1)
 def short_rows_cancel_by_chance():
     return noisy(
-        np.sign(normal((4000, 2))) * np.where(np.arange(4000) < 600, 0.13, 1)[:, None], "float16", 1.1
+        np.sign(normal((4000, 2))) * np.where(np.arange(4000) < 600, 0.07, 1)[:, None], "float16", 0.6
     )
 
 
@@ -174,9 +186,22 @@ def no_floor_hides_an_unwritten_row():
     return changed(scaled((512, 64), -1, 1e-3), "bfloat16", -1, 0)
 
 
+@rule(False, MOST_OF_A_ROW=math.inf)
+def nor_the_largest_value_of_one():
+    exact = scaled((512, 256), -1, 1e-3)
+    return changed(exact, "bfloat16", (-1, abs(exact[-1]).argmax()), 0)
+
+
+@rule(True, SPIKE=2)
+def but_a_lone_survivor_of_a_threshold_may_vanish():
+    exact = normal((512, 64), "float64").clip(0)
+    exact[-1] = np.where(np.arange(64) == 9, 2e-3, 0)
+    return changed(exact, "bfloat16", -1, 0)
+
+
 @rule(True, LONG_ROW=0)
 def but_a_short_row_may_be_all_noise():
-    return noisy(scaled((512, 4), -1, 1e-3), "bfloat16", 0.5)
+    return noisy(np.sign(normal((512, 4))) * np.append(np.ones(511), 1e-3)[:, None], "bfloat16", 0.5)
 
 
 @rule(True, ROW_SUM_EPSILONS=-1)

@@ -62,6 +62,39 @@ def test_a_tiny_row_may_hold_noise_but_not_go_unwritten():
     assert measure(differs(actual, expected), "worst row").where == "row 511"
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_nearly_dead_channel_may_lose_its_survivor(seed):
+    sums, bias = normal((32, 112, 56), seed=seed), normal((32, 1, 1), seed=seed + 10)
+    fused, unfused = ((each + bias).clip(0).astype("bfloat16") for each in (sums, sums.astype("bfloat16")))
+    assert_aggregate_close(unfused, fused)
+    unfused[bias.argmax(), -1] = 0
+    differs(unfused, fused)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_loss_gradient_of_confident_rows(seed):
+    powers = np.exp(8 * normal((512, 200), seed=seed))
+    probabilities = powers / powers.sum(1, keepdims=True)
+    labels = np.eye(200, dtype="float32")[
+        np.where(np.arange(512) % 8, np.arange(512) % 200, powers.argmax(1))
+    ]
+    fused, unfused = (
+        (each - labels).astype("bfloat16") for each in (probabilities, probabilities.astype("bfloat16"))
+    )
+    assert_aggregate_close(unfused, fused)
+
+
+def test_an_offered_option_holds_for_the_elements_of_a_tiny_row():
+    expected = normal((512, 256))
+    expected[-1] *= 1e-3
+    actual = expected.copy()
+    actual[-1, abs(expected[-1]).argmax()] *= -1
+    hints = " ".join(differs(actual, expected).hints)
+    for precision in ("tf32", "bfloat16"):
+        assert (f'precision="{precision}"' in hints) <= compare(actual, expected, precision=precision).passed
+    differs(actual, expected, precision="bfloat16")
+
+
 def test_a_loud_stretch_of_a_vector_has_its_own_scale():
     operands = np.where(np.arange(1 << 17) < 1024, 1000.0, 1.0)
     exact = operands * normal(operands.shape, "float64")

@@ -72,10 +72,10 @@ def _passes_with(trial: Trial, seen: Observed, limits: Limits) -> bool:
     """With other limits, which also move the sizes of small rows."""
     if not _passes(trial, seen, limits):
         return False
-    again = trial.measured(
-        seen.sums, seen.errors, seen.scales, trial.line_sizes(limits, trial.sizes), trial.sizes
-    )
-    return _passes(trial, again, limits)
+    lines = trial.line_sizes(limits, trial.sizes)
+    if (trial.scales(lines.rows, None, limits.element).line < seen.scales.line).any():
+        return _passes(trial, trial.observe(limits, lines), limits)  # their elements must be read again
+    return _passes(trial, trial.measured(seen.sums, seen.errors, seen.scales, lines, trial.sizes), limits)
 
 
 def _outliers(trial: Trial, seen: Observed, limits: Limits) -> Iterator[str]:

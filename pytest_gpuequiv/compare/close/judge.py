@@ -36,18 +36,17 @@ def elementwise_measures(layout: Layout, seen: Observed, outliers: int) -> list[
 def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool] | None:
     """The same measures from the census alone, if they all pass, and whether the worst element is only a bound.
 
-    No sum of a single row is read, so on a GPU they never leave the device.
+    No sum of a single row is read, so on a GPU they never leave the device. No row is known to be a spike,
+    which can only make a figure larger.
     """
     layout, sums, sizes = trial.layout, trial.sums, trial.sizes
     if sums.totals.nonfinite or trial.fills or trial.small_head or not sizes.shares.compared:
         return None
     _, l2, gain = trial.overall(sums, sizes)
     measures = [Measure("rel L2", l2, limits.l2), Measure("gain", abs(gain), limits.gain)]
+    rows = [(each, sizes.row(each.size, limits.row)) for each in sums.rows]
     if layout.height > 1:
-        ratio, line = max(
-            (relative(each.error, sizes.row(each.size, limits.row), sums.plan), -each.line)
-            for each in sums.rows
-        )
+        ratio, line = max([(relative(each.error, size, sums.plan), -each.line) for each, size in rows])
         measures.append(_worst_row(layout, ratio, -line, limits))
     if sums.columns:
         size_of = trial.column_rule(limits, sizes)
@@ -58,10 +57,11 @@ def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool]
     if not all_pass(measures):
         return None
     # An element's size is at least its row's, so no ratio exceeds the row's largest gap over that.
-    bound = max(each.gap / sizes.element(each.size) for each in sums.rows)
+    bound = max([each.gap / size for each, size in rows]) / sizes.row_factor
     if bound <= limits.element:
         return [*measures, Measure("worst element", bound, limits.element)], bound > 0
-    scales = trial.scales(trial.table(sums.rows, sizes.element), trial.column_factors(sizes), limits.element)
+    table = trial.table(sums.rows, lambda rms: sizes.row(rms, limits.row))
+    scales = trial.scales(table, trial.column_factors(sizes), limits.element)
     errors = trial.scan(trial.backend, sums, replace(scales, classes_of=sums))
     if errors.misses:
         return None

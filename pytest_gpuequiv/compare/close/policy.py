@@ -137,6 +137,7 @@ def outlier_limit(limits: Limits) -> float:
 # Rounding follows the size of the operands, which an output only hints at. So a size is an RMS, with floors.
 
 LOW_QUANTILE = 0.1  # a line under this quantile of the lines may be small only because its terms cancelled
+ONE_SCALE_FROM, ONE_SCALE_AT = 0.25, 0.4  # of the array's RMS: a quantile this high shows rows of one scale
 NOISE = 64  # in the accumulator's epsilons: a line this far under the median may hold nothing but rounding
 TRANSFORM = 64  # a transform leaves in every line the rounding of one this many times under the array's RMS
 MOST_CANCELLATION = 6.0  # by chance, in a row of two or three elements
@@ -144,7 +145,8 @@ SPARSE_FROM, SPARSE_AT = 0.6, 0.9  # shares of zeros between which the nonzeros'
 WELL_FILLED = 8  # nonzeros in a line, on average: chance then leaves one in 3,000 empty
 LARGE_COLUMN = 1.2  # times the array's RMS: below this, a column is not told from chance
 MOST_OF_A_ROW = 0.9  # no floor lets a long row lose more than this share of itself,
-LONG_ROW = 8  # if this many columns share the energy
+LONG_ROW = 8  # if this many columns share the energy,
+SPIKE = 0.45  # and no one value has this share of the row's
 ROW_SUM_EPSILONS = 4  # by which the sums of two rows of probabilities may differ
 
 
@@ -159,6 +161,7 @@ class Sizes:
     scale: float  # the user's floor
     floor: float  # under every size
     row_floor: float
+    cancelled: float  # the operands of a row that is far under `row_floor`
     column_floor: float
     cancellation: float  # what a short row may have lost by chance
     stack: int  # rows pooled in a line
@@ -167,12 +170,18 @@ class Sizes:
         """The least size of the operands that gave a row this large."""
         if self.cancellation > 1 and rms < self.rms:
             rms = min(rms * self.cancellation, self.rms)
-        if rms < self.row_floor:
-            return self.row_floor
-        return rms
+        if rms >= self.row_floor:
+            return rms
+        if not rms:
+            return self.cancelled
+        # The further a row lies under the floor, the surer it is that larger terms cancelled.
+        return min(self.row_floor / rms * self.row_floor, self.cancelled)
 
     def row(self, rms: float, limit: float) -> float:
-        """A floor excuses noise, but the noise of a float32 accumulator is far under a 16-bit limit."""
+        """`lifted`, but not so far that zeros would pass, unless the row is no more than the accumulator's noise.
+
+        A row that `is_spike` gets all of `lifted`.
+        """
         size = self.lifted(rms)
         if size == rms or self.shares.folded or self.shares.columns < LONG_ROW:
             return size
@@ -180,9 +189,10 @@ class Sizes:
             return size
         return min(size, max(rms, rms * MOST_OF_A_ROW / limit))
 
-    def element(self, rms: float) -> float:
-        """An element's size is its magnitude, plus this for its row times `column_factor`."""
-        return self.lifted(rms) * math.sqrt(self.stack)  # one large row may carry its whole stack
+    @property
+    def row_factor(self) -> float:
+        """An element's size is its magnitude, plus its row's size times this and `column_factor`."""
+        return math.sqrt(self.stack)  # one large row may carry its whole stack
 
     def column_factor(self, rms: float) -> float:
         """An outlier channel has larger operands in every row, and so larger rounding."""
@@ -195,6 +205,14 @@ class Sizes:
             # exp(x) has a relative error of |x| epsilons: one more allowance for each factor of e.
             rms *= min(1 + math.log(self.rms / 2 / rms), max(0.1 / self.number.eps, 1))
         return max(rms, self.column_floor)
+
+
+def is_spike(peak: Array, energy: Array) -> Array:
+    """Whether one value is most of a row. If the row is tiny, that one may have cancelled to any value near zero.
+
+    So it is with a lone survivor of ReLU, and with `p - 1` in the loss gradient of a confident row.
+    """
+    return np.asarray(peak * peak > SPIKE * energy)
 
 
 def measure_sizes(layout: Layout, sums: Sums, number: Format, scale: float) -> Sizes:
@@ -211,19 +229,20 @@ def measure_sizes(layout: Layout, sums: Sums, number: Format, scale: float) -> S
     if layout.folded:  # blocks lie along a row, as columns do
         shares = Shares(compared, elements, rows, layout.width, True, sparsity)
         along = max(floor, _floor_along_rows(sums.rows, layout.width, rms, number))
-        return Sizes(number, shares, rms, totals.peak, scale, floor, along, along, 1.0, 1)
+        return Sizes(number, shares, rms, totals.peak, scale, floor, along, along, along, 1.0, 1)
 
     columns = _sharing(sums.columns) * layout.stack
-    row_floor = max(floor, _low_quantile(sums.rows, columns, rms, number))
+    low = _low_quantile(sums.rows, columns, rms, number)
+    row_floor = max(floor, low)
     if number.complex:  # a transform may run down the columns too
         row_floor = max(row_floor, rms / TRANSFORM)
+    cancelled = max(row_floor, _cancelled_operands(low, rms))
     column_floor = max(floor, _floor_along_rows(sums.columns, rows, rms, number))
     # Among many rows of two or three elements, some cancel in all of them by chance.
     cancellation = min((10 * layout.height) ** (1 / layout.width) / 10, MOST_CANCELLATION)
     shares = Shares(compared, elements, rows, columns, False, sparsity)
-    return Sizes(
-        number, shares, rms, totals.peak, scale, floor, row_floor, column_floor, cancellation, layout.stack
-    )
+    floors = floor, row_floor, cancelled, column_floor
+    return Sizes(number, shares, rms, totals.peak, scale, *floors, cancellation, layout.stack)
 
 
 def _sharing(classes: Sequence[SizeClass]) -> float:
@@ -262,6 +281,22 @@ def _low_quantile(classes: Sequence[SizeClass], length: float, rms: float, numbe
     return max(low, min(low / max(1 - 0.95 / math.sqrt(length), 0.125), rms))
 
 
+def _cancelled_operands(low: float, rms: float) -> float:
+    """Where nine rows in ten are near the array's RMS, one far under them came from operands of that size too.
+
+    In causal attention, the gradient of a query that sees two keys is such a row. Where the rows span many
+    scales, a small one may be truly small, and gets only the `low` quantile.
+    """
+    if low >= rms:
+        return low
+    return low + (rms - low) * _ramp(low / rms, ONE_SCALE_FROM, ONE_SCALE_AT)
+
+
+def _ramp(value: float, start: float, end: float) -> float:
+    """0 up to `start`, and 1 from `end` on."""
+    return min(max((value - start) / (end - start), 0.0), 1.0)
+
+
 def _floor_along_rows(classes: Sequence[SizeClass], length: float, rms: float, number: Format) -> float:
     """A transform, such as an FFT, spreads the rounding of a row's largest terms over the whole row."""
     eps = _accumulator_eps(number)
@@ -283,8 +318,7 @@ def _sparsity(sums: Sums, compared: int) -> float:
         used = sum(each.lines for each in classes if each.size)
         if used and nonzero >= WELL_FILLED * used:
             live *= used / sum(each.lines for each in classes)
-    share = (1 - nonzero / live - SPARSE_FROM) / (SPARSE_AT - SPARSE_FROM)
-    return math.sqrt(compared / nonzero) * min(max(share, 0.0), 1.0)
+    return math.sqrt(compared / nonzero) * _ramp(1 - nonzero / live, SPARSE_FROM, SPARSE_AT)
 
 
 def are_probabilities(lowest: float, least_sum: float, greatest_sum: float, number: Format) -> bool:

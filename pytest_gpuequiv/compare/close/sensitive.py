@@ -79,7 +79,7 @@ def _sensitive(trial: Trial, moves: Array, default: Limits) -> Array:
     """Marks the elements that moved far more than most, for their size, and the rows that are mostly such."""
     layout, lines = trial.layout, trial.line_sizes(default, trial.sizes)
     sizes = np.abs(trial.pair.window(0, layout.size)[1])
-    sizes += np.repeat(lines.elements, layout.width)[: layout.size]
+    sizes += np.repeat(lines.rows * trial.sizes.row_factor, layout.width)[: layout.size]
     ratios = moves / sizes
     usual = max(float(np.nanmedian(ratios)), _LEAST_NOISE * trial.number.eps)
     sensitive = (ratios > _SENSITIVE * usual).reshape(layout.rows, layout.columns)

@@ -30,7 +30,6 @@ class LineSizes:
     """The policy's sizes, for each line of the grid and each column."""
 
     rows: Array
-    elements: Array
     columns: Array | None
     column_factors: Array | None
 
@@ -149,15 +148,22 @@ class Trial:
         if self.small_head:
             so_far = np.maximum.accumulate(sizes_of(self._row_classes)).clip(sizes.floor, sizes.row_floor)
             blocks = np.maximum(sizes_of(self._row_classes), so_far).astype(self.sums.plan.real)
-            return LineSizes(blocks, blocks, None, None)
-        rows = self.table(self.sums.rows, lambda rms: sizes.row(rms, limits.row))
-        elements = self.table(self.sums.rows, sizes.element)
+            return LineSizes(blocks, None, None)
         columns = self.by_column(self.column_rule(limits, sizes))
-        return LineSizes(
-            rows[self._row_classes], elements[self._row_classes], columns, self.column_factors(sizes)
-        )
+        return LineSizes(self._row_sizes(limits, sizes), columns, self.column_factors(sizes))
 
-    def scales(self, line: Array, column: Array | None, limit: float) -> Scales:
+    def _row_sizes(self, limits: Limits, sizes: Sizes) -> Array:
+        usual = self.table(self.sums.rows, lambda rms: sizes.row(rms, limits.row))
+        lifted = self.table(self.sums.rows, sizes.lifted)
+        rows: Array = usual[self._row_classes]
+        if (lifted > usual).any():
+            lines = self.sums.row_lines
+            spikes = policy.is_spike(lines.peak * self.sums.plan.unit, lines.energy)
+            rows[spikes] = lifted[self._row_classes[spikes]]
+        return rows
+
+    def scales(self, rows: Array, column: Array | None, limit: float) -> Scales:
+        """For the second pass, from the sizes of the rows and the factors of the columns."""
         options, shrink = self.options, 1.0
         if max(self.with_fills.totals.peak, options.scale) > _NEAR_OVERFLOW:
             shrink = _SHRINK
@@ -166,7 +172,8 @@ class Trial:
             return Scales(options.rtol or 0.0, line, None, 1.0, shrink)
         if column is not None:
             column = np.tile(column, self.layout.stack)
-        return Scales(1.0, line if shrink == 1 else line * shrink, column, limit, shrink)
+        factor = shrink * self.sizes.row_factor
+        return Scales(1.0, rows if factor == 1 else rows * factor, column, limit, shrink)
 
     def scan(self, backend: Backend, sums: Sums, scales: Scales) -> Errors:
         """The second pass. It reads the fills too, which may need double precision where the rest does not."""
@@ -174,7 +181,7 @@ class Trial:
 
     def observe(self, limits: Limits, lines: LineSizes, *, spare: bool = False) -> Observed:
         """Measure the pair. With `spare`, the elements that miss their limit stay out of the other measures."""
-        scales = self.scales(lines.elements, lines.column_factors, limits.element)
+        scales = self.scales(lines.rows, lines.column_factors, limits.element)
         errors, sums = self.scan(self.backend, self.sums, scales), self.sums
         if spare and errors.misses:
             sums = self.backend.sums(sums.plan, scales)

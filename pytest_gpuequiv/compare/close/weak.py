@@ -78,4 +78,5 @@ def _zeros_pass(trial: Trial, limits: Limits) -> bool:
     # Zeros have a gain as large as their L2 error, and the gain's limit is the tighter.
     if sizes.rms > limits.gain * max(sizes.rms, trial.number.tiny, sizes.scale):
         return False
-    return sizes.peak <= limits.element * (sizes.peak + sizes.element(trial.sums.rows[-1].size))
+    largest_row = sizes.lifted(trial.sums.rows[-1].size)
+    return sizes.peak <= limits.element * (sizes.peak + sizes.row_factor * largest_row)

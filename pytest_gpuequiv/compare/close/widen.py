@@ -49,7 +49,7 @@ def _summed(trial: Trial, pair: Pair) -> Rerun:
 
 
 def _observe(trial: Trial, rerun: Rerun, lines: LineSizes) -> Observed:
-    scales = trial.scales(lines.elements, lines.column_factors, math.inf)
+    scales = trial.scales(lines.rows, lines.column_factors, math.inf)
     return trial.measured(rerun.sums, trial.scan(*rerun, scales), scales, lines, trial.sizes)
 
 
@@ -116,7 +116,7 @@ def _squared_ratios(sums: Sums, lines: LineSizes) -> list[Array]:
 
 def _by_region(lines: LineSizes, spreads: Sequence[list[Array]], limits: Limits) -> tuple[LineSizes, Array]:
     rows = _sensitivity([spread[0] for spread in spreads], lines.rows, limits.row)
-    lines = replace(lines, rows=lines.rows * rows, elements=lines.elements * rows)
+    lines = replace(lines, rows=lines.rows * rows)
     if lines.columns is None:
         return lines, rows
     columns = _sensitivity([spread[1] for spread in spreads], lines.columns, limits.column)
