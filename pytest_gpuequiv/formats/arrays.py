@@ -206,7 +206,8 @@ def device_view(value: Any) -> DeviceView | None:
         case "torch" if value.is_cuda and reads_in_parts(value):
             if value.is_conj() or value.is_neg() or sys.modules["torch"].version.hip:
                 return None
-            return DeviceView(value.data_ptr(), tuple(value.shape), value.stride(), dtype_of(value), value)
+            dtype = dtype_named(str(value.dtype))
+            return DeviceView(value.data_ptr(), tuple(value.shape), value.stride(), dtype, value)
         case "cupy":
             strides = tuple(step // value.itemsize for step in value.strides)
             return DeviceView(int(value.data.ptr), value.shape, strides, dtype_of(value), value)

@@ -47,7 +47,7 @@ def compare_floats(
     pair: Pair, number: Format, options: Options, references: References
 ) -> tuple[Comparison, Weakness | None]:
     """The comparison, and why a pass means little, if it does."""
-    trial = Trial(replace(pair, expected=references.truth or pair.expected), number, options)
+    trial = Trial(replace(pair, expected=references.truth) if references.truth else pair, number, options)
     draft, limits = Draft(CHECK), trial.limits(options)
     quick = None
     if trial.layout.size >= LARGE and not (

@@ -4,15 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-import numpy as np
-
 MAX_LINES = 1 << 21
 MAX_COLUMNS = 1 << 18
 MAP_SIDE = 32
 _MIN_BLOCK = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # `of` keeps one for each shape, and it is the key of other caches
 class Layout:
     """The elements in C order, `width` to a line of the grid. The last line may be short.
 
@@ -65,18 +63,17 @@ class Layout:
 
     def element(self, flat: int) -> str:
         """An index as the user would type it; empty for a scalar."""
-        index = []
-        for length in reversed(self.shape):
-            flat, place = divmod(flat, length)
-            index.append(str(place))
-        return f"[{', '.join(reversed(index))}]" if index else ""
+        return _index(flat, self.shape) if self.shape else ""
 
     def row(self, row: int) -> str:
         """A row's number, or its index where several axes lead up to it."""
-        leading = self.shape[: max(axis for axis, length in enumerate(self.shape) if length > 1)]
-        if len(leading) <= 1:
+        if len(self._leading) <= 1:
             return str(row)
-        return f"[{', '.join(map(str, np.unravel_index(row, leading)))}]"
+        return _index(row, self._leading)
+
+    @cached_property
+    def _leading(self) -> tuple[int, ...]:
+        return self.shape[: max(axis for axis, length in enumerate(self.shape) if length > 1)]
 
     def row_span(self, first: int, last: int) -> str:
         return f"row {self.row(first)}" if first == last else f"rows {self.row(first)}–{self.row(last)}"
@@ -89,6 +86,14 @@ class Layout:
                 return f"elements {first * self.width}–{end}"
             return f"elements {self.element(first * self.width)}–{self.element(end)}"
         return self.row_span(first * self.stack, min((last + 1) * self.stack, self.rows) - 1)
+
+
+def _index(flat: int, shape: tuple[int, ...]) -> str:
+    places = []
+    for length in reversed(shape):
+        flat, place = divmod(flat, length)
+        places.append(str(place))
+    return f"[{', '.join(reversed(places))}]"
 
 
 def column_span(first: int, last: int) -> str:

@@ -258,7 +258,7 @@ def _sharing(classes: Sequence[SizeClass]) -> float:
 
 
 def _quantile(classes: Sequence[SizeClass], level: float) -> float:
-    rank = math.ceil(level * (sum(each.lines for each in classes) - 1))
+    rank = math.ceil(level * (sum([each.lines for each in classes]) - 1))
     for each in classes:
         rank -= each.lines
         if rank < 0:

@@ -45,6 +45,8 @@ class RoundingReruns(list[Any]):
 
 def rerun_list(noise: Any) -> list[Any]:
     """The option `noise=`, validated."""
+    if noise is None:
+        return []
     if isinstance(noise, str) and noise == "rounding":
         raise TypeError(
             'noise="rounding" needs the function: give it to assert_equivalent, or give this check '
@@ -52,9 +54,9 @@ def rerun_list(noise: Any) -> list[Any]:
         )
     if isinstance(noise, str | int | float | os.PathLike):
         raise TypeError(f"noise={noise!r}: give a list of reruns of expected")
-    if not isinstance(noise, list | tuple | None):
+    if not isinstance(noise, list | tuple):
         raise TypeError(f"noise=<{type(noise).__name__}>: give a list of reruns of expected")
-    return noise if isinstance(noise, RoundingReruns) else list(noise or ())
+    return noise if isinstance(noise, RoundingReruns) else list(noise)
 
 
 def like(noise: Sequence[Any], parts: list[Any]) -> list[Any]:
