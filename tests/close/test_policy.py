@@ -199,9 +199,11 @@ def but_a_lone_survivor_of_a_threshold_may_vanish():
     return changed(exact, "bfloat16", -1, 0)
 
 
-@rule(True, LONG_ROW=0)
+@rule(True, SPIKE=2)
 def but_a_short_row_may_be_all_noise():
-    return noisy(np.sign(normal((512, 4))) * np.append(np.ones(511), 1e-3)[:, None], "bfloat16", 0.5)
+    exact = normal((512, 4), "float64")
+    exact[-1] = 1e-3
+    return noisy(exact, "bfloat16", 0.5)
 
 
 @rule(True, ROW_SUM_EPSILONS=-1)

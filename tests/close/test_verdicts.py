@@ -84,6 +84,38 @@ def test_the_loss_gradient_of_confident_rows(seed):
     assert_aggregate_close(unfused, fused)
 
 
+@pytest.mark.parametrize("classes", [10, 100])
+def test_a_reference_whose_confident_rows_lost_their_label(classes):
+    logits, labels = normal((512, classes)), np.eye(classes, dtype="float32")[np.arange(512) % classes]
+    logits[:10] += 12 * labels[:10]
+    probabilities = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    fused, unfused = (
+        (each - labels).astype("bfloat16") for each in (probabilities, probabilities.astype("bfloat16"))
+    )
+    assert not unfused[:10].diagonal().all()
+    assert_aggregate_close(fused, unfused)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_outlier_channels_do_not_hide_an_unwritten_row(seed):
+    activations = normal((512, 256), seed=seed)
+    activations[:, :3] = 30
+    scales = np.exp(1.5 * normal((512, 1), seed=seed + 10))
+    expected = (activations * scales).astype("bfloat16")
+    actual = expected.copy()
+    actual[scales.argmin()] = 0
+    assert measure(differs(actual, expected), "worst row").where == f"row {scales.argmin()}"
+
+
+def test_an_outlier_channel_does_not_make_rows_look_of_one_scale():
+    activations = normal((400, 256))
+    activations[:, 0] = 30
+    expected = activations * np.logspace(-1.5, 0, 400)[:, None]
+    actual = expected.copy()
+    actual[5] *= 1.35
+    differs(actual.astype("bfloat16"), expected.astype("bfloat16"))
+
+
 def test_an_offered_option_holds_for_the_elements_of_a_tiny_row():
     expected = normal((512, 256))
     expected[-1] *= 1e-3

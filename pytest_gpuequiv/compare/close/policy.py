@@ -80,6 +80,11 @@ class Shares(NamedTuple):
     folded: bool
     sparsity: float  # the floor that zeros put under every size, over the RMS
 
+    @property
+    def spiky(self) -> bool:
+        """Whether the usual row `is_spike`, as a short one is. A tiny row may then be one whose spike cancelled."""
+        return self.rows > SPIKE * self.elements
+
 
 def epsilon_of(precision: str) -> float:
     return NAMED_PRECISIONS.get(precision) or float(float_info(dtype_named(precision)).eps)
@@ -144,9 +149,8 @@ MOST_CANCELLATION = 6.0  # by chance, in a row of two or three elements
 SPARSE_FROM, SPARSE_AT = 0.6, 0.9  # shares of zeros between which the nonzeros' RMS becomes a floor
 WELL_FILLED = 8  # nonzeros in a line, on average: chance then leaves one in 3,000 empty
 LARGE_COLUMN = 1.2  # times the array's RMS: below this, a column is not told from chance
-MOST_OF_A_ROW = 0.9  # no floor lets a long row lose more than this share of itself,
-LONG_ROW = 8  # if this many columns share the energy,
-SPIKE = 0.45  # and no one value has this share of the row's
+MOST_OF_A_ROW = 0.9  # no floor lets a row lose more than this share of itself,
+SPIKE = 0.45  # unless one value has this share of its energy, or of the usual row's
 ROW_SUM_EPSILONS = 4  # by which the sums of two rows of probabilities may differ
 
 
@@ -183,7 +187,7 @@ class Sizes:
         A row that `is_spike` gets all of `lifted`.
         """
         size = self.lifted(rms)
-        if size == rms or self.shares.folded or self.shares.columns < LONG_ROW:
+        if size == rms or self.shares.folded or self.shares.spiky:
             return size
         if rms <= max(self.floor, size * FLOAT32.element * FLOAT32_EPS) or not limit:
             return size
@@ -232,11 +236,11 @@ def measure_sizes(layout: Layout, sums: Sums, number: Format, scale: float) -> S
         return Sizes(number, shares, rms, totals.peak, scale, floor, along, along, along, 1.0, 1)
 
     columns = _sharing(sums.columns) * layout.stack
-    low = _low_quantile(sums.rows, columns, rms, number)
-    row_floor = max(floor, low)
+    low = _low_quantile(sums.rows, rms, number)
+    row_floor = max(floor, _without_scatter(low, columns, rms))
     if number.complex:  # a transform may run down the columns too
         row_floor = max(row_floor, rms / TRANSFORM)
-    cancelled = max(row_floor, _cancelled_operands(low, rms))
+    cancelled = max(row_floor, _cancelled_operands(_without_scatter(low, layout.width, rms), rms))
     column_floor = max(floor, _floor_along_rows(sums.columns, rows, rms, number))
     # Among many rows of two or three elements, some cancel in all of them by chance.
     cancellation = min((10 * layout.height) ** (1 / layout.width) / 10, MOST_CANCELLATION)
@@ -270,14 +274,17 @@ def _accumulator_eps(number: Format) -> float:
     return min(number.eps, FLOAT32_EPS)
 
 
-def _low_quantile(classes: Sequence[SizeClass], length: float, rms: float, number: Format) -> float:
+def _low_quantile(classes: Sequence[SizeClass], rms: float, number: Format) -> float:
     """Of the sizes of the lines that hold more than zeros or noise."""
     filled = [each for each in classes if each.size]
     if not filled:
         return rms
     noise = _quantile(filled, 0.5) * (NOISE * _accumulator_eps(number))
-    low = _quantile([each for each in filled if each.size >= noise], LOW_QUANTILE)
-    # Short lines of one true scale scatter like a chi variable: undo what that takes off the quantile.
+    return _quantile([each for each in filled if each.size >= noise], LOW_QUANTILE)
+
+
+def _without_scatter(low: float, length: float, rms: float) -> float:
+    """Short lines of one true scale scatter like a chi variable. This undoes what that takes off the quantile."""
     return max(low, min(low / max(1 - 0.95 / math.sqrt(length), 0.125), rms))
 
 
@@ -302,7 +309,8 @@ def _floor_along_rows(classes: Sequence[SizeClass], length: float, rms: float, n
     eps = _accumulator_eps(number)
     if _quantile(classes, 0.5) < NOISE * eps * rms:  # a few peaks, and noise between them
         return rms
-    return max(_low_quantile(classes, length, rms, number), rms / TRANSFORM * eps / number.eps)
+    low = _without_scatter(_low_quantile(classes, rms, number), length, rms)
+    return max(low, rms / TRANSFORM * eps / number.eps)
 
 
 def _sparsity(sums: Sums, compared: int) -> float:
