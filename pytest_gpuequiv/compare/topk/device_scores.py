@@ -27,7 +27,6 @@ from ..cuda.runtime import (
     operand_of,
     read_device,
     reserve,
-    using,
     zeroed,
 )
 from ..elements import Index
@@ -80,11 +79,11 @@ def rows_found_right(scores: Any, answer: Answer, rows: Rows, rules: Rules) -> A
         fills = [*_fill_bits(indices, rules.index_fill), *_fill_bits(values, rules.value_fill)]
         promises = indices.shape[-1], indices.dtype.itemsize, _ORDERS.index(rules.order), *fills
         operands = operand_of(indices), operand_of(values) if values else Operand()
-        with using(common_device(*filter(None, (view, indices, values)))):
-            parts = [
-                DeviceScores(view, module, run.index).screen(run, operands, promises, rules.ranking)
-                for run in rows.runs(1)
-            ]
+        common_device(*filter(None, (view, indices, values)))
+        parts = [
+            DeviceScores(view, module, run.index).screen(run, operands, promises, rules.ranking)
+            for run in rows.runs(1)
+        ]
     except DEVICE_ERRORS:
         return none
     return np.concatenate(parts)
