@@ -103,6 +103,8 @@ template <class T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at +
 template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, max(*at, value)); }
 template <class T> T atomicMin(T* at, T value) { return std::exchange(*at, min(*at, value)); }
 template <class T> T atomicCAS(T* at, T old, T value) { return std::exchange(*at, *at == old ? value : *at); }
+struct uint4 { unsigned x, y, z, w; };
+inline uint4 __ldcs(const uint4* at) { return *at; }
 inline float __int_as_float(int value) { return cpu::bits<float>(value); }
 inline int __float_as_int(float value) { return cpu::bits<int>(value); }
 inline long long __double_as_longlong(double value) { return cpu::bits<long long>(value); }

@@ -68,7 +68,7 @@ def test_only_the_verdict_comes_back(monkeypatch):
     pair, copy, sizes = (upload(jittered(expected)), upload(expected)), driver.copy_to_host, []
     monkeypatch.setattr(driver, "copy_to_host", lambda *args: (sizes.append(args[2]), copy(*args)))
     assert on_device(*pair).verdict == "close"
-    assert len(sizes) == 1 and sizes[0] < 64 << 10
+    assert sizes == []  # a kernel wrote the census to the host
 
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[::-2, 3:]])

@@ -15,7 +15,7 @@ from ...formats.arrays import Array
 from ...hardware import driver
 from ..cuda import runtime
 from ..cuda.runtime import THREADS, Operand, Scratch, Unsupported, common_device, load, operand_of, using
-from .census import class_numbers, column_lines, row_lines, sizes_of, summarise
+from .census import class_numbers, column_lines, row_lines, summarise
 from .layout import MAX_COLUMNS, MAX_LINES, Layout
 from .source import Pair, Source
 from .sums import GLANCE, NOWHERE, Errors, Lines, Plan, Scales, SizeClass, Sums, Totals
@@ -35,12 +35,9 @@ _LARGEST_UPLOAD = 32 << 20
 _LAST = (1 << 40) - 1
 _TOTALS_BYTES = 128
 _TOTALS = struct.Struct("<6dIIfI3Q")
-_SLOTS, _FIRST_CLASS = 1280, (1023 - 40) * 16
+_SLOTS = 1280
 _CENSUS_BYTES = 16 * _SLOTS
-_GLANCE_AT = _TOTALS_BYTES + 2 * _CENSUS_BYTES
-_RESULT_BYTES = _GLANCE_AT + 4 * GLANCE
-_NUMBERS = np.array([0, *range(_FIRST_CLASS + 1, _FIRST_CLASS + _SLOTS)])
-_SLOT_CLASSES = list(zip(_NUMBERS.tolist(), sizes_of(_NUMBERS).tolist(), strict=True))
+_GLANCE_AND_USED, _CLASS = struct.Struct(f"<{GLANCE}f2I"), struct.Struct("<IfIfIf")  # of a `Report`
 
 
 class _Scales(ctypes.Structure):
@@ -51,7 +48,7 @@ class _Scales(ctypes.Structure):
 
 
 class _Places(NamedTuple):
-    """Where each array of the first pass starts, in bytes from the totals. The censuses and the glance are between."""
+    """Where each array of the first pass starts, in bytes from the totals. The two censuses are between."""
 
     columns: int
     column_skipped: int
@@ -125,11 +122,9 @@ class DeviceBackend:
                     plan, rows, columns, totals.dot, totals.nonzero, totals.skipped, totals.nonfinite
                 )
             self._take_census(base, plan)
-            scratch.download(_RESULT_BYTES, base)
+            self._report(scratch, base)
             totals = _read_totals(scratch)
-            by_row = _read_census(scratch, _TOTALS_BYTES)
-            by_column = _read_census(scratch, _TOTALS_BYTES + _CENSUS_BYTES)
-            glance = struct.unpack_from(f"<{GLANCE}f", scratch.bytes.data, _GLANCE_AT)
+            glance, by_row, by_column = _read_report(scratch)
 
         def fetch_rows() -> Lines:
             with self._stored(plan, spare, owner) as base:
@@ -181,12 +176,17 @@ class DeviceBackend:
             c_int(row_blocks),
         )
         module.launch("gpuequiv_census", [row_blocks + column_blocks], [THREADS], *arguments)
-        places = c_uint64(base), c_uint64(base + _GLANCE_AT), c_int(GLANCE)
-        module.launch("gpuequiv_glance", [1], [THREADS], self._operands[1], _strips(layout)[0], *places)
+
+    def _report(self, scratch: Scratch, base: int) -> None:
+        """Fill the scratch's host memory with the totals and the census."""
+        places = c_uint64(base), c_uint64(base + _TOTALS_BYTES), c_uint64(scratch.host)
+        arguments = self._operands[1], _strips(self._layout)[0], *places
+        self._module(wide=False).launch("gpuequiv_report", [2], [THREADS], *arguments)
+        driver.synchronize()
 
     def _rows(self, base: int, plan: Plan, skipped: int) -> Lines:
         layout, at = self._layout, _places(self._layout, plan.wide)
-        energy, error, peak, gap = (
+        energy, peak, error, gap = (
             runtime.fetch(base + at.rows, 4 * layout.height, plan.real).reshape(-1, 4).T
         )
         skips = runtime.fetch(base + at.row_skipped, layout.height, np.int32) if skipped else None
@@ -246,7 +246,7 @@ def _aligned(size: int) -> int:
 @functools.lru_cache
 def _places(layout: Layout, wide: bool) -> _Places:
     real, places, height = 8 if wide else 4, layout.places, layout.height
-    starts = [_RESULT_BYTES]
+    starts = [_TOTALS_BYTES + 2 * _CENSUS_BYTES]
     for size in (2 * real * places, 4 * places, 4 * height, 4 * real * height, 2 * height):
         starts.append(starts[-1] + _aligned(size))
     return _Places(*starts)
@@ -290,18 +290,16 @@ def _read_totals(scratch: Scratch) -> Totals:
     return Totals(energy, error, dot, weighted_peaks, peak, gap, line ^ 0xFFFFFFFF, top_peak, *counts)
 
 
-def _read_census(scratch: Scratch, start: int) -> list[SizeClass]:
-    """A `Census` of close.cu."""
-    raw = scratch.bytes.data[start : start + _CENSUS_BYTES]
-    words, floats = raw.cast("I"), raw.cast("f")
-    classes = []
-    for slot in np.frombuffer(raw, np.uint32, _SLOTS, 8 * _SLOTS).astype(bool).nonzero()[0].tolist():
-        number, size = _SLOT_CLASSES[slot]
-        lines, gap = words[2 * _SLOTS + slot], floats[3 * _SLOTS + slot]
-        classes.append(
-            SizeClass(number, size, lines, floats[2 * slot + 1], words[2 * slot] ^ 0xFFFFFFFF, gap)
-        )
-    return classes
+def _read_report(scratch: Scratch) -> tuple[list[float], list[SizeClass], list[SizeClass]]:
+    """What follows the totals in a `Report` of close.cu: the glance, and the classes of the rows and the columns."""
+    raw = scratch.bytes.data[_TOTALS.size :]
+    *glance, rows, columns = _GLANCE_AND_USED.unpack_from(raw)
+
+    def classes(first: int, count: int) -> list[SizeClass]:
+        start = _GLANCE_AND_USED.size + first * _CLASS.size
+        return list(map(SizeClass._make, _CLASS.iter_unpack(raw[start : start + count * _CLASS.size])))
+
+    return glance, classes(0, rows), classes(_SLOTS, columns)
 
 
 def _read_errors(scratch: Scratch, layout: Layout, limit: float) -> Errors:

@@ -68,12 +68,21 @@ union alignas(sizeof(T) * SPAN < 16 ? sizeof(T) * SPAN : 16) Span {
     }
 };
 
+// A pass reads each byte once, so the caches are told not to keep it.
+template <class T>
+INLINE Span<T> stream(const T* first) {
+    if constexpr (sizeof(Span<T>) < 16) return *(const Span<T>*)first;
+    Span<T> span;
+    for (int i = 0; i < sizeof(span) / 16; ++i) ((uint4*)&span)[i] = __ldcs((const uint4*)first + i);
+    return span;
+}
+
 // Elements that do not exist read as zero.
 template <class T, bool packed>
 INLINE Span<T> load(const Operand& array, i64 flat, int present) {
     Span<T> span = {};
     if (packed) {
-        if (present) span = *(const Span<T>*)((const T*)array.pointer + flat);
+        if (present) span = stream((const T*)array.pointer + flat);
     } else if (array.axes == 1 || flat % array.shape[0] + present <= array.shape[0]) {
         const T* first = (const T*)array.pointer + offset_of(array, flat);
         EACH(k) if (k < present) span.items[k] = first[k * array.strides[0]];
@@ -81,11 +90,6 @@ INLINE Span<T> load(const Operand& array, i64 flat, int present) {
         EACH(k) if (k < present) span.items[k] = ((const T*)array.pointer)[offset_of(array, flat + k)];
     }
     return span;
-}
-
-template <class T>
-INLINE void prefetch(const Operand& array, i64 flat) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"((const T*)array.pointer + flat));
 }
 
 // One bit for each element that the mask leaves out.
@@ -154,11 +158,14 @@ struct Plan { double unit, error_unit, cut; };
 
 enum Sum { DOT, ENERGY, ERROR, WEIGHTED_PEAKS, PEAK, GAP, TOP_LINE, TOP_PEAK, NONZERO, SKIPPED, MISMATCHED };
 
+// Of `expected` along one line, or of the differences: the sum of the squares, and the largest magnitude.
+struct alignas(2 * sizeof(real)) Along { real squares, most; };
+
 struct Sums {
     u64* totals;
     real* columns;  // for each place: energy, error
     u32 *column_skipped, *row_skipped;
-    real* rows;  // for each line: energy, error, peak, gap
+    Along* rows;  // two for each line: energy and peak, error and gap
 };
 
 INLINE bool mismatched(Value a, Value e) {
@@ -199,11 +206,6 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
             const int line = top + d * step + threadIdx.x / lanes;
             our_spans[d] = load<ACTUAL, PACKED>(actual, (i64)line * width + column, present(line));
             their_spans[d] = load<EXPECTED, PACKED>(expected, (i64)line * width + column, present(line));
-            const int next = line + DEPTH * step;  // its trip from memory then overlaps this turn's arithmetic
-            if (PACKED && present(next)) {
-                prefetch<ACTUAL>(actual, (i64)next * width + column);
-                prefetch<EXPECTED>(expected, (i64)next * width + column);
-            }
         }
         real sum[DEPTH], most[DEPTH];
 #pragma unroll
@@ -266,9 +268,9 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
         for (int d = 0; d < DEPTH; ++d) {
             const int line = top + d * step + threadIdx.x / lanes;
             if (line >= end) continue;
-            real* sums = out.rows + 4 * (i64)line + lane;
-            if (grid.strips == 1) sums[0] = sum[d], sums[2] = most[d];
-            else if (most[d]) atomicAdd(sums, sum[d]), lift_real(sums + 2, most[d]);
+            Along* sums = out.rows + 2 * line + lane;
+            if (grid.strips == 1) *sums = {sum[d], most[d]};
+            else if (most[d]) atomicAdd(&sums->squares, sum[d]), lift_real(&sums->most, most[d]);
         }
     }
 
@@ -304,6 +306,8 @@ struct Census {
     u32 lines[SLOTS], gap[SLOTS];
 };
 
+INLINE u32 class_number(int slot) { return slot ? slot + FIRST_CLASS + WIDER_EXPONENT : 0; }
+
 // The first `row_blocks` blocks take the rows, and the others the columns.
 extern "C" __global__ void __launch_bounds__(THREADS)
 gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_blocks) {
@@ -319,7 +323,7 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
     u64 top_line = 0, top_peak = 0;
     for (int line = (rows ? blockIdx.x : blockIdx.x - row_blocks) * THREADS + threadIdx.x; line < total;
          line += blocks * THREADS) {
-        struct alignas(16) { float energy, error, peak, gap; } mine = {};
+        struct alignas(16) { float energy, peak, error, gap; } mine = {};
         if (rows) mine = ((decltype(mine)*)sums.rows)[line];
         else mine.energy = sums.columns[2 * line], mine.error = sums.columns[2 * line + 1];
         int count = rows ? min(grid.width, grid.size - line * grid.width) : grid.height;
@@ -332,7 +336,7 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
         lift(own.worst + slot, key);
         if (!rows) continue;
         if ((u32)__float_as_int(mine.gap) > own.gap[slot]) atomicMax(own.gap + slot, (u32)__float_as_int(mine.gap));
-        classes[line] = slot ? slot + FIRST_CLASS + WIDER_EXPONENT : 0;
+        classes[line] = class_number(slot);
         all_energy += mine.energy, all_error += mine.error;
         weighted_peaks += (double)mine.energy * mine.peak * mine.peak;
         all_peak = max(all_peak, mine.peak), all_gap = max(all_gap, mine.gap);
@@ -359,11 +363,41 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
     else atomicMax(sums.totals + threadIdx.x, totals[threadIdx.x]);
 }
 
-// One block copies the first magnitudes of the line with the most energy, so that they come back with the census.
-extern "C" __global__ void gpuequiv_glance(Operand expected, Strips grid, const u64* totals, float* out, int count) {
+constexpr int GLANCE = 64;  // as in sums.py, with `SizeClass`
+
+struct SizeClass { u32 number; float size; u32 lines; float error; u32 line; float gap; };
+
+struct Report {
+    u64 totals[MISMATCHED + 1];
+    float glance[GLANCE];
+    u32 used[2];  // of the classes: the rows', then the columns'
+    SizeClass classes[2][SLOTS];
+};
+
+// Writes all that a pass needs straight to the host's memory. One block takes the rows, and one the columns.
+extern "C" __global__ void __launch_bounds__(THREADS)
+gpuequiv_report(Operand expected, Strips grid, const u64* totals, const Census* census, Report* out) {
+    __shared__ u32 used[THREADS];  // of each thread's slots
+    const int first = threadIdx.x * (SLOTS / THREADS), end = first + SLOTS / THREADS;
+    census += blockIdx.x;
+    u32 own = 0, place = 0;
+    for (int slot = first; slot < end; ++slot) own += census->lines[slot] != 0;
+    used[threadIdx.x] = own;
+    __syncthreads();
+    for (int before = 0; before < threadIdx.x; ++before) place += used[before];
+    for (int slot = first; slot < end; ++slot) {
+        if (!census->lines[slot]) continue;
+        const u64 worst = census->worst[slot];
+        out->classes[blockIdx.x][place++] = {
+            class_number(slot), slot ? __int_as_float((slot + FIRST_CLASS) << 19) : 0, census->lines[slot],
+            __int_as_float(worst >> 32), ~(u32)worst, __int_as_float(census->gap[slot])};
+    }
+    if (end == SLOTS) out->used[blockIdx.x] = place;
+    if (blockIdx.x == 0 || threadIdx.x >= GLANCE) return;
+    if (threadIdx.x <= MISMATCHED) out->totals[threadIdx.x] = totals[threadIdx.x];
     const i64 flat = ~(u32)totals[TOP_LINE] * grid.width + threadIdx.x;
-    if (threadIdx.x < count && threadIdx.x < grid.width && flat < grid.size)
-        out[threadIdx.x] = magnitude(((const EXPECTED*)expected.pointer)[offset_of(expected, flat)].get());
+    const bool present = threadIdx.x < grid.width && flat < grid.size;
+    out->glance[threadIdx.x] = present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : 0;
 }
 
 // ---- The second pass ----

@@ -83,14 +83,17 @@ def load(name: str, device: int, **macros: Any) -> driver.Module:
 
 
 class Scratch:
-    """Device memory and a pinned copy on the host. They are kept: allocating them takes longer than a comparison."""
+    """Device memory, and as much pinned memory on the host, which kernels can write to as well.
+
+    They are kept: allocating them takes longer than a comparison.
+    """
 
     def __init__(self) -> None:
         pointer, host = c_uint64(), c_void_p()
         driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
         driver.call("cuMemAllocHost_v2", byref(host), c_size_t(SCRATCH_BYTES))
-        self.pointer, self._host = pointer.value, host.value or 0
-        self.bytes: Array = np.ctypeslib.as_array((ctypes.c_uint8 * SCRATCH_BYTES).from_address(self._host))
+        self.pointer, self.host = pointer.value, host.value or 0
+        self.bytes: Array = np.ctypeslib.as_array((ctypes.c_uint8 * SCRATCH_BYTES).from_address(self.host))
         # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then the judge's
         # temporary arrays are mapped anew for each comparison, and their page faults cost more than the kernels.
         np.empty(SCRATCH_BYTES, np.uint8)
@@ -113,14 +116,14 @@ class Scratch:
         clear(self.pointer, stop)
 
     def upload(self, start: int, stop: int) -> None:
-        source = c_void_p(self._host + start)
+        source = c_void_p(self.host + start)
         driver.call(
             "cuMemcpyHtoDAsync_v2", c_uint64(self.pointer + start), source, c_size_t(stop - start), None
         )
 
     def download(self, stop: int, source: int | None = None) -> None:
         """Fill the start of `bytes` from the scratch memory, or from another address."""
-        driver.copy_to_host(self._host, source or self.pointer, stop)
+        driver.copy_to_host(self.host, source or self.pointer, stop)
 
 
 def clear(pointer: int, size: int) -> None:
