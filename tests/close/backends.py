@@ -81,6 +81,8 @@ def large_cases():
     expected = normal((1024, 1024)) * np.where(np.arange(1024) % 400, 1, 300).astype(np.float32)
     yield "needs the second pass", jittered(expected, 2e-5), expected
     yield "one wrong element", _changed(expected, (700, 3), expected[700, 3] + 0.005), expected
+    expected = normal((4096, 256)) * np.append(np.logspace(-11, 10, 4095), 0).astype(np.float32)[:, None]
+    yield "rows in most classes of the census", jittered(expected), expected
 
 
 def assert_like_reference(result, actual, expected):
