@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from ..wording import place
+
 MAX_LINES = 1 << 21
 MAX_COLUMNS = 1 << 18
 MAP_SIDE = 32
@@ -63,13 +65,13 @@ class Layout:
 
     def element(self, flat: int) -> str:
         """An index as the user would type it; empty for a scalar."""
-        return _index(flat, self.shape) if self.shape else ""
+        return place(flat, self.shape)
 
     def row(self, row: int) -> str:
         """A row's number, or its index where several axes lead up to it."""
         if len(self._leading) <= 1:
             return str(row)
-        return _index(row, self._leading)
+        return place(row, self._leading)
 
     @cached_property
     def _leading(self) -> tuple[int, ...]:
@@ -86,14 +88,6 @@ class Layout:
                 return f"elements {first * self.width}–{end}"
             return f"elements {self.element(first * self.width)}–{self.element(end)}"
         return self.row_span(first * self.stack, min((last + 1) * self.stack, self.rows) - 1)
-
-
-def _index(flat: int, shape: tuple[int, ...]) -> str:
-    places = []
-    for length in reversed(shape):
-        flat, place = divmod(flat, length)
-        places.append(str(place))
-    return f"[{', '.join(reversed(places))}]"
 
 
 def column_span(first: int, last: int) -> str:

@@ -79,7 +79,7 @@ def rows_found_right(scores: Any, answer: Answer, rows: Rows, rules: Rules) -> A
         fills = [*_fill_bits(indices, rules.index_fill), *_fill_bits(values, rules.value_fill)]
         promises = indices.shape[-1], indices.dtype.itemsize, _ORDERS.index(rules.order), *fills
         operands = operand_of(indices), operand_of(values) if values else Operand()
-        common_device(*filter(None, (view, indices, values)))
+        common_device(*filter(None, (view, indices, values)))  # raises unless one device holds them all
         parts = [
             DeviceScores(view, module, run.index).screen(run, operands, promises, rules.ranking)
             for run in rows.runs(1)
