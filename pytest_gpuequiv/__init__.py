@@ -21,25 +21,25 @@ if TYPE_CHECKING:
     from .compare.topk import assert_topk_equal as assert_topk_equal
     from .compare.topk import assert_topk_valid as assert_topk_valid
     from .execution.command.build import Build as Build
-    from .execution.results import CommandResult as CommandResult
-    from .execution.targets import Target as Target
-    from .execution.targets import current_target as current_target
+    from .execution.current import current_target as current_target
     from .formats.readers import register_reader as register_reader
     from .formats.tables import read_table as read_table
     from .hardware.binaries.covers import assert_covers as assert_covers
     from .judging.runs import Runs as Runs
+    from .model.results import CommandResult as CommandResult
+    from .model.targets import Target as Target
     from .pytest_hooks.fixture import GpuEquiv as GpuEquiv
 
 _HOMES = {
     "Build": "execution.command.build",
-    "CommandResult": "execution.results",
+    "CommandResult": "model.results",
     "Comparison": "compare.result",
     "EquivalenceError": "compare.result",
     "GpuEquiv": "pytest_hooks.fixture",
     "LooseToleranceWarning": "compare.result",
     "Measure": "compare.result",
     "Runs": "judging.runs",
-    "Target": "execution.targets",
+    "Target": "model.targets",
     "assert_aggregate_close": "compare.close",
     "assert_covers": "hardware.binaries.covers",
     "assert_exact": "compare.exact",
@@ -48,7 +48,7 @@ _HOMES = {
     "assert_tables_close": "compare.tables",
     "assert_topk_equal": "compare.topk",
     "assert_topk_valid": "compare.topk",
-    "current_target": "execution.targets",
+    "current_target": "execution.current",
     "read_table": "formats.tables",
     "register_check": "compare.registry",
     "register_reader": "formats.readers",

@@ -8,7 +8,8 @@ import pytest_gpuequiv
 from tests.support import ROOT
 
 PACKAGE = ROOT / "pytest_gpuequiv"
-MAY_IMPORT = {
+MAY_IMPORT = {  # and every one may import `model`
+    "model": "",
     "formats": "hardware.driver",
     "hardware": "compare.result",
     "compare": "formats hardware",
@@ -43,7 +44,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_import_directions(layer):
-    allowed = tuple(f".{name}." for name in (layer, "suggest", *MAY_IMPORT[layer].split()))
+    allowed = tuple(f".{name}." for name in (layer, "model", "suggest", *MAY_IMPORT[layer].split()))
     found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     assert [item for item in found if item[1].startswith(".") and not f"{item[1]}.".startswith(allowed)] == []
     assert layer == "pytest_hooks" or not [item for item in found if item[1].partition(".")[0] == "pytest"]

@@ -8,8 +8,16 @@ import sys
 import pytest
 
 from pytest_gpuequiv.config.file import load_config
-from pytest_gpuequiv.hardware.devices import Device, discover
-from pytest_gpuequiv.hardware.platforms import PLATFORMS, detect_platform, load_platforms, platform_named
+from pytest_gpuequiv.hardware.devices import discover
+from pytest_gpuequiv.hardware.platforms import (
+    PLATFORMS,
+    compiler_of,
+    detect_platform,
+    is_present,
+    load_platforms,
+    platform_named,
+)
+from pytest_gpuequiv.model.devices import Device
 from tests.samples.trees import needs_cmake, rates, verdicts
 
 VENDOR_TOOLS = {
@@ -23,7 +31,7 @@ VENDOR_TOOLS = {
     "cuda": "nvidia-smi",
 }
 pytestmark = pytest.mark.skipif(
-    any(row.is_present() for row in PLATFORMS if row.name != "cuda"), reason="a real vendor's tools are here"
+    any(is_present(row) for row in PLATFORMS if row.name != "cuda"), reason="a real vendor's tools are here"
 )
 
 
@@ -72,12 +80,12 @@ def test_names_and_aliases():
 
 def test_compilers_are_tried_in_order(install, tmp_path, monkeypatch):
     on_path, chosen = install("nvcc"), install("other/nvcc")
-    assert platform_named("cuda").compiler() == on_path
+    assert compiler_of(platform_named("cuda")) == on_path
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDACXX", "other/nvcc")
-    assert platform_named("cuda").compiler() == chosen
+    assert compiler_of(platform_named("cuda")) == chosen
     install("hipcc")
-    assert platform_named("hygon").compiler() is None  # AMD's hipcc will not do
+    assert compiler_of(platform_named("hygon")) is None  # AMD's hipcc will not do
 
 
 def test_an_override_changes_only_what_it_names():

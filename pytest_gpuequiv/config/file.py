@@ -15,11 +15,12 @@ from ..compare.output_options import validate_outputs
 from ..execution.environment import parse_changes
 from ..execution.modes import built_in_names, is_built_in
 from ..execution.modes.stand_in import PREFIX
-from ..execution.targets import Changes
 from ..hardware.archs import CPU, parse_archs, parse_version, split_names
-from ..hardware.cards import CARD_KEYS, CARDS, Card, described_card
-from ..hardware.devices import Device
-from ..hardware.platforms import PLATFORMS, Platform, load_platforms, platform_named
+from ..hardware.cards import CARD_KEYS, CARDS, described_card
+from ..hardware.platforms import PLATFORMS, load_platforms, platform_named
+from ..model.cards import Card
+from ..model.devices import Device, Platform
+from ..model.targets import Changes
 from ..suggest import did_you_mean
 
 Limits = dict[str, dict[str, Any]]  # by dtype

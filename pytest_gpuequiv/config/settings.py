@@ -8,9 +8,10 @@ from typing import Any
 
 from ..execution.environment import parse_changes
 from ..execution.executor import DEFAULT_TIMEOUT, EVIDENCE_LEVELS
-from ..execution.targets import Changes
 from ..hardware.archs import CPU, cuda_arch, parse_archs, parse_cuda_archs
-from ..hardware.cards import Card, parse_cards
+from ..hardware.cards import parse_cards
+from ..model.cards import Card
+from ..model.targets import Changes
 from ..suggest import did_you_mean
 from .file import Config, function_name, whole_number
 

@@ -8,19 +8,20 @@ from typing import Any
 from ..config.file import Preflight
 from ..config.settings import Options
 from ..execution.environment import fill, placeholders
-from ..execution.evidence.model import Evidence
 from ..execution.executor import Policy
 from ..execution.modes import JIT_VARIABLES
-from ..execution.results import Run, TargetRuns
-from ..execution.targets import Target
 from ..execution.worker.job import FunctionJob
 from ..hardware import nvrtc, selftest
 from ..hardware.archs import arch_order, cuda_arch
-from ..hardware.devices import Device, compute_processes
+from ..hardware.devices import compute_processes
 from ..hardware.driver import DriverError
 from ..hardware.libraries import find_library, why_absent
 from ..hardware.platforms import detect_platform
 from ..hardware.query import CudaDevice, ask_cuda
+from ..model.devices import Device
+from ..model.evidence import Evidence
+from ..model.results import Run, TargetRuns
+from ..model.targets import Target
 from ..session.core import Session
 from . import preflight
 

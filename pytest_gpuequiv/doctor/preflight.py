@@ -9,16 +9,16 @@ from typing import Any
 
 from ..config.file import Config, Preflight
 from ..config.settings import Options
-from ..execution.results import TargetRuns
 from ..execution.worker.job import FunctionJob
 from ..hardware.archs import parse_version
-from ..hardware.platforms import platform_named
+from ..hardware.platforms import compiler_of, platform_named
+from ..model.results import TargetRuns
 from ..session.core import Session
 
 
 def toolkit_version(config: Config) -> str | None:
     """The release of the nvcc that builds would use."""
-    nvcc = platform_named("cuda", config.platforms).compiler()
+    nvcc = compiler_of(platform_named("cuda", config.platforms))
     if nvcc:
         with suppress(OSError, subprocess.SubprocessError):
             banner = subprocess.run(

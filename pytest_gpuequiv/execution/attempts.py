@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .results import Run
-from .targets import Target, Variation
+from ..model.results import Run
+from ..model.targets import Target, Variation
 
 
 @dataclass

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from ..hardware.archs import cuda_arch
 from ..hardware.platforms import PLATFORMS
+from ..model.targets import FORCE_JIT, Changes, Target, Variation
 from .modes import JIT_VARIABLES, mode_of
-from .modes.base import FORCE_JIT
-from .targets import Changes, Target, Variation
 
 # JAX would otherwise take most of the card, and keep it while idle.
 _JAX_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}

@@ -9,17 +9,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from ..model.evidence import Evidence
+from ..model.results import Run
+from ..model.targets import Target, Variation
 from . import poison
 from .attempts import Attempts
 from .environment import environment, fill_changes, placeholders
 from .evidence.diagnosis import needs_default, settle
-from .evidence.model import Evidence
 from .evidence.probe import Probe, prepare_probe
 from .modes import mode_of
 from .process.locks import Lock
 from .process.scratch import Scratch
-from .results import Run
-from .targets import Target, Variation
 from .worker.pool import Pool
 
 DEFAULT_TIMEOUT = 600.0

@@ -5,72 +5,36 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
+from ..model.devices import Platform
 
-@dataclass(frozen=True)
-class Platform:
-    """One GPU vendor: how to recognise it, pin one of its devices, and build for it.
 
-    `PLATFORMS` holds the built-in rows, and `load_platforms` makes a changed copy from the config file once in
-    each session. Each field but `name` is a setting of that file.
+def compiler_of(platform: Platform) -> str | None:
+    """An absolute path, since builds run in other folders."""
+    for name in platform.compilers:
+        path = shutil.which(_expanded(name))
+        if path:
+            return os.path.abspath(path)
+    return None
 
-    Build settings may use a target's placeholders, `${compiler}`, `${toolkit}` (the folder above the
-    compiler's) and `${build}`.
-    """
 
-    name: str
-    aliases: tuple[str, ...] = ()
-    markers: tuple[str, ...] = ()  # programs on PATH, or absolute paths; any one identifies the vendor
-    visibility: tuple[str, ...] = ()  # variables that are set to pin a device
-    unset: tuple[str, ...] = ()  # variables that would hide or renumber the pinned device
-    # The variables that choose devices, if not `visibility`. Each counts within what the one before it leaves.
-    selectors: tuple[str, ...] = ()  # "A|B" is A, or B if A is unset or empty
-    processes: tuple[str, ...] = ()  # a command that prints the ids of the processes on device ${id}
-    compilers: tuple[str, ...] = ()  # the first that exists is used
-    default_arch: str = ""
-    flags: str = ""  # compiler flags that select the arch: the value of ${gencode}
-    cmake: tuple[str, ...] = ()  # the command that configures a CMake project
-    cmake_arch: str = ""  # forced on every CMake target, as its CUDA_ARCHITECTURES
-    make: tuple[str, ...] = ()  # the command that builds a make project
-    build_path: tuple[str, ...] = ()  # folders that go before PATH in a build
-    build_env: Mapping[str, str | None] = field(default_factory=dict, hash=False)  # None unsets
+def is_present(platform: Platform) -> bool:
+    markers = map(_expanded, platform.markers)
+    return any(shutil.which(mark) or (os.path.isabs(mark) and os.path.exists(mark)) for mark in markers)
 
-    @property
-    def configured(self) -> bool:
-        """Whether it has build settings."""
-        return bool(self.cmake or self.make)
 
-    def is_called(self, name: str) -> bool:
-        return name.strip().lower() in map(str.lower, (self.name, *self.aliases))
-
-    def compiler(self) -> str | None:
-        """An absolute path, since builds run in other folders."""
-        for name in self.compilers:
-            path = shutil.which(_expanded(name))
-            if path:
-                return os.path.abspath(path)
-        return None
-
-    def is_present(self) -> bool:
-        markers = map(_expanded, self.markers)
-        return any(shutil.which(mark) or (os.path.isabs(mark) and os.path.exists(mark)) for mark in markers)
-
-    def visible_ids(self) -> list[str] | None:
-        """The devices that this process's environment leaves. None if it sets no limit."""
-        pins = [_entries(os.environ[name]) for name in self.visibility if name in os.environ]
-        if [] in pins:
-            return []
-        if self.selectors:
-            return _selected(self.selectors)
-        if pins:
-            return [device for device in pins[0] if all(device in listed for listed in pins)]
-        return None
-
-    def pin(self, ids: list[str]) -> dict[str, str | None]:
-        """The environment changes that show a process these devices only."""
-        return dict.fromkeys(self.unset) | dict.fromkeys(self.visibility, ",".join(ids))
+def visible_ids(platform: Platform) -> list[str] | None:
+    """The devices that this process's environment leaves. None if it sets no limit."""
+    pins = [_entries(os.environ[name]) for name in platform.visibility if name in os.environ]
+    if [] in pins:
+        return []
+    if platform.selectors:
+        return _selected(platform.selectors)
+    if pins:
+        return [device for device in pins[0] if all(device in listed for listed in pins)]
+    return None
 
 
 def _entries(setting: str) -> list[str]:
@@ -265,4 +229,4 @@ def platform_named(name: str, platforms: tuple[Platform, ...] = PLATFORMS) -> Pl
 
 def detect_platform(platforms: tuple[Platform, ...] = PLATFORMS) -> Platform:
     """The vendor whose tools are installed here; CUDA if there are none."""
-    return next((row for row in platforms if row.is_present()), platform_named("cuda", platforms))
+    return next((row for row in platforms if is_present(row)), platform_named("cuda", platforms))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..execution import poison
-from ..execution.results import CommandResult, Run, TargetRuns
 from ..formats.arrays import Array, framework_of, to_numpy
 from ..formats.tree import leaves, path_of
+from ..model.results import CommandResult, Run, TargetRuns
 
 _LEAST_POISON = 4  # bytes in a row. One 16-bit value can be a true result.
 _LEAST_POISON_IN_FILE = 8  # a file may hold anything, such as compressed data

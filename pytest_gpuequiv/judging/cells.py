@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from ..compare.result import Comparison, EquivalenceError, combine
-from ..execution.evidence.model import Evidence
 from ..execution.evidence.stand_in import unexercised
-from ..execution.results import TargetRuns
+from ..model.evidence import Evidence
+from ..model.results import TargetRuns
 from ..report import digest
 from ..report.model import FAILING, Call, Cell, Report, TargetInfo, worst
 from ..report.terminal import failure_text

@@ -15,8 +15,8 @@ from ..compare.files.other_checks import apply_to_files
 from ..compare.metrics import Metric, compare_metrics
 from ..compare.registry import Check, bound_options, known_check, name_of
 from ..compare.result import Comparison, combine
-from ..execution.results import CommandResult
 from ..formats.errors import UnreadableFile
+from ..model.results import CommandResult
 
 # Where any of these is asked for, each output gets the check for its kind.
 BY_KIND = ("assert_files_close", "assert_aggregate_close", "assert_tables_close")

@@ -11,9 +11,9 @@ from ..compare.output_options import use_outputs
 from ..compare.result import Comparison
 from ..config.file import Config
 from ..config.settings import Baseline
-from ..execution.results import CallResults, CommandResult, TargetRuns
-from ..execution.targets import TargetId
 from ..formats.tree import ABSENT, leaves, without
+from ..model.results import CallResults, CommandResult, TargetRuns
+from ..model.targets import TargetId
 from ..report.model import Judgement
 from . import causes
 from .outputs import compare_outputs, same_output

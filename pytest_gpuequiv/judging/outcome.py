@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..execution.results import CallResults
-from ..execution.targets import TargetId
+from ..model.results import CallResults
+from ..model.targets import TargetId
 from .judge import Findings
 
 

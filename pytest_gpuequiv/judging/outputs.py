@@ -9,8 +9,8 @@ from ..compare.close import assert_aggregate_close
 from ..compare.noise.prediction import RoundingReruns, like, rerun_list
 from ..compare.registry import Check, known_check, name_of
 from ..compare.result import Comparison, combine
-from ..execution.results import CommandResult
 from ..formats.tree import children, path_of
+from ..model.results import CommandResult
 from .command_outputs import CommandComparison, expected_outputs, named_like, named_outputs, with_file_names
 from .rounding import takes_rounding
 

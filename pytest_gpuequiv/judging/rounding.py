@@ -9,7 +9,7 @@ from ..compare.defaults import use_limits, validate_options
 from ..compare.noise.prediction import RoundingReruns
 from ..compare.registry import bound_options, known_check
 from ..config.file import Config
-from ..execution.results import CallResults, CommandResult, TargetRuns
+from ..model.results import CallResults, CommandResult, TargetRuns
 from .request import CheckRequest
 
 ROUNDING = "rounding"

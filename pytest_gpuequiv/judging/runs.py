@@ -9,7 +9,7 @@ from ..compare.close import assert_aggregate_close
 from ..compare.exact import assert_exact
 from ..compare.output_options import OPTION_NAMES
 from ..compare.registry import Check, known_check, name_of
-from ..execution.results import CallResults, CommandResult
+from ..model.results import CallResults, CommandResult
 from ..suggest import did_you_mean
 from .cells import failure, report_call
 from .command_outputs import BY_KIND

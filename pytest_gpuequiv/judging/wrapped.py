@@ -1,7 +1,7 @@
 """Judges a wrapped test: its own asserts have judged each run, and its comparisons are held across targets."""
 
 from ..config.settings import Baseline
-from ..execution.results import CallResults, TargetRuns
+from ..model.results import CallResults, TargetRuns
 from ..report.model import Judgement
 from ..watch import limits
 from ..watch.observation import loads

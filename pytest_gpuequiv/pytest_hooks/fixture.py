@@ -16,10 +16,11 @@ from ..config.settings import Options
 from ..execution.command.build import Argv, Build
 from ..execution.command.job import CommandJob, Inputs, Outputs, Patterns
 from ..execution.command.logs import Pattern
-from ..execution.targets import Target, current_target
+from ..execution.current import current_target
 from ..execution.worker.job import FunctionJob
 from ..execution.worker.patches import Patch
 from ..judging.runs import Runs
+from ..model.targets import Target
 from ..recording import fingerprint
 from ..session.ledger import Ledger, NothingToDo, Work
 

@@ -15,9 +15,9 @@ from typing import Any
 import pytest
 
 from ..execution import frameworks, instrument
+from ..execution.current import set_current_target
 from ..execution.instrument import process
 from ..execution.suite.messages import Collection, Reply, Request, Start
-from ..execution.targets import set_current_target
 from ..execution.worker.main import DUMP_STACK, synchronize
 from ..execution.worker.state import random_states, set_random_states
 from ..execution.worker.wire import Channel

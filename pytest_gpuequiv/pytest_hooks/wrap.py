@@ -12,12 +12,12 @@ from typing import Any
 import pytest
 
 from ..config.settings import Options
-from ..execution.results import TargetRuns
 from ..execution.suite.job import Suite, TestJob, UsesFixture, holds
 from ..execution.suite.messages import Collection, Invocation, Reply
 from ..execution.suite.process import SuiteProcess
-from ..execution.targets import Variation
 from ..judging import wrapped
+from ..model.results import TargetRuns
+from ..model.targets import Variation
 from ..recording.store import RecordingError
 from ..report.files import to_json
 from ..session.core import Session

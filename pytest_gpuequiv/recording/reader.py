@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..execution.results import Run
-from ..execution.targets import TargetId
+from ..model.results import Run
+from ..model.targets import TargetId
 from .schema import Json, SessionEntry, TestEntry, run_from_json
 from .store import MARKER, RecordingError, Store
 from .values import Decoder

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
-from ..execution.evidence.model import Evidence
-from ..execution.results import Run, Status
-from ..execution.targets import TargetId
+from ..model.evidence import Evidence
+from ..model.results import Run, Status
+from ..model.targets import TargetId
 
 Json = dict[str, Any]
 

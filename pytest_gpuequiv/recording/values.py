@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..execution.results import CommandResult
 from ..formats.array_files import little_endian, read_arrays, safetensors_parts
 from ..formats.arrays import Array, dtype_named, framework_of, from_numpy, is_extended, to_numpy
+from ..model.results import CommandResult
 from .store import Store, file_parts
 
 # Bits. Python can be set to refuse decimal text of over 640 digits, and by default refuses 4,300.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..execution.results import TargetRuns
-from ..execution.targets import TargetId
+from ..model.results import TargetRuns
+from ..model.targets import TargetId
 from .schema import Json, SessionEntry, TestEntry, run_to_json
 from .store import FORMAT, MARKER, VERSION, RecordingError, Store, digest, file_parts, test_key
 from .values import Unrecordable, encode

@@ -6,10 +6,11 @@ from dataclasses import replace
 from ..config.file import Config
 from ..config.settings import Options
 from ..execution.modes import mode_named
-from ..execution.targets import Target
 from ..hardware.archs import CPU, arch_order, cuda_arch, parse_archs, split_names
-from ..hardware.devices import Device, discover
-from ..hardware.platforms import Platform, detect_platform, platform_named
+from ..hardware.devices import discover
+from ..hardware.platforms import detect_platform, platform_named
+from ..model.devices import Device, Platform
+from ..model.targets import Target
 from ..session.core import Session
 from ..session.plan import MissingArchs
 from .occupancy import Occupancy

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..execution.results import CallResults, Run, TargetRuns
-from ..execution.targets import TargetId
 from ..judging.cells import report_call, target_infos
 from ..judging.outcome import CallLog, Rules, decide
+from ..model.results import CallResults, Run, TargetRuns
+from ..model.targets import TargetId
 from ..report.model import Case, Rate, Report
 from .discovery import Sample
 

@@ -6,7 +6,8 @@ import time
 from collections.abc import Sequence
 
 from ..execution.environment import fill
-from ..hardware.devices import Device, compute_processes
+from ..hardware.devices import compute_processes
+from ..model.devices import Device
 
 _LINGER, _POLL = 3.0, 0.1  # a process stays listed for a moment after it ends
 

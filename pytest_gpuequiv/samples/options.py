@@ -11,7 +11,7 @@ from ..config.file import check_keys, whole_number
 from ..config.settings import seconds
 from ..execution.environment import parse_changes
 from ..execution.executor import EVIDENCE_LEVELS
-from ..execution.targets import Changes
+from ..model.targets import Changes
 from ..suggest import did_you_mean
 from .discovery import Sample, matches
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ..execution.command.logs import last_matches
 from ..execution.evidence.diagnosis import error_named_in, settle
 from ..execution.executor import Policy
-from ..execution.results import Run
-from ..execution.targets import Target
+from ..model.results import Run
+from ..model.targets import Target
 
 EXIT_WAIVED = 2
 _JIT_DISABLED = 223

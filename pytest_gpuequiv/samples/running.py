@@ -11,9 +11,9 @@ from pathlib import Path
 from ..config.settings import Options
 from ..execution.command.job import CommandJob
 from ..execution.executor import Attempt, Executor, Job, Policy
-from ..execution.results import CallResults, Run, TargetRuns
-from ..execution.targets import Target
-from ..hardware.devices import Device
+from ..model.devices import Device
+from ..model.results import CallResults, Run, TargetRuns
+from ..model.targets import Target
 from ..session.core import Session
 from .building import Built
 from .columns import Flavour, flavour

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..execution.results import CallResults, TargetRuns
-from ..execution.targets import Target, TargetId
+from ..model.results import CallResults, TargetRuns
+from ..model.targets import Target, TargetId
 from ..report.model import Report, worst
 from ..report.text import one_line
 from ..session.core import Session

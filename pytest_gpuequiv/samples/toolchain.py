@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path
 
 from ..execution.environment import changed, fill, fill_changes, placeholders
-from ..execution.targets import Target
 from ..hardware.archs import Arch, cuda_arch
-from ..hardware.devices import Device
-from ..hardware.platforms import Platform
+from ..hardware.platforms import compiler_of
+from ..model.devices import Device, Platform
+from ..model.targets import Target
 from .discovery import Sample
 from .options import SampleOptions
 
@@ -53,7 +53,7 @@ class Toolchain:
             )
         device = Device(arch, "", platform=platform)
         self.cuda_arch: Arch | None = cuda_arch(arch) if device.is_cuda else None
-        self.compiler = self.platform.compiler()
+        self.compiler = compiler_of(self.platform)
         self._values = placeholders(Target((device,), "default"))
         if self.compiler:
             self._values |= {"compiler": self.compiler, "toolkit": str(Path(self.compiler).parent.parent)}

@@ -12,14 +12,15 @@ from ..config.settings import Options, Settings, in_scope
 from ..execution.executor import Executor, Job, Policy
 from ..execution.modes import mode_named
 from ..execution.process.scratch import keep
-from ..execution.results import CallResults, Run, TargetRuns
-from ..execution.targets import Target, TargetId
 from ..formats.tree import leaves
 from ..hardware.archs import CPU, arch_order, cuda_arch
-from ..hardware.devices import Device
 from ..hardware.driver import DriverError
+from ..hardware.platforms import CUDA
 from ..hardware.query import ask_cuda
 from ..judging.outputs import agree_by_default
+from ..model.devices import Device
+from ..model.results import CallResults, Run, TargetRuns
+from ..model.targets import Target, TargetId
 from ..recording import provenance
 from ..recording.reader import RecordedTest, Recording, open_recordings
 from ..recording.schema import SessionEntry
@@ -185,7 +186,7 @@ class Session:
     ) -> list[TargetRuns]:
         arch, named = device.id.arch, []
         if cuda_arch(arch):
-            card = Device(arch, device.id.device)
+            card = Device(arch, device.id.device, platform=CUDA)
             named = [
                 mode for mode in options.modes or self.settings.modes if mode_named(mode).applies_to(card)
             ]

@@ -11,8 +11,6 @@ from ..config.settings import Options, in_scope
 from ..execution.command.job import CommandJob
 from ..execution.executor import Job
 from ..execution.process.scratch import keep
-from ..execution.results import CallResults, TargetRuns
-from ..execution.targets import TargetId
 from ..formats.tree import require_shallow
 from ..judging import wrapped
 from ..judging.cells import report_call, target_infos
@@ -20,6 +18,8 @@ from ..judging.judge import Findings, judge, required_findings, returned_finding
 from ..judging.outcome import CallLog, Outcome, Rules, decide
 from ..judging.request import CheckRequest, stored
 from ..judging.rounding import measure_every_device, with_default_noise
+from ..model.results import CallResults, TargetRuns
+from ..model.targets import TargetId
 from ..recording import fingerprint
 from ..recording.reader import RecordedTest
 from ..recording.schema import CallEntry, Json, TestEntry

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ..config.file import Config
 from ..config.settings import Baseline, in_scope
-from ..execution.results import CallResults, TargetRuns
 from ..hardware.archs import arch_order
 from ..judging import wrapped
 from ..judging.cells import archs_that_ran, merge_targets, report_call, target_infos
 from ..judging.judge import judge, required_findings, returned_findings
 from ..judging.outcome import CallLog, Rules, decide
 from ..judging.request import UnknownCheck, restored
+from ..model.results import CallResults, TargetRuns
 from ..recording.reader import RecordedTest, open_recordings
 from ..recording.schema import CallEntry, Json
 from ..report.model import Case, Report

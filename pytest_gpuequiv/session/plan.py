@@ -8,11 +8,12 @@ from ..config.file import Config
 from ..config.settings import Options, Settings, in_scope
 from ..execution.modes import modes_for
 from ..execution.modes.stand_in import PREFIX
-from ..execution.results import TargetRuns
-from ..execution.targets import Target, TargetId
 from ..hardware.archs import CPU, arch_order, split_names
 from ..hardware.cards import typical_card
-from ..hardware.devices import HOST, Device, Machine, discover, one_per_model
+from ..hardware.devices import HOST, Machine, discover, one_per_model
+from ..model.devices import Device
+from ..model.results import TargetRuns
+from ..model.targets import Target, TargetId
 
 
 class MissingArchs(ValueError):

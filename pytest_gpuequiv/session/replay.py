@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..execution.results import Run, TargetRuns
-from ..execution.targets import TargetId
 from ..hardware.archs import arch_order
+from ..model.results import Run, TargetRuns
+from ..model.targets import TargetId
 from ..recording.reader import RecordedTest, Recording
 from .plan import model_name
 

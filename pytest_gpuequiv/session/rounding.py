@@ -9,9 +9,9 @@ from ..compare.noise.rounding import Move, gather_reruns
 from ..compare.result import Comparison
 from ..config.settings import Options
 from ..execution.executor import Job
-from ..execution.results import TargetRuns
-from ..execution.targets import TargetId
 from ..formats.tree import ABSENT, without
+from ..model.results import TargetRuns
+from ..model.targets import TargetId
 from ..recording.schema import CallEntry
 from ..recording.store import Store
 from ..recording.values import encode

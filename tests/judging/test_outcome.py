@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from pytest_gpuequiv import assert_exact
 from pytest_gpuequiv.config.file import Config
-from pytest_gpuequiv.execution.results import CallResults, Run, TargetRuns
-from pytest_gpuequiv.execution.targets import TargetId
 from pytest_gpuequiv.judging.judge import judge
 from pytest_gpuequiv.judging.outcome import CallLog, Rules, decide
 from pytest_gpuequiv.judging.request import CheckRequest
+from pytest_gpuequiv.model.results import CallResults, Run, TargetRuns
+from pytest_gpuequiv.model.targets import TargetId
 
 RIGHT, WRONG = np.linspace(1, 2, 20), np.linspace(2, 4, 20)
 ARCHS = "sm80", "sm90", "sm100"

@@ -3,10 +3,11 @@
 import pytest
 
 from pytest_gpuequiv.execution.evidence.diagnosis import settle
-from pytest_gpuequiv.execution.evidence.model import Evidence, Note
-from pytest_gpuequiv.execution.results import Run
-from pytest_gpuequiv.execution.targets import Target
-from pytest_gpuequiv.hardware.devices import Device
+from pytest_gpuequiv.hardware.platforms import CUDA
+from pytest_gpuequiv.model.devices import Device
+from pytest_gpuequiv.model.evidence import Evidence, Note
+from pytest_gpuequiv.model.results import Run
+from pytest_gpuequiv.model.targets import Target
 
 TESTS = """
 import ctypes, mock_gpu
@@ -65,5 +66,7 @@ def test_a_librarys_failure_is_put_down_to_jit_only_if_it_was_refused_jit(refuse
     run = Run(
         "error", reason="cuFFT error: CUFFT_INTERNAL_ERROR", evidence=Evidence("launched", 1, notes=notes)
     )
-    settled = settle(run, Target((Device("sm90", "card"),), "native"), optional=True, strict=False)
+    settled = settle(
+        run, Target((Device("sm90", "card", platform=CUDA),), "native"), optional=True, strict=False
+    )
     assert settled.status == status and "cudnn" not in settled.reason

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
+from ...model.results import Run
+from ...model.targets import Target
 from ..environment import changed, fill, fill_changes, parse_changes, placeholders
 from ..executor import Executor
 from ..process.launch import launch
 from ..process.scratch import cache_folder, tail
-from ..results import Run
-from ..targets import Target
 from .products import Products
 
 Argv = Sequence[str | os.PathLike[str]]

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...hardware.devices import compute_processes
+from ...model.results import CommandResult, Run
+from ...model.targets import Target, Variation
 from ..environment import fill, fill_changes, parse_changes, placeholders
 from ..evidence.probe import Watch
 from ..executor import Attempt, Executor, Job, Policy
 from ..process.family import family
 from ..process.launch import Exit, launch
 from ..process.scratch import tail
-from ..results import CommandResult, Run
-from ..targets import Target, Variation
 from . import staging
 from .build import Argv, Build, build_side_by_side, built, check_argv, fill_argv
 from .logs import SERIES, Pattern, compile_patterns, judge_log

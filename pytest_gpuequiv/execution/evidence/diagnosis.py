@@ -5,11 +5,11 @@ import re
 from dataclasses import replace
 
 from ...hardware.archs import cuda_arch
+from ...model.evidence import LoadError
+from ...model.results import Run
+from ...model.targets import Target
 from ..modes import mode_of
-from ..results import Run
-from ..targets import Target
 from . import stand_in
-from .model import LoadError
 from .vendors import is_nvidias, is_vendors
 
 _NOT_LINKED, _NOT_FOUND = 300, 500

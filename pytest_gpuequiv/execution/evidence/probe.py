@@ -16,9 +16,9 @@ from pathlib import Path
 
 from ...hardware.binaries.names import plain_name
 from ...hardware.libraries import find_library, why_absent
+from ...model.evidence import Activity, Evidence, LoadError, Note
+from ...model.targets import Target
 from ..process.scratch import cache_folder
-from ..targets import Target
-from .model import Activity, Evidence, LoadError, Note
 from .vendors import VENDOR_FILES, is_nvidias
 
 _SOURCES = Path(__file__).with_name("native")

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ...hardware.cards import Card
-from ..results import Run
-from .model import Evidence, Note
+from ...model.cards import Card
+from ...model.evidence import Evidence, Note
+from ...model.results import Run
 
 # What `explained` in instrument/process.py adds to an exception, as a traceback shows it.
 _EXPLANATION = re.compile(r"^gpuequiv, (limit|substituted|unsupported|refusal): (.+)$", re.MULTILINE)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...formats.arrays import Array, framework_of, on_gpu, to_numpy
-from ..targets import current_target
+from ..current import current_target
 from .base import Framework, Recipe
 
 GAP_LIMIT = 1 << 28  # bytes of gaps between elements that may travel, to keep an argument's strides

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ...hardware.cards import Card
+from ...model.cards import Card
 from .process import CARD, caller, is_in, module_of, wraps
 
 _PLAIN_GETTERS = ("get_device_capability", "get_device_name", "is_bf16_supported", "is_tf32_supported")

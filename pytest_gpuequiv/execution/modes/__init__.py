@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from importlib import import_module
 
-from ...hardware.devices import Device
-from ..targets import Target
+from ...model.devices import Device
+from ...model.targets import Target
 from .base import JIT_VARIABLES, Mode
 from .stand_in import StandIn
 

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from ...hardware.archs import Arch
-from ...hardware.devices import Device
+from ...model.devices import Device
+from ...model.evidence import Evidence
+from ...model.results import Run
+from ...model.targets import DISABLE_JIT, FORCE_JIT, Changes, Target, Variation
 from ..attempts import Attempts
-from ..evidence.model import Evidence
-from ..results import Run
-from ..targets import Changes, Target, Variation
 
-FORCE_JIT, DISABLE_JIT = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
 JIT_VARIABLES = (FORCE_JIT, DISABLE_JIT, "CUDA_FORCE_JIT", "CUDA_DISABLE_JIT")
 
 _NOTHING_LAUNCHED = "nothing was JIT-compiled: it copied data but launched no kernel."
@@ -41,14 +40,6 @@ class Mode:
     def is_usual_on(self, device: Device) -> bool:
         """Whether it runs when no mode is named."""
         return False
-
-    def jit(self, target: Target) -> bool | None:
-        """Whether the driver must (True) or must not (False) compile PTX; None if it chooses."""
-        if target.env.get(FORCE_JIT) == "1":
-            return True
-        if target.env.get(DISABLE_JIT) == "1":
-            return False
-        return None
 
     def environment(self, target: Target, scratch: Path) -> Changes:
         """What it changes in the environment of a process. `scratch` is a folder that lasts for the session."""

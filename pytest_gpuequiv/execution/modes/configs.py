@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ...hardware.devices import Device
+from ...model.devices import Device
+from ...model.evidence import Config
+from ...model.results import Run
+from ...model.targets import Variation
 from ..attempts import Attempts
-from ..evidence.model import Config
-from ..results import Run
-from ..targets import Variation
 from .base import Mode
 
 

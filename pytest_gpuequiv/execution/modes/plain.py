@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ...hardware.archs import CPU
-from ...hardware.devices import Device
-from ..targets import Changes, Target
+from ...model.devices import Device
+from ...model.targets import Changes, Target
 from .base import Mode
 
 
@@ -21,9 +21,6 @@ class Native(Mode):
         return device.is_cuda or device.arch == CPU
 
     is_usual_on = applies_to
-
-    def jit(self, target: Target) -> bool | None:
-        return super().jit(target) or False
 
 
 class Default(Mode):

@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 
 from ...hardware.archs import Arch, cuda_arch
-from ...hardware.devices import Device
+from ...model.devices import Device
+from ...model.evidence import Evidence
+from ...model.results import Run
+from ...model.targets import OLDER_PTX, Target, Variation
 from ..attempts import Attempts
-from ..evidence.model import Evidence
 from ..evidence.vendors import is_vendors
-from ..results import Run
-from ..targets import Target, Variation
 from .base import Mode
 
 _WHOLE_PROCESS, _OWN_CODE = Variation(), Variation(own_ptx=True)
@@ -29,9 +29,6 @@ class Ptx(Mode):
         return device.is_cuda
 
     is_usual_on = applies_to
-
-    def jit(self, target: Target) -> bool:
-        return True
 
     def runs(self, attempts: Attempts) -> list[Run]:
         doomed, own = attempts.memory, None
@@ -81,14 +78,11 @@ def _own_runs(attempts: Attempts, first: Run) -> list[Run]:
 class OlderPtx(Mode):
     """A build of PTX for an older arch: that arch's source path, on this GPU."""
 
-    pattern, example = r"ptx([3-9]\d|[12]\d\d)", "ptx80"
+    pattern, example = OLDER_PTX, "ptx80"
     rank = 5
 
     def applies_to(self, device: Device) -> bool:
         return device.is_cuda
-
-    def jit(self, target: Target) -> bool:
-        return True
 
     def built_for(self, target: Target) -> Arch | None:
         return self._arch

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ...hardware.archs import Arch
 from ...hardware.cards import card_to_text
+from ...model.results import Run
+from ...model.targets import Changes, Target
 from ..attempts import Attempts
-from ..results import Run
-from ..targets import Changes, Target
 from .base import Mode
 from .configs import sweep
 
@@ -15,9 +15,6 @@ PREFIX = "as-"
 
 class StandIn(Mode):
     """The mode of any target that has a card. It is not found by its name, so it has no `pattern`."""
-
-    def jit(self, target: Target) -> None:
-        return None
 
     def environment(self, target: Target, scratch: Path) -> Changes:
         assert target.card

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from ...model.results import Run
+from ...model.targets import Target, Variation
 from ..evidence.diagnosis import settle
 from ..executor import Attempt, Executor, Job, Policy
 from ..modes import mode_of
-from ..results import Run
-from ..targets import Target, Variation
 from .messages import Collection, Invocation, Reply, Request
 from .process import SuiteProcess
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..targets import Target, Variation
+from ...model.targets import Target, Variation
 
 
 @dataclass(frozen=True)

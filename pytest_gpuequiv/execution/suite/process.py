@@ -12,12 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..evidence.model import Evidence, LoadError
+from ...model.evidence import Evidence, LoadError
+from ...model.targets import Target
 from ..evidence.probe import Probe, Watch
 from ..executor import Executor
 from ..process.family import describe_exit
 from ..process.scratch import Cancelled, tail
-from ..targets import Target
 from ..worker.main import DUMP_STACK
 from ..worker.wire import Channel
 from .messages import Collection, Invocation, Reply, Request, Start

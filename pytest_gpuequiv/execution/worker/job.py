@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from ...model.results import Run
+from ...model.targets import Target, Variation
 from ..executor import Attempt, Executor, Job, Policy
-from ..results import Run
-from ..targets import Target, Variation
 from . import patches
 from .main import Request
 from .pickling import pack

@@ -19,10 +19,11 @@ from typing import Any
 from ...compare.result import Comparison, EquivalenceError
 from ...formats.tree import leaves
 from ...hardware import driver
+from ...model.targets import Target, Variation
 from .. import frameworks, instrument
+from ..current import set_current_target
 from ..frameworks.base import IDLE_BYTES
 from ..instrument import compilers, process
-from ..targets import Target, Variation, set_current_target
 from . import forks, patches
 from .modules import ImportLog, Source
 from .pickling import pack, unpack

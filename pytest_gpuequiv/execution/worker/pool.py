@@ -13,12 +13,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..evidence.model import Evidence, LoadError
+from ...model.evidence import Evidence, LoadError
+from ...model.results import Run
 from ..evidence.probe import Probe, Watch
 from ..process.family import describe_exit
 from ..process.locks import Lock
 from ..process.scratch import Scratch, tail
-from ..results import Run
 from .main import DUMP_STACK, Reply, Request, Step
 from .modules import WorkerModules
 from .pickling import unpack

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from .evidence.model import Config, Evidence
+from .evidence import Config, Evidence
 from .targets import TargetId
 
 Status = Literal["ok", "error", "build failed", "unavailable", "missing", "compiles"]

@@ -1,12 +1,16 @@
 """A target is a device and a mode. `TargetId` says which one; `Target` says how to run on it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..hardware.cards import Card
-from ..hardware.devices import Device
+from .cards import Card
+from .devices import Device
 
 Changes = Mapping[str, str | None]  # to an environment; None unsets
+
+FORCE_JIT, DISABLE_JIT = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
+OLDER_PTX = r"ptx([3-9]\d|[12]\d\d)"  # the names of modes such as ptx80
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,13 @@ class Target:
     @property
     def jit(self) -> bool | None:
         """Whether the driver must (True) or must not (False) compile PTX; None if it chooses."""
-        if not self.device.is_cuda:
+        if self.card or not self.device.is_cuda:
             return None
-        from .modes import mode_of  # the modes import this module
-
-        return mode_of(self).jit(self)
+        if re.fullmatch(f"ptx|{OLDER_PTX}", self.mode) or self.env.get(FORCE_JIT) == "1":
+            return True
+        if self.mode == "native" or self.env.get(DISABLE_JIT) == "1":
+            return False
+        return None
 
     @property
     def id(self) -> TargetId:
@@ -109,27 +115,3 @@ class Target:
 
     def __repr__(self) -> str:
         return f"<Target {self.label} on {self.device.name}>"
-
-
-_current: Target | None = None
-
-
-def current_target() -> Target:
-    """The target that this process runs. Call it inside the function given to `gpuequiv.run`.
-
-    Raises:
-        RuntimeError: anywhere else, such as in the test itself.
-
-    Example:
-        >>> def body():
-        ...     if current_target().arch == "sm80":
-        ...         pytest.skip("needs float8")
-    """
-    if _current is None:
-        raise RuntimeError("current_target() only works inside a function that gpuequiv.run() is running")
-    return _current
-
-
-def set_current_target(target: Target) -> None:
-    global _current
-    _current = target
