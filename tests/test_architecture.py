@@ -1,6 +1,8 @@
 """Each package imports only those below it."""
 
 import ast
+import subprocess
+import sys
 
 import pytest
 
@@ -44,7 +46,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_import_directions(layer):
-    allowed = tuple(f".{name}." for name in (layer, "model", "suggest", *MAY_IMPORT[layer].split()))
+    allowed = tuple(f".{name}." for name in (layer, "model", "cache", "suggest", *MAY_IMPORT[layer].split()))
     found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     assert [item for item in found if item[1].startswith(".") and not f"{item[1]}.".startswith(allowed)] == []
     assert layer == "pytest_hooks" or not [item for item in found if item[1].partition(".")[0] == "pytest"]
@@ -58,3 +60,10 @@ def test_every_public_name_loads():
     assert [
         getattr(pytest_gpuequiv, name).__name__ for name in pytest_gpuequiv.__all__
     ] == pytest_gpuequiv.__all__
+
+
+@pytest.mark.parametrize("module", ["cache", "hardware.binaries.elf"])
+def test_what_runs_in_a_users_interpreter_needs_only_the_standard_library(module):
+    subprocess.run(
+        [sys.executable, "-S", "-E", "-c", f"import pytest_gpuequiv.{module}"], cwd=ROOT, check=True
+    )

@@ -7,8 +7,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from ..cache import cache_folder
 from ..config.file import Config, whole_number
-from ..execution.process.scratch import cache_folder
 from ..hardware.archs import cuda_arch, split_names
 from ..hardware.platforms import platform_named
 from ..report.text import counted, one_line, table

@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import re
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+from ..cache import publishing
 
 FORMAT = "gpuequiv-recording"
 VERSION = 1
@@ -46,16 +47,9 @@ class Store:
         self._sound: set[str] = set()  # blobs known to match their names
 
     def write(self, name: str, parts: Parts) -> None:
-        path = self.root / name
-        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with open(draft, "wb") as file:
-                    file.writelines(parts)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            with publishing(self.root / name) as draft, open(draft, "wb") as file:
+                file.writelines(parts)
         except OSError as error:
             raise RecordingError(f"cannot record into {self.root}: {error.strerror or error}") from error
 

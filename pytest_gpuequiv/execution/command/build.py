@@ -11,12 +11,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
+from ...cache import cache_folder
 from ...model.results import Run
 from ...model.targets import Target
 from ..environment import changed, fill, fill_changes, parse_changes, placeholders
 from ..executor import Executor
 from ..process.launch import launch
-from ..process.scratch import cache_folder, tail
+from ..process.scratch import tail
 from .products import Products
 
 Argv = Sequence[str | os.PathLike[str]]

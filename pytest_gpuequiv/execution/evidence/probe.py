@@ -1,6 +1,5 @@
 """Gathers evidence about a child process: from the probe in native/ if it can run, or from the driver's log."""
 
-import hashlib
 import mmap
 import os
 import platform
@@ -14,11 +13,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...cache import cache_folder, cache_key, publishing
 from ...hardware.binaries.names import plain_name
 from ...hardware.libraries import find_library, why_absent
 from ...model.evidence import Activity, Evidence, LoadError, Note
 from ...model.targets import Target
-from ..process.scratch import cache_folder
 from .vendors import VENDOR_FILES, is_nvidias
 
 _SOURCES = Path(__file__).with_name("native")
@@ -52,9 +51,8 @@ def prepare_probe(fallback_folder: Path, cuda: int) -> Probe:
     cupti = find_library("cupti", cuda)
     if cupti is None:
         return Probe(gap=why_absent("cupti", cuda))
-    system = f"{platform.machine()} {platform.libc_ver()}".encode()
-    sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]")))
-    name = f"probe-{hashlib.sha256(sources + system).hexdigest()[:16]}.so"
+    sources = [path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]"))]
+    name = f"probe-{cache_key(sources, platform.machine(), platform.libc_ver())}.so"
     gap = ""
     for folder in dict.fromkeys([cache_folder(fallback_folder), fallback_folder]):
         library = folder / name
@@ -71,12 +69,13 @@ def _compile(library: Path) -> str:
     compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
     if compiler is None:
         return "counting launches needs a C compiler, and none is on PATH"
-    draft = library.with_suffix(f".{uuid.uuid4().hex}.tmp")  # several machines may share the folder
-    flags = [*_FLAGS, *map(str, sorted(_SOURCES.glob("*.c"))), "-o", str(draft), "-ldl"]
-    build = subprocess.run([compiler, *flags], capture_output=True, errors="replace", check=False)
-    if build.returncode:
-        return f"the launch counter did not compile: {build.stderr.strip()[-200:]}"
-    draft.replace(library)
+    sources = sorted(_SOURCES.glob("*.c"))
+    try:
+        with publishing(library) as draft:
+            command = [compiler, *_FLAGS, *map(str, sources), "-o", str(draft), "-ldl"]
+            subprocess.run(command, capture_output=True, errors="replace", check=True)
+    except subprocess.CalledProcessError as error:
+        return f"the launch counter did not compile: {error.stderr.strip()[-200:]}"
     return ""
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ...hardware.binaries.elf import registers
 from ...model.cards import Card
-from .cubins import registers
 from .process import CARD, HOST_ARCH, OWN_PTX, caller, explained, is_in, module_of, probe, tagged, wraps
 
 __tracebackhide__ = True

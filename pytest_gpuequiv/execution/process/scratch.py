@@ -95,15 +95,6 @@ def keep(folder: Path) -> Path:
     return folder.resolve()
 
 
-def cache_folder(fallback: Path) -> Path:
-    """Where builds are kept between sessions; `fallback` if that is not writable."""
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(base, "gpuequiv").absolute()
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else fallback
-
-
 def tail(log: Path) -> str:
     """The end of a log, however long it is."""
     with open(log, "rb") as file:

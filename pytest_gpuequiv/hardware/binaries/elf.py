@@ -1,4 +1,7 @@
-"""ELF section tables, and the arch and kernels of a cubin."""
+"""ELF section tables, and the arch, kernels and register counts of a cubin.
+
+Users' own interpreters import this module, so it and its package need only the standard library at import.
+"""
 
 import re
 import struct
@@ -23,6 +26,8 @@ _SPECIFIC_IN_OLD_ABI, _SPECIFIC_IN_NEW_ABI = 0x800, 0x8  # the flag of an `a` ta
 _PLAUSIBLE_TOOLKITS = range(50, 500)  # CUDA 5.0 to 49.9
 _NEW_ABI = 8  # Blackwell, and every arch from CUDA 13
 _ARCH_SPECIFIC = b"\x02\x09\x01\x00"  # the first attribute of .nv.compat, in a cubin for an `a` target
+_ATTRIBUTE = struct.Struct("<BBH")  # in .nv.info: a format, an attribute, and a value or its length
+_SIZED_FORMAT, _REGISTER_COUNT = 4, 0x2F
 
 
 class Section(NamedTuple):
@@ -151,6 +156,14 @@ class Elf:
             names.append(sys.intern(strings[start:end].decode(errors="replace")))
         return frozenset(names)
 
+    def symbol_name(self, index: int) -> str:
+        table = self._first(_SYMTAB)
+        if table is None:
+            raise malformed("a cubin with no symbol table")
+        start = _SYMBOL.unpack_from(self.body(table), index * _SYMBOL.size)[0]
+        strings = self._strings(table.link)
+        return strings[start : strings.index(0, start)].decode(errors="replace")
+
     def _toolkit(self) -> Version | None:
         number = self._version  # 124 for CUDA 12.4, in the old ABI
         if self.data[8] >= _NEW_ABI:
@@ -162,3 +175,22 @@ class Elf:
         if banner:
             return int(banner[1]), int(banner[2])
         return None
+
+
+def registers(cubin: bytes) -> dict[str, int]:
+    """How many registers each thread of a kernel uses, by the kernel's symbol."""
+    elf = Elf(memoryview(cubin))
+    found = {}
+    for section in elf.named(b".nv.info"):
+        attributes = elf.body(section)
+        position = 0
+        while position < len(attributes):
+            form, attribute, length = _ATTRIBUTE.unpack_from(attributes, position)
+            position += _ATTRIBUTE.size
+            if form != _SIZED_FORMAT:
+                continue
+            if attribute == _REGISTER_COUNT:
+                symbol, used = struct.unpack_from("<II", attributes, position)
+                found[elf.symbol_name(symbol)] = used
+            position += length
+    return found

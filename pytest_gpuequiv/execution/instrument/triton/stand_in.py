@@ -15,9 +15,9 @@ from triton.backends.nvidia.driver import CudaDriver, CudaUtils
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from ....hardware.binaries.elf import registers
 from ....hardware.cards import REGISTERS_PER_BLOCK, THREADS_PER_BLOCK, WARP
 from ....model.cards import Card
-from ..cubins import registers
 from ..process import HOST_ARCH, caller, explained, is_in, module_of, note, tagged, wraps
 from .compiling import real_compile, require_cached, safely
 from .source import cause_of, kernel_name
