@@ -1,11 +1,10 @@
 """Judges a wrapped test: its own asserts have judged each run, and its comparisons are held across targets."""
 
 from ..config.settings import Baseline
+from ..model.observations import Observations
 from ..model.results import CallResults, TargetRuns
 from ..report.model import Judgement
 from ..watch import limits
-from ..watch.observation import loads
-from ..watch.pairing import pairs
 from . import causes
 from .judge import Findings, baseline_of
 from .outcome import CallLog
@@ -37,18 +36,14 @@ def judge_wrapped(results: CallResults, chosen: Baseline | None) -> CallLog:
 
 
 def _hold(result: TargetRuns, baseline: TargetRuns, findings: Findings) -> None:
-    label, theirs, failed = baseline.target.label, loads(baseline.runs[0].output), set()
+    label, theirs, failed = baseline.target.label, baseline.runs[0].output, set()
     for repeat, run in enumerate(result.runs):
-        comparison = run is not baseline.runs[0] and limits.compare(loads(run.output), theirs, label)
+        comparison = run is not baseline.runs[0] and limits.compare(run.output, theirs, label)
         if comparison:
             findings.add(result, Judgement(label, comparison, repeat))
             if not comparison.passed:
                 failed.add(repeat)
-    remarks = [causes.blamed_configs(result, failed)]
-    if any(pair.theirs is None for pair in pairs(loads(result.runs[0].output), theirs)):
-        remarks.append(
-            f"it made a comparison that {label} did not, which only the test's own tolerance judged."
-        )
+    remarks = [causes.blamed_configs(result, failed), *limits.remarks(result.runs[0].output, theirs, label)]
     findings.remarks += [(result.target, remark) for remark in remarks if remark]
 
 
@@ -62,11 +57,11 @@ def _blame_baseline(baseline: TargetRuns, better: TargetRuns, findings: Findings
         remark = f"{baseline.target.label} is much further from the test's reference than this."
         findings.remarks.append((better.target, remark))
     elif all(item.comparison.passed for whose, item in findings.judgements if whose == baseline.target):
-        comparison = limits.compare(loads(baseline.runs[0].output), loads(better.runs[0].output), label)
+        comparison = limits.compare(baseline.runs[0].output, better.runs[0].output, label)
         assert comparison
         findings.add(baseline, Judgement(label, comparison))
 
 
-def agree(output: str, baseline: str) -> bool:
-    comparison = limits.compare(loads(output), loads(baseline), "")
+def agree(output: Observations, baseline: Observations) -> bool:
+    comparison = limits.compare(output, baseline, "")
     return comparison is None or comparison.passed

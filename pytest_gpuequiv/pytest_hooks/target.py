@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from ..execution import frameworks, instrument
@@ -22,6 +23,7 @@ from ..execution.worker.main import DUMP_STACK, synchronize
 from ..execution.worker.state import random_states, set_random_states
 from ..execution.worker.wire import Channel
 from ..judging.causes import unwritten_operand
+from ..model.observations import Observations
 from ..plugin import TARGET_PLUGIN
 from ..watch.watcher import watcher
 from .watching import WatchHooks
@@ -188,7 +190,8 @@ class TargetHooks:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         reply = self._reply
-        reply.observations = vars(report).pop("gpuequiv_observed", reply.observations)
+        if "gpuequiv_observed" in vars(report):  # as builtins, which pytest-forked can carry
+            reply.observations = msgspec.convert(vars(report).pop("gpuequiv_observed"), Observations)
         reply.note = getattr(report, "gpuequiv_note", reply.note)
         reply.sections = list(report.sections) or reply.sections
         reply.properties = [(str(name), str(value)) for name, value in report.user_properties]

@@ -4,11 +4,11 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from ..watch import audit
 from ..watch.functions import watch_frameworks, watch_helpers
-from ..watch.observation import dumps
 from ..watch.watcher import watcher
 
 
@@ -44,5 +44,5 @@ class WatchHooks:
         if report.when == "teardown" and self._rates:
             vars(report)["gpuequiv_audit"] = list(map(vars, audit.rate([watcher.stop()])))
         elif report.when == "teardown":
-            vars(report)["gpuequiv_observed"] = dumps(watcher.stop())
+            vars(report)["gpuequiv_observed"] = msgspec.to_builtins(watcher.stop())
         return report

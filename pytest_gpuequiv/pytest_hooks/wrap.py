@@ -23,7 +23,6 @@ from ..report.files import to_json
 from ..session.core import Session
 from ..session.ledger import Ledger
 from ..watch import audit
-from ..watch.observation import loads
 from .summary import runs_tests
 from .tests import explained, marker_options, test_id, uses_fixture
 
@@ -230,7 +229,7 @@ class _WrappedTest:
         vars(reports[2])["gpuequiv_note"] = first.note
         if self._ledger.session.settings.audit:
             sound = [result for result in self._ran if verdicts[result.target.label] != "differs"]
-            observed = [loads(run.output) for result in sound for run in result.runs]
+            observed = [run.output for result in sound for run in result.runs]
             vars(reports[2])["gpuequiv_audit"] = list(map(vars, audit.rate(observed)))
         for report in reports[1:]:
             report.sections = self._sections(failed=reports[1].failed)

@@ -11,7 +11,7 @@ from ..model.results import Run
 from ..model.targets import TargetId
 from .schema import Json, SessionEntry, TestEntry, run_from_json
 from .store import MARKER, RecordingError, Store
-from .values import Decoder
+from .values import Decoder, decode_observations
 
 _SEARCH_DEPTH = 3  # folders below a path in which to look for recordings
 
@@ -45,11 +45,14 @@ class RecordedTest:
         with _understood(self.store, f"the entry of {self.entry.id}"):
             return Decoder(self.store, frameworks=frameworks)(data)
 
-    def runs(self, encoded: list[Json], *, frameworks: bool) -> tuple[Run, ...]:
+    def runs(self, index: int, encoded: list[Json], *, frameworks: bool) -> tuple[Run, ...]:
+        """Decode one target's runs of the `index`th call."""
+        is_wrapped = self.entry.calls[index].checks == [{"method": "wrap"}]
+        decode = decode_observations if is_wrapped else Decoder(self.store, frameworks=frameworks)
         with _understood(self.store, f"the entry of {self.entry.id}"):
             if not encoded:
                 raise ValueError("a target has no run")
-            return tuple(run_from_json(item, Decoder(self.store, frameworks=frameworks)) for item in encoded)
+            return tuple(run_from_json(item, decode) for item in encoded)
 
 
 class Recording:

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import importlib.util
+import json
 import math
 import re
 import sys
@@ -11,10 +12,12 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ..formats.array_files import little_endian, read_arrays, safetensors_parts
 from ..formats.arrays import Array, dtype_named, framework_of, from_numpy, is_extended, to_numpy
+from ..model.observations import Observation, Observations
 from ..model.results import CommandResult
 from .store import Store, file_parts
 
@@ -42,10 +45,21 @@ def encode(value: Any, store: Store) -> Any:
         return value
     if isinstance(value, list):
         return [encode(item, store) for item in value]
+    if isinstance(value, Observations):
+        return json.dumps(
+            msgspec.to_builtins(value.items), separators=(",", ":")
+        )  # msgspec writes NaN as null
     framework = framework_of(value)
     if framework:
         return {**_encode_array(to_numpy(value), store), "torch": framework == "torch"}
     return _encode_container(value, store) or _encode_other(value, store)
+
+
+def decode_observations(text: str | None) -> Observations | None:
+    """Read the output of a wrapped test's run. A run that did not pass has none."""
+    if text is None:
+        return None
+    return Observations(msgspec.convert(json.loads(text), tuple[Observation, ...]))
 
 
 def _class_name(kind: type) -> dict[str, str]:

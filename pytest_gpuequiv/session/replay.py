@@ -58,7 +58,7 @@ class RecordedDevice:
 
         results = []
         for target, encoded in test.modes(index).items():
-            runs = (_inputs_differ(changed),) if changed else test.runs(encoded, frameworks=frameworks)
+            runs = (_inputs_differ(changed),) if changed else test.runs(index, encoded, frameworks=frameworks)
             target = replace(self.id, mode=target.mode, stand_in=target.stand_in)
             results.append(TargetRuns(target, runs, self.provenance, rounding))
         if all(result.target.stand_in for result in results):

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from ..model.observations import Observation, Observations
 from ..report.model import GAIN, Rating
-from .observation import Observation
 
 _HEADROOM = 2  # over the largest error seen, for another seed or card
 
 
-def rate(runs: Sequence[Sequence[Observation]]) -> list[Rating]:
+def rate(runs: Sequence[Observations]) -> list[Rating]:
     """The ratings of one test. Its first run is counted, and the tighter limit suits all of them."""
     totals: dict[object, Rating] = {}
     for index, observations in enumerate(runs):
         # One that said no in a test that passed was meant to.
-        add(totals, [_rating(item, counts=index == 0) for item in observations if item.passed])
+        add(totals, [_rating(item, counts=index == 0) for item in observations.items if item.passed])
     return [rating for rating in totals.values() if rating.comparisons]
 
 

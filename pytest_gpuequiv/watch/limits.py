@@ -1,12 +1,11 @@
 """Whether a target is much further from a test's reference than the baseline is. docs/wrap.md has the reasons."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..compare.result import Comparison, Draft, Measure, combine, figure
+from ..model.observations import Gap, Observation, Observations
 from .measuring import epsilon
-from .observation import Gap, Observation
 from .pairing import pairs
 
 CHECK = "the test's own comparisons"
@@ -31,10 +30,14 @@ _NEARLY_ALL = 0.99
 _FAILURES_KEPT = 10
 
 
-def compare(ours: Sequence[Observation], baseline: Sequence[Observation], label: str) -> Comparison | None:
-    """The comparisons that fail, or else the one that is nearest its limit. None if no two could be paired."""
+def compare(ours: Observations, baseline: Observations, label: str) -> Comparison | None:
+    """Hold a run's comparisons against those of the baseline, which is called `label`.
+
+    Returns the comparisons that fail, or else the one that is nearest its limit. Returns None if there
+    was nothing to hold.
+    """
     parts = []
-    for item, other, place in pairs(ours, baseline):
+    for item, other, place in pairs(ours.items, baseline.items):
         # One that said no on the baseline was meant to.
         part = other and other.passed and _judge(item, other, label)
         if part:
@@ -46,6 +49,13 @@ def compare(ours: Sequence[Observation], baseline: Sequence[Observation], label:
     if failed:
         return combine(CHECK, failed[:_FAILURES_KEPT])
     return replace(parts[0], notes=(f"the nearest to its limit, of {len(parts):,} that were compared.",))
+
+
+def remarks(ours: Observations, baseline: Observations, label: str) -> list[str]:
+    """Say what `compare` could not judge, for the target's cell."""
+    if any(pair.theirs is None for pair in pairs(ours.items, baseline.items)):
+        return [f"it made a comparison that {label} did not, which only the test's own tolerance judged."]
+    return []
 
 
 def _share_of_limit(part: Comparison) -> float:

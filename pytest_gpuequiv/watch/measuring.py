@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.arrays import dtype_named, framework_of, is_extended, on_gpu, to_numpy
-from .observation import Gap
+from ..model.observations import Gap
 
 _HOST_BLOCK, _GPU_BLOCK = 1 << 16, 1 << 23  # elements: one stays in the cache, the other needs few launches
 _SAMPLES = 4

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from .observation import Observation
+from ..model.observations import Observation
 
 
 class Pair(NamedTuple):

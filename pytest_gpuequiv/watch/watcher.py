@@ -17,8 +17,8 @@ import numpy as np
 
 from ..formats.arrays import framework_of
 from ..formats.tree import pairs
+from ..model.observations import Observation, Observations
 from .measuring import dtype_name, measure
-from .observation import Observation
 
 MOST_OCCURRENCES = 1000  # of one line in one test. Past that, only the worst is kept.
 _LONGEST_CODE = 160
@@ -54,10 +54,10 @@ class Watcher:
     def start(self, root: Path, test_file: Path) -> None:
         self._seen, self._root, self._test_file = {}, root, test_file
 
-    def stop(self) -> list[Observation]:
+    def stop(self) -> Observations:
         seen, self._seen, self.last_refused = self._seen or {}, None, ()
         self.trouble = ""
-        return [item for items in seen.values() for item in items]
+        return Observations(tuple(item for items in seen.values() for item in items))
 
     def call(
         self,

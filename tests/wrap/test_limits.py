@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from pytest_gpuequiv.watch.limits import compare
+from pytest_gpuequiv.model.observations import Observation, Observations
+from pytest_gpuequiv.watch import limits
 from pytest_gpuequiv.watch.measuring import measure
-from pytest_gpuequiv.watch.observation import Observation, dumps, loads
 
 DTYPES = [bfloat16, np.float16, np.float32, np.float64]
 
 
 def observed(first, second, passed=True):
-    (item,) = loads(dumps([Observation("test.py:1", "", passed, 0.0, 1e-2, measure(first, second, 0.0))]))
-    return item
+    return Observation("test.py:1", "", passed, 0.0, 1e-2, measure(first, second, 0.0))
+
+
+def compare(ours, baseline, label):
+    return limits.compare(Observations(tuple(ours)), Observations(tuple(baseline)), label)
 
 
 def passes(ours, baseline):

@@ -51,7 +51,7 @@ class Suite:
 
 
 class TestJob(Job):
-    """Its output is the text of the test's observations. `agree` says whether two such outputs do."""
+    """Its output is the test's `Observations`. `agree` says whether two such outputs do."""
 
     __test__ = False
     # A process runs its targets in turn, so the GPU is shared just as it is when the suite runs without us.

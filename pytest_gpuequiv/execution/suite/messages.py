@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...model.observations import Observations
 from ...model.targets import Target, Variation
 
 
@@ -60,7 +61,7 @@ class Reply:
     outcome: str = "passed"  # or "failed", "skipped", "xfailed", or "uses fixture"
     reason: str = ""  # one line. Beside "passed", that of an xfail mark.
     traceback: str = ""
-    observations: str = "[]"  # see watch/observation.py
+    observations: Observations = field(default_factory=Observations)
     remark: str = ""  # for its cell
     stops: bool = False  # it called `pytest.exit`
     note: str = ""  # for the report

@@ -1,8 +1,7 @@
-"""What is kept of one comparison: a few numbers, however large its arrays were."""
+"""What is kept of the comparisons that a wrapped test makes: a few numbers each, however large the arrays."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -45,15 +44,8 @@ class Observation:
         return self.site, self.gap.dtype, tuple(self.gap.shape)
 
 
-def dumps(observations: Sequence[Observation]) -> str:
-    """As JSON: the output of a wrapped test's run, in results and in recordings."""
-    return json.dumps([vars(item) | {"gap": vars(item.gap)} for item in observations], separators=(",", ":"))
+@dataclass(frozen=True)
+class Observations:
+    """The output of one run of a wrapped test."""
 
-
-def loads(text: str) -> list[Observation]:
-    """Fields that a later release added are ignored."""
-    found = []
-    for item in json.loads(text):
-        gap = Gap(**{field.name: item["gap"][field.name] for field in fields(Gap)})
-        found.append(Observation(item["site"], item["code"], item["passed"], item["rtol"], item["atol"], gap))
-    return found
+    items: tuple[Observation, ...] = ()
