@@ -1,14 +1,14 @@
 """The default verdict in plain NumPy, on whole arrays in float64. Both back ends are tested against it.
 
-It takes its rules from policy.py and its grid from layout.py, and shares no other code with the check.
+It takes its rules from policy.py and precision.py and its grid from `Layout`, and shares no other code with the check.
 """
 
 import numpy as np
 
 from pytest_gpuequiv.compare.close import policy
-from pytest_gpuequiv.compare.close.layout import Layout
-from pytest_gpuequiv.compare.close.number import format_of
+from pytest_gpuequiv.compare.close.operands import Layout
 from pytest_gpuequiv.compare.close.sums import Plan, SizeClass, Sums, Totals
+from pytest_gpuequiv.compare.precision import FILL_KINDS, fill_cut, format_of
 
 
 def reference(actual, expected):
@@ -91,16 +91,14 @@ def sums_of(theirs, counted, layout):
 
 
 def without_fills(theirs, counted, number):
-    for _ in range(0 if number.complex else policy.FILL_KINDS):
-        sizes = abs(theirs * counted)
-        top = (sizes**2).sum(1).argmax()
-        fills = policy.fills_in(theirs[top][counted[top]])
-        least = policy.least_fill(fills, sizes.max(1)) if fills.size else None
-        if least is None or not policy.is_fill(
-            fills, least, sizes.max(where=sizes < least / 4, initial=0), number
-        ):
+    sizes = abs(theirs)
+    for _ in range(0 if number.complex else FILL_KINDS):
+        top = ((sizes * counted) ** 2).sum(1).argmax()
+        line, peaks = theirs[top][counted[top]], (sizes * counted).max(1)
+        cut = fill_cut(line, peaks, lambda cut: sizes.max(where=sizes < cut, initial=0), number)
+        if cut is None:
             break
-        counted = counted & (sizes < least / 4)
+        counted = counted & (sizes < cut)
     return counted
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from pytest_gpuequiv import Comparison, assert_aggregate_close
-from pytest_gpuequiv.compare.close import blocks, layout
+from pytest_gpuequiv.compare.close import host, operands
 from pytest_gpuequiv.formats.arrays import from_numpy
 from tests.close.backends import assert_same_result, edge_cases
 from tests.close.helpers import compare, differs, jittered, measure, normal
@@ -84,7 +84,7 @@ def test_identical_means_equal_values():
     ],
 )
 def test_storage_does_not_matter(store, monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(host, "_BLOCK_BYTES", 4096)
     expected = normal((9, 31, 50))
     actual = jittered(expected, 1e-3)
     assert_same_result(differs(store(actual), store(expected)), differs(actual, expected))
@@ -94,13 +94,13 @@ def test_storage_does_not_matter(store, monkeypatch):
 def test_blocks_and_threads_do_not_matter(case, monkeypatch):
     _, actual, expected, options = case
     whole = compare(actual, expected, **options)
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 2048)
+    monkeypatch.setattr(host, "_BLOCK_BYTES", 2048)
     assert_same_result(compare(actual, expected, **options), whole)
 
 
 @pytest.mark.parametrize("shape", [(3001, 5), (5, 3001)])
 def test_more_lines_than_are_kept(shape, monkeypatch):
-    monkeypatch.setattr(layout, "MAX_LINES", 512)
+    monkeypatch.setattr(operands, "MAX_LINES", 512)
     expected = normal(shape)
     actual = jittered(expected)
     assert assert_aggregate_close(actual, expected).verdict == "close"

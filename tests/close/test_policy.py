@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_gpuequiv.compare.close import layout, policy
+from pytest_gpuequiv.compare import precision
+from pytest_gpuequiv.compare.close import measure, operands, policy
 from tests.close.helpers import compare, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
@@ -46,27 +47,27 @@ def terms(count=1 << 20):
     return np.random.default_rng(0).random(count)
 
 
-@rule(True, FLOAT64=policy.FLOAT32)
+@rule(True, FLOAT64=precision.FLOAT32)
 def float64_sums_are_longer():
     return noisy(normal((64, 64), "float64"), "float64", 500)
 
 
-@rule(True, FLOAT32=policy.HALF)
+@rule(True, FLOAT32=precision.HALF)
 def float32_accumulates_in_its_own_precision():
     return noisy(normal((64, 64), "float64"), "float32", 100)
 
 
-@rule(True, HALF=policy.HALF._replace(lone=policy.HALF.l2))
+@rule(True, HALF=precision.HALF._replace(lone=precision.HALF.l2))
 def one_value_does_not_average_out():
     return np.float16(1 + 3 / 1024), np.float16(1)
 
 
-@rule(True, HALF=policy.HALF._replace(line=policy.HALF.l2))
+@rule(True, HALF=precision.HALF._replace(line=precision.HALF.l2))
 def a_few_rows_are_little_more_than_their_worst():
     return noisy(normal((2, 4096), "float64"), "float16", 1.9)
 
 
-@rule(False, HALF=policy.HALF._replace(gain=policy.HALF.l2))
+@rule(False, HALF=precision.HALF._replace(gain=precision.HALF.l2))
 def rounding_averages_out_of_a_gain():
     return changed(normal((256, 256), "float64"), "bfloat16", ..., 1.006)
 
@@ -81,12 +82,12 @@ def but_its_scale_factor_may_have_been_rounded():
     return changed(normal((256, 256), "float64"), "float8_e4m3fn", ..., 1.012)
 
 
-@rule(True, TF32=policy.HALF)
+@rule(True, TF32=precision.HALF)
 def tensor_cores_truncate():
     return *changed(normal((256, 256), "float64"), "float32", ..., 1 - 7e-4), {"precision": "tf32"}
 
 
-@rule(True, FP8_ACCUMULATION=policy.TF32)
+@rule(True, FP8_ACCUMULATION=precision.TF32)
 def float8_sums_are_truncated_many_times():
     return *noisy(normal((64, 64), "float64"), "float32", 4500), {"precision": "fp8_accumulation"}
 
@@ -268,12 +269,33 @@ def a_fill_may_have_been_added_to_the_scores():
 
 @rule(False, FILL_REPEATS=1 << 20)
 def a_fill_that_repeats_may_be_small():
-    return masked_scores(-300, "bfloat16")
+    return masked_scores(-314, "bfloat16")
 
 
 @rule(False, LONE_FILL_GAP=1e30)
 def a_lone_fill_hides_nothing():
     return tuple(np.where(np.eye(64), -1e9, normal((64, 64)) * gain).astype("bfloat16") for gain in (2, 1))
+
+
+def one_wrong_value_beside(*fills):
+    values = normal(2000, "float64")
+    values[[5, 1500][: len(fills)]] = fills
+    return changed(values, "float32", 100, 1.001)
+
+
+@rule(False, LEAST_MARKER=math.inf)
+def a_marker_of_missing_data_hides_nothing():
+    return one_wrong_value_beside(-999)
+
+
+@rule(False, LEAST_MARKER=math.inf)
+def nor_do_two_different_markers():
+    return one_wrong_value_beside(9.96921e36, -9999)
+
+
+@rule(False, LEAST_MARKER=math.inf)
+def nor_a_round_number_that_comes_twice():
+    return one_wrong_value_beside(5000, 5000)
 
 
 @rule(True, NOISE_BAND=(0, 0))
@@ -367,14 +389,17 @@ def test_the_verdict_needs_the_rule(case, passes, without, monkeypatch):
     actual, expected, options = (*case(), {})[:3]
     assert compare(actual, expected, **options).passed == passes
     for name, value in without.items():
-        monkeypatch.setattr(policy, name, value)
+        homes = [module for module in (policy, precision, measure) if hasattr(module, name)]
+        assert homes
+        for module in homes:
+            monkeypatch.setattr(module, name, value)
     assert not without or compare(actual, expected, **options).passed != passes
 
 
 def test_one_large_row_may_carry_the_rows_that_are_pooled_with_it(monkeypatch):
-    monkeypatch.setattr(layout, "MAX_LINES", 32)
-    operands = np.where(np.arange(2047) % 64, 1e-3, 1)[:, None]
-    assert compare(*noisy(normal((2047, 67), "float64") * operands, "float16", 1, operands)).passed
+    monkeypatch.setattr(operands, "MAX_LINES", 32)
+    sizes = np.where(np.arange(2047) % 64, 1e-3, 1)[:, None]
+    assert compare(*noisy(normal((2047, 67), "float64") * sizes, "float16", 1, sizes)).passed
 
 
 STRUCTURES = {

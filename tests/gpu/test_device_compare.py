@@ -12,7 +12,7 @@ import pytest
 
 from pytest_gpuequiv import assert_exact
 from pytest_gpuequiv.compare.close.host import HostBackend
-from pytest_gpuequiv.compare.close.trial import Trial
+from pytest_gpuequiv.compare.close.measure import Trial
 from pytest_gpuequiv.compare.cuda import runtime
 from pytest_gpuequiv.formats.arrays import device_view, from_numpy
 from pytest_gpuequiv.hardware import driver, nvrtc

@@ -15,10 +15,22 @@ from ...formats.arrays import Array
 from ...hardware import driver
 from ..cuda import runtime
 from ..cuda.runtime import THREADS, Operand, Scratch, Unsupported, common_device, load, operand_of, using
-from .census import class_numbers, column_lines, row_lines, summarise
-from .layout import MAX_COLUMNS, MAX_LINES, Layout
-from .source import Pair, Source
-from .sums import GLANCE, NOWHERE, Errors, Lines, Plan, Scales, SizeClass, Sums, Totals
+from .operands import MAX_COLUMNS, MAX_LINES, Layout, Pair, Source
+from .sums import (
+    GLANCE,
+    NOWHERE,
+    Errors,
+    Lines,
+    Plan,
+    Scales,
+    SizeClass,
+    Sums,
+    Totals,
+    class_numbers,
+    column_lines,
+    row_lines,
+    summarise,
+)
 
 _NARROW = ("float16", "bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz")
 _READABLE = (*_NARROW, "float32", "float64", "complex64", "complex128")

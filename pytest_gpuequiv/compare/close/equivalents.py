@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...formats.arrays import Array, to_numpy
+from ..precision import Format
 from ..result import Comparison
 from ..validation import require_integer, require_number
 from ..wording import counted
-from .floats import References, compare_floats
-from .layout import column_span
-from .number import Format
+from .explain import listed, spans
+from .floats import References, Weakness, compare_floats
+from .operands import Pair, Source, column_span
 from .options import Options
-from .source import Pair, Source
-from .unwritten import listed, spans
-from .weak import Weakness
 
 _TURNS = {"2 * math.pi": 2 * math.pi, "math.pi": math.pi, "360": 360.0, "180": 180.0}
 _LARGEST_TRIED = 1 << 22  # elements: trying an option reads both arrays whole

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from .judge import relative_measures
+from ..precision import epsilon_of
+from .measure import Observed, Trial, relative_measures
 from .options import all_pass, round_up
-from .policy import OUTLIER_FACTOR, Limits, epsilon_of, measure_sizes, outlier_limit
-from .trial import Observed, Trial
+from .policy import OUTLIER_FACTOR, Limits, measure_sizes, outlier_limit
 
 _LOOSEST_L2 = 0.5
 _ROUNDING_L2 = 0.05  # six epsilons of bfloat16: more than a few layers in any usual arithmetic gather

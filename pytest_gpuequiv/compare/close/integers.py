@@ -10,10 +10,9 @@ from ..cuda.runtime import same_bytes
 from ..elements import equal, integer_gaps
 from ..noise.prediction import distance_bound, distance_note
 from ..result import Comparison, ErrorMap, Measure
-from .blocks import Block, in_parallel
-from .layout import Layout
+from .host import Block, in_parallel
+from .operands import Layout, Pair, Source
 from .options import CHECK, Options, all_pass, left_out_note
-from .source import Pair, Source
 from .sums import NOWHERE
 
 

@@ -16,18 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.arrays import Array, dtype_named
-from ..elements import float_info
-from .layout import Layout
-from .number import Format
+from ...formats.arrays import Array
+from ..precision import BYTE, FLOAT32, FLOAT32_EPS, Format, epsilon_of, epsilons_of
+from .operands import Layout
 from .sums import SizeClass, Sums
 
-FLOAT32_EPS = 2.0**-23
-
 # ---- Limits -------------------------------------------------------------------------------------------------
-
-# Arithmetic that no dtype names, with its epsilon. Ada and Hopper add float8 products in 13 bits of fraction.
-NAMED_PRECISIONS = {"tf32": 2.0**-10, "fp8_accumulation": 2.0**-13}
 
 
 class Limits(NamedTuple):
@@ -38,27 +32,8 @@ class Limits(NamedTuple):
     element: float
 
 
-class Epsilons(NamedTuple):
-    """The limits for a large array. `lone` replaces `l2` for one value, whose rounding does not average out."""
-
-    l2: float
-    lone: float
-    gain: float
-    line: float
-    element: float
-
-
-# Wide types accumulate in their own precision, so their error grows with the sum's length.
-FLOAT64 = Epsilons(1000, 4000, 1000, 2000, 5000)
-FLOAT32 = Epsilons(200, 800, 200, 400, 1000)
-# Narrow types accumulate in float32, and show only the few roundings of stored values.
-HALF = Epsilons(1.5, 4, 0.5, 3, 8)
-BYTE = Epsilons(1, 1.5, 0.3, 2, 3)
-BYTE_GAIN = 1 / 3  # of its epsilon's square, which is about the gain that rounding leaves
+BYTE_GAIN = 1 / 3  # for float8: of its epsilon's square, which is about the gain that rounding leaves
 ROUNDED_SCALE = 2.0**-6  # but a scale factor may have been rounded to bfloat16, twice
-# Tensor cores truncate, which shrinks every term, so the gain does not average out.
-TF32 = HALF._replace(gain=1)
-FP8_ACCUMULATION = Epsilons(8, 16, 8, 16, 40)  # 128 terms are truncated before a sum moves on to float32
 
 # However coarse the type, one step is at most half a value. Zeros are a whole value off, and must never pass.
 COARSEST = Limits(l2=0.25, gain=0.25, row=0.5, column=0.5, element=0.5)
@@ -86,30 +61,11 @@ class Shares(NamedTuple):
         return self.rows > SPIKE * self.elements
 
 
-def epsilon_of(precision: str) -> float:
-    return NAMED_PRECISIONS.get(precision) or float(float_info(dtype_named(precision)).eps)
-
-
-def _epsilons(number: Format, precision: str | None) -> tuple[float, Epsilons]:
-    eps = number.eps
-    if precision and epsilon_of(precision) >= eps:
-        eps = epsilon_of(precision)
-        if precision == "tf32":
-            return eps, TF32
-        if precision == "fp8_accumulation":
-            return eps, FP8_ACCUMULATION
-    if eps < FLOAT32_EPS:
-        return eps, FLOAT64
-    if eps < 2.0**-10:
-        return eps, FLOAT32
-    if eps < 2.0**-5:
-        return eps, HALF
-    return eps, BYTE
-
-
 def derive_limits(number: Format, shares: Shares, precision: str | None, rel_l2: float | None) -> Limits:
     """With `rel_l2`, that is the first limit, and the others keep their ratios to it."""
-    eps, base = _epsilons(number, precision)
+    eps, base = number.eps, epsilons_of(number.name)
+    if precision and epsilon_of(precision) >= eps:
+        eps, base = epsilon_of(precision), epsilons_of(precision)
     l2 = base.l2 + (base.lone - base.l2) / shares.elements
     element, steady_gain = base.element, base.gain
     if base is BYTE:
@@ -270,16 +226,12 @@ def _quantile(classes: Sequence[SizeClass], level: float) -> float:
     return each.size
 
 
-def _accumulator_eps(number: Format) -> float:
-    return min(number.eps, FLOAT32_EPS)
-
-
 def _low_quantile(classes: Sequence[SizeClass], rms: float, number: Format) -> float:
     """Of the sizes of the lines that hold more than zeros or noise."""
     filled = [each for each in classes if each.size]
     if not filled:
         return rms
-    noise = _quantile(filled, 0.5) * (NOISE * _accumulator_eps(number))
+    noise = _quantile(filled, 0.5) * (NOISE * number.accumulator_eps)
     return _quantile([each for each in filled if each.size >= noise], LOW_QUANTILE)
 
 
@@ -306,7 +258,7 @@ def _ramp(value: float, start: float, end: float) -> float:
 
 def _floor_along_rows(classes: Sequence[SizeClass], length: float, rms: float, number: Format) -> float:
     """A transform, such as an FFT, spreads the rounding of a row's largest terms over the whole row."""
-    eps = _accumulator_eps(number)
+    eps = number.accumulator_eps
     if _quantile(classes, 0.5) < NOISE * eps * rms:  # a few peaks, and noise between them
         return rms
     low = _without_scatter(_low_quantile(classes, rms, number), length, rms)
@@ -374,60 +326,3 @@ def scan_drift(number: Format, limits: Limits, length: int) -> float:
     if number.eps > FLOAT32_EPS:
         return 1.0
     return max(number.eps * math.sqrt(length) / limits.l2, 1.0)
-
-
-# ---- Fills --------------------------------------------------------------------------------------------------
-# A fill stands in for infinity, as -1e9 does in masked scores. Left in the sums, it would hide every other error.
-# The array must pass both with its fills and without them, so finding one can only make the verdict stricter.
-
-FILL_GAP = 16.0  # a fill that repeats along a row is this many times every other value,
-FILL_REPEATS = 4
-LONE_FILL_GAP = 1024.0  # and one that does not, this many
-FILL_KINDS = 3  # one array may hold -1e4, -1e9 and the type's minimum
-FILL_SPREAD = 0.02  # a mask may have been added to the scores, and two masks to each other
-# In the accumulator's epsilons of a true peak, as in a spectrum or an identity, its rounding is about this large.
-NOISE_BAND = 1 / 16, 256
-
-
-def rules_out_fill(values: Sequence[float], peak: float) -> bool:
-    """Whether one of these values of a line lies in the gap that a fill as large as the line's peak would leave."""
-    low, high = peak / FILL_GAP, peak * (0.5 - FILL_SPREAD)
-    return any(low < abs(value) < high for value in values)
-
-
-def fills_in(line: Array) -> Array:
-    """The large values of one line, if they could be a fill: one constant, or twice it. Otherwise none."""
-    sizes = np.abs(line)
-    top = sizes.max(initial=0)
-    large = line[sizes > top / FILL_GAP]
-    if not large.size or large.min() < 0 < large.max() or not _alike(np.abs(large) / top):
-        return line[:0]
-    return np.asarray(large)
-
-
-def _alike(shares: Array) -> bool:
-    return bool(((shares > 1 - FILL_SPREAD) | (abs(shares - 0.5) < FILL_SPREAD / 2)).all())
-
-
-def least_fill(fills: Array, peaks: Array) -> float | None:
-    """The smallest magnitude that the fill takes in any row, from `fills_in` the top row and every row's peak."""
-    top = float(peaks.max())
-    if fills.size >= FILL_REPEATS:  # good evidence, so it may have been scaled by another factor in each row
-        levels = np.unique(peaks[peaks > 0])
-        steps = np.flatnonzero(levels[1:] / FILL_GAP > levels[:-1])
-        return float(levels[steps[-1] + 1 if steps.size else 0])
-    large = peaks[peaks > top / LONE_FILL_GAP]
-    # A positive spike is more often a real peak, unless it is the same in many rows.
-    if _alike(large / top) and (fills[0] < 0 or np.count_nonzero(peaks == top) >= FILL_REPEATS):
-        return top
-    return None
-
-
-def is_fill(fills: Array, least: float, rest: float, number: Format) -> bool:
-    """`rest` is the largest magnitude among the other values."""
-    repeats = fills.size >= FILL_REPEATS
-    if not 0 < rest < least / (FILL_GAP if repeats else LONE_FILL_GAP):
-        return False
-    if repeats and fills[0] < 0:
-        return True
-    return not NOISE_BAND[0] < rest / least / _accumulator_eps(number) < NOISE_BAND[1]

@@ -8,7 +8,7 @@ import copy
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -16,10 +16,10 @@ import numpy as np
 
 from ...formats.arrays import Array, dtype_of, framework_of, from_numpy, on_gpu, reads_in_parts, to_numpy
 from ...formats.tree import MAX_DEPTH, Keys, children, follow, leaves
-from ..close.policy import FILL_GAP, FILL_KINDS, epsilon_of
 from ..defaults import validate_options, with_defaults
 from ..elements import builtin, float_info, kind_of
 from ..nested import converted
+from ..precision import are_fills, epsilon_of
 from ..sparse import is_sparse
 from .prediction import RoundingReruns
 
@@ -157,7 +157,7 @@ class Move:
         parts = [flat[start : start + _AT_ONCE] for start in range(0, flat.size, _AT_ONCE)]
         least, ceiling = (
             bits_of(info.tiny),
-            min(bits_of(_movable_below(parts, info.max)), bits_of(info.max) - step),
+            min(bits_of(_movable_below(flat, float(info.max))), bits_of(info.max) - step),
         )
         steps = np.roll(np.array(_DIRECTIONS, f"i{flat.itemsize}"), 2 * self.rerun) * step
         for part in parts:
@@ -168,29 +168,17 @@ class Move:
         return moved
 
 
-def _movable_below(parts: Sequence[Array], ceiling: float) -> float:
+def _movable_below(values: Array, ceiling: float) -> float:
     """The magnitude from which values stay as they are: that of a fill, or 0 for an array of whole numbers.
 
     Whole numbers are exact, as positions, labels and masks are.
     """
-
-    def sizes() -> Iterator[Array]:
-        return (np.abs(builtin(part)) for part in parts)
-
-    def peak(below: float) -> float:
-        return max(float(each.max(where=each < below, initial=0)) for each in sizes())
-
-    if not any((np.floor(each) < each).any() for each in sizes()):
-        return 0.0
-    top = peak(np.inf)
-    for _ in range(FILL_KINDS):
-        if sum(np.count_nonzero(each == top) for each in sizes()) < 2:
-            break
-        rest = peak(top)
-        if not 0 < rest < top / FILL_GAP:
-            break
-        ceiling, top = top, rest
-    return ceiling
+    cuts, whole = [], True
+    for start in range(0, values.size, _AT_ONCE):
+        part = builtin(values[start : start + _AT_ONCE])
+        whole = whole and not (np.floor(part) < part).any()
+        cuts.append(np.abs(part[are_fills(part, values.dtype.name)]).min(initial=ceiling))
+    return 0.0 if whole else float(min(cuts))
 
 
 class _Copier:

@@ -1,7 +1,7 @@
-"""One pair of float arrays, summed once, and measured in the terms of the policy."""
+"""Measures one pair of float arrays in the terms of the policy. A `Trial` holds the pair and its sums."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,20 +9,128 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..cuda.runtime import DEVICE_ERRORS, first_line
+from ..precision import FILL_KINDS, Format, fill_cut, rules_out_fill
+from ..result import Measure
 from . import policy
-from .census import class_numbers, rms_errors, sizes_of
 from .device import DeviceBackend
 from .host import HostBackend
-from .layout import Layout
-from .number import Format
-from .options import Options
-from .policy import Limits, Sizes
-from .source import Pair
-from .sums import Backend, Errors, Plan, Scales, SizeClass, Sums
-from .survey import holds_probabilities, holds_scans, starts_as_scans, take_sums, without_fills
+from .operands import Layout, Pair, column_span
+from .options import Options, all_pass
+from .policy import OUTLIER_FACTOR, Limits, Sizes, outlier_limit
+from .sums import GLANCE, Backend, Errors, Plan, Scales, SizeClass, Sums, class_numbers, rms_errors, sizes_of
 
+# Sizes between these have squares, and rounding errors with squares, that the working type holds.
+NARROW_RANGE, _WIDE_RANGE = (2.0**-38, 2.0**38), (2.0**-200, 2.0**200)
+_LEAST_NARROW_GAP = 2.0**-62
 _NEAR_OVERFLOW, _SHRINK = 2.0**1000, 2.0**-16
 _FLOAT32_SAFE = 1e-30, 1e30
+_AT_ONCE = 1 << 18  # elements
+
+
+def take_sums(backend: Backend, plan: Plan) -> Sums:
+    """With this plan, or with a wider one if its sums would overflow or vanish."""
+    sums = backend.sums(plan)
+    if not plan.wide:
+        if _fits_single_precision(sums):
+            return sums
+        plan = plan._replace(wide=True)
+        sums = backend.sums(plan)
+    ranged = plan._replace(unit=_unit(sums.totals.peak), error_unit=_unit(sums.totals.gap))
+    if ranged == plan:
+        return sums
+    return backend.sums(ranged)
+
+
+def _fits_single_precision(sums: Sums) -> bool:
+    totals = sums.totals
+    if not (0 < totals.peak < NARROW_RANGE[1] and totals.gap < NARROW_RANGE[1]):
+        return False
+    if 0 < totals.gap < _LEAST_NARROW_GAP:
+        return False
+    return not any(0 < each.size < NARROW_RANGE[0] for each in (*sums.rows[:2], *sums.columns[:2]))
+
+
+def _unit(value: float) -> float:
+    if not value or _WIDE_RANGE[0] < value < _WIDE_RANGE[1]:
+        return 1.0
+    exponent = math.frexp(value)[1] if math.isfinite(value) else 1024
+    return math.ldexp(1.0, -max(-1000, min(exponent, 1000)))
+
+
+def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide: bool) -> Sums:
+    """The sums of what is left once fills are set aside; `sums` itself if there are none."""
+    layout, under = Layout.of(pair.expected.shape), {}
+
+    def peak_under(cut: float) -> float:
+        under[cut] = take_sums(backend, Plan(wide, cut=cut))
+        return under[cut].totals.peak
+
+    for _ in range(0 if pair.complex else FILL_KINDS):
+        start = sums.totals.top_line * layout.width
+        stop = min(start + layout.width, layout.size)
+        if not pair.masked:
+            few = sums.glance or pair.expected.read(start, min(start + GLANCE, stop)).tolist()
+            if rules_out_fill(few, sums.totals.top_peak):
+                break
+        line = pair.expected.read(start, stop).astype(np.float64)
+        usable = np.abs(line) < sums.plan.cut
+        if (kept := pair.kept(start, stop)) is not None:
+            usable &= kept
+        cut = fill_cut(line[usable], sums.row_lines.peak, peak_under, number)
+        if cut is None:
+            break
+        sums = under[cut]
+    return sums
+
+
+def holds_probabilities(pair: Pair, number: Format) -> bool:
+    """Whether every row of `expected` is a distribution. Most arrays show in their first block that they are not."""
+    layout = Layout.of(pair.expected.shape)
+    if pair.complex or layout.folded:
+        return False
+    step = max(_AT_ONCE // layout.columns, 1) * layout.columns
+    least, greatest = math.inf, 0.0
+    for start in range(0, layout.size, step):
+        rows = pair.expected.read(start, min(start + step, layout.size)).astype(np.float64)
+        rows = np.nan_to_num(rows, copy=False).reshape(-1, layout.columns)
+        totals = rows.sum(1)
+        least = float(totals.min(where=totals > 0, initial=least))
+        greatest = max(greatest, float(totals.max()))
+        if not policy.are_probabilities(float(rows.min()), least, greatest, number):
+            return False
+    return True
+
+
+def _row_heads(pair: Pair, layout: Layout) -> Iterator[Array]:
+    for start in range(0, layout.size, layout.columns):
+        yield pair.expected.read(start, start + policy.SCAN_HEAD).astype(np.float64)
+
+
+def starts_as_scans(pair: Pair, number: Format) -> bool:
+    layout = Layout.of(pair.expected.shape)
+    if pair.complex or layout.columns < policy.SCAN_STRETCH:
+        return False
+    return all(policy.starts_as_scan(head, number) for head in _row_heads(pair, layout))
+
+
+def holds_scans(pair: Pair, number: Format, rms: float) -> bool:
+    """Whether every row of `expected` is a running sum of data, from end to end."""
+    layout, stretch = Layout.of(pair.expected.shape), policy.SCAN_STRETCH
+    if not (
+        starts_as_scans(pair, number)
+        and all(policy.has_rough_steps(head, number) for head in _row_heads(pair, layout))
+    ):
+        return False
+    for end in range(layout.columns, layout.size + 1, layout.columns):
+        for start in range(end - layout.columns, end, _AT_ONCE):
+            stop = min(start + _AT_ONCE, end)
+            whole = max((stop - start) // stretch, 1) * stretch
+            # Where the stretches do not fill the part, two readings overlap.
+            for first in {min(start, stop - whole), stop - whole}:
+                stretches = pair.expected.read(first, first + whole).astype(np.float64).reshape(-1, stretch)
+                if not policy.go_on_as_scans(stretches, rms, layout.columns):
+                    return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -215,3 +323,75 @@ def ratios(errors: Array, sizes: Array, plan: Plan) -> Array:
     if plan.error_unit != 1:
         sizes = sizes.astype(np.float64) * plan.error_unit
     return np.asarray(np.divide(errors, sizes, out=errors, where=errors > 0))
+
+
+def relative_measures(layout: Layout, seen: Observed, limits: Limits, outliers: int) -> list[Measure]:
+    measures = [Measure("rel L2", seen.l2, limits.l2), Measure("gain", abs(seen.gain), limits.gain)]
+    if layout.height > 1:
+        line = int(seen.rows.argmax())
+        measures.append(_worst_row(layout, seen.rows[line], line, limits))
+    if seen.columns is not None:
+        column = int(seen.columns.argmax())
+        measures.append(_worst_column(seen.columns[column], column, limits))
+    if not outliers:
+        return [*measures, _worst_element(layout, seen.errors.worst, seen.errors.worst_at, limits.element)]
+    worst = _worst_element(layout, seen.errors.worst, seen.errors.worst_at, outlier_limit(limits))
+    return [*measures, worst, Measure("outliers", seen.errors.misses, outliers)]
+
+
+def elementwise_measures(layout: Layout, seen: Observed, outliers: int) -> list[Measure]:
+    """Under `rtol` and `atol`. The worst element is in multiples of its tolerance."""
+    errors = seen.errors
+    return [
+        Measure("rel L2", seen.l2),
+        _worst_element(layout, errors.worst, errors.worst_at, OUTLIER_FACTOR if outliers else 1.0),
+        Measure("outliers" if outliers else "mismatches", errors.misses, outliers),
+    ]
+
+
+def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool] | None:
+    """The same measures from the census alone, if they all pass, and whether the worst element is only a bound.
+
+    No sum of a single row is read, so on a GPU they never leave the device. No row is known to be a spike,
+    which can only make a figure larger.
+    """
+    layout, sums, sizes = trial.layout, trial.sums, trial.sizes
+    if sums.totals.nonfinite or trial.fills or trial.small_head or not sizes.shares.compared:
+        return None
+    _, l2, gain = trial.overall(sums, sizes)
+    measures = [Measure("rel L2", l2, limits.l2), Measure("gain", abs(gain), limits.gain)]
+    rows = [(each, sizes.row(each.size, limits.row)) for each in sums.rows]
+    if layout.height > 1:
+        ratio, line = max([(relative(each.error, size, sums.plan), -each.line) for each, size in rows])
+        measures.append(_worst_row(layout, ratio, -line, limits))
+    if sums.columns:
+        size_of = trial.column_rule(limits, sizes)
+        ratio, line = max(
+            (relative(each.error, size_of(each.size), sums.plan), -each.line) for each in sums.columns
+        )
+        measures.append(_worst_column(ratio, -line, limits))
+    if not all_pass(measures):
+        return None
+    # An element's size is at least its row's, so no ratio exceeds the row's largest gap over that.
+    bound = max([each.gap / size for each, size in rows]) / sizes.row_factor
+    if bound <= limits.element:
+        return [*measures, Measure("worst element", bound, limits.element)], bound > 0
+    table = trial.table(sums.rows, lambda rms: sizes.row(rms, limits.row))
+    scales = trial.scales(table, trial.column_factors(sizes), limits.element)
+    errors = trial.scan(trial.backend, sums, replace(scales, classes_of=sums))
+    if errors.misses:
+        return None
+    return [*measures, _worst_element(layout, errors.worst, errors.worst_at, limits.element)], False
+
+
+def _worst_row(layout: Layout, ratio: float, line: int, limits: Limits) -> Measure:
+    name = "worst block" if layout.folded else "worst row"
+    return Measure(name, ratio, limits.row, layout.lines(line, line) if ratio else "")
+
+
+def _worst_column(ratio: float, column: int, limits: Limits) -> Measure:
+    return Measure("worst column", ratio, limits.column, column_span(column, column) if ratio else "")
+
+
+def _worst_element(layout: Layout, ratio: float, flat: int, limit: float) -> Measure:
+    return Measure("worst element", ratio, limit, layout.element(flat) if ratio else "")

@@ -1,0 +1,74 @@
+"""Judges a column of numbers from a file as the array that it was, widened only by what printing lost."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...formats.arrays import Array
+from ..defaults import validate_options
+from ..result import Comparison, warn_loose
+from .check import Leaf
+from .equivalents import Equivalence
+from .operands import Source
+
+_CHANCE = 4  # standard deviations of the bias that printing leaves by chance
+
+
+def compare_column(
+    actual: Array,
+    expected: Array,
+    *,
+    lost: Array | float = 0.0,
+    dtype: str | None = None,
+    noise: Sequence[Array] = (),
+    **limits: Any,
+) -> Comparison:
+    """Return the verdict that `assert_aggregate_close` gives the values, whether they pass or not.
+
+    Args:
+        actual: a NumPy array of any shape.
+        expected: the same.
+        lost: the gap that printing explains, for each element or for all: one unit of the last digit.
+        dtype: the float type that the values had, such as "float32" for those that were parsed to float64.
+        noise: reruns of `expected`.
+        **limits: `rel_l2`, `precision`, `scale`, `rtol`, `atol` or `outliers`.
+    """
+    leaf = Leaf(validate_options(limits), Equivalence(), None, None, noise, dtype)
+    with np.errstate(all="ignore"):
+        judged = actual
+        if np.any(lost) and actual.shape == expected.shape:
+            judged = _without_printing(actual, expected, np.broadcast_to(lost, expected.shape))
+            leaf = replace(leaf, shown=Source(actual, "actual"))
+        result, weakness = leaf.compare(judged, expected)
+    if result.verdict == "identical" and not np.array_equal(actual, expected, equal_nan=True):
+        result = replace(result, verdict="close")
+    if weakness and weakness.warning:
+        warn_loose(weakness.warning.format(result.subject))
+    return replace(result, notes=(*result.notes, weakness.note)) if weakness else result
+
+
+def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:
+    """`actual`, with each value moved towards `expected` by as much as printing can have parted them.
+
+    Printing rounds up as often as down. So if most values are a digit higher, or a digit nearer to zero, the
+    part of that bias which chance does not explain stays in the error.
+    """
+    gaps = np.subtract(actual, expected, dtype=np.float64)
+    printed = np.isfinite(gaps) & (lost > 0)
+    explained = np.where(printed, gaps.clip(-lost, lost), 0)
+    if not explained.any():
+        return actual
+    steps, values = explained[printed] / lost[printed], expected[printed]
+    bias = np.zeros(expected.shape)
+    offset, gain = steps.mean(), (steps * np.sign(values)).mean()
+    share = max(offset, gain, key=abs)
+    if abs(share) > _CHANCE * math.sqrt(abs(share) / values.size):
+        # Equal values round alike, so only distinct ones are evidence.
+        chance = _CHANCE * math.sqrt(np.abs(steps).mean() / np.unique(values).size)
+        direction = 1 if share == offset else np.sign(values)
+        bias[printed] = math.copysign(max(abs(share) - chance, 0), share) * direction * lost[printed]
+    unwritten = (actual == 0) & (explained != gaps)
+    return np.where(printed & ~unwritten, expected + (gaps - explained + bias), actual)
