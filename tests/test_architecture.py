@@ -1,6 +1,8 @@
-"""Each package imports only those below it."""
+"""Each package imports only those below it, no modules import in a circle, and no class name is used twice."""
 
 import ast
+import collections
+import graphlib
 import subprocess
 import sys
 
@@ -28,6 +30,21 @@ MAY_IMPORT = {  # and every one may import `model`
     "slurm": "config hardware report session",
     "cli": "compare config doctor execution formats hardware judging recording report samples session slurm",
 }
+# Exceptions that are still to be mended. Add nothing to them.
+IMPORTS_THAT_CLOSE_A_CIRCLE = {
+    (".plugin", ".pytest_hooks.startup"),
+    (".execution.instrument.triton.compiling", ".execution.instrument.triton.stand_in"),
+}
+REPEATED_CLASS_NAMES = {
+    *("Baseline", "Block", "Config", "Options", "Pair", "Plan", "Reply", "Request", "Rules", "Sample"),
+    *("Scratch", "Setting", "Source", "_Scan"),
+}
+
+
+def modules():
+    """Each module's file, by its name as `imports` spells it."""
+    names = {path: path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py")}
+    return {".".join(["", *parts]).removesuffix(".__init__"): path for path, parts in names.items()}
 
 
 def imports(path):
@@ -50,6 +67,27 @@ def test_import_directions(layer):
     found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     assert [item for item in found if item[1].startswith(".") and not f"{item[1]}.".startswith(allowed)] == []
     assert layer == "pytest_hooks" or not [item for item in found if item[1].partition(".")[0] == "pytest"]
+
+
+def test_no_modules_import_in_a_circle():
+    """An import inside a function counts too."""
+    files = modules()
+    graph = graphlib.TopologicalSorter()
+    for module, path in files.items():
+        for name in imports(path):
+            imported = name if name in files else name.rpartition(".")[0]
+            if name.startswith(".") and (module, imported) not in IMPORTS_THAT_CLOSE_A_CIRCLE:
+                graph.add(module, imported)
+    graph.prepare()  # raises CycleError, which lists the circle
+
+
+def test_no_class_name_is_used_twice():
+    homes = collections.defaultdict(list)
+    for module, path in modules().items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef) and node.name not in REPEATED_CLASS_NAMES:
+                homes[node.name].append(module)
+    assert {name: found for name, found in homes.items() if len(found) > 1} == {}
 
 
 def test_every_package_has_a_rule():

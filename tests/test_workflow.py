@@ -1,4 +1,4 @@
-"""The copyable GitHub Actions workflow."""
+"""The copyable GitHub Actions workflow, and the project's own."""
 
 import os
 import re
@@ -10,13 +10,20 @@ from pathlib import Path
 import pytest
 
 WORKFLOW = Path(__file__).parents[1] / "examples" / "github-actions.yml"
+OWN_WORKFLOW = Path(__file__).parents[1] / ".github" / "workflows" / "ci.yml"
 TEXT = WORKFLOW.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-def test_it_passes_actionlint():
-    done = subprocess.run(["actionlint", WORKFLOW], capture_output=True, text=True)
+@pytest.mark.parametrize("workflow", [WORKFLOW, OWN_WORKFLOW], ids=["example", "own"])
+def test_it_passes_actionlint(workflow):
+    done = subprocess.run(["actionlint", workflow], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_projects_own_workflow_calls_the_ci_script():
+    assert "run: .ci/run\n" in OWN_WORKFLOW.read_text()
+    assert os.access(OWN_WORKFLOW.parents[2] / ".ci" / "run", os.X_OK)
 
 
 def test_the_comparison_requires_every_arch_of_the_matrix():

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..hardware.archs import Arch, cuda_for_isa, parse_cuda_archs, parse_version
 from ..hardware.binaries import read_binary
-from ..hardware.binaries.audit import ZSTD_DRIVER, Audit, Coverage, Gap, driver_needed
+from ..hardware.binaries.audit import ZSTD_DRIVER, Audit, Coverage, CoverageGap, driver_needed
 from ..hardware.binaries.model import spell
 from ..hardware.binaries.names import plain_name, printable
 from ..hardware.binaries.requirements import (
-    Outcome,
     Requirement,
+    RequirementResult,
     count_kernels,
     describe_gaps,
     dotted,
@@ -31,7 +31,7 @@ from .main import BAD_USAGE
 class _Result:
     audit: Audit
     rows: list[Coverage]
-    outcomes: list[Outcome]
+    outcomes: list[RequirementResult]
 
     @property
     def passed(self) -> bool:
@@ -135,7 +135,7 @@ def _remark(row: Coverage, audit: Audit) -> str:
     return "; ".join(parts)
 
 
-def _in_full(gaps: Sequence[Gap]) -> Iterator[str]:
+def _in_full(gaps: Sequence[CoverageGap]) -> Iterator[str]:
     return (printable(f"          {plain_name(gap.kernel)}  {gap.kernel}  {gap.source}") for gap in gaps)
 
 
@@ -164,7 +164,7 @@ def _ptx_versions(audit: Audit) -> tuple[str | None, str | None]:
 
 
 def _as_data(result: _Result) -> dict[str, Any]:
-    def listed(gaps: Sequence[Gap]) -> list[dict[str, str]]:
+    def listed(gaps: Sequence[CoverageGap]) -> list[dict[str, str]]:
         return [{"name": plain_name(gap.kernel), "symbol": gap.kernel, "file": gap.source} for gap in gaps]
 
     binary = result.audit.binary

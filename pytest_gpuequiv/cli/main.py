@@ -22,12 +22,23 @@ BAD_USAGE = 2
 INTERRUPTED = 130
 
 
+class _PrintVersion(argparse.Action):
+    """Unlike argparse's own action, it looks the version up only when asked, since that import is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"gpuequiv {version('pytest-gpuequiv')}")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: holds. 1: differs, or a requirement is unmet. 2: bad usage or an unreadable file."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="gpuequiv", description="Check that GPU code gives the same answer on every arch and JIT mode."
     )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     for name, summary in VERBS.items():
         verb = verbs.add_parser(name, help=summary, description=summary)

@@ -17,7 +17,7 @@ from ..samples.discovery import NEEDS_PARENT, Sample, Tree, discover, select
 from ..samples.occupancy import Occupancy
 from ..samples.options import TREE_FILE, SuiteOptions, read_tree_file
 from ..samples.sources import Sources
-from ..samples.suite import Suite
+from ..samples.suite import SampleSuite
 from ..session.core import Session
 from .output import add_report_arguments, finish
 from .targets import add_target_arguments, open_session, progress
@@ -99,7 +99,7 @@ def _suite(
     samples: list[Sample],
     folder: Path,
     ignored: set[Path],
-) -> Suite:
+) -> SampleSuite:
     jobs = len(os.sched_getaffinity(0)) if args.jobs is None else whole_number(args.jobs, "--jobs")
     if args.build_system:
         samples = [
@@ -121,7 +121,7 @@ def _suite(
         )
     typed = filter(None, map(cuda_arch, split_names(args.archs or "")))
     suffixed = {f"sm{arch.number}": str(arch) for arch in typed if arch.suffix}
-    return Suite(session, sources, chosen, folder, jobs, args.rebuild, notes, suffixed)
+    return SampleSuite(session, sources, chosen, folder, jobs, args.rebuild, notes, suffixed)
 
 
 def _is_orphan(tree: Tree, manifest: str, why: str) -> bool:

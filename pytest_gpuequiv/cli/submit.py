@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.file import load_config
 from ..config.settings import parse_baseline
-from ..slurm.batch import Batch
+from ..slurm.batch import Submission
 from ..slurm.commands import require_slurm
 from ..slurm.settings import MAX_SHARDS, settings_for
 from .flags import Accumulate
@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
     if args.baseline:
         baseline = parse_baseline(args.baseline, config)  # a typing error must not wait for the queue
     require_slurm()
-    batch = Batch(settings.requests.values(), (args.folder or settings.folder).absolute())
-    batch.run(args.pytest_args, args.max_wait * 60)
-    return finish(batch.report(config, baseline=baseline, allow_unchecked=args.allow_unchecked), args)
+    submission = Submission(settings.requests.values(), (args.folder or settings.folder).absolute())
+    submission.run(args.pytest_args, args.max_wait * 60)
+    return finish(submission.report(config, baseline=baseline, allow_unchecked=args.allow_unchecked), args)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

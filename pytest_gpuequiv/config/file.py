@@ -213,8 +213,7 @@ def function_name(value: Any, what: str) -> str:
 
 
 def _mode(name: str, changes: Any) -> Changes:
-    # A file may be older than the built-in mode `configs`, and then keeps its own.
-    if (is_built_in(name.lower()) and name.lower() != "configs") or not re.fullmatch(r"[\w.-]+", name):
+    if is_built_in(name.lower()) or not re.fullmatch(r"[\w.-]+", name):
         raise ValueError(f"a mode cannot be called {name!r}: use letters, digits and _, and no built-in name")
     if isinstance(changes, str) and all("=" in item for item in changes.split()):
         changes = dict(item.split("=", 1) for item in changes.split())

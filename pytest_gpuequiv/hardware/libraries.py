@@ -70,7 +70,7 @@ def why_absent(name: str, driver: int | None) -> str:
     if too_new:
         problem = f"{too_new} is for CUDA {major_of(too_new)}, and the driver only for CUDA {driver}"
     if driver is None or driver > max(_EXTRAS):
-        return f"{problem}: install pytest-gpuequiv[cuda]"
+        return f"{problem}: install pytest-gpuequiv[cuda{max(_EXTRAS)}]"
     if driver in _EXTRAS:
         return f"{problem}: install pytest-gpuequiv[cuda{driver}]"
     return f"{problem}: install the toolkit of CUDA {driver}"

@@ -26,7 +26,7 @@ Builds = Mapping[Sample, Mapping[Flavour, Built]]
 
 
 @dataclass(frozen=True)
-class Suite:
+class SampleSuite:
     """The samples that were chosen, with their options. `gpuequiv samples` makes one, for one pass."""
 
     session: Session

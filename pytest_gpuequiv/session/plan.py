@@ -36,7 +36,7 @@ class Plan:
         """The live targets of a call, and a `missing` result for each arch that has too few cards or none."""
         targets, absent = [], []
         named = options.modes or settings.modes
-        sweeps = "configs" in named and "configs" not in config.modes
+        sweeps = "configs" in named
         for device, suffix in self.devices.items():
             if not in_scope(device.arch, options.scope):
                 continue

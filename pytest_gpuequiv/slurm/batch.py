@@ -19,7 +19,7 @@ from ..report.text import counted, joined, many_lines, one_line
 from ..session.offline import compare_recordings
 from . import commands
 from .commands import Status
-from .settings import Request
+from .settings import ArchRequest
 
 # Seconds. Polls start quick, for short jobs, and slow down with the time waited, to spare the controller.
 FIRST_POLL, SLOWEST_POLL, POLL_SHARE = 0.5, 20.0, 0.05
@@ -52,17 +52,18 @@ _PYTEST_EXITS = {
     _USAGE_ERROR: "was stopped by a usage error of pytest",
     5: "found no tests",
 }
+_HOW_TO_RECORD = "If no test uses the `gpuequiv` fixture, add `-- --gpuequiv-wrap`."
 _WRONG_GPU = re.compile(r"ERROR: .* is required but missing")
 
 
 @dataclass
-class Job:
+class SlurmJob:
     """One Slurm job: a pytest run that records one shard of one arch's tests.
 
-    A `Batch` makes it before it is submitted, and keeps its `status` up to date until it has ended.
+    A `Submission` makes it before it is submitted, and keeps its `status` up to date until it has ended.
     """
 
-    request: Request
+    request: ArchRequest
     shard: int  # from 1
     name: str  # in Slurm; no other submission has it
     handle: Any = None  # submitit's job, once sbatch has answered
@@ -153,14 +154,14 @@ class Job:
         return ""
 
 
-class Batch:
+class Submission:
     """The jobs of one `gpuequiv submit`, which makes it, calls `run` once, and then asks for its `report`.
 
     It makes a new folder under `parent`, so that no earlier recording can be taken for its own. The folder
     outlives it; its jobs do not, even if the command is stopped.
     """
 
-    def __init__(self, requests: Iterable[Request], parent: Path) -> None:
+    def __init__(self, requests: Iterable[ArchRequest], parent: Path) -> None:
         if set("%\\") & set(str(parent)) or not str(parent).isprintable():
             raise ValueError(
                 f"folder={str(parent)!r}: Slurm rewrites % and \\ in paths; set another --folder"
@@ -170,7 +171,7 @@ class Batch:
         self.folder.mkdir(parents=True)
         (self.folder / ".gitignore").write_text("*\n")
         self.jobs = [
-            Job(request, shard, f"gpuequiv-{request.arch}-{shard}-{token}")
+            SlurmJob(request, shard, f"gpuequiv-{request.arch}-{shard}-{token}")
             for request in requests
             for shard in range(1, request.shards + 1)
         ]
@@ -203,7 +204,7 @@ class Batch:
             if path.is_dir() and any(path.iterdir()):
                 recorded[arch] = path
             elif not faults:
-                problems.append(f"{arch}: pytest passed but recorded nothing. Does any test use `gpuequiv`?")
+                problems.append(f"{arch}: pytest passed but recorded nothing. {_HOW_TO_RECORD}")
         if recorded:
             archs, paths = list(recorded), list(recorded.values())
             try:
@@ -216,7 +217,7 @@ class Batch:
         report.notes.append(f"the recordings and the jobs' logs are in {self.folder}")
         return report
 
-    def _submit(self, job: Job, pytest_args: Sequence[str]) -> None:
+    def _submit(self, job: SlurmJob, pytest_args: Sequence[str]) -> None:
         arch, shards = job.request.arch, job.request.shards
         flags = [f"--gpuequiv-archs={arch}", f"--gpuequiv-record={self._recordings[arch]}"]
         if shards > 1:
@@ -261,7 +262,7 @@ class Batch:
         except OSError as error:
             say(f"{error}. Cancel the jobs yourself: {commands.cancel_command(ids)}")
 
-    def _show(self, job: Job, progress: str) -> None:
+    def _show(self, job: SlurmJob, progress: str) -> None:
         if progress != job.shown:
             job.shown = progress
             minutes, seconds = divmod(int(time.monotonic() - self._started), 60)

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .settings import Request
+from .settings import ArchRequest
 
 TIMEOUT = 120  # seconds for one squeue or scancel; a busy controller is slow
 _CLIENT_VARIABLES = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"}  # how to reach Slurm
@@ -36,7 +36,7 @@ def require_slurm() -> None:
         raise OSError("submitit is not installed: install the `slurm` extra, or run `pip install submitit`")
 
 
-def submit(request: Request, name: str, pytest_args: list[str], logs: Path) -> Any:
+def submit(request: ArchRequest, name: str, pytest_args: list[str], logs: Path) -> Any:
     """Queue one pytest run, and return submitit's job. Raises ValueError if sbatch refuses it."""
     import submitit
 
@@ -77,7 +77,7 @@ def _checked(line: str) -> str:
 
 
 @contextmanager
-def _own_environment(request: Request) -> Iterator[None]:
+def _own_environment(request: ArchRequest) -> Iterator[None]:
     """Hides variables that would overrule the settings, or that describe this machine and not the job's."""
     options = (*request.options, *_ALWAYS_OURS)
     names = {f"SBATCH_{_SBATCH_NAMES.get(key, key.upper())}" for key in options} | {"CUDA_VISIBLE_DEVICES"}

@@ -55,7 +55,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 @dataclass(frozen=True)
-class Request:
+class ArchRequest:
     """What the jobs of one arch ask for: the shared settings, with the arch's own over them."""
 
     arch: str
@@ -66,12 +66,12 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Settings:
-    requests: dict[str, Request]  # by arch
+class SlurmSettings:
+    requests: dict[str, ArchRequest]  # by arch
     folder: Path  # for recordings and logs
 
 
-def settings_for(config: Config, archs: str | None, shards: int | None) -> Settings:
+def settings_for(config: Config, archs: str | None, shards: int | None) -> SlurmSettings:
     """The config file's settings, narrowed to `--archs` and with `--shards` over them, where those were given."""
     if config.path is None:
         raise ValueError(_NO_ARCHS)
@@ -88,10 +88,10 @@ def settings_for(config: Config, archs: str | None, shards: int | None) -> Setti
                 f"{', '.join(settings.requests)} only; add a table slurm.archs.{arch}"
             )
         requests[arch] = replace(settings.requests[arch], shards=shards or settings.requests[arch].shards)
-    return Settings(requests, config.path.parent / settings.folder.expanduser())
+    return SlurmSettings(requests, config.path.parent / settings.folder.expanduser())
 
 
-def read_settings(table: Any, arch_names: Collection[str] = ()) -> Settings:
+def read_settings(table: Any, arch_names: Collection[str] = ()) -> SlurmSettings:
     """Keys beside `archs` hold for every arch. Raises ValueError for anything Slurm would misread."""
     shared = dict(_table("slurm", table or {}))
     archs = _table("slurm.archs", shared.pop("archs", {}))
@@ -101,7 +101,7 @@ def read_settings(table: Any, arch_names: Collection[str] = ()) -> Settings:
     _check("slurm", shared, ("archs", "folder"))
     if not archs:
         raise ValueError(_NO_ARCHS)
-    requests: dict[str, Request] = {}
+    requests: dict[str, ArchRequest] = {}
     for name, own in archs.items():
         _check(f"slurm.archs.{name}", _table(f"slurm.archs.{name}", own))
         arch, *more = parse_archs([name], arch_names)
@@ -110,7 +110,7 @@ def read_settings(table: Any, arch_names: Collection[str] = ()) -> Settings:
                 f"slurm.archs.{name}: each arch needs one table, but {arch} has two or shares one"
             )
         requests[arch] = _request(arch, shared, own)
-    return Settings(requests, Path(folder))
+    return SlurmSettings(requests, Path(folder))
 
 
 def _table(place: str, value: Any) -> Mapping[str, Any]:
@@ -143,7 +143,7 @@ def _check(place: str, table: Mapping[str, Any], also: tuple[str, ...] = ()) -> 
             raise ValueError(f"{place}.sbatch.{key}={value!r}: remove it, or submit cannot follow its jobs")
 
 
-def _request(arch: str, shared: Mapping[str, Any], own: Mapping[str, Any]) -> Request:
+def _request(arch: str, shared: Mapping[str, Any], own: Mapping[str, Any]) -> ArchRequest:
     """An arch's own value wins, and an empty one takes a shared value back. Setup lines add up."""
     options: dict[str, Any] = {"time": DEFAULT_MINUTES}
     for table in (shared, own):
@@ -153,4 +153,4 @@ def _request(arch: str, shared: Mapping[str, Any], own: Mapping[str, Any]) -> Re
         options.setdefault("gres", "gpu:1")
     python, shards = options.pop("python", "") or None, options.pop("shards", 1)
     options = {key: value for key, value in options.items() if value != "" and value is not False}
-    return Request(arch, options, (*shared.get("setup", ()), *own.get("setup", ())), python, shards)
+    return ArchRequest(arch, options, (*shared.get("setup", ()), *own.get("setup", ())), python, shards)

@@ -222,6 +222,7 @@ def test_nothing_to_compare_is_a_skip_where_no_arch_was_named(suite, mock_gpus):
         ('archs = "sm90"', "gpuequiv_archs"),
         ("[limits.float32]\nrel_l2 = -1", "rel_l2=-1"),
         ("[modes.ptx]\nA = 1", "cannot be called 'ptx'"),
+        ("[modes.configs]\nA = 1", "cannot be called 'configs'"),
         ("[preflight]\nmin_driver = '570.86'", "not a CUDA version"),
         ("max_workers = ", "gpuequiv.toml"),
     ],

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_gpuequiv.slurm import batch, commands
 from pytest_gpuequiv.slurm.commands import Status
-from pytest_gpuequiv.slurm.settings import Request
+from pytest_gpuequiv.slurm.settings import ArchRequest
 
 SILENCE = OSError("squeue failed: Unable to contact slurm controller")
 
@@ -31,7 +31,7 @@ def run(tmp_path, monkeypatch):
         run.exit_code = exit_code
         if exit_code is not None:
             paths.result_pickle.touch()
-        jobs = batch.Batch([Request("sm90", {})], tmp_path)
+        jobs = batch.Submission([ArchRequest("sm90", {})], tmp_path)
         jobs.run([], 60)
         return jobs.jobs[0].problem()
 
@@ -100,7 +100,7 @@ def test_a_job_on_another_cluster_is_followed_and_cancelled_there(tmp_path, monk
 
 def test_a_folder_that_slurm_would_rewrite_is_refused(tmp_path):
     with pytest.raises(ValueError, match="Slurm rewrites %"):
-        batch.Batch([], tmp_path / "100%j")
+        batch.Submission([], tmp_path / "100%j")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from pytest_gpuequiv.slurm.settings import Request, read_settings
+from pytest_gpuequiv.slurm.settings import ArchRequest, read_settings
 
 
 def requests(text, arch_names=()):
@@ -26,7 +26,7 @@ def test_an_archs_own_settings_win_and_setup_lines_add_up():
         sbatch = { exclusive = false, nice = 0 }
     """)
     options = {"time": "1:30:00", "partition": "hopper", "gres": "gpu:h100:1", "mail_type": "FAIL", "nice": 0}
-    assert found == {"sm90": Request("sm90", options, ("module load cuda", "make"), None, 2)}
+    assert found == {"sm90": ArchRequest("sm90", options, ("module load cuda", "make"), None, 2)}
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,36 @@ def test_hang():
         pathlib.Path("hanging").write_text(os.environ["SLURM_JOB_ID"])
         time.sleep(600)
 """
+# A suite that knows nothing of the plugin. Its own tolerance is loose enough to pass on every card.
+PLAIN_TESTS = """
+import os
+import numpy as np, pytest
+import mock_gpu
+
+EXACT = np.sqrt(np.arange(1, 65))
+
+def roots(scale):
+    mock_gpu.launch()
+    return (EXACT * scale).astype("float32")
+
+@pytest.mark.parametrize("n", range(4))
+def test_same(n):
+    np.testing.assert_allclose(roots(1), EXACT, rtol=0.1)
+
+def test_drifts():
+    np.testing.assert_allclose(roots(float(os.environ.get("SCALE", 1))), EXACT, rtol=0.1)
+
+def test_breaks():
+    roots(1)
+    assert "BREAK" not in os.environ
+"""
+TWO_CARDS = """
+[slurm.archs.sm80]
+setup = ["export MOCK_GPUS='80:Mock A100,80:Mock A100'"]
+[slurm.archs.sm90]
+shards = 2
+setup = ["export MOCK_GPUS='90:Mock H100,90:Mock H100' {}"]
+"""
 
 
 class Project:
@@ -141,6 +171,33 @@ def test_each_arch_gets_its_own_job_and_verdict(project, mock_gpus):
     (test,), (problem,) = report.tests, report.problems
     assert code == 1 and test.verdicts() == {"sm80/native": "identical", "sm90/native": "differs"}
     assert problem.startswith("sm100: job") and "landed on the wrong GPU" in problem and "Mock L40" in problem
+
+
+def submit_wrapped(project, mock_gpus, on_sm90, *flags):
+    (project.folder / "test_plain.py").write_text(PLAIN_TESTS)
+    env = {name: value for name, value in mock_gpus().items() if value is not None}
+    return project.submit(TWO_CARDS.format(on_sm90), "--", "--gpuequiv-wrap", "test_plain.py", *flags, **env)
+
+
+def test_a_wrapped_suite_passes_across_archs_and_shards(project, mock_gpus):
+    code, report, progress = submit_wrapped(project, mock_gpus, "")
+    assert (code, report.problems) == (0, []), progress
+    assert [test.outcome for test in report.tests] == ["passed"] * 6
+    for test in report.tests:
+        assert set(test.verdicts()) == {"sm80/native", "sm80/ptx", "sm90/native", "sm90/ptx"}
+
+
+def test_a_wrapped_suite_shows_what_fails_on_one_arch(project, mock_gpus):
+    code, report, progress = submit_wrapped(
+        project, mock_gpus, "SCALE=1.01 BREAK=1", "--gpuequiv-modes=native"
+    )
+    failed = {
+        test.id.partition("::")[2]: test.verdicts() for test in report.tests if test.outcome == "failed"
+    }
+    assert code == 1 and set(failed) == {"test_drifts", "test_breaks"}, progress
+    assert failed["test_drifts"]["sm90/native"] == "differs"
+    assert failed["test_breaks"]["sm90/native"] == "error"
+    assert failed["test_breaks"]["sm80/native"] == "passed"
 
 
 def test_an_earlier_recording_does_not_pass_for_a_failed_job(project):

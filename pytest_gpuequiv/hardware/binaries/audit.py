@@ -20,7 +20,7 @@ ZSTD_DRIVER = (12, 4)  # older drivers cannot decompress what --compress-mode=si
 _COMMON_GPUS = (75, 80, 86, 89, 90, 100, 103, 120, 121)
 
 
-class Gap(NamedTuple):
+class CoverageGap(NamedTuple):
     """A kernel that has no usable image."""
 
     kernel: str
@@ -34,9 +34,9 @@ class Coverage:
     gpu: Arch
     status: Status
     uses: tuple[str, ...] = ()  # the targets that the driver would pick
-    missing: tuple[Gap, ...] = ()
-    jit_only: tuple[Gap, ...] = ()
-    ignored: tuple[Gap, ...] = ()
+    missing: tuple[CoverageGap, ...] = ()
+    jit_only: tuple[CoverageGap, ...] = ()
+    ignored: tuple[CoverageGap, ...] = ()
     too_new: Image | None = None  # what a newer driver would have taken
 
 
@@ -147,7 +147,7 @@ class Audit:
     def _relocatable(self) -> list[Unit]:
         return [unit for unit in self.binary.units if unit.role == "relocatable"]
 
-    def _gaps(self, accept: Accept) -> Iterator[Gap]:
+    def _gaps(self, accept: Accept) -> Iterator[CoverageGap]:
         @cache
         def pooled() -> frozenset[str]:
             return self._served((unit for unit in self.binary.units if unit.role == "loose"), accept)
@@ -167,13 +167,13 @@ class Audit:
                 absent -= pooled()
             elif absent and unit.role == "registered" and not image:
                 absent -= relinked(unit.source)
-            yield from (Gap(kernel, unit.source) for kernel in absent)
+            yield from (CoverageGap(kernel, unit.source) for kernel in absent)
 
-    def _bundled_gaps(self, accept: Accept) -> Iterator[Gap]:
+    def _bundled_gaps(self, accept: Accept) -> Iterator[CoverageGap]:
         for units in self.bundled.values():
             has_kernels = any(image.kernels for unit in units for image in unit.code)
             if has_kernels and not self._any_served(units, accept):
-                yield from (Gap(WHOLE_LIBRARY, unit.source) for unit in units)
+                yield from (CoverageGap(WHOLE_LIBRARY, unit.source) for unit in units)
 
     @cached_property
     def libraries(self) -> dict[str, list[Unit]]:
@@ -182,7 +182,7 @@ class Audit:
 
     def gaps(
         self, accept: Accept, for_bundled: Accept | None = None
-    ) -> tuple[tuple[Gap, ...], tuple[Gap, ...]]:
+    ) -> tuple[tuple[CoverageGap, ...], tuple[CoverageGap, ...]]:
         """The kernels with no acceptable image: those that count, and those that are ignored.
 
         `for_bundled` is what will do for a bundled library, if that is less.

@@ -8,7 +8,7 @@ from ..archs import parse_version
 from . import read_binary
 from .audit import Audit
 from .names import name_some
-from .requirements import Archs, Outcome, count_kernels, judge, library_note, parse_requirements
+from .requirements import Archs, RequirementResult, count_kernels, judge, library_note, parse_requirements
 from .summary import describe
 
 
@@ -79,11 +79,11 @@ def assert_covers(
     return comparison
 
 
-def _measure(outcome: Outcome) -> Measure:
+def _measure(outcome: RequirementResult) -> Measure:
     return Measure(f"kernels without {outcome.requirement}", len({gap.kernel for gap in outcome.missing}), 0)
 
 
-def _ignored(outcome: Outcome) -> str:
+def _ignored(outcome: RequirementResult) -> str:
     names = name_some(gap.kernel for gap in outcome.ignored)
     return f"Ignored {count_kernels(outcome.ignored)} without {outcome.requirement}: {names}."
 

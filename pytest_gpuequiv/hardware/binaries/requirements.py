@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..archs import Arch, parse_cuda_archs
-from .audit import WHOLE_LIBRARY, Audit, Gap, driver_for_code, driver_needed, fits
+from .audit import WHOLE_LIBRARY, Audit, CoverageGap, driver_for_code, driver_needed, fits
 from .bundled import nvidia_library
 from .model import Binary, Image, Version, spell
 from .names import name_some, printable
@@ -52,12 +52,12 @@ class Requirement:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RequirementResult:
     """Whether one binary meets one requirement. `judge` makes it."""
 
     requirement: Requirement
-    missing: tuple[Gap, ...]
-    ignored: tuple[Gap, ...]
+    missing: tuple[CoverageGap, ...]
+    ignored: tuple[CoverageGap, ...]
     finding: str = ""  # what is wrong; empty if the requirement is met
     hint: str = ""
 
@@ -88,18 +88,18 @@ def parse_requirements(
     return requirements
 
 
-def judge(audit: Audit, requirement: Requirement) -> Outcome:
+def judge(audit: Audit, requirement: Requirement) -> RequirementResult:
     """A requirement is met when some kernel has what it asks for, and so has every other one not ignored."""
     missing, ignored = audit.gaps(requirement.accepts, requirement.of_bundled.accepts)
     served = audit.serves_any(requirement.accepts)
     if not served:
-        return Outcome(requirement, missing, ignored, *_explain(audit, requirement, ()))
+        return RequirementResult(requirement, missing, ignored, *_explain(audit, requirement, ()))
     if missing:
-        return Outcome(requirement, missing, ignored, *_explain(audit, requirement, missing))
-    return Outcome(requirement, (), ignored)
+        return RequirementResult(requirement, missing, ignored, *_explain(audit, requirement, missing))
+    return RequirementResult(requirement, (), ignored)
 
 
-def _explain(audit: Audit, requirement: Requirement, gaps: tuple[Gap, ...]) -> tuple[str, str]:
+def _explain(audit: Audit, requirement: Requirement, gaps: tuple[CoverageGap, ...]) -> tuple[str, str]:
     """The finding and the hint. With no `gaps`, not one kernel has what is required."""
     binary, lack = audit.binary, f"No kernel has {requirement}"
     if not binary.units:
@@ -129,7 +129,9 @@ def _explain(audit: Audit, requirement: Requirement, gaps: tuple[Gap, ...]) -> t
     return finding, f"{_fix(requirement)}."
 
 
-def _explain_libraries(audit: Audit, requirement: Requirement, gaps: Sequence[Gap]) -> tuple[str, str]:
+def _explain_libraries(
+    audit: Audit, requirement: Requirement, gaps: Sequence[CoverageGap]
+) -> tuple[str, str]:
     if audit.bundled:
         requirement = requirement.of_bundled
     names = ", ".join(sorted({str(nvidia_library(gap.source)) for gap in gaps}))
@@ -140,12 +142,12 @@ def _explain_libraries(audit: Audit, requirement: Requirement, gaps: Sequence[Ga
     return f"{finding}.", f"Use a release of {names} that has it."
 
 
-def count_kernels(gaps: Iterable[Gap]) -> str:
+def count_kernels(gaps: Iterable[CoverageGap]) -> str:
     count = len({gap.kernel for gap in gaps})
     return f"{count:,} kernel{'' if count == 1 else 's'}"
 
 
-def describe_gaps(binary: Binary, gaps: Sequence[Gap]) -> str:
+def describe_gaps(binary: Binary, gaps: Sequence[CoverageGap]) -> str:
     """Such as "2 kernels: scan, sort; in ops/_C.so", or "all of cuBLAS"."""
     libraries = sorted({str(nvidia_library(gap.source)) for gap in gaps if gap.kernel == WHOLE_LIBRARY})
     parts = [f"all of {name}" for name in libraries]
@@ -155,7 +157,7 @@ def describe_gaps(binary: Binary, gaps: Sequence[Gap]) -> str:
     return ", and ".join(parts)
 
 
-def _name_gaps(binary: Binary, gaps: Sequence[Gap]) -> str:
+def _name_gaps(binary: Binary, gaps: Sequence[CoverageGap]) -> str:
     names = name_some(gap.kernel for gap in gaps)
     files = _name_files(binary, [gap.source for gap in gaps])
     if files:
