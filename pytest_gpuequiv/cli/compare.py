@@ -10,6 +10,7 @@ from ..compare.output_options import use_outputs
 from ..config.file import Config, load_config
 from ..config.settings import parse_baseline
 from ..hardware.archs import parse_archs
+from ..model.states import CellVerdict, Outcome
 from ..recording.reader import holds_recordings
 from ..report.model import Call, Case, Cell, Judgement, Report, TargetInfo
 from ..session.offline import compare_recordings
@@ -74,11 +75,13 @@ def _files(args: argparse.Namespace, config: Config) -> Report:
     except TypeError as error:
         raise ValueError(error) from None
     cells = [
-        Cell("expected", "identical"),
-        Cell("actual", comparison.verdict, judgements=[Judgement("expected", comparison)]),
+        Cell("expected", CellVerdict.IDENTICAL),
+        Cell("actual", CellVerdict(comparison.verdict), judgements=[Judgement("expected", comparison)]),
     ]
     case = Case(
-        actual.name, "passed" if comparison.passed else "failed", calls=[Call(actual.name, "expected", cells)]
+        actual.name,
+        Outcome.PASSED if comparison.passed else Outcome.FAILED,
+        calls=[Call(actual.name, "expected", cells)],
     )
     return Report(
         [TargetInfo("expected", "", "", str(expected)), TargetInfo("actual", "", "", str(actual))], [case]

@@ -21,6 +21,7 @@ from ..hardware.query import CudaDevice, ask_cuda
 from ..model.devices import Device
 from ..model.evidence import Evidence
 from ..model.results import Run, TargetRuns
+from ..model.states import RunStatus
 from ..model.targets import Target
 from ..session.core import Session
 from . import preflight
@@ -114,10 +115,10 @@ def _try_kernel(session: Session) -> list[TargetRuns]:
     results = []
     for target in session.targets(Options()):
         if target.device.is_cuda:
-            run = Run("ok", selftest.PTX)
+            run = Run(RunStatus.OK, selftest.PTX)
             if target.jit is False:
                 run = attempt(replace(target, mode="default", env={}), FunctionJob(selftest.compile_cubin))
-            if run.status == "ok":
+            if run.status == RunStatus.OK:
                 run = attempt(target, FunctionJob(selftest.launch, (run.output,)))
             results.append(TargetRuns(target.id, (run,)))
     return results

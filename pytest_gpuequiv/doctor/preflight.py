@@ -13,6 +13,7 @@ from ..execution.worker.job import FunctionJob
 from ..hardware.archs import parse_version
 from ..hardware.platforms import compiler_of, platform_named
 from ..model.results import TargetRuns
+from ..model.states import RunStatus
 from ..session.core import Session
 
 
@@ -97,6 +98,8 @@ def _objection(result: TargetRuns, all_targets: list[TargetRuns]) -> str:
     if result.ok:
         return "it launched no kernel." if run.evidence and run.evidence.launches == 0 else ""
     same_device = [other for other in all_targets if other.target.device_label == result.target.device_label]
-    if run.status == "unavailable" and any(other.last.status != "unavailable" for other in same_device):
+    if run.status == RunStatus.UNAVAILABLE and any(
+        other.last.status != RunStatus.UNAVAILABLE for other in same_device
+    ):
         return ""
     return run.reason

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..model.results import Run
+from ..model.states import RunStatus
 from ..model.targets import Target, Variation
 
 
@@ -27,6 +28,6 @@ class Attempts:
     def repeated(self, variation: Variation, first: Run | None = None) -> list[Run]:
         """Every repeat, up to the first that is not ok. `first` is an unsettled run that was made already."""
         runs = [self.settle(first or self.unsettled(variation), True)]
-        while len(runs) < self.repeats and runs[-1].status == "ok":
+        while len(runs) < self.repeats and runs[-1].status == RunStatus.OK:
             runs.append(self.settle(self.unsettled(variation), False))
         return runs

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ..model.evidence import Evidence
 from ..model.results import Run
+from ..model.states import RunStatus
 from ..model.targets import Target, Variation
 from . import poison
 from .attempts import Attempts
@@ -147,7 +148,9 @@ class Executor:
     ) -> list[tuple[Target, list[Run]]]:
         real = [target for target in targets if not target.card]
         results = [(target, self._run_target(job, target, policy, patterns)) for target in real]
-        no_image = all(runs[-1].status == "unavailable" and not runs[-1].skipped for _, runs in results)
+        no_image = all(
+            runs[-1].status == RunStatus.UNAVAILABLE and not runs[-1].skipped for _, runs in results
+        )
         needs_jit = any(needs_default(runs[-1]) for _, runs in results)
         is_wanted = needs_jit or (no_image and not policy.modes_named)
         if real and is_wanted and real[0].device.is_cuda and all(target.mode != "default" for target in real):

@@ -6,6 +6,7 @@ from ..compare.result import Comparison, EquivalenceError, combine
 from ..execution.evidence.stand_in import unexercised
 from ..model.evidence import Evidence
 from ..model.results import TargetRuns
+from ..model.states import CellVerdict
 from ..report import digest
 from ..report.model import FAILING, Call, Cell, Report, TargetInfo, worst
 from ..report.terminal import failure_text
@@ -25,7 +26,8 @@ def report_call(log: CallLog, *, recording: bool = False) -> Call:
 
 def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
     target, run = result.target, result.last
-    cell = Cell(target.label, run.status, run.reason, seconds=sum(run.seconds for run in result.runs))
+    verdict = CellVerdict.UNCHECKED if result.ok else CellVerdict(run.status)
+    cell = Cell(target.label, verdict, run.reason, seconds=sum(run.seconds for run in result.runs))
     if run.evidence:
         cell.evidence = run.evidence.to_dict()
         configs = {config for item in result.runs for config in item.configs}
@@ -49,24 +51,22 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
             cell.reason = f"in run {len(result.runs)}, {run.reason}"
         return cell
     if log.wrapped and _is_untouched(cell) and all(item.comparison.passed for item in cell.judgements):
-        cell.verdict, cell.reason = "unchecked", "it passed without using the GPU."
+        cell.verdict, cell.reason = CellVerdict.UNCHECKED, "it passed without using the GPU."
         return cell
     if cell.judgements:
         # That an output is valid for its input says nothing of how near it is to another.
         telling = [
             item for item in cell.judgements if item.against != ITS_INPUT or not item.comparison.passed
         ]
-        cell.verdict = worst(item.comparison.verdict for item in telling or cell.judgements)
+        cell.verdict = worst(CellVerdict(item.comparison.verdict) for item in telling or cell.judgements)
     elif target in log.judged:
-        cell.verdict = "identical"  # the baseline
+        cell.verdict = CellVerdict.IDENTICAL  # the baseline
     elif log.wrapped:
-        cell.verdict = "passed"
-    else:
-        cell.verdict = "unchecked"
+        cell.verdict = CellVerdict.PASSED
     not_run = _code_not_run(result)
     if not_run and cell.verdict not in FAILING:
-        cell.verdict = "compiles"
-    if cell.verdict == "unchecked":
+        cell.verdict = CellVerdict.COMPILES
+    if cell.verdict == CellVerdict.UNCHECKED:
         remarks = [_why_unchecked(log, recording)]
     cell.reason = " ".join(dict.fromkeys(filter(None, [run.reason, not_run, *remarks])))
     return cell
@@ -118,7 +118,7 @@ def failure(log: CallLog) -> EquivalenceError:
     paragraphs = [f"{log.name}: {text}" for text in log.problems]
     if any(cell.verdict in FAILING for cell in call.cells):
         for cell in call.cells:
-            if cell.verdict == "unchecked":
+            if cell.verdict == CellVerdict.UNCHECKED:
                 cell.reason = ""  # a later assertion might have judged it
         paragraphs.insert(0, failure_text(call, target_infos([log])))
     message = "\n\n".join(paragraphs)
@@ -137,7 +137,9 @@ def archs_that_ran(report: Report) -> set[str]:
     A golden recording's, a stand-in's and one that passed without its GPU do not count.
     """
     ran = {
-        cell.target for _, cell in digest.cells(report) if digest.has_run(cell) or cell.verdict == "waived"
+        cell.target
+        for _, cell in digest.cells(report)
+        if digest.has_run(cell) or cell.verdict == CellVerdict.WAIVED
     }
     real = [target for target in report.targets if target.source != "golden" and not target.stand_in]
     return {target.arch for target in real if target.label in ran}

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from ..model.results import CallResults
+from ..model.states import Outcome
 from ..model.targets import TargetId
 from .judge import Findings
 
@@ -79,13 +79,15 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    status: Literal["passed", "failed", "skipped"]
+class Decision:
+    """The outcome that `decide` gives a test, and why."""
+
+    status: Outcome
     message: str = ""
     call: CallLog | None = None  # the call that failed, if its own results say why
 
 
-def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ()) -> Outcome:
+def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ()) -> Decision:
     """The outcome of a test that made these calls, and whose own code passed. Any of `problems` fails it.
 
     It passes only if each call that ran was judged, or is to be judged elsewhere: by a recording's reader,
@@ -93,17 +95,17 @@ def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ())
     """
     for call in calls:
         if call.failed:
-            return Outcome("failed", "\n".join([*call.problems, *problems]), call)
+            return Decision(Outcome.FAILED, "\n".join([*call.problems, *problems]), call)
     if problems:
-        return Outcome("failed", "\n".join(problems))
+        return Decision(Outcome.FAILED, "\n".join(problems))
     # Hypothesis may reject an example between its call and its check.
     examples_checked = {call.example_of for call in calls if call.example_of and call.checked}
     ran = [call for call in calls if call.ran]
     unchecked = [call for call in ran if not call.checked and call.example_of not in examples_checked]
     for call in unchecked:
         if not (call.alone or call.gaps or call.shared or rules.recording):
-            return Outcome(
-                "failed",
+            return Decision(
+                Outcome.FAILED,
                 f"{call.name}: it ran, but nothing judged its outputs. "
                 "Call assert_equivalent(), assert_each() or assert_repeatable() on what it returned.",
             )
@@ -119,14 +121,14 @@ def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ())
         if len(calls) > 1:
             problem = f"{call.name}: {problem}"
         if rules.recording:
-            return Outcome("skipped", f"{problem} (recorded for later)")
+            return Decision(Outcome.SKIPPED, f"{problem} (recorded for later)")
         if not rules.required_archs:
-            return Outcome("skipped", problem)
+            return Decision(Outcome.SKIPPED, problem)
         return _unchecked(f"{problem}. Add an arch, a recording or repeats=, or pass expected=.", rules)
     if not ran:
         reasons = [result.last.reason for call in calls for result in call.results.targets]
-        return Outcome("skipped", next(filter(None, reasons), ""))
-    return Outcome("passed")
+        return Decision(Outcome.SKIPPED, next(filter(None, reasons), ""))
+    return Decision(Outcome.PASSED)
 
 
 def _required_but_unjudged(call: CallLog, rules: Rules) -> list[str]:
@@ -142,7 +144,7 @@ def _required_but_unjudged(call: CallLog, rules: Rules) -> list[str]:
     ]
 
 
-def _unchecked(message: str, rules: Rules) -> Outcome:
+def _unchecked(message: str, rules: Rules) -> Decision:
     if rules.allow_unchecked:
-        return Outcome("skipped", message)
-    return Outcome("failed", message)
+        return Decision(Outcome.SKIPPED, message)
+    return Decision(Outcome.FAILED, message)

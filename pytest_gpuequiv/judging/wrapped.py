@@ -3,6 +3,7 @@
 from ..config.settings import Baseline
 from ..model.observations import Observations
 from ..model.results import CallResults, TargetRuns
+from ..model.states import RunStatus
 from ..report.model import Judgement
 from ..watch import limits
 from . import causes
@@ -16,7 +17,7 @@ def judge_wrapped(results: CallResults, chosen: Baseline | None) -> CallLog:
     """The whole log of the test's one call."""
     log = CallLog(results.without_outputs(), read=True, wrapped=True)
     for device, runs in results.idle_devices().items():
-        if all(run.status == "unavailable" and not run.skipped for run in runs):
+        if all(run.status == RunStatus.UNAVAILABLE and not run.skipped for run in runs):
             log.unmet.append(f"no mode ran on {device.label}: {runs[0].reason}")
     findings = Findings(limits.CHECK)
     log.findings.append(findings)

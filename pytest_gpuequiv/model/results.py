@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from .evidence import Config, Evidence
+from .states import RunStatus
 from .targets import TargetId
-
-Status = Literal["ok", "error", "build failed", "unavailable", "missing", "compiles"]
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,9 @@ class CommandResult:
 
 @dataclass(frozen=True)
 class Run:
-    """One attempt on one target. `reason` and `log` explain any status but "ok".
+    """One attempt on one target. `reason` and `log` explain any status but OK."""
 
-    "compiles" is a stand-in's run that gave no output, since this GPU could not run the card's code.
-    """
-
-    status: Status
+    status: RunStatus
     output: Any = None
     reason: str = ""
     log: str = ""
@@ -58,7 +54,7 @@ class Run:
 
     @property
     def failed(self) -> bool:
-        return self.status in ("error", "build failed")
+        return self.status in (RunStatus.ERROR, RunStatus.BUILD_FAILED)
 
     @property
     def configs(self) -> tuple[Config, ...]:
@@ -79,7 +75,7 @@ class TargetRuns:
     @classmethod
     def missing(cls, device: TargetId, reason: str) -> "TargetRuns":
         """Takes the place of a device that gave no run."""
-        return cls(device, (Run("missing", reason=reason),))
+        return cls(device, (Run(RunStatus.MISSING, reason=reason),))
 
     @property
     def last(self) -> Run:
@@ -87,7 +83,7 @@ class TargetRuns:
 
     @property
     def ok(self) -> bool:
-        return self.last.status == "ok"
+        return self.last.status == RunStatus.OK
 
     def ending(self, **changes: Any) -> "TargetRuns":
         """The same, with these changes to the last run."""
@@ -118,7 +114,7 @@ class CallResults:
         for result in self.targets:
             if not result.target.stand_in:
                 devices.setdefault(replace(result.target, mode=""), []).append(result.last)
-        idle = ("missing", "unavailable")
+        idle = (RunStatus.MISSING, RunStatus.UNAVAILABLE)
         return {device: runs for device, runs in devices.items() if all(run.status in idle for run in runs)}
 
     def without_outputs(self) -> "CallResults":

@@ -7,6 +7,7 @@ import pytest
 
 from ..hardware.archs import arch_order
 from ..judging.cells import archs_that_ran, merge_targets
+from ..model.states import Outcome
 from ..plugin import LISTING_FLAGS
 from ..recording.store import RecordingError
 from ..report import digest
@@ -87,7 +88,9 @@ class SummaryHooks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
-        self._rows.setdefault(crashitem, []).append(Case(crashitem, "failed", "its xdist worker crashed."))
+        self._rows.setdefault(crashitem, []).append(
+            Case(crashitem, Outcome.FAILED, "its xdist worker crashed.")
+        )
 
     @pytest.hookimpl(trylast=True)  # other plugins may still change the exit status
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -116,12 +119,12 @@ class SummaryHooks:
         """A plugin may run a failed test again. Its last run is then the one that pytest goes by."""
         report = self._report
         for nodeid, rows in self._rows.items():
-            row, failures = rows[-1], [row for row in rows if row.outcome == "failed"]
+            row, failures = rows[-1], [row for row in rows if row.outcome == Outcome.FAILED]
             if nodeid in self._failed:
-                row = (failures or [replace(row, outcome="failed", message="pytest reports it as failed.")])[
-                    -1
-                ]
-            elif failures and row.outcome != "failed":
+                row = (
+                    failures or [replace(row, outcome=Outcome.FAILED, message="pytest reports it as failed.")]
+                )[-1]
+            elif failures and row.outcome != Outcome.FAILED:
                 report.notes.append(f"{row.id} failed at first, and was run again.")
             report.tests.append(row)
         report.targets.sort(key=lambda target: (target.source != "golden", arch_order(target.arch)))

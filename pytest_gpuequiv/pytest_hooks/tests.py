@@ -14,7 +14,8 @@ from ..config.settings import Options
 from ..execution.worker.patches import Patch
 from ..execution.worker.pickling import mark_test_module
 from ..judging.cells import failure
-from ..judging.outcome import CallLog, Outcome
+from ..judging.outcome import CallLog, Decision
+from ..model.states import Outcome
 from ..recording.schema import TestEntry
 from ..recording.store import RecordingError, test_key
 from ..report.files import to_json
@@ -33,7 +34,7 @@ class _Test:
     item: pytest.Item
     ledger: Ledger
     options: Options | None = None  # None until the test asks for the fixture's services
-    outcome: str = "passed"
+    outcome: Outcome = Outcome.PASSED
     message: str = ""
     skipped_by_us: bool = False
     settled: int = 0  # how many of its calls were made before its teardown
@@ -152,9 +153,9 @@ class TestHooks:
             return
         test.ledger.miss_unused_recordings(skipped=False)
         outcome = test.ledger.outcome()
-        if outcome.status == "failed":
+        if outcome.status == Outcome.FAILED:
             raise pytest.fail.Exception(explained(outcome), pytrace=False)  # no line of the test is to blame
-        if outcome.status == "skipped" and any(log.ran for log in test.ledger.logs):
+        if outcome.status == Outcome.SKIPPED and any(log.ran for log in test.ledger.logs):
             test.skipped_by_us = True
             pytest.skip(outcome.message)
 
@@ -178,7 +179,7 @@ class TestHooks:
                 self._close(test, report)
         except RecordingError as error:
             report.outcome, report.longrepr = "failed", str(error)
-            test.outcome, test.message = "failed", str(error)
+            test.outcome, test.message = Outcome.FAILED, str(error)
         return report
 
     def _judge_skip(self, test: _Test, report: pytest.TestReport) -> None:
@@ -197,9 +198,9 @@ class TestHooks:
         if report.failed or len(test.ledger.logs) == test.settled:
             return
         outcome = test.ledger.outcome(start=test.settled)
-        if outcome.status == "failed":
+        if outcome.status == Outcome.FAILED:
             report.outcome, report.longrepr = "failed", explained(outcome)
-        elif outcome.status == "skipped" and report.passed:
+        elif outcome.status == Outcome.SKIPPED and report.passed:
             report.outcome, report.longrepr = "skipped", (str(test.item.path), 0, outcome.message)
 
     def _close(self, test: _Test, report: pytest.TestReport) -> None:
@@ -207,16 +208,16 @@ class TestHooks:
         shared, self._ended_shared = self._ended_shared, {}
         for calls in self._shared.values():
             shared |= calls
-        if not ledger.logs and (test.outcome == "passed" or not uses_fixture(test.item)):
+        if not ledger.logs and (test.outcome == Outcome.PASSED or not uses_fixture(test.item)):
             return
         row = ledger.close(test.outcome, test.message)
         report.user_properties += [
-            (f"gpuequiv:{label}", word) for label, word in row.tests[0].verdicts().items()
+            (f"gpuequiv:{label}", str(word)) for label, word in row.tests[0].verdicts().items()
         ]
         vars(report)["gpuequiv"] = to_json(row)
         # Whether each shared call that it used is judged. One that a failure or a skip kept it from is excused.
         vars(report)["gpuequiv_shared"] = {
-            name: ledger.own(log).checked or test.outcome != "passed"
+            name: ledger.own(log).checked or test.outcome != Outcome.PASSED
             for name, log in shared.items()
             if ledger.has(log) and log.ran
         }
@@ -225,7 +226,9 @@ class TestHooks:
         # pytest-forked reports a child that died with a phase of its own, and no teardown.
         if self.session.writer and report.when not in ("setup", "call", "teardown"):
             with suppress(RecordingError):  # the recording is then partial
-                self.session.writer.add_test(TestEntry(report.nodeid, "failed", "its process crashed.", []))
+                self.session.writer.add_test(
+                    TestEntry(report.nodeid, Outcome.FAILED, "its process crashed.", [])
+                )
 
     def pytest_keyboard_interrupt(self) -> None:
         if self.session.writer:
@@ -244,7 +247,7 @@ class TestHooks:
             items[:] = [item for item in items if ours[item]]
 
 
-def explained(outcome: Outcome) -> str:
+def explained(outcome: Decision) -> str:
     """The whole message of a failure, with every target of the call that failed."""
     if outcome.call is None:
         return outcome.message
@@ -253,11 +256,11 @@ def explained(outcome: Outcome) -> str:
 
 
 def _note_outcome(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
-    if report.passed or test.outcome == "failed":
+    if report.passed or test.outcome == Outcome.FAILED:
         return
-    test.outcome = report.outcome
+    test.outcome = Outcome(report.outcome)
     if report.skipped and hasattr(report, "wasxfail"):
-        test.outcome = "xfailed"
+        test.outcome = Outcome.XFAILED
     if report.failed and test.ledger.explains_failure:
         test.message = ""
     elif isinstance(report.longrepr, str):

@@ -17,6 +17,7 @@ from ..execution.suite.messages import Collection, Invocation, Reply
 from ..execution.suite.process import SuiteProcess
 from ..judging import wrapped
 from ..model.results import TargetRuns
+from ..model.states import Outcome
 from ..model.targets import Variation
 from ..recording.store import RecordingError
 from ..report.files import to_json
@@ -219,12 +220,12 @@ class _WrappedTest:
         if not message:
             outcome, message = self._conclude(reports[1], first)
         try:
-            row = self._ledger.close(outcome, message)
+            row = self._ledger.close(Outcome(outcome), message)
         except RecordingError as error:
             reports[1].outcome, reports[1].longrepr = "failed", str(error)
             return reports
         verdicts = row.tests[0].verdicts()
-        reports[2].user_properties += [(f"gpuequiv:{label}", word) for label, word in verdicts.items()]
+        reports[2].user_properties += [(f"gpuequiv:{label}", str(word)) for label, word in verdicts.items()]
         vars(reports[2])["gpuequiv"] = to_json(row)
         vars(reports[2])["gpuequiv_note"] = first.note
         if self._ledger.session.settings.audit:
@@ -238,7 +239,7 @@ class _WrappedTest:
     def _conclude(self, report: pytest.TestReport, first: Reply) -> tuple[str, str]:
         """Give the call's report the test's outcome. Returns that and its message, for our own reports."""
         outcome = self._ledger.outcome()
-        report.outcome = outcome.status
+        report.outcome = outcome.status.value  # type: ignore[assignment]
         if outcome.status == "failed":
             report.longrepr = explained(outcome)
             return "failed", "" if self._ledger.explains_failure else outcome.message

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model.results import Run
+from ..model.states import Outcome
 from ..model.targets import TargetId
 from .schema import Json, SessionEntry, TestEntry, run_from_json
 from .store import MARKER, RecordingError, Store
@@ -118,7 +119,7 @@ class Recording:
                 data = self.store.read_json(file, session.tests[key])
                 with _understood(self.store, file):
                     entries.append(RecordedTest(TestEntry.from_json(data), device, self.store))
-        return min(entries, key=lambda test: test.entry.outcome != "failed", default=None)
+        return min(entries, key=lambda test: test.entry.outcome != Outcome.FAILED, default=None)
 
 
 def _was_redone(session: SessionEntry, sessions: Sequence[SessionEntry]) -> bool:

@@ -5,10 +5,11 @@ Reading ignores any field that is not named here, so that a later release may ad
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import Any
 
 from ..model.evidence import Evidence
-from ..model.results import Run, Status
+from ..model.results import Run
+from ..model.states import RunStatus
 from ..model.targets import TargetId
 
 Json = dict[str, Any]
@@ -38,10 +39,8 @@ def run_to_json(run: Run, encode: Callable[[Any], Any]) -> Json:
 
 
 def run_from_json(data: Json, decode: Callable[[Any], Any]) -> Run:
-    if data["status"] not in get_args(Status):
-        raise ValueError(data["status"])
     return Run(
-        status=data["status"],
+        status=RunStatus(data["status"]),
         output=decode(data["output"]),
         reason=str(data["reason"]),
         log=str(data["log"]),

@@ -10,11 +10,12 @@ from decimal import Decimal
 from typing import Any
 
 from ..compare.result import Comparison, Measure, figure
+from ..model.states import CellVerdict, Outcome
 from .model import FAILING, OUTCOMES, VERDICTS, Call, Case, Cell, Rate, Report, TargetInfo
 from .text import counted, joined, shorten
 
 BASELINE = "baseline"
-_DID_NOT_RUN = ("missing", "unavailable", "waived")
+_DID_NOT_RUN = (CellVerdict.MISSING, CellVerdict.UNAVAILABLE, CellVerdict.WAIVED)
 # The order of a test's words over several calls. Being the baseline says less than being compared.
 _RANK = (*VERDICTS[:-1], BASELINE, VERDICTS[-1])
 _OWN_CHECKS = ("its input", "its first run")  # these hold a target against no other
@@ -30,7 +31,7 @@ def cells(report: Report) -> Iterator[tuple[Case, Cell]]:
 
 def word(call: Call, cell: Cell) -> str:
     """A cell's verdict, or "baseline" for a run that others were compared with."""
-    if cell.verdict not in ("identical", "close"):
+    if cell.verdict not in (CellVerdict.IDENTICAL, CellVerdict.CLOSE):
         return cell.verdict
     if any(judgement.against not in _OWN_CHECKS for judgement in cell.judgements):
         return cell.verdict
@@ -65,16 +66,16 @@ def failures_first(report: Report) -> list[Case]:
 
 def failing_calls(test: Case) -> list[Call]:
     """The calls that explain a failed test: those that failed, or else those that left a target unjudged."""
-    if test.outcome != "failed":
+    if test.outcome != Outcome.FAILED:
         return []
     failed = [call for call in test.calls if any(cell.verdict in FAILING for cell in call.cells)]
-    unjudged = ("missing", "unchecked")
+    unjudged = (CellVerdict.MISSING, CellVerdict.UNCHECKED)
     return failed or [call for call in test.calls if any(cell.verdict in unjudged for cell in call.cells)]
 
 
 def has_run(cell: Cell) -> bool:
     """Whether it counts as a run on its target, good or bad. A wrapped test that left the GPU alone does not."""
-    is_idle = cell.verdict == "unchecked" and cell.evidence.get("activity") == "untouched"
+    is_idle = cell.verdict == CellVerdict.UNCHECKED and cell.evidence.get("activity") == "untouched"
     return cell.verdict not in _DID_NOT_RUN and not is_idle
 
 
@@ -145,14 +146,14 @@ def reasons(report: Report) -> list[tuple[str, str]]:
     tests: dict[tuple[str, str], set[int]] = defaultdict(set)
     targets: dict[tuple[str, str], list[str]] = defaultdict(list)
     for test, cell in cells(report):
-        kind = cell.verdict
+        kind: str = cell.verdict
         if kind in ("identical", "close", "passed", "built"):
             kind = "note"
         if kind in _REASON_KINDS and cell.reason:
             tests[kind, cell.reason].add(id(test))
             targets[kind, cell.reason].append(cell.target)
     for test in report.tests:
-        if test.outcome == "skipped" and test.message:
+        if test.outcome == Outcome.SKIPPED and test.message:
             tests["skipped", test.message].add(id(test))
     found = []
     for kind, text in sorted(tests, key=lambda key: (_REASON_KINDS.index(key[0]), -len(tests[key]))):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..compare.result import Comparison, Measure
+from ..model.states import CellVerdict
 from . import digest
 from .model import FAILING, Call, Cell, TargetInfo
 from .text import counted, joined, many_lines, one_line, table
@@ -16,7 +17,7 @@ MAX_COLUMNS = 5
 MAX_LISTED = 12  # of measures under one finding, and of names in one sentence
 LOG_HEAD, LOG_TAIL = 40, 80  # lines: a compiler says the most at first, and a traceback at last
 
-_COMPARED = ("differs", "close", "identical")  # worst first
+_COMPARED = (CellVerdict.DIFFERS, CellVerdict.CLOSE, CellVerdict.IDENTICAL)  # worst first
 _STATES = {
     "differs": "differs",
     "error": "ended in an error",
@@ -85,7 +86,7 @@ def _outputs(call: Call) -> list[_Output]:
 
 def headline(call: Call, targets: Sequence[TargetInfo]) -> str:
     """'gemm: 2 of 3 targets differ from sm90/native (NVIDIA H200); 1 is missing'."""
-    if all(cell.verdict == "unavailable" for cell in call.cells):
+    if all(cell.verdict == CellVerdict.UNAVAILABLE for cell in call.cells):
         return one_line(f"{call.name}: no target could run it")
     states = Counter(_state(cell, targets) for cell in call.cells if cell.verdict in _STATES)
     total = len(call.cells)
@@ -105,7 +106,7 @@ def headline(call: Call, targets: Sequence[TargetInfo]) -> str:
 def _state(cell: Cell, targets: Sequence[TargetInfo]) -> str:
     """What became of a target, as the end of a sentence about it."""
     failed = [judgement for judgement in cell.judgements if not judgement.comparison.passed]
-    if cell.verdict != "differs" or not failed:
+    if cell.verdict != CellVerdict.DIFFERS or not failed:
         return _STATES[cell.verdict]
     against = failed[0].against
     if against == "its input":
@@ -209,7 +210,7 @@ def _mentioned(place: str, findings: list[str]) -> bool:
 def _explanation(cell: Cell) -> list[str]:
     """The reason and the log of a cell, as they follow its label."""
     log = []
-    if cell.verdict in FAILING and cell.verdict != "differs":
+    if cell.verdict in FAILING and cell.verdict != CellVerdict.DIFFERS:
         log = many_lines(cell.log)
     if not (cell.reason or log):
         return []

@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..model.states import Outcome
 from . import audit, digest
 from .failure import failure_text
 from .model import FAILING, Case, Report
@@ -21,7 +22,7 @@ _MARKS = {"passed": "✅", "failed": "❌", "skipped": "⚠️"}
 
 def to_markdown(report: Report) -> str:
     tests = digest.failures_first(report)
-    failed = [test for test in tests if test.outcome == "failed"]
+    failed = [test for test in tests if test.outcome == Outcome.FAILED]
     others = tests[len(failed) :]
     labels = [target.label for target in digest.columns(report)]
     others_title = counted(len(others), "other test" if failed else "test")

@@ -13,31 +13,16 @@ from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from ..compare.result import Comparison
+from ..model.states import CellVerdict, Outcome
 
-# Worst first. `failed`, `waived`, `built` and `timed out` occur only in sample suites; `passed`, in wrapped ones too.
-VERDICTS = (
-    "error",
-    "build failed",
-    "timed out",
-    "failed",
-    "differs",
-    "missing",
-    "unchecked",
-    "compiles",
-    "close",
-    "identical",
-    "passed",
-    "built",
-    "waived",
-    "unavailable",
-)
-FAILING = frozenset({"error", "build failed", "timed out", "failed", "differs"})
-OUTCOMES = ("failed", "passed", "skipped")  # of a test, in the order that views list them
+VERDICTS = tuple(CellVerdict)  # worst first
+FAILING = frozenset(VERDICTS[: VERDICTS.index(CellVerdict.DIFFERS) + 1])
+OUTCOMES = (Outcome.FAILED, Outcome.PASSED, Outcome.SKIPPED)  # those that a report holds
 GAIN = 0.05  # the error that the audit tries on each tolerance
 _TOO_LONG_FOR_DECIMAL = 10**4300  # Python neither prints nor parses a decimal integer of over 4,300 digits
 
 
-def worst(verdicts: Iterable[str]) -> str:
+def worst(verdicts: Iterable[CellVerdict]) -> CellVerdict:
     return min(verdicts, key=VERDICTS.index)
 
 
@@ -68,7 +53,7 @@ class Cell:
     """What became of one call on one target."""
 
     target: str
-    verdict: str
+    verdict: CellVerdict
     reason: str = ""  # why it did not run, or what was not checked; or a remark on a difference
     log: str = ""  # the traceback and the end of the program's output
     evidence: dict[str, Any] = field(default_factory=dict)  # "summary" is one line; the rest is detail
@@ -91,13 +76,13 @@ class Case:
     """One row of the grid: a test, a sample, or a pair of files."""
 
     id: str
-    outcome: str  # "passed", "failed" or "skipped"
+    outcome: Outcome
     message: str = ""  # why it was skipped, or failed with no failing cell
     calls: list[Call] = field(default_factory=list)
 
-    def verdicts(self) -> dict[str, str]:
+    def verdicts(self) -> dict[str, CellVerdict]:
         """The worst verdict of each target over all calls."""
-        found: dict[str, str] = {}
+        found: dict[str, CellVerdict] = {}
         for call in self.calls:
             for cell in call.cells:
                 found[cell.target] = worst((cell.verdict, found.get(cell.target, cell.verdict)))
@@ -159,16 +144,16 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return not self.problems and all(test.outcome != "failed" for test in self.tests)
+        return not self.problems and all(test.outcome != Outcome.FAILED for test in self.tests)
 
     @property
-    def outcome(self) -> str:
+    def outcome(self) -> Outcome:
         """A report in which nothing failed and nothing passed must not look like a pass."""
         if not self.passed:
-            return "failed"
-        if any(test.outcome == "passed" for test in self.tests):
-            return "passed"
-        return "skipped"
+            return Outcome.FAILED
+        if any(test.outcome == Outcome.PASSED for test in self.tests):
+            return Outcome.PASSED
+        return Outcome.SKIPPED
 
 
 def to_plain(value: Any) -> Any:

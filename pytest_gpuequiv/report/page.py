@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compare.result import Comparison, ErrorMap, Measure
+from ..model.states import CellVerdict
 from . import audit, digest
 from .failure import failure_text, headline
 from .model import FAILING, Call, Case, Cell, Report
@@ -128,7 +129,7 @@ class _ScriptData:
 
     def _call(self, call: Call) -> dict[str, Any]:
         title = one_line(call.name)
-        if any(cell.verdict in FAILING or cell.verdict == "missing" for cell in call.cells):
+        if any(cell.verdict in FAILING or cell.verdict == CellVerdict.MISSING for cell in call.cells):
             title = headline(call, self.targets)
         return _filled(
             title=title,

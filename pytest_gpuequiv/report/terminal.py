@@ -4,6 +4,7 @@ import re
 import textwrap
 from dataclasses import dataclass
 
+from ..model.states import Outcome
 from . import audit, digest
 from .failure import failure_text
 from .model import FAILING, Case, Report
@@ -121,7 +122,7 @@ def _rows(tests: list[Case], labels: list[str], verbose: bool) -> list[_Row]:
         rows.append(_Row(test.id, test.outcome, tuple(words.get(label, "-") for label in labels)))
     if verbose:
         return rows
-    failed = [row for row in rows if row.outcome == "failed"]
+    failed = [row for row in rows if row.outcome == Outcome.FAILED]
     others = _folded(rows[len(failed) :], MAX_OTHERS)
     if len(failed) > MAX_FAILED:
         failed[MAX_FAILED // 2 :] = _folded(failed[MAX_FAILED // 2 :], MAX_FAILED // 2)
@@ -168,7 +169,7 @@ def _messages(report: Report, verbose: bool) -> list[str]:
     """What failed tests have to say beyond their cells: each message once, and unless `verbose` its first line."""
     tests: dict[str, list[str]] = {}
     for test in report.tests:
-        if test.outcome == "failed" and test.message:
+        if test.outcome == Outcome.FAILED and test.message:
             lines = many_lines(test.message)
             if not verbose:
                 del lines[1:]

@@ -15,6 +15,7 @@ from ..execution.process.scratch import tail
 from ..hardware.archs import Arch, cubin_loads, ptx_loads
 from ..hardware.binaries import Binary, read_binary
 from ..hardware.binaries.summary import describe
+from ..model.states import CellVerdict
 from .discovery import Sample
 from .options import SampleOptions
 from .sources import Sources
@@ -37,7 +38,7 @@ class Built:
     """What became of building one sample for one arch."""
 
     place: Place
-    verdict: str  # "built", "build failed" or "waived"
+    verdict: CellVerdict  # BUILT, BUILD_FAILED or WAIVED
     reason: str = ""
     log: str = ""
     programs: Programs = field(default_factory=dict)
@@ -56,18 +57,18 @@ class Builder:
 
     def build(self, sample: Sample, options: SampleOptions, toolchain: Toolchain, place: Place) -> Built:
         if options.skip:
-            return Built(place, "waived", options.skip)
+            return Built(place, CellVerdict.WAIVED, options.skip)
         system = toolchain.system_for(sample)
         if system is None:
             name, needed = toolchain.platform.name, sample.systems[0]
             reason = f"{name} is not configured for {needed}: set platforms.{name}.{needed}."
-            return Built(place, "waived", reason)
+            return Built(place, CellVerdict.WAIVED, reason)
         recipe = toolchain.recipe(system, options, place.source, place.out)
         tools = toolchain.fingerprint(recipe, self.sources.script_words(sample))
         key = f"{place.digest} {tools} {options.programs}"
         kept = place.kept(key)
         if kept and not self.rebuild:
-            return Built(place, "built", programs=kept, reused=True)
+            return Built(place, CellVerdict.BUILT, programs=kept, reused=True)
         place.forget()
         log, start, before = place.logs / "build.log", time.monotonic(), place.files()
         try:
@@ -75,7 +76,7 @@ class Builder:
             written = [path for path, stamp in place.files().items() if before.get(path) != stamp]
             found = _find_programs(written, sample.name, options.programs)
             if not found:
-                return Built(place, "waived", _why_no_program(log), tail(log))
+                return Built(place, CellVerdict.WAIVED, _why_no_program(log), tail(log))
             with_kernels = _confirm_arch(written, toolchain.cuda_arch)
             # The sample's own libraries and cubin files hold kernels on its programs' behalf.
             beside = any(p.suffix != ".o" and "CMakeFiles" not in p.parts for p in with_kernels - {*found})
@@ -83,8 +84,8 @@ class Builder:
             place.keep(key, programs)
         except (ValueError, OSError) as error:
             reason = f"{error} The whole log: {log}"
-            return Built(place, "build failed", reason, tail(log), seconds=time.monotonic() - start)
-        return Built(place, "built", programs=programs, seconds=time.monotonic() - start)
+            return Built(place, CellVerdict.BUILD_FAILED, reason, tail(log), seconds=time.monotonic() - start)
+        return Built(place, CellVerdict.BUILT, programs=programs, seconds=time.monotonic() - start)
 
     def _run(self, recipe: Recipe, place: Place, log: Path, timeout: float, title: str) -> None:
         for argv in (*recipe.steps[:-1], [*recipe.steps[-1], "-j", str(self.jobs)]):

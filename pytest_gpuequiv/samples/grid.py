@@ -6,24 +6,31 @@ from dataclasses import replace
 from ..judging.cells import report_call, target_infos
 from ..judging.outcome import CallLog, Rules, decide
 from ..model.results import CallResults, Run, TargetRuns
+from ..model.states import CellVerdict, RunStatus
 from ..model.targets import TargetId
 from ..report.model import Case, Rate, Report
 from .discovery import Sample
 
 
-def word_for(run: Run, success: str = "passed") -> str:
+def word_for(run: Run, success: CellVerdict = CellVerdict.PASSED) -> CellVerdict:
     """A run's status, in the words of sample suites."""
     if run.timed_out:
-        return "timed out"
+        return CellVerdict.TIMED_OUT
     if run.skipped:
-        return "waived"
-    return {"ok": success, "error": "failed"}.get(run.status, run.status)
+        return CellVerdict.WAIVED
+    if run.status == RunStatus.OK:
+        return success
+    if run.status == RunStatus.ERROR:
+        return CellVerdict.FAILED
+    return CellVerdict(run.status)
 
 
 class Grid:
     """The results of one pass over a tree. `success` is what a good cell says: "passed" or "built"."""
 
-    def __init__(self, samples: Sequence[Sample], compiled: Mapping[TargetId, int], success: str) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], compiled: Mapping[TargetId, int], success: CellVerdict
+    ) -> None:
         self._calls: dict[Sample, dict[str, list[TargetRuns]]] = {sample: {} for sample in samples}
         self._compiled = compiled  # how many samples were built for each planned target
         self._success = success
@@ -39,19 +46,21 @@ class Grid:
         rates = [
             Rate("compiled", target.label, count, len(cases)) for target, count in self._compiled.items()
         ]
-        if self._success == "passed":
+        if self._success == CellVerdict.PASSED:
             for target, count in self._compiled.items():
                 verdicts = [case.verdicts().get(target.label) for case in cases]
-                applicable = count - verdicts.count("unavailable")
-                rates.append(Rate("passed", target.label, verdicts.count("passed"), applicable))
+                applicable = count - verdicts.count(CellVerdict.UNAVAILABLE)
+                rates.append(Rate("passed", target.label, verdicts.count(CellVerdict.PASSED), applicable))
         runs: dict[str, list[Run]] = {}
         for result in (result for log in every_log for result in log.results.targets):
             runs.setdefault(result.target.label if every_target else result.target.device_label, []).append(
                 result.last
             )
-        problems = [run.reason for column in runs.values() for run in column if run.status == "missing"]
+        problems = [
+            run.reason for column in runs.values() for run in column if run.status == RunStatus.MISSING
+        ]
         for name, column in runs.items():
-            if all(run.status == "unavailable" for run in column):
+            if all(run.status == RunStatus.UNAVAILABLE for run in column):
                 problems.append(f"nothing was checked on {name}: every sample was waived or unavailable.")
         return Report(
             target_infos(every_log), cases, [*dict.fromkeys(problems)], notes, rates, "gpuequiv samples"

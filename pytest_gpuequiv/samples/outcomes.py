@@ -7,6 +7,7 @@ from ..execution.command.logs import last_matches
 from ..execution.evidence.diagnosis import error_named_in, settle
 from ..execution.executor import Policy
 from ..model.results import Run
+from ..model.states import RunStatus
 from ..model.targets import Target
 
 EXIT_WAIVED = 2
@@ -20,7 +21,7 @@ _BY_SIGNAL = 128  # a shell reports its child's death so
 
 def waived(reason: str) -> Run:
     """A sample that chose not to run is as a function that called `pytest.skip`."""
-    return Run("unavailable", reason=reason, skipped=True)
+    return Run(RunStatus.UNAVAILABLE, reason=reason, skipped=True)
 
 
 def settle_sample(run: Run, target: Target, policy: Policy, *, optional: bool, has_kernels: bool) -> Run:
@@ -37,11 +38,11 @@ def settle_sample(run: Run, target: Target, policy: Policy, *, optional: bool, h
     excusable = code == 0 or (0 < code < _BY_SIGNAL and _ANY_FAILURE not in said)
     if _FAILED in said:
         run = replace(
-            run, status="error", reason=f"it exited with code {code}, and printed {said[_FAILED]!r}."
+            run, status=RunStatus.ERROR, reason=f"it exited with code {code}, and printed {said[_FAILED]!r}."
         )
     elif not load_errors and (code == EXIT_WAIVED or (excusable and _WAIVED in said)):
         reason = said.get(_WAIVED) or f"it exited with code {EXIT_WAIVED}."
-        return replace(run, status="unavailable", reason=reason, skipped=True)
+        return replace(run, status=RunStatus.UNAVAILABLE, reason=reason, skipped=True)
     elif code == 0 and idle and not (has_kernels or load_errors or strict):
         return replace(run, reason="it holds no kernel and launched none, so the mode made no difference.")
     return settle(run, target, optional=optional and _may_lack_code(run, target), strict=strict)

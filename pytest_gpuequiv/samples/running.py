@@ -13,6 +13,7 @@ from ..execution.command.job import CommandJob
 from ..execution.executor import Attempt, Executor, Job, Policy
 from ..model.devices import Device
 from ..model.results import CallResults, Run, TargetRuns
+from ..model.states import CellVerdict, RunStatus
 from ..model.targets import Target
 from ..session.core import Session
 from .building import Built
@@ -24,11 +25,11 @@ from .outcomes import settle_sample, waived
 
 
 def run_of_build(built: Built) -> Run:
-    if built.verdict == "built":
-        return Run("ok", reason=built.reason, log=built.log, seconds=built.seconds)
-    if built.verdict == "waived":
+    if built.verdict == CellVerdict.BUILT:
+        return Run(RunStatus.OK, reason=built.reason, log=built.log, seconds=built.seconds)
+    if built.verdict == CellVerdict.WAIVED:
         return replace(waived(built.reason), log=built.log, seconds=built.seconds)
-    return Run("build failed", reason=built.reason, log=built.log, seconds=built.seconds)
+    return Run(RunStatus.BUILD_FAILED, reason=built.reason, log=built.log, seconds=built.seconds)
 
 
 def _commands(built: Built, options: SampleOptions) -> list[tuple[Path, Arguments]]:
@@ -58,7 +59,7 @@ class _SampleJob(Job):
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> Iterator[Run | Attempt]:
         built = self.built[flavour(target)]
         commands = _commands(built, self.options)
-        if built.verdict != "built":
+        if built.verdict != CellVerdict.BUILT:
             yield run_of_build(built)
         elif self.refusal or self.index >= len(commands):
             yield waived(self.refusal or "this build made no such program.")
@@ -75,7 +76,7 @@ class _SampleJob(Job):
     def _if_idle(self, attempt: Callable[[], Run], target: Target, built: Built, program: Path) -> Run:
         objection = self.occupancy.objection(target.devices)
         if objection:
-            return Run("missing", reason=objection)
+            return Run(RunStatus.MISSING, reason=objection)
         built.place.restore(program.parent)
         run = attempt()
         self.occupancy.used(target.devices)

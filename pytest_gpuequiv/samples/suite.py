@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..model.results import CallResults, TargetRuns
+from ..model.states import CellVerdict
 from ..model.targets import Target, TargetId
 from ..report.model import Report, worst
 from ..report.text import one_line
@@ -45,7 +46,9 @@ class SampleSuite:
         }
         with self._built(flavours) as builds:
             grid = Grid(
-                list(self.samples), {columns[item]: _count_built(builds, item) for item in flavours}, "built"
+                list(self.samples),
+                {columns[item]: _count_built(builds, item) for item in flavours},
+                CellVerdict.BUILT,
             )
             for sample, row in builds.items():
                 results = tuple(
@@ -61,7 +64,7 @@ class SampleSuite:
 
         def run_device(own: list[Target]) -> None:
             for sample, options in self.samples.items():
-                words: dict[str, list[str]] = {}
+                words: dict[str, list[CellVerdict]] = {}
                 for results in runner.results(sample, options, builds[sample], own):
                     grid.add(sample, results)
                     for result in results.targets:
@@ -71,7 +74,7 @@ class SampleSuite:
 
         with self._built(list(dict.fromkeys(map(flavour, targets)))) as builds:
             compiled = {target.id: _count_built(builds, flavour(target)) for target in targets}
-            grid = Grid(list(self.samples), compiled, "passed")
+            grid = Grid(list(self.samples), compiled, CellVerdict.PASSED)
             self.session.executor.in_parallel(run_device, devices)
         for name in sorted({device.name for device in occupancy.unknown}):
             self.notes.append(f"it is not known whether other processes were using {name}.")
@@ -121,4 +124,4 @@ class SampleSuite:
 
 
 def _count_built(builds: Builds, item: Flavour) -> int:
-    return sum(row[item].verdict == "built" for row in builds.values())
+    return sum(row[item].verdict == CellVerdict.BUILT for row in builds.values())

@@ -2,8 +2,9 @@
 
 from ..config.settings import Options
 from ..execution.command.job import CommandJob
-from ..judging.outcome import Outcome
+from ..judging.outcome import Decision
 from ..judging.request import CheckRequest
+from ..model.states import Outcome
 from ..report.model import Report
 from .core import Session
 from .ledger import Ledger, NothingToDo, Work
@@ -22,19 +23,19 @@ def check_command(
         ledger.miss_unused_recordings(skipped=False)
         outcome = ledger.outcome()
     except NothingToDo as reason:
-        outcome = Outcome("skipped", str(reason))
+        outcome = Decision(Outcome.SKIPPED, str(reason))
     except (TypeError, ValueError) as error:
-        _close(ledger, Outcome("failed", str(error)))  # the runs may have taken hours
+        _close(ledger, Decision(Outcome.FAILED, str(error)))  # the runs may have taken hours
         raise ValueError(error) from None
     report = _close(ledger, outcome)
     report.notes = session.notes
     # A command line has no "skipped": exit 0 means that something was checked, or stored to be checked.
-    if outcome.status == "skipped" and not (session.writer and ledger.logs[0].ran):
+    if outcome.status == Outcome.SKIPPED and not (session.writer and ledger.logs[0].ran):
         report.problems.append(f"nothing was checked: {outcome.message}")
     return report
 
 
-def _close(ledger: Ledger, outcome: Outcome) -> Report:
+def _close(ledger: Ledger, outcome: Decision) -> Report:
     report = ledger.close(outcome.status, outcome.message)
     if ledger.session.writer:
         ledger.session.writer.finish()

@@ -20,6 +20,7 @@ from ..hardware.query import ask_cuda
 from ..judging.outputs import agree_by_default
 from ..model.devices import Device
 from ..model.results import CallResults, Run, TargetRuns
+from ..model.states import RunStatus
 from ..model.targets import Target, TargetId
 from ..recording import provenance
 from ..recording.reader import RecordedTest, Recording, open_recordings
@@ -155,7 +156,7 @@ class Session:
         results = []
         for target, runs in self.executor.run(make_job(), targets, self.policy(options)):
             result, run = TargetRuns(target.id, tuple(runs), self._provenance[target.device]), runs[-1]
-            if run.status == "error" and run.folder:
+            if run.status == RunStatus.ERROR and run.folder:
                 result = result.ending(reason=f"{run.reason} Its folder is kept: {keep(run.folder)}")
             elif result.ok and run.log and not run.folder:
                 print(
@@ -195,15 +196,16 @@ class Session:
         for result in found:
             run, mode = result.last, result.target.mode
             excused = run.skipped or mode_named(mode).refusal(arch, builds=True)
-            if mode in named and run.status == "unavailable" and not excused:
-                result = result.ending(status="error")
+            if mode in named and run.status == RunStatus.UNAVAILABLE and not excused:
+                result = result.ending(status=RunStatus.ERROR)
             elif strict and result.ok and not (run.evidence and run.evidence.activity == "launched"):
                 result = result.ending(
-                    status="error", reason="strict evidence: the recording shows no kernel launch."
+                    status=RunStatus.ERROR, reason="strict evidence: the recording shows no kernel launch."
                 )
             results.append(result)
         lacking = Run(
-            "error", reason=f"this mode was asked for, and the recording {device.names} does not hold it."
+            RunStatus.ERROR,
+            reason=f"this mode was asked for, and the recording {device.names} does not hold it.",
         )
         for mode in named:
             if mode not in [result.target.mode for result in found]:
@@ -216,7 +218,7 @@ class Session:
         for device, runs in results.idle_devices().items():
             if not device.is_golden and device.arch not in self.settings.archs:
                 continue
-            if all(run.status == "unavailable" for run in runs):
+            if all(run.status == RunStatus.UNAVAILABLE for run in runs):
                 hint = "If the test is not meant for it, narrow the test with archs= or min_arch=."
                 problems.append(f"{device.label} is required, and no mode ran: {runs[0].reason} {hint}")
             elif not self.settings.allow_missing:
@@ -246,7 +248,7 @@ def _refusing_shared_files(results: list[TargetRuns]) -> list[TargetRuns]:
                     f"it returned {min(files & seen)}, as another run did, so each overwrote the last. "
                     "Write into a new folder from tempfile.mkdtemp(), or return what the file holds."
                 )
-                result = result.ending(status="error", reason=reason)
+                result = result.ending(status=RunStatus.ERROR, reason=reason)
             seen |= files
         checked.append(result)
     return checked

@@ -15,10 +15,11 @@ from ..formats.tree import require_shallow
 from ..judging import wrapped
 from ..judging.cells import report_call, target_infos
 from ..judging.judge import Findings, judge, required_findings, returned_findings
-from ..judging.outcome import CallLog, Outcome, Rules, decide
+from ..judging.outcome import CallLog, Decision, Rules, decide
 from ..judging.request import CheckRequest, stored
 from ..judging.rounding import measure_every_device, with_default_noise
 from ..model.results import CallResults, TargetRuns
+from ..model.states import Outcome, RunStatus
 from ..model.targets import TargetId
 from ..recording import fingerprint
 from ..recording.reader import RecordedTest
@@ -111,7 +112,7 @@ class Ledger:
         recorded = self.session.run_recorded(self._recorded, 0, {}, options)
         results = CallResults(name, in_baseline_order([*live, *as_wrapped(recorded, self._recorded)]))
         log = wrapped.judge_wrapped(results, self.session.settings.baseline)
-        absent = tuple(result for result in results.targets if result.last.status == "missing")
+        absent = tuple(result for result in results.targets if result.last.status == RunStatus.MISSING)
         log.unmet += self.session.unmet(replace(results, targets=absent))
         self.logs.append(log)
         if self._writer:
@@ -177,7 +178,7 @@ class Ledger:
         if entry and log.failed:
             self._meant_to_fail.append(entry.checks[-1])
 
-    def outcome(self, start: int = 0) -> Outcome:
+    def outcome(self, start: int = 0) -> Decision:
         """That of a test whose own code passed, by its calls from the `start`th on."""
         return decide(
             self.logs[start:], Rules(self.session.settings.archs, recording=self._writer is not None)
@@ -192,7 +193,7 @@ class Ledger:
             start, why = self._calls, f"the test made only {self._calls} here"
             if skipped:
                 why = "the test was skipped here"
-                if test.entry.outcome == "passed":
+                if test.entry.outcome == Outcome.PASSED:
                     start = 0
             unused = [
                 call
@@ -212,8 +213,8 @@ class Ledger:
         """Whether the cells say all that the failure's message does."""
         return any(log.raised and not log.problems for log in self.logs)
 
-    def close(self, outcome: str, message: str) -> Report:
-        """Record the test if asked to, and give a report of it alone. `outcome` may also be "xfailed"."""
+    def close(self, outcome: Outcome, message: str) -> Report:
+        """Record the test if asked to, and give a report of it alone."""
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)  # it leaves a kept folder alone: that is a link by now
         if self.session.writer:
@@ -222,13 +223,14 @@ class Ledger:
         calls = [report_call(log, recording=recording) for log in self.logs if log.results.targets]
         if self.examples and calls:
             calls = [_worst_examples(calls)]
-        case = Case(self.test_id, outcome.replace("xfailed", "skipped"), message, calls)
+        shown = Outcome.SKIPPED if outcome == Outcome.XFAILED else outcome
+        case = Case(self.test_id, shown, message, calls)
         return Report(target_infos(self.logs), [case])
 
-    def _entry(self, outcome: str, message: str) -> TestEntry:
+    def _entry(self, outcome: Outcome, message: str) -> TestEntry:
         for log, entry in self._entries.items():
             entry.read = log.read or not log.ran
-            if outcome == "passed":
+            if outcome == Outcome.PASSED:
                 # A check that failed in a test that passed was meant to: only the test's code can judge that.
                 kept = [check for check in entry.checks if not any(check is c for c in self._meant_to_fail)]
                 entry.read |= len(kept) < len(entry.checks)

@@ -13,6 +13,7 @@ from ..judging.judge import judge, required_findings, returned_findings
 from ..judging.outcome import CallLog, Rules, decide
 from ..judging.request import UnknownCheck, restored
 from ..model.results import CallResults, TargetRuns
+from ..model.states import CellVerdict, Outcome, RunStatus
 from ..recording.reader import RecordedTest, open_recordings
 from ..recording.schema import CallEntry, Json
 from ..report.model import Case, Report
@@ -64,7 +65,7 @@ def compare_recordings(
             report.problems.append(f"{arch} is required, and the recordings hold only {', '.join(held)}.")
         elif arch not in ran:
             report.problems.append(f"{arch} is required, and no recorded test ran on it.")
-    if all(test.outcome == "skipped" for test in report.tests):
+    if all(test.outcome == Outcome.SKIPPED for test in report.tests):
         report.problems.append("nothing was compared: the recordings hold no test that can be judged.")
     return report
 
@@ -78,7 +79,7 @@ class _TestJudge:
         self.logs: list[CallLog] = []
         self._all = [test for test in tests.values() if test]
         # An expected failure excuses the arch that it happened on, and no other.
-        self._excused = [test for test in self._all if test.entry.outcome == "xfailed"]
+        self._excused = [test for test in self._all if test.entry.outcome == Outcome.XFAILED]
         self._tests = {device: test for device, test in tests.items() if not (test and test in self._excused)}
         self._held = [test for test in self._tests.values() if test]
         self._config, self._baseline = config, baseline
@@ -93,7 +94,7 @@ class _TestJudge:
             self.logs.append(CallLog(CallResults("its calls", absent), gaps=[reason]))
         if not any(log.failed for log in self.logs):
             for device, test in self._tests.items():
-                if test and test.entry.outcome == "failed":
+                if test and test.entry.outcome == Outcome.FAILED:
                     self._problems.append(
                         f"it failed when {device.id.arch} was recorded: {test.entry.message}"
                     )
@@ -101,15 +102,19 @@ class _TestJudge:
             rules = replace(rules, required_archs=())
         outcome = decide(self.logs, rules, list(dict.fromkeys(self._problems)))
         message = outcome.message
-        if outcome.status == "skipped" and self._excused and not any(log.judged for log in self.logs):
+        if outcome.status == Outcome.SKIPPED and self._excused and not any(log.judged for log in self.logs):
             message = f"it was expected to fail: {self._excused[0].entry.message}"
         elif not self.logs:
             message = message or self._all[0].entry.message
         calls = [report_call(log) for log in self.logs]
         for log, call in zip(self.logs, calls, strict=True):
             for cell in call.cells:
-                if log in self._unjudged and cell.verdict in ("identical", "close", "unchecked"):
-                    cell.verdict, cell.reason = "unchecked", self._unjudged[log]
+                if log in self._unjudged and cell.verdict in (
+                    CellVerdict.IDENTICAL,
+                    CellVerdict.CLOSE,
+                    CellVerdict.UNCHECKED,
+                ):
+                    cell.verdict, cell.reason = CellVerdict.UNCHECKED, self._unjudged[log]
         return Case(self._all[0].entry.id, outcome.status, message, calls)
 
     def _judge_call(self, index: int) -> None:
@@ -140,7 +145,7 @@ class _TestJudge:
     def _judge_wrapped(self, results: CallResults) -> None:
         log = wrapped.judge_wrapped(results, self._baseline)
         for result in results.targets:
-            if result.last.status == "missing":
+            if result.last.status == RunStatus.MISSING:
                 log.gaps.append(f"{result.target.label} did not run it: {result.last.reason}")
         self.logs.append(log)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..hardware.archs import arch_order
 from ..model.results import Run, TargetRuns
+from ..model.states import RunStatus
 from ..model.targets import TargetId
 from ..recording.reader import RecordedTest, Recording
 from .plan import model_name
@@ -93,14 +94,14 @@ def as_wrapped(
     for result in results:
         if result.target in lacking:
             reason = f"not collected, or not selected: the recording {lacking[result.target].names} does not hold it."
-            result = result.ending(status="unavailable", reason=reason, skipped=True)
+            result = result.ending(status=RunStatus.UNAVAILABLE, reason=reason, skipped=True)
         found.append(result)
     return found
 
 
 def _inputs_differ(changed: Sequence[str]) -> Run:
     return Run(
-        "error",
+        RunStatus.ERROR,
         reason=f"inputs differ ({', '.join(changed)}), so the outputs say nothing of the kernel. Make inputs on "
         "the host from a fixed seed: a GPU's random numbers, and what a GPU or BLAS computes, vary by machine. "
         "If the test has changed, record it again.",

@@ -11,6 +11,7 @@ from ..config.settings import Options
 from ..execution.executor import Job
 from ..formats.tree import ABSENT, without
 from ..model.results import TargetRuns
+from ..model.states import RunStatus
 from ..model.targets import TargetId
 from ..recording.schema import CallEntry
 from ..recording.store import Store
@@ -54,7 +55,7 @@ class Rerunner:
         target = next((each for each in targets if each.id == wanted), replace(target, mode=wanted.mode))
         policy = replace(session.policy(self._options), repeats=1)
         _, runs = session.executor.run(self._make_job(move), [target], policy)[0]
-        if runs[-1].status != "ok":
+        if runs[-1].status != RunStatus.OK:
             raise ValueError(
                 f'noise="rounding": {wanted.label} failed with its inputs moved by a last bit: {runs[-1].reason} '
                 "An input that must stay exact can be made inside the function."

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...cache import cache_folder
 from ...model.results import Run
+from ...model.states import RunStatus
 from ...model.targets import Target
 from ..environment import changed, fill, fill_changes, parse_changes, placeholders
 from ..executor import Executor
@@ -116,7 +117,7 @@ def built(
                 build, executor, target, root, folder, f"{executor.scratch.root} {request} {contents}"
             )
             if not failure and (stale := watched.left_stale(_naming_the_target(build, target))):
-                failure = Run("build failed", reason=stale)
+                failure = Run(RunStatus.BUILD_FAILED, reason=stale)
             yield failure or cwd
         return
     base = cache if build.sources else executor.scratch.root
@@ -198,6 +199,8 @@ def _refresh(
         progress=lambda line: executor.progress(f"{target.label}: the build is {line}"),
     )
     if ended.problem:
-        return Run("build failed", reason=f"the build {ended.problem}", log=tail(log), seconds=ended.seconds)
+        return Run(
+            RunStatus.BUILD_FAILED, reason=f"the build {ended.problem}", log=tail(log), seconds=ended.seconds
+        )
     stamp.write_text(key)
     return None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...hardware.devices import compute_processes
 from ...model.results import CommandResult, Run
+from ...model.states import RunStatus
 from ...model.targets import Target, Variation
 from ..environment import fill, fill_changes, parse_changes, placeholders
 from ..evidence.probe import Watch
@@ -96,11 +97,11 @@ class CommandJob(Job):
         """Recorded runs, held to this command's `require`, `forbid` and `metrics`, up to the first that fails."""
         reviewed: list[Run] = []
         for run in runs:
-            if run.status == "ok" and isinstance(run.output, CommandResult):
+            if run.status == RunStatus.OK and isinstance(run.output, CommandResult):
                 try:
                     metrics, steps = judge_log(run.output.log_path, self.require, self.forbid, self.metrics)
                 except ValueError as error:
-                    return (*reviewed, replace(run, status="error", reason=str(error)))
+                    return (*reviewed, replace(run, status=RunStatus.ERROR, reason=str(error)))
                 run = replace(run, output=replace(run.output, metrics=metrics, metric_steps=steps))
             reviewed.append(run)
         return tuple(reviewed)
@@ -130,7 +131,7 @@ class CommandJob(Job):
         try:
             staged = self._stage(work, values, patterns)
         except OSError as error:
-            return Run("error", reason=f"an input could not be staged: {error}")
+            return Run(RunStatus.ERROR, reason=f"an input could not be staged: {error}")
         before = staging.snapshot(patterns, work)
         argv = fill_argv(self.argv, values, self.root)
         argv[0] = self._program(argv[0], work)
@@ -143,7 +144,7 @@ class CommandJob(Job):
             files = _secured(staging.collect(patterns, work, before, staged), folder)
         except ValueError as error:
             failed = None if ended.returncode is None else CommandResult({}, {}, log, ended.returncode)
-            return replace(run, status="error", reason=str(error), output=failed)
+            return replace(run, status=RunStatus.ERROR, reason=str(error), output=failed)
         return replace(run, output=CommandResult(files, metrics, log, 0, steps))
 
     def _stage(self, work: Path, values: Mapping[str, str], outputs: Mapping[str, str]) -> set[Path]:
@@ -200,7 +201,9 @@ def _watched_launch(
         progress=lambda line: executor.progress(f"{target.label}: {os.path.basename(argv[0])} is {line}"),
         on_poll=look_for_context,
     )
-    run = Run("ok", log=tail(log), seconds=ended.seconds, timed_out=ended.timed_out, folder=log.parent)
+    run = Run(
+        RunStatus.OK, log=tail(log), seconds=ended.seconds, timed_out=ended.timed_out, folder=log.parent
+    )
     if watch:
         run = replace(run, evidence=watch.read(target.jit, has_context))
         ended = replace(ended, problem=watch.strayed(target) or ended.problem)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...hardware.archs import cuda_arch
 from ...model.evidence import LoadError
 from ...model.results import Run
+from ...model.states import RunStatus
 from ...model.targets import Target
 from ..modes import mode_of
 from . import stand_in
@@ -52,7 +53,7 @@ def error_named_in(text: str) -> LoadError | None:
 
 def settle(run: Run, target: Target, *, optional: bool, strict: bool, needs_gpu: bool = True) -> Run:
     """The run with its true status. `optional` says that nobody named this mode, so it may be unavailable."""
-    if target.device.platform is None or run.status not in ("ok", "error") or run.timed_out:
+    if target.device.platform is None or run.status not in (RunStatus.OK, RunStatus.ERROR) or run.timed_out:
         return run
     if target.card and run.evidence:
         run = replace(run, evidence=stand_in.with_gaps_noted(run.evidence))
@@ -66,14 +67,14 @@ def settle(run: Run, target: Target, *, optional: bool, strict: bool, needs_gpu:
     if errors and evidence and not evidence.load_errors and all(_is_refused_jit(error) for error in errors):
         library = os.path.basename(errors[0].binary)
         reason = f"{library} needs JIT for this call, and this mode forbids it. {_DEFAULT_RUNS}"
-        return replace(run, status="unavailable", reason=reason, output=None, skipped=True)
+        return replace(run, status=RunStatus.UNAVAILABLE, reason=reason, output=None, skipped=True)
     if errors:
         error = min(errors, key=lambda error: (error.code not in NO_IMAGE, not error.binary))
         lacks_code = error.code in NO_IMAGE or (error.code == _NOT_LINKED and bool(target.jit))
         return _rejected(run, _load_problem(run, error, target), excusable=optional and lacks_code)
-    if run.status == "error" and target.device.exclusive and _BUSY.search(f"{run.reason}\n{run.log}"):
+    if run.status == RunStatus.ERROR and target.device.exclusive and _BUSY.search(f"{run.reason}\n{run.log}"):
         return replace(run, reason=f"{run.reason} {_EXCLUSIVE}")
-    if run.status == "error" or evidence is None or not needs_gpu:
+    if run.status == RunStatus.ERROR or evidence is None or not needs_gpu:
         return run
     if evidence.activity == "untouched":
         return _rejected(run, f"{_UNTOUCHED} {_EXCLUSIVE}" if target.device.exclusive else _UNTOUCHED)
@@ -97,11 +98,13 @@ def _is_refused_jit(error: LoadError) -> bool:
 
 def needs_default(run: Run) -> bool:
     """Whether a settled run was unavailable because a library of NVIDIA's could not do without JIT."""
-    return run.status == "unavailable" and run.reason.endswith(_DEFAULT_RUNS)
+    return run.status == RunStatus.UNAVAILABLE and run.reason.endswith(_DEFAULT_RUNS)
 
 
 def _rejected(run: Run, reason: str, *, excusable: bool = False) -> Run:
-    return replace(run, status="unavailable" if excusable else "error", reason=reason, output=None)
+    return replace(
+        run, status=RunStatus.UNAVAILABLE if excusable else RunStatus.ERROR, reason=reason, output=None
+    )
 
 
 _DEFAULT_RUNS = "The mode default runs in its place."
@@ -122,10 +125,10 @@ def _load_errors(run: Run, target: Target) -> list[LoadError]:
     named = error_named_in(f"{run.reason}\n{run.log}")
     if named and named.code == _NOT_FOUND and run.evidence and not run.evidence.gap:
         named = None  # the probe saw no launch fail, so a name was looked up and is wrong
-    if named and run.status == "error" and target.device.is_cuda:
+    if named and run.status == RunStatus.ERROR and target.device.is_cuda:
         return [named]
     failed = _LIBRARY_ERROR.search(f"{run.reason}\n{run.log}")
-    if run.evidence and run.status == "error" and failed:
+    if run.evidence and run.status == RunStatus.ERROR and failed:
         # Several libraries may have been refused JIT, and only the one that then failed needed it.
         library = f"lib{failed[0].partition('_')[0].lower()}"
         refused = [
@@ -140,7 +143,7 @@ def _load_problem(run: Run, error: LoadError, target: Target) -> str:
     if error.call:
         code += f" from {error.call}"
     details = f"({code}: {_ERRORS[error.code][0]}). {_explain(error, target)}"
-    if run.status == "ok":
+    if run.status == RunStatus.OK:
         return f"a kernel failed to load, and the program carried on without it {details}"
     if error_named_in(run.reason):
         return f"a kernel failed to load {details}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...model.cards import Card
 from ...model.evidence import Evidence, Note
 from ...model.results import Run
+from ...model.states import RunStatus
 
 # What `explained` in instrument/process.py adds to an exception, as a traceback shows it.
 _EXPLANATION = re.compile(r"^gpuequiv, (limit|substituted|unsupported|refusal): (.+)$", re.MULTILINE)
@@ -16,14 +17,14 @@ _NOTES_SHOWN = 3
 
 def explained(run: Run, card: Card | None) -> Run | None:
     """A failed run whose exception says why it failed; None if it does not."""
-    found = _EXPLANATION.findall(run.log) if run.status == "error" else []
+    found = _EXPLANATION.findall(run.log) if run.status == RunStatus.ERROR else []
     if not found:
         return None
     kind, text = found[-1]
     if kind == "substituted":
-        return replace(run, status="compiles", reason=f"{text}.", output=None)
+        return replace(run, status=RunStatus.COMPILES, reason=f"{text}.", output=None)
     if kind == "unsupported":
-        return replace(run, status="unavailable", reason=f"{text}: a later release may.", output=None)
+        return replace(run, status=RunStatus.UNAVAILABLE, reason=f"{text}: a later release may.", output=None)
     if kind == "limit" and card:
         text = f"on {card.title}, {text}"
     return replace(run, reason=f"{text.rstrip('.')}.")
@@ -55,15 +56,15 @@ def judged_as(card: Card, run: Run) -> Run | None:
     evidence = run.evidence or Evidence()
     problems = [f"{note.subject} {note.text}" for note in evidence.notes_of("limit")]
     problems += [_no_image(note, card) for note in evidence.notes_of("no image")]
-    if run.status == "error":
+    if run.status == RunStatus.ERROR:
         problems += [f"{note.subject} {note.text}" for note in evidence.notes_of("refused")]
     if problems:
         reason = f"on {card.title}, {'; '.join(list(dict.fromkeys(problems))[:_NOTES_SHOWN])}."
-        return replace(run, status="error", reason=reason, output=None)
-    if evidence.notes_of("substituted") and (run.status == "error" or evidence.load_errors):
+        return replace(run, status=RunStatus.ERROR, reason=reason, output=None)
+    if evidence.notes_of("substituted") and (run.status == RunStatus.ERROR or evidence.load_errors):
         ending = run.reason.rstrip(".") or "a kernel did not load"
         reason = f"{unexercised(evidence)} The run then failed ({ending}), which says nothing of that card."
-        return replace(run, status="compiles", reason=reason, output=None)
+        return replace(run, status=RunStatus.COMPILES, reason=reason, output=None)
     return None
 
 

@@ -7,6 +7,7 @@ from ...hardware.archs import Arch, cuda_arch
 from ...model.devices import Device
 from ...model.evidence import Evidence
 from ...model.results import Run
+from ...model.states import RunStatus
 from ...model.targets import OLDER_PTX, Target, Variation
 from ..attempts import Attempts
 from ..evidence.vendors import is_vendors
@@ -57,14 +58,19 @@ def _obstacles(run: Run) -> dict[str, str]:
         return {}
     if evidence.load_errors and all(is_vendors(error.binary) for error in evidence.load_errors):
         return {error.binary: f"CUDA error {error.code}" for error in evidence.load_errors}
-    if evidence.launches and evidence.jit is False and not evidence.load_errors and run.status == "ok":
+    if (
+        evidence.launches
+        and evidence.jit is False
+        and not evidence.load_errors
+        and run.status == RunStatus.OK
+    ):
         return {_NO_FILE: ""}
     return {}
 
 
 def _own_runs(attempts: Attempts, first: Run) -> list[Run]:
     runs = attempts.repeated(_OWN_CODE, first)
-    compiled_nothing = first.status == "ok" and first.evidence and first.evidence.jit is False
+    compiled_nothing = first.status == RunStatus.OK and first.evidence and first.evidence.jit is False
     blamed = sorted(_libraries(first) & attempts.memory.keys())
     if compiled_nothing and blamed and not (first.evidence and first.evidence.load_errors):
         reason = (
@@ -94,8 +100,10 @@ class OlderPtx(Mode):
     def refusal(self, arch: str, *, builds: bool) -> Run | None:
         built, own = self._arch, cuda_arch(arch)
         if built and own and built.number > own.number:
-            return Run("unavailable", reason=f"PTX for compute_{built.number} is newer than this GPU.")
+            return Run(
+                RunStatus.UNAVAILABLE, reason=f"PTX for compute_{built.number} is newer than this GPU."
+            )
         if not builds:
             reason = f"mode {self.name} compiles for an older arch: it needs run_command(build=...)."
-            return Run("error", reason=reason)
+            return Run(RunStatus.ERROR, reason=reason)
         return None

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...model.results import Run
+from ...model.states import RunStatus
 from ...model.targets import Target, Variation
 from ..evidence.diagnosis import settle
 from ..executor import Attempt, Executor, Job, Policy
@@ -99,23 +100,27 @@ class TestJob(Job):
             raise UsesFixture
         self._random_states = self._random_states or reply.random_states
         self.replies[target.label] = reply
-        run = Run("ok", evidence=evidence, seconds=seconds, libraries=reply.libraries, timed_out=timed_out)
+        run = Run(
+            RunStatus.OK, evidence=evidence, seconds=seconds, libraries=reply.libraries, timed_out=timed_out
+        )
         if reply.outcome == "failed":
-            return replace(run, status="error", reason=reply.reason, log=reply.traceback)
+            return replace(run, status=RunStatus.ERROR, reason=reply.reason, log=reply.traceback)
         if reply.outcome == "passed":
             return replace(run, output=reply.observations, reason=reply.remark)
         if reply.outcome == "skipped" and evidence and evidence.load_errors:
-            return replace(run, status="error", reason=f"it skipped: {reply.reason}")
-        return replace(run, status="unavailable", reason=f"{reply.outcome}: {reply.reason}", skipped=True)
+            return replace(run, status=RunStatus.ERROR, reason=f"it skipped: {reply.reason}")
+        return replace(
+            run, status=RunStatus.UNAVAILABLE, reason=f"{reply.outcome}: {reply.reason}", skipped=True
+        )
 
     def settle(self, run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
         """A suite has tests that need no GPU, and tests with no kernel of the user's for a mode to act on."""
         run = settle(run, target, optional=optional, strict=False, needs_gpu=False)
-        if run.status != "ok" or run.evidence is None or run.evidence.activity == "untouched":
+        if run.status != RunStatus.OK or run.evidence is None or run.evidence.activity == "untouched":
             return run
         lacking = mode_of(target).lacks(target, run.evidence)
         if lacking:
-            return replace(run, status="unavailable", reason=lacking, output=None, skipped=True)
+            return replace(run, status=RunStatus.UNAVAILABLE, reason=lacking, output=None, skipped=True)
         return super().settle(run, target, policy, optional=optional)
 
 
@@ -126,12 +131,12 @@ def _uncollected(test_id: str, collection: Collection) -> Run | None:
     for parent, traceback in collection.errors.items():
         if holds(parent, test_id):
             reason = f"{parent or 'the suite'} could not be collected: {_last_error(traceback)}"
-            return Run("error", reason=reason, log=traceback)
+            return Run(RunStatus.ERROR, reason=reason, log=traceback)
     for parent, reason in collection.skipped.items():
         if holds(parent, test_id):
-            return Run("unavailable", reason=f"skipped: {reason}", skipped=True)
+            return Run(RunStatus.UNAVAILABLE, reason=f"skipped: {reason}", skipped=True)
     return Run(
-        "unavailable",
+        RunStatus.UNAVAILABLE,
         reason="not collected there. A test whose id changes from run to run is never found.",
         skipped=True,
     )

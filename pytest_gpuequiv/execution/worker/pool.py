@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ...model.evidence import Evidence, LoadError
 from ...model.results import Run
+from ...model.states import RunStatus
 from ..evidence.probe import Probe, Watch
 from ..process.family import describe_exit
 from ..process.locks import Lock
@@ -81,14 +82,16 @@ class Worker:
             self._process.send_signal(DUMP_STACK)
             time.sleep(0.1)
             reason = f"timed out after {self._limit:g} s. Raise timeout= if it needs longer."
-            return Run("error", None, reason, tail(self._log), self._evidence(request), timed_out=True)
+            return Run(
+                RunStatus.ERROR, None, reason, tail(self._log), self._evidence(request), timed_out=True
+            )
         except EOFError:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             reason = "the worker closed its connection."
             if self._process.returncode is not None:
                 reason = f"the worker {describe_exit(self._process.returncode)}."
-            return Run("error", None, reason, tail(self._log), self._evidence(request))
+            return Run(RunStatus.ERROR, None, reason, tail(self._log), self._evidence(request))
         finally:
             lock.release()
         self.modules.add(reply.imported, request.path)
@@ -97,7 +100,7 @@ class Worker:
         if evidence and self._setup_errors:
             evidence = replace(evidence, load_errors=(*self._setup_errors, *evidence.load_errors))
         run = Run(
-            "error",
+            RunStatus.ERROR,
             reason=reply.error,
             log=tail(self._log) + reply.traceback,
             evidence=evidence,
@@ -108,14 +111,14 @@ class Worker:
         )
         os.truncate(self._log, 0)
         if reply.skipped:
-            return replace(run, status="unavailable")
+            return replace(run, status=RunStatus.UNAVAILABLE)
         if reply.error:
             return run
         strayed = self._watch and request.may_fork and self._watch.strayed(request.target)
         if strayed:
             return replace(run, reason=f"it {strayed}")
         try:
-            return replace(run, status="ok", output=unpack(result))
+            return replace(run, status=RunStatus.OK, output=unpack(result))
         except Exception as error:
             return replace(run, reason=f"the result could not be loaded here: {error!r}")
 
