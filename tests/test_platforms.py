@@ -8,13 +8,13 @@ import sys
 import pytest
 
 from pytest_gpuequiv.config.file import load_config
+from pytest_gpuequiv.config.platforms import load_platforms
 from pytest_gpuequiv.hardware.devices import discover
 from pytest_gpuequiv.hardware.platforms import (
     PLATFORMS,
     compiler_of,
     detect_platform,
     is_present,
-    load_platforms,
     platform_named,
 )
 from pytest_gpuequiv.model.devices import Device
@@ -110,7 +110,7 @@ def test_added_rows_are_looked_for_first_and_in_order(install):
         ({"marker": "x"}, "no setting 'marker'"),
         ({"markers": [1]}, r"platforms.acme.markers=\[1\]: it must be a list of strings"),
         ({"flags": ["-a"]}, "must be a string"),
-        ({"build_env": {"A": True}}, "table of variables"),
+        ({"build_env": {"A": True}}, "platforms.acme.build_env=.*write the value as text"),
         ({"make": "make 'open"}, "platforms.acme.make=.*quotation"),
         ({"aliases": "amd"}, "acme and rocm are both called 'amd'"),
     ],

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..cache import cache_folder
-from ..config.file import Config, whole_number
+from ..config.file import Config
+from ..config.forms import COUNT, parse_value
 from ..hardware.archs import cuda_arch, split_names
 from ..hardware.platforms import platform_named
 from ..report.text import counted, one_line, table
@@ -100,7 +101,7 @@ def _suite(
     folder: Path,
     ignored: set[Path],
 ) -> SampleSuite:
-    jobs = len(os.sched_getaffinity(0)) if args.jobs is None else whole_number(args.jobs, "--jobs")
+    jobs = len(os.sched_getaffinity(0)) if args.jobs is None else parse_value("--jobs", args.jobs, COUNT)
     if args.build_system:
         samples = [
             replace(s, systems=(args.build_system,)) if args.build_system in s.systems else s for s in samples

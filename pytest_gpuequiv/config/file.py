@@ -4,29 +4,70 @@ import json
 import re
 import sys
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..compare.defaults import validate_limits
 from ..compare.output_options import validate_outputs
 from ..execution.environment import parse_changes
 from ..execution.modes import built_in_names, is_built_in
 from ..execution.modes.stand_in import PREFIX
-from ..hardware.archs import CPU, parse_archs, parse_version, split_names
+from ..hardware.archs import parse_archs, parse_version, split_names
 from ..hardware.cards import CARD_KEYS, CARDS, described_card
-from ..hardware.platforms import PLATFORMS, load_platforms, platform_named
+from ..hardware.platforms import PLATFORMS
 from ..model.cards import Card
 from ..model.devices import Device, Platform
 from ..model.targets import Changes
 from ..suggest import did_you_mean
+from .forms import COUNT, TABLE, Form, Parser, matching, parse_table
+from .platforms import declared_devices, load_platforms
 
 Limits = dict[str, dict[str, Any]]  # by dtype
 
-_TABLES = ("cards", "limits", "modes", "outputs", "platforms", "samples", "slurm")
-_KEYS = sorted([*_TABLES, "devices", "max_workers", "noise", "plugins", "preflight", "watch", "worker_setup"])
+FUNCTION = Form(matching(r"[\w.]+:[\w.]+"), 'a function, named as "package.module:function"')
+_MODULE = Form(
+    matching(r"[\w.]+(:[\w.]+)?"), 'a module such as "package", or an attribute such as "package:_C"'
+)
+
+
+def _each(form: Form) -> Parser:
+    """A parser for one name, a list of them, or text with commas between them."""
+
+    def parse(value: Any) -> tuple[str, ...]:
+        items = value if isinstance(value, list) else [value]
+        if not all(str(item).strip() for item in items):
+            raise ValueError("it has an empty name (an unset variable?)")
+        return tuple(map(form, split_names(items)))
+
+    return parse
+
+
+_CONFIG: dict[str, Parser] = {
+    "cards": TABLE,
+    "devices": Form(list[Any], "a list of tables, each with a platform and an arch"),
+    "limits": TABLE,
+    "max_workers": COUNT,
+    "modes": Form(TABLE.kind, "a table; to choose modes, set gpuequiv_modes among pytest's own options"),
+    "noise": Form(Literal["rounding"], '"rounding", the only kind that can be set for every test'),
+    "outputs": TABLE,
+    "platforms": TABLE,
+    "plugins": split_names,
+    "preflight": TABLE,
+    "samples": TABLE,
+    "slurm": TABLE,
+    "watch": lambda value: tuple(map(FUNCTION, split_names(value))),
+    "worker_setup": FUNCTION,
+}
+_PREFLIGHT: dict[str, Parser] = {
+    "gpus": COUNT,
+    **dict.fromkeys(("min_driver", "min_toolkit"), lambda value: parse_version(str(value))),
+    "import": _each(_MODULE),
+    "call": _each(FUNCTION),
+}
+_CARD: dict[str, Parser] = dict.fromkeys(CARD_KEYS, lambda value: value)  # `described_card` checks the values
 _FLAG_KEYS = (
     "archs",
     "as",
@@ -102,22 +143,6 @@ class Config:
         return tuple(dict.fromkeys(modes))
 
 
-def check_keys(table: Any, known: Collection[str], what: str) -> None:
-    if not isinstance(table, Mapping):
-        raise ValueError(f"{what} must be a table, not {table!r}")
-    for key in table:
-        if key not in known:
-            raise ValueError(
-                f"{what} has no setting {key!r}{did_you_mean(key, known)}: choose from {', '.join(known)}"
-            )
-
-
-def whole_number(value: Any, what: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ValueError(f"{what}={value!r}: it must be a whole number, 1 or more")
-    return int(value)
-
-
 def load_config(start: Path) -> Config:
     """The nearest config at or above `start`; the defaults if there is none."""
     start = start.absolute()
@@ -160,39 +185,24 @@ def _parse(table: Any, path: Path) -> Config:
             raise ValueError(
                 f"{key!r} is a pytest flag: write it as gpuequiv_{key} among pytest's own options"
             )
-    check_keys(table, _KEYS, "the config")
-    for key in _TABLES:
-        if not isinstance(table.get(key, {}), Mapping):
-            hint = (
-                "; to choose modes, set gpuequiv_modes among pytest's own options" if key == "modes" else ""
-            )
-            raise ValueError(f"{key} must be a table, not {table[key]!r}{hint}")
-    if table.get("noise", "rounding") != "rounding":
-        raise ValueError(f'noise={table["noise"]!r}: only "rounding" can be set for every test')
-    _import_plugins(split_names(table.get("plugins", ())), path.parent)
-    platforms = load_platforms(table.get("platforms", {}))
-    devices = _devices(table.get("devices", []), platforms)
-    return Config(
-        path=path,
-        modes={name: _mode(name, changes) for name, changes in table.get("modes", {}).items()},
-        limits=_limits(table.get("limits", {}), [device.arch for device in devices]),
-        outputs=validate_outputs(table.get("outputs", {})),
-        platforms=platforms,
-        devices=devices,
-        preflight=parse_preflight(table.get("preflight", {})),
-        worker_setup=function_name(table["worker_setup"], "worker_setup") if "worker_setup" in table else "",
-        max_workers=whole_number(table.get("max_workers", Config.max_workers), "max_workers"),
-        noise=table.get("noise", ""),
-        slurm=table.get("slurm", {}),
-        samples=table.get("samples", {}),
-        watch=tuple(function_name(name, "watch") for name in split_names(table.get("watch", ()))),
-        cards=CARDS | {name: _card(name, values) for name, values in table.get("cards", {}).items()},
-    )
+    values = parse_table(table, _CONFIG)
+    _import_plugins(values.pop("plugins", []), path.parent)
+    platforms = load_platforms(values.get("platforms", {}))
+    devices = declared_devices(values.get("devices", []), platforms)
+    values |= {
+        "platforms": platforms,
+        "devices": devices,
+        "modes": {name: _mode(name, changes) for name, changes in values.get("modes", {}).items()},
+        "limits": _limits(values.get("limits", {}), [device.arch for device in devices]),
+        "outputs": validate_outputs(values.get("outputs", {})),
+        "preflight": parse_preflight(values.get("preflight", {})),
+        "cards": CARDS | {name: _card(name, card) for name, card in values.get("cards", {}).items()},
+    }
+    return Config(path, **values)
 
 
 def _card(name: str, table: Any) -> Card:
-    check_keys(table, CARD_KEYS, f"cards.{name}")
-    return described_card(name, table)
+    return described_card(name, parse_table(table, _CARD, f"cards.{name}"))
 
 
 def _import_plugins(names: list[str], folder: Path) -> None:
@@ -204,12 +214,6 @@ def _import_plugins(names: list[str], folder: Path) -> None:
             import_module(name)
         except ImportError as error:
             raise ValueError(f"plugins: {name} cannot be imported: {error}") from None
-
-
-def function_name(value: Any, what: str) -> str:
-    if not (isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value)):
-        raise ValueError(f'{what}={value!r}: name a function as "package.module:function"')
-    return value
 
 
 def _mode(name: str, changes: Any) -> Changes:
@@ -236,37 +240,6 @@ def _limits(table: Mapping[str, Any], others: list[str]) -> dict[str, Limits]:
     return limits
 
 
-def _devices(items: Any, platforms: tuple[Platform, ...]) -> tuple[Device, ...]:
-    if not isinstance(items, list):
-        raise ValueError("devices must be a list of tables, each with a platform and an arch")
-    devices: list[Device] = []
-    for index, item in enumerate(items):
-        check_keys(item, ("platform", "arch", "id", "name"), "a device")
-        platform = platform_named(str(item.get("platform", "")), platforms)
-        arch = str(item.get("arch", platform.default_arch)).lower()
-        if platform.name == "cuda":
-            raise ValueError("CUDA devices are found through NVML, and cannot be declared")
-        if arch == CPU or re.match(r"sm_?\d", arch) or not re.fullmatch(r"[\w.+-]+", arch):
-            raise ValueError(
-                f"a {platform.name} device needs an arch name of its own, such as gfx942, not {arch!r}"
-            )
-        number = sum(device.platform == platform for device in devices)
-        name = str(item.get("name", f"{platform.name} {arch}"))
-        devices.append(Device(arch, name, str(item.get("id", number)), index, platform=platform))
-    return tuple(devices)
-
-
 def parse_preflight(table: Any) -> Preflight:
-    check_keys(table, ("gpus", "min_driver", "min_toolkit", "import", "call"), "preflight")
-    versions = {key: parse_version(str(table[key])) for key in ("min_driver", "min_toolkit") if key in table}
-    for key in ("import", "call"):
-        names = table.get(key, [])
-        if not all(str(name).strip() for name in (names if isinstance(names, list) else [names])):
-            raise ValueError(f"{key} has an empty name (an unset variable?)")
-    imports = split_names(table.get("import", ()))
-    for name in imports:
-        if not re.fullmatch(r"[\w.]+(:[\w.]+)?", name):
-            raise ValueError(f'import={name!r}: name a module as "package", or an attribute as "package:_C"')
-    calls = [function_name(name, "call") for name in split_names(table.get("call", ()))]
-    gpus = whole_number(table["gpus"], "gpus") if "gpus" in table else 0
-    return Preflight(gpus, imports=tuple(imports), calls=tuple(calls), **versions)
+    values = parse_table(table, _PREFLIGHT, "preflight")
+    return Preflight(imports=values.pop("import", ()), calls=values.pop("call", ()), **values)

@@ -1,8 +1,8 @@
 """A session's settings, from flags; and one call's options, from a marker or `using`."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from ..hardware.archs import CPU, cuda_arch, parse_archs, parse_cuda_archs
 from ..hardware.cards import parse_cards
 from ..model.cards import Card
 from ..model.targets import Changes
-from ..suggest import did_you_mean
-from .file import Config, function_name, whole_number
+from .file import FUNCTION, Config
+from .forms import COUNT, SECONDS, Parser, one_of, parse_table, parse_value
+
+EVIDENCE = one_of(*EVIDENCE_LEVELS)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Settings:
 
 def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> Settings:
     """Check the values that were given. An error names the flag."""
-    parsers: dict[str, Callable[[Any], Any]] = {
+    parsers: dict[str, Parser] = {
         "archs": lambda value: tuple(parse_archs(value, config.arch_names)),
         "modes": config.parse_modes,
         "as": lambda value: parse_cards(value, config.cards),
@@ -63,20 +65,18 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         "baseline": lambda value: parse_baseline(_text(value), config),
         **dict.fromkeys(("allow_missing", "wrap", "audit"), bool),
         **dict.fromkeys(("record", "golden", "json", "markdown", "html"), _path),
-        "timeout": seconds,
-        "evidence": _evidence,
+        "timeout": SECONDS,
+        "evidence": EVIDENCE,
         "replay": lambda values: tuple(map(_path, values)),
         "shard": _shard,
-        "worker_setup": lambda value: function_name(value, "worker_setup"),
+        "worker_setup": FUNCTION,
     }
-    parsed = {"worker_setup": config.worker_setup}
+    parsed: dict[str, Any] = {"worker_setup": config.worker_setup}
     for name, value in raw.items():
-        try:
-            if value is not None:
-                parsed["stand_ins" if name == "as" else name] = parsers[name](value)
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"{flag_prefix}{name.replace('_', '-')}: {error}") from None
-    return replace(Settings(), **parsed)  # type: ignore[arg-type]
+        if value is not None:
+            flag = flag_prefix + name.replace("_", "-")
+            parsed["stand_ins" if name == "as" else name] = parse_value(flag, value, parsers[name])
+    return Settings(**parsed)
 
 
 def _text(value: Any) -> str:
@@ -95,33 +95,16 @@ def parse_baseline(text: str, config: Config) -> Baseline:
     return Baseline(parse_archs(arch, config.arch_names)[0], rest)
 
 
-def seconds(value: Any) -> float:
-    try:
-        if not isinstance(value, bool) and float(value) > 0:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise ValueError(f"timeout={value!r}: it must be a number of seconds above 0")
-
-
-def _evidence(value: Any) -> str:
-    if value not in EVIDENCE_LEVELS:
-        raise ValueError(f"evidence={value!r}: choose from {', '.join(EVIDENCE_LEVELS)}")
-    return str(value)
-
-
 def _on_or_off(value: Any) -> bool:
     if isinstance(value, bool):
         return value
-    if value not in ("on", "off"):
-        raise ValueError(f"poison={value!r}: choose from on, off")
-    return bool(value == "on")
+    return bool(one_of("on", "off")(value) == "on")
 
 
 def _shard(value: Any) -> str:
     match = re.fullmatch(r"(\d+)/(\d+)", str(value).strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise ValueError(f"{value!r} is not a shard: write the second of four as 2/4")
+        raise ValueError("it is not a shard: write the second of four as 2/4")
     return f"{int(match[1])}/{int(match[2])}"
 
 
@@ -143,28 +126,21 @@ class Options:
     poison: bool | None = None
 
     def updated(self, given: Mapping[str, Any], config: Config) -> "Options":
-        parsers: dict[str, Callable[[Any], Any]] = {
+        parsers: dict[str, Parser] = {
             "name": str,
             "archs": lambda value: tuple(parse_archs(_listed(value), config.arch_names)),
             "min_arch": lambda value: f"sm{parse_cuda_archs(str(value))[0].number}",
             "modes": config.parse_modes,
-            "repeats": lambda value: whole_number(value, "repeats"),
-            "gpus": lambda value: whole_number(value, "gpus"),
-            "timeout": seconds,
-            "env": lambda value: {**self.env, **parse_changes(value, "env")},
+            "repeats": COUNT,
+            "gpus": COUNT,
+            "timeout": SECONDS,
+            "env": lambda value: {**self.env, **parse_changes(value, "it")},
             "isolate": bool,
-            "evidence": _evidence,
+            "evidence": EVIDENCE,
             "stand_ins": lambda value: () if value in ([], ()) else parse_cards(_listed(value), config.cards),
             "poison": _on_or_off,
         }
-        for name in given.keys() - parsers.keys():
-            known = [item.name for item in fields(self)]
-            raise TypeError(
-                f"gpuequiv has no option {name!r}{did_you_mean(name, known)}: choose from {', '.join(known)}"
-            )
-        return replace(
-            self, **{name: parsers[name](value) for name, value in given.items() if value is not None}
-        )
+        return replace(self, **parse_table(given, parsers))
 
     @property
     def scope(self) -> dict[str, Any]:

@@ -2,11 +2,7 @@
 
 import os
 import re
-import shlex
 import shutil
-from collections.abc import Mapping
-from dataclasses import fields, replace
-from typing import Any
 
 from ..model.devices import Platform
 
@@ -161,63 +157,6 @@ PLATFORMS = (
     ),
 )
 CUDA = PLATFORMS[-1]
-_COMMANDS = ("cmake", "make", "processes")  # settings that may be written as one command line
-
-
-def load_platforms(overrides: Mapping[str, Any]) -> tuple[Platform, ...]:
-    """The table with the user's changes. New rows are looked for first, in the order written."""
-    rows = list(PLATFORMS)
-    for name, settings in overrides.items():
-        changes = _validated(name, settings)
-        known = next((row for row in rows if row.is_called(name)), None)
-        if known:
-            changes["build_env"] = {**known.build_env, **changes.get("build_env", {})}
-            rows[rows.index(known)] = replace(known, **changes)
-        else:
-            rows.insert(len(rows) - len(PLATFORMS), Platform(name.lower(), **changes))
-    for row in rows:
-        for alias in row.aliases:
-            others = [other.name for other in rows if other is not row and other.is_called(alias)]
-            if others:
-                raise ValueError(f"the platforms {row.name} and {others[0]} are both called {alias!r}")
-    return tuple(rows)
-
-
-def _validated(name: str, settings: Any) -> dict[str, Any]:
-    if not isinstance(settings, Mapping):
-        raise ValueError(f"platforms.{name} must be a table, not {settings!r}")
-    blank = Platform(name)
-    keys = [item.name for item in fields(blank)[1:]]
-    changes: dict[str, Any] = {}
-    for key, value in settings.items():
-        if key not in keys:
-            raise ValueError(f"platforms.{name} has no setting {key!r}: choose from {', '.join(keys)}")
-        try:
-            changes[key] = _converted(key, value, getattr(blank, key))
-        except ValueError as error:
-            raise ValueError(f"platforms.{name}.{key}={value!r}: {error}") from None
-    return changes
-
-
-def _converted(key: str, value: Any, default: Any) -> Any:
-    """A setting's value, in the type of its default."""
-    if isinstance(default, str):
-        if not isinstance(value, str):
-            raise ValueError("it must be a string")
-        return value
-    if isinstance(default, dict):
-        if not isinstance(value, Mapping) or not all(map(_is_variable_value, value.values())):
-            raise ValueError('it must be a table of variables, each set to text such as "1", or to false')
-        return {variable: None if text is False else str(text) for variable, text in value.items()}
-    if isinstance(value, str):
-        value = shlex.split(value) if key in _COMMANDS else [value]
-    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-        raise ValueError("it must be a list of strings")
-    return tuple(value)
-
-
-def _is_variable_value(value: Any) -> bool:
-    return value is False or type(value) in (str, int, float)
 
 
 def platform_named(name: str, platforms: tuple[Platform, ...] = PLATFORMS) -> Platform:

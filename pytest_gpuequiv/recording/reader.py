@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..model.results import Run
 from ..model.states import Outcome
 from ..model.targets import TargetId
-from .schema import Json, SessionEntry, TestEntry, run_from_json
+from .schema import RunEntry, SessionEntry, TestEntry
 from .store import MARKER, RecordingError, Store
 from .values import Decoder, decode_observations
 
@@ -24,7 +26,14 @@ def _understood(store: Store, name: str) -> Iterator[None]:
         yield
     except RecordingError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (
+        msgspec.ValidationError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise store.corrupt(f"{name} is not laid out as the format says ({error!r:.200})") from None
 
 
@@ -36,7 +45,7 @@ class RecordedTest:
     device: TargetId
     store: Store
 
-    def modes(self, index: int) -> dict[TargetId, list[Json]]:
+    def modes(self, index: int) -> dict[TargetId, list[RunEntry]]:
         """Each mode's encoded runs of the `index`th call; empty if that did not run on the device."""
         if index >= len(self.entry.calls):
             return {}
@@ -46,14 +55,14 @@ class RecordedTest:
         with _understood(self.store, f"the entry of {self.entry.id}"):
             return Decoder(self.store, frameworks=frameworks)(data)
 
-    def runs(self, index: int, encoded: list[Json], *, frameworks: bool) -> tuple[Run, ...]:
+    def runs(self, index: int, encoded: list[RunEntry], *, frameworks: bool) -> tuple[Run, ...]:
         """Decode one target's runs of the `index`th call."""
         is_wrapped = self.entry.calls[index].checks == [{"method": "wrap"}]
         decode = decode_observations if is_wrapped else Decoder(self.store, frameworks=frameworks)
         with _understood(self.store, f"the entry of {self.entry.id}"):
             if not encoded:
                 raise ValueError("a target has no run")
-            return tuple(run_from_json(item, decode) for item in encoded)
+            return tuple(entry.to_run(decode(entry.output)) for entry in encoded)
 
 
 class Recording:
@@ -81,7 +90,7 @@ class Recording:
     def _read_session(self, name: str) -> SessionEntry:
         data = self.store.read_json(f"sessions/{name}.json")
         with _understood(self.store, f"sessions/{name}.json"):
-            session = SessionEntry.from_json(data)
+            session = msgspec.convert(data, SessionEntry)
         if not session.finished:  # so it has listed no test, and has no checksums
             session.tests = {path.stem: "" for path in self.store.tests_of(name)}
         return session
@@ -91,7 +100,7 @@ class Recording:
         return not all(session.finished for session in self._sessions.values())
 
     def _sessions_on(self, device: TargetId) -> dict[str, SessionEntry]:
-        return {name: session for name, session in self._sessions.items() if device in session.devices}
+        return {name: session for name, session in self._sessions.items() if device in session.provenance}
 
     def shards(self, device: TargetId) -> set[str]:
         """Those recorded on a device, each as "2/4"; "" stands for a whole run."""
@@ -101,7 +110,7 @@ class Recording:
         """Each recorded device, with its provenance."""
         devices: dict[TargetId, dict[str, str]] = {}
         for session in reversed(self._sessions.values()):
-            devices |= session.devices
+            devices |= session.provenance
         return devices
 
     def keys(self, device: TargetId) -> set[str]:
@@ -118,7 +127,7 @@ class Recording:
                 file = f"tests/{name}/{key}.json"
                 data = self.store.read_json(file, session.tests[key])
                 with _understood(self.store, file):
-                    entries.append(RecordedTest(TestEntry.from_json(data), device, self.store))
+                    entries.append(RecordedTest(msgspec.convert(data, TestEntry), device, self.store))
         return min(entries, key=lambda test: test.entry.outcome != Outcome.FAILED, default=None)
 
 
@@ -131,7 +140,7 @@ def _was_redone(session: SessionEntry, sessions: Sequence[SessionEntry]) -> bool
         and other.started > session.started
         and other.run != session.run
         and other.shard == session.shard
-        and other.devices.keys() >= session.devices.keys()
+        and other.provenance.keys() >= session.provenance.keys()
     ]
     if session.finished or not later:
         return False

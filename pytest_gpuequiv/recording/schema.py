@@ -1,185 +1,135 @@
 """What a recording's JSON files hold, field by field. docs/recording.md describes the format.
 
-Reading ignores any field that is not named here, so that a later release may add some.
+Reading ignores any field that is not named here, so that a later release may add some. A field that is added here
+needs a default, since earlier recordings lack it.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
 
 from ..model.evidence import Evidence
 from ..model.results import Run
-from ..model.states import RunStatus
+from ..model.states import Outcome, RunStatus
 from ..model.targets import TargetId
 
 Json = dict[str, Any]
 
 
-def device_to_json(device: TargetId) -> Json:
-    return {"arch": device.arch, "device": device.device, "suffix": device.suffix}
+class RunEntry(Struct):
+    """A `Run`, with its output and evidence encoded."""
+
+    status: RunStatus
+    output: Any
+    reason: str
+    log: str
+    evidence: Json | None
+    seconds: float
+    skipped: bool
+    timed_out: bool
+    drew_gpu_random: bool
+    libraries: Json
+
+    @classmethod
+    def of(cls, run: Run, encoded_output: Any) -> Self:
+        fields = {name: getattr(run, name) for name in cls.__struct_fields__}
+        fields.update(output=encoded_output, evidence=run.evidence and run.evidence.to_dict())
+        return cls(**fields)
+
+    def to_run(self, decoded_output: Any) -> Run:
+        fields = msgspec.structs.asdict(self)
+        fields.update(output=decoded_output, evidence=self.evidence and Evidence.from_dict(self.evidence))
+        return Run(**fields)
 
 
-def device_from_json(data: Json) -> TargetId:
-    return TargetId(str(data["arch"]), device=str(data["device"]), suffix=str(data["suffix"]))
+class _OnDevice(Struct):
+    """The fields that name a device."""
+
+    arch: str
+    device: str
+    suffix: str
+
+    @classmethod
+    def on(cls, target: TargetId, **fields: Any) -> Self:
+        return cls(target.arch, target.device, target.suffix, **fields)
+
+    @property
+    def device_id(self) -> TargetId:
+        return TargetId(self.arch, device=self.device, suffix=self.suffix)
 
 
-def run_to_json(run: Run, encode: Callable[[Any], Any]) -> Json:
-    return {
-        "status": run.status,
-        "output": encode(run.output),
-        "reason": run.reason,
-        "log": run.log,
-        "evidence": run.evidence and run.evidence.to_dict(),
-        "seconds": run.seconds,
-        "skipped": run.skipped,
-        "timed_out": run.timed_out,
-        "drew_gpu_random": run.drew_gpu_random,
-        "libraries": run.libraries,
-    }
+class DeviceEntry(_OnDevice):
+    provenance: Json
 
 
-def run_from_json(data: Json, decode: Callable[[Any], Any]) -> Run:
-    return Run(
-        status=RunStatus(data["status"]),
-        output=decode(data["output"]),
-        reason=str(data["reason"]),
-        log=str(data["log"]),
-        evidence=data["evidence"] and Evidence.from_dict(data["evidence"]),
-        seconds=float(data["seconds"]),
-        skipped=bool(data["skipped"]),
-        timed_out=bool(data["timed_out"]),
-        drew_gpu_random=bool(data["drew_gpu_random"]),
-        libraries=dict(data["libraries"]),
-    )
+class TargetEntry(_OnDevice):
+    mode: str
+    runs: list[RunEntry]
+    stand_in: str = ""
+
+    @property
+    def id(self) -> TargetId:
+        return TargetId(self.arch, self.mode, self.device, self.suffix, stand_in=self.stand_in)
 
 
-@dataclass
-class CallEntry:
-    """One `run` or `run_command`. Its runs and checks stay encoded until they are needed."""
+class RoundingEntry(_OnDevice):
+    """The encoded outputs of the reruns that `noise="rounding"` made."""
+
+    precision: str
+    outputs: Any
+
+
+class CallEntry(Struct):
+    """One `run` or `run_command`. Its outputs and checks stay encoded until they are needed."""
 
     name: str
     fingerprint: Mapping[str, str]  # a digest of each input
     scope: Json  # `archs` and `min_arch`, where the call was narrowed
-    targets: list[tuple[TargetId, list[Json]]]  # each with its runs
-    checks: list[Json] = field(default_factory=list)
+    targets: list[TargetEntry]
+    checks: list[Json]
     read: bool = False  # the test's own code judged it
-    roundings: list[Json] = field(default_factory=list)  # each a device, a `precision` and `outputs`
+    roundings: list[RoundingEntry] = []
 
     def add_rounding(self, device: TargetId, precision: str, outputs: Any) -> None:
-        self.roundings.append({**device_to_json(device), "precision": precision, "outputs": outputs})
+        self.roundings.append(RoundingEntry.on(device, precision=precision, outputs=outputs))
 
     def rounding(self, device: TargetId, precision: str) -> Any:
-        """The encoded outputs of the reruns that `noise="rounding"` made; None if it made none."""
-        wanted = {**device_to_json(device), "precision": precision}.items()
-        return next((item.get("outputs") for item in self.roundings if wanted <= item.items()), None)
+        """The encoded outputs of those reruns; None if there were none."""
+        for entry in self.roundings:
+            if entry == RoundingEntry.on(device, precision=precision, outputs=entry.outputs):
+                return entry.outputs
+        return None
 
-    def modes(self, device: TargetId) -> dict[TargetId, list[Json]]:
+    def modes(self, device: TargetId) -> dict[TargetId, list[RunEntry]]:
         """The runs of each of one device's targets."""
-        return {
-            target: runs for target, runs in self.targets if replace(target, mode="", stand_in="") == device
-        }
-
-    def to_json(self) -> Json:
-        targets = [
-            {**device_to_json(target), "mode": target.mode, "stand_in": target.stand_in, "runs": runs}
-            for target, runs in self.targets
-        ]
-        return {
-            "name": self.name,
-            "fingerprint": self.fingerprint,
-            "scope": self.scope,
-            "targets": targets,
-            "checks": self.checks,
-            "read": self.read,
-            "roundings": self.roundings,
-        }
-
-    @classmethod
-    def from_json(cls, data: Json) -> "CallEntry":
-        targets = []
-        for item in data["targets"]:
-            target = replace(
-                device_from_json(item), mode=str(item["mode"]), stand_in=str(item.get("stand_in", ""))
-            )
-            targets.append((target, list(item["runs"])))
-        checks = [dict(check) for check in data["checks"]]
-        return cls(
-            str(data["name"]),
-            dict(data["fingerprint"]),
-            dict(data["scope"]),
-            targets,
-            checks,
-            bool(data["read"]),
-            [dict(item) for item in data.get("roundings", [])],
-        )
+        return {target.id: target.runs for target in self.targets if target.device_id == device}
 
 
-@dataclass(frozen=True)
-class TestEntry:
+class TestEntry(Struct, frozen=True):
     """The file `tests/SESSION/KEY.json`."""
 
     id: str
-    outcome: str  # "passed", "failed", "skipped" or "xfailed"
+    outcome: Outcome
     message: str
     calls: list[CallEntry]
     unrecorded: str = ""  # why it holds no calls, though the test made some
 
-    def to_json(self) -> Json:
-        calls = [call.to_json() for call in self.calls]
-        data = {"id": self.id, "outcome": self.outcome, "message": self.message, "calls": calls}
-        return data | {"unrecorded": self.unrecorded}
 
-    @classmethod
-    def from_json(cls, data: Json) -> "TestEntry":
-        calls = [CallEntry.from_json(call) for call in data["calls"]]
-        return cls(
-            str(data["id"]),
-            str(data["outcome"]),
-            str(data["message"]),
-            calls,
-            str(data.get("unrecorded", "")),
-        )
-
-
-@dataclass
-class SessionEntry:
+class SessionEntry(Struct):
     """The file `sessions/ID.json`: what one process recorded."""
 
     started: float
     commit: str
     shard: str
     run: str  # shared by the processes of one xdist run
-    limits: Json  # the config file's
-    devices: dict[TargetId, dict[str, str]]  # each with its provenance
+    devices: list[DeviceEntry]
+    tests: dict[str, str]  # each test file's SHA-256, by key
     finished: float | None = None
-    tests: dict[str, str] = field(default_factory=dict)  # each test file's SHA-256, by key
-    outputs: Json = field(default_factory=dict)  # the config file's options for each output
+    limits: dict[str, Json] = {}  # the config file's
+    outputs: dict[str, Json] = {}  # the config file's options for each output
 
-    def to_json(self) -> Json:
-        return {
-            "started": self.started,
-            "finished": self.finished,
-            "commit": self.commit,
-            "shard": self.shard,
-            "run": self.run,
-            "limits": self.limits,
-            "outputs": self.outputs,
-            "devices": [
-                {**device_to_json(device), "provenance": facts} for device, facts in self.devices.items()
-            ],
-            "tests": self.tests,
-        }
-
-    @classmethod
-    def from_json(cls, data: Json) -> "SessionEntry":
-        return cls(
-            started=float(data["started"]),
-            finished=data["finished"] and float(data["finished"]),
-            commit=str(data["commit"]),
-            shard=str(data["shard"]),
-            run=str(data["run"]),
-            limits={arch: dict(table) for arch, table in data.get("limits", {}).items()},
-            devices={device_from_json(item): dict(item["provenance"]) for item in data["devices"]},
-            tests=dict(data["tests"]),
-            outputs={glob: dict(options) for glob, options in data.get("outputs", {}).items()},
-        )
+    @property
+    def provenance(self) -> dict[TargetId, dict[str, str]]:
+        return {device.device_id: device.provenance for device in self.devices}

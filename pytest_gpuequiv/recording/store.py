@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..cache import publishing
 
 FORMAT = "gpuequiv-recording"
@@ -54,7 +56,8 @@ class Store:
             raise RecordingError(f"cannot record into {self.root}: {error.strerror or error}") from error
 
     def write_json(self, name: str, data: Any) -> None:
-        self.write(name, [json.dumps(data, allow_nan=False, separators=(",", ":")).encode()])
+        text = json.dumps(data, allow_nan=False, separators=(",", ":"), default=msgspec.structs.asdict)
+        self.write(name, [text.encode()])
 
     def tests_of(self, session: str) -> list[Path]:
         """The test files that one session has written."""

@@ -3,12 +3,12 @@
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..model.results import TargetRuns
-from ..model.targets import TargetId
-from .schema import Json, SessionEntry, TestEntry, run_to_json
+from .schema import RunEntry, SessionEntry, TargetEntry, TestEntry
 from .store import FORMAT, MARKER, VERSION, RecordingError, Store, digest, file_parts, test_key
 from .values import Unrecordable, encode
 
@@ -25,25 +25,26 @@ class Writer:
             self.store.check_format()
         else:
             self.store.write_json(MARKER, {"format": FORMAT, "version": VERSION})
-        self.store.write_json(f"sessions/{self._id}.json", self._session.to_json())
+        self.store.write_json(f"sessions/{self._id}.json", self._session)
 
-    def encode_targets(self, results: Sequence[TargetRuns]) -> list[tuple[TargetId, list[Json]]]:
+    def encode_targets(self, results: Sequence[TargetRuns]) -> list[TargetEntry]:
         """Store outputs as soon as they exist: the test may change them, and a command's files will go."""
         encoded = []
         for result in results:
             try:
-                runs = [run_to_json(run, lambda output: encode(output, self.store)) for run in result.runs]
+                runs = [RunEntry.of(run, encode(run.output, self.store)) for run in result.runs]
             except Unrecordable as error:
                 raise RecordingError(
                     f"the output of {result.target.label} cannot be recorded: it holds {error}. Return arrays, "
                     "tables, numbers and text, in dicts, tuples, lists or dataclasses."
                 ) from None
-            encoded.append((result.target, runs))
+            target = result.target
+            encoded.append(TargetEntry.on(target, mode=target.mode, stand_in=target.stand_in, runs=runs))
         return encoded
 
     def add_test(self, test: TestEntry) -> None:
         try:
-            self.store.write_json(f"tests/{self._id}/{test_key(test.id)}.json", test.to_json())
+            self.store.write_json(f"tests/{self._id}/{test_key(test.id)}.json", test)
         except RecordingError:
             self.whole = False
             raise
@@ -55,4 +56,4 @@ class Writer:
                 path.stem: digest(file_parts(path)) for path in self.store.tests_of(self._id)
             }
             self._session.finished = time.time()
-            self.store.write_json(f"sessions/{self._id}.json", self._session.to_json())
+            self.store.write_json(f"sessions/{self._id}.json", self._session)

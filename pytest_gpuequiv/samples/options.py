@@ -2,15 +2,17 @@
 
 import json
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ..config.file import check_keys, whole_number
-from ..config.settings import seconds
+from msgspec import Meta
+
+from ..config.forms import COUNT, SECONDS, SWITCH, Form, Parser, parse_table, parse_value
+from ..config.settings import EVIDENCE
 from ..execution.environment import parse_changes
-from ..execution.executor import EVIDENCE_LEVELS
 from ..model.targets import Changes
 from ..suggest import did_you_mean
 from .discovery import Sample, matches
@@ -46,67 +48,42 @@ class SampleOptions:
         return replace(self, **{**changes, **added})
 
 
+_ARGUMENTS = Form(list[str | int | float], "a list of arguments", from_text=shlex.split)
+_RUNS = Form(
+    Annotated[list[list[str | int | float]], Meta(min_length=1)],
+    'a list of arguments for each run, as in [["-n=1"], ["-n=2"]]',
+)
+_SKIP = Form(bool | str, "a reason, or true or false")
+
+
 def _arguments(value: Any) -> Arguments:
-    if isinstance(value, str):
-        return tuple(shlex.split(value))
-    if not isinstance(value, list) or any(type(item) not in (str, int, float) for item in value):
-        raise ValueError("it must be a list of arguments")
-    return tuple(map(str, value))
-
-
-def _runs(value: Any) -> tuple[Arguments, ...]:
-    if not (isinstance(value, list) and value and all(isinstance(item, list) for item in value)):
-        raise ValueError('it must hold a list of arguments for each run, as in [["-n=1"], ["-n=2"]]')
-    return tuple(map(_arguments, value))
-
-
-def _flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("it must be true or false")
-    return value
+    return tuple(map(str, _ARGUMENTS(value)))
 
 
 def _skip(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if _flag(value):
+    if _SKIP(value) is True:
         return "skipped in the config file"
-    return ""
+    return str(value or "")
 
 
-def _evidence(value: Any) -> str:
-    if value not in EVIDENCE_LEVELS:
-        raise ValueError(f"choose from {', '.join(EVIDENCE_LEVELS)}")
-    return str(value)
-
-
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "args": lambda value: (_arguments(value),),
-    "runs": _runs,
-    "programs": _arguments,
-    "env": lambda value: parse_changes(value, "env"),
-    "timeout": seconds,
-    "evidence": _evidence,
-    "gpus": lambda value: whole_number(value, "gpus"),
-    "run": _flag,
+_PARSERS: dict[str, Parser] = {
+    **dict.fromkeys(("args", "programs", "make_args", "cmake_args"), _arguments),
+    **dict.fromkeys(("timeout", "build_timeout"), SECONDS),
+    "runs": lambda value: tuple(map(_arguments, _RUNS(value))),
+    "env": partial(parse_changes, what="it"),
+    "evidence": EVIDENCE,
+    "gpus": COUNT,
+    "run": SWITCH,
     "skip": _skip,
-    "make_args": _arguments,
-    "cmake_args": _arguments,
-    "build_timeout": seconds,
 }
 
 
 def _parsed(table: Any, where: str) -> dict[str, Any]:
-    check_keys(table, _PARSERS, where)
-    if "args" in table and "runs" in table:
+    changes = parse_table(table, _PARSERS, where)
+    if "args" in changes and "runs" in changes:
         raise ValueError(f"{where} has both args and runs: args is one run, so keep only one of them")
-    changes = {}
-    for key, value in table.items():
-        try:
-            changes["runs" if key == "args" else key] = _PARSERS[key](value)
-        except (ValueError, TypeError) as error:
-            problem = str(error).split(f"={value!r}: ", 1)[-1]  # a shared parser has quoted the value already
-            raise ValueError(f"{where}.{key}={value!r}: {problem}") from None
+    if "args" in changes:
+        changes["runs"] = (changes.pop("args"),)
     return changes
 
 
@@ -115,17 +92,17 @@ def read_tree_file(path: Path) -> dict[str, dict[str, Any]]:
     try:
         entries = json.loads(path.read_bytes())
         return {name: _shipped_entry(name, entry) for name, entry in entries.items()}
-    except (AttributeError, TypeError):
-        raise ValueError(f'{path}: it must map names to tables, as in {{"clock": {{"args": []}}}}') from None
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}: it is not JSON: {error}") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
+    except (AttributeError, TypeError):
+        raise ValueError(f'{path}: it must map names to tables, as in {{"clock": {{"args": []}}}}') from None
 
 
 def _shipped_entry(name: str, entry: Any) -> dict[str, Any]:
     runs = [run.get("args", []) for run in entry.get("runs", [entry]) if not run.get("skip")]
-    gpus = whole_number(entry.get("min_gpus", 1), f"{name}.min_gpus")
+    gpus = parse_value(f"{name}.min_gpus", entry.get("min_gpus", 1), COUNT)
     table: dict[str, Any] = {"gpus": gpus, "run": bool(runs) and not entry.get("skip")}
     if len(runs) == 1:
         table["args"] = runs[0]

@@ -21,10 +21,10 @@ from ..judging.outputs import agree_by_default
 from ..model.devices import Device
 from ..model.results import CallResults, Run, TargetRuns
 from ..model.states import RunStatus
-from ..model.targets import Target, TargetId
+from ..model.targets import Target
 from ..recording import provenance
 from ..recording.reader import RecordedTest, Recording, open_recordings
-from ..recording.schema import SessionEntry
+from ..recording.schema import DeviceEntry, SessionEntry
 from ..recording.writer import Writer
 from . import replay
 from .plan import make_plan
@@ -125,13 +125,13 @@ class Session:
         """`run_id` is shared by the processes of one xdist run."""
         if not self.settings.record:
             return
-        devices = {
-            TargetId(device.arch, "", device.name, suffix): self._provenance[device]
+        devices = [
+            DeviceEntry(device.arch, device.name, suffix, self._provenance[device])
             for device, suffix in self.plan.devices.items()
-        }
+        ]
         commit = provenance.commit_of(self.root)
-        entry = SessionEntry(time.time(), commit, self.settings.shard, run_id, self.config.limits, devices)
-        entry.outputs = self.config.outputs
+        entry = SessionEntry(time.time(), commit, self.settings.shard, run_id, devices, tests={})
+        entry.limits, entry.outputs = self.config.limits, self.config.outputs
         self.writer = Writer(self.settings.record, entry)
 
     def targets(self, options: Options) -> list[Target]:

@@ -1,12 +1,15 @@
 """Reads the `slurm` table of the config file: what each arch's jobs ask Slurm for."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from ..config.file import Config
+from ..config.forms import COUNT, TABLE, Count, Form, matching, parse_table, parse_value
 from ..hardware.archs import CPU, arch_order, parse_archs
 from ..suggest import nearest
 
@@ -25,33 +28,35 @@ _RESERVED = frozenset(
 )
 _GPU_OPTIONS = ("gpus", "gpus_per_node", "gpus_per_socket", "gpus_per_task")
 
-
-def _is_text(value: Any, pattern: str = ".*") -> bool:
-    return isinstance(value, str) and value.isprintable() and bool(re.fullmatch(pattern, value))
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value > 0
-
-
-def _is_script(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(line, str) and line.strip() for line in value)
-
-
-_TEXT_KEYS = ("partition", "gres", "constraint", "account", "qos", "reservation", "nodelist", "exclude")
-# For each key: whether a value will do, and what to write if not.
-_KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys((*_TEXT_KEYS, "python"), (_is_text, "one line of text")),
-    "time": (
-        lambda value: _is_count(value) or _is_text(value, r"(\d+-)?\d+(:\d+){0,2}"),
-        'a number of minutes, or text such as "1:30:00"',
+_PRINTABLE = r"[^\x00-\x1f\x7f-\x9f]"
+_LINE = Form(matching(f"{_PRINTABLE}*"), "one line of text")
+_FOLDER = Form(matching(f"{_PRINTABLE}+"), "a path that the compute nodes share")
+_ARCH_TABLE = Form(TABLE.kind, f"a table: {EXAMPLE}")
+_TEXT_KEYS = (
+    "partition",
+    "gres",
+    "constraint",
+    "account",
+    "qos",
+    "reservation",
+    "nodelist",
+    "exclude",
+    "python",
+)
+_KEYS = {
+    **dict.fromkeys(_TEXT_KEYS, _LINE),
+    "time": Form(
+        Count | matching(r"(\d+-)?\d+(:\d+){0,2}"), 'a number of minutes, or text such as "1:30:00"'
     ),
-    "mem": (lambda value: _is_text(value, r"(?i)\d+[kmgt]b?|0|"), 'text such as "32G"'),
-    "cpus_per_task": (_is_count, "a whole number above 0"),
-    "shards": (lambda value: _is_count(value) and value <= MAX_SHARDS, f"a whole number, 1 to {MAX_SHARDS}"),
-    "setup": (_is_script, 'a list of shell commands, such as ["module load cuda"]'),
-    "sbatch": (lambda value: isinstance(value, dict), "a table of options, such as { exclusive = true }"),
+    "mem": Form(matching(r"(?i:\d+[kmgt]b?|0|)"), 'text such as "32G"'),
+    "cpus_per_task": COUNT,
+    "shards": Form(Annotated[int, Meta(ge=1, le=MAX_SHARDS)], f"a whole number, 1 to {MAX_SHARDS}"),
+    "setup": Form(
+        list[Annotated[str, Meta(pattern=r"\S")]], 'a list of shell commands, such as ["module load cuda"]'
+    ),
+    "sbatch": Form(TABLE.kind, "a table of options, such as { exclusive = true }"),
 }
+_SBATCH_VALUE = Form(_LINE.kind | int | bool, "one line of text, a whole number or true")
 
 
 @dataclass(frozen=True)
@@ -93,17 +98,14 @@ def settings_for(config: Config, archs: str | None, shards: int | None) -> Slurm
 
 def read_settings(table: Any, arch_names: Collection[str] = ()) -> SlurmSettings:
     """Keys beside `archs` hold for every arch. Raises ValueError for anything Slurm would misread."""
-    shared = dict(_table("slurm", table or {}))
-    archs = _table("slurm.archs", shared.pop("archs", {}))
+    shared = _parse(table, {**_KEYS, "archs": _ARCH_TABLE, "folder": _FOLDER}, "slurm")
+    archs = shared.pop("archs", {})
     folder = shared.pop("folder", DEFAULT_FOLDER)
-    if not (_is_text(folder) and folder):
-        raise ValueError(f"slurm.folder={folder!r}: write a path that the compute nodes share")
-    _check("slurm", shared, ("archs", "folder"))
     if not archs:
         raise ValueError(_NO_ARCHS)
     requests: dict[str, ArchRequest] = {}
     for name, own in archs.items():
-        _check(f"slurm.archs.{name}", _table(f"slurm.archs.{name}", own))
+        own = _parse(own, _KEYS, f"slurm.archs.{name}")
         arch, *more = parse_archs([name], arch_names)
         if more or arch in requests:
             raise ValueError(
@@ -113,34 +115,23 @@ def read_settings(table: Any, arch_names: Collection[str] = ()) -> SlurmSettings
     return SlurmSettings(requests, Path(folder))
 
 
-def _table(place: str, value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ValueError(f"{place}={value!r} is not a table: {EXAMPLE}")
-    return value
-
-
-def _check(place: str, table: Mapping[str, Any], also: tuple[str, ...] = ()) -> None:
-    for key, value in table.items():
-        if key not in _KEYS:
-            guess = nearest(key, [*_KEYS, *also])
-            if guess:
-                remedy = f"did you mean {guess!r}?"
-            elif isinstance(value, dict):
-                remedy = 'an arch\'s table is slurm.archs.NAME, as in slurm.archs.sm90 or slurm.archs."9.0"'
-            else:
-                remedy = f"other options of sbatch go in its own table: sbatch = {{ {key} = ... }}"
-            raise ValueError(f"unknown setting {place}.{key}: {remedy}")
-        accepts, form = _KEYS[key]
-        if not accepts(value):
-            raise ValueError(f"{place}.{key}={value!r}: write {form}")
-    for key, value in table.get("sbatch", {}).items():
-        if not re.fullmatch(r"[a-z][a-z_-]+", key) or not (_is_text(value) or isinstance(value, int)):
-            raise ValueError(
-                f"{place}.sbatch.{key}={value!r}: write an option's long name without its leading dashes, "
-                "and give it one line of text, a whole number or true"
-            )
+def _parse(table: Any, forms: Mapping[str, Form], place: str) -> dict[str, Any]:
+    for key, value in parse_value(place, table, _ARCH_TABLE).items():
+        if nearest(key, forms):
+            continue
+        remedy = f"other options of sbatch go in its own table: sbatch = {{ {key} = ... }}"
+        if isinstance(value, dict):
+            remedy = 'an arch\'s table is slurm.archs.NAME, as in slurm.archs.sm90 or slurm.archs."9.0"'
+        raise ValueError(f"unknown setting {place}.{key}: {remedy}")
+    parsed = parse_table(table, forms, place)
+    for key, value in parsed.get("sbatch", {}).items():
+        name = f"{place}.sbatch.{key}"
+        parse_value(name, value, _SBATCH_VALUE)
+        if not re.fullmatch(r"[a-z][a-z_-]+", key):
+            raise ValueError(f"{name}={value!r}: write an option's long name without its leading dashes")
         if key.replace("-", "_") in _RESERVED:
-            raise ValueError(f"{place}.sbatch.{key}={value!r}: remove it, or submit cannot follow its jobs")
+            raise ValueError(f"{name}={value!r}: remove it, or submit cannot follow its jobs")
+    return parsed
 
 
 def _request(arch: str, shared: Mapping[str, Any], own: Mapping[str, Any]) -> ArchRequest:

@@ -98,4 +98,4 @@ def test_recordings_hold_the_reruns(tmp_path, mock_gpus, cache_env):
 def test_a_wrong_setting_is_refused(project):
     project.write("gpuequiv.toml", 'noise = "repeats"')
     project.write("test_it.py", TESTS)
-    assert 'only "rounding" can be set' in project.pytest("--gpuequiv-archs=cpu").out
+    assert 'it must be "rounding"' in project.pytest("--gpuequiv-archs=cpu").out

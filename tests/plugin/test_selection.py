@@ -43,7 +43,7 @@ def test_a_workstation_name_is_ambiguous(name):
         ("--gpuequiv-archs=sm90", "sm90 is required but missing (no GPU is visible"),
         ("--gpuequiv-modes=jit", "unknown mode 'jit'"),
         ("--gpuequiv-timeout=soon", "timeout='soon'"),
-        ("--gpuequiv-evidence=yes", "choose from off, check, strict"),
+        ("--gpuequiv-evidence=yes", "one of off, check, strict"),
         ("--gpuequiv-baseline=sm80/native", "not among the archs"),
         ("--gpuequiv-devices=7", "'7' is not 'all'"),
         ("--gpuequiv-record=rec", "nothing to record"),
