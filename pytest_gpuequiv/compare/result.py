@@ -31,8 +31,8 @@ class Measure:
     """
 
     name: str
-    observed: float
-    allowed: float | None = None
+    observed: int | float
+    allowed: int | float | None = None
     where: str = ""
 
     def __post_init__(self) -> None:

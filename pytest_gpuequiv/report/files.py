@@ -3,10 +3,10 @@
 import json as jsonlib
 from pathlib import Path
 
-from . import digest
 from .markdown import to_markdown
-from .model import OUTCOMES, VERDICTS, Report, from_plain, to_plain
+from .model import OUTCOMES, Report
 from .page import to_html
+from .plain import exact_integers, from_plain, to_plain
 
 FORMAT = "gpuequiv-report"
 VERSION = 1
@@ -29,7 +29,7 @@ def from_json(text: str) -> Report:
         ValueError: it is no report, is damaged, or has another version of the format.
     """
     try:
-        data = jsonlib.loads(text.removeprefix("\ufeff"))
+        data = jsonlib.loads(text.removeprefix("\ufeff"), object_hook=exact_integers)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not a gpuequiv report: it is not JSON, or is cut short ({error}).") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
@@ -42,17 +42,12 @@ def from_json(text: str) -> Report:
             "read it with the release of pytest-gpuequiv that wrote it."
         )
     try:
-        report: Report = from_plain(Report, data)
-    except KeyError as error:
-        raise ValueError(f"the report is damaged: the field {error} is missing.") from None
-    except (TypeError, ValueError, RecursionError) as error:
+        report = from_plain(data, Report)
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"the report is damaged: {error}.") from None
     for test in report.tests:
         if test.outcome not in OUTCOMES:
             raise ValueError(f"the report is damaged: {test.id!r} has outcome={test.outcome!r}.")
-    for test, cell in digest.cells(report):
-        if cell.verdict not in VERDICTS:
-            raise ValueError(f"the report is damaged: {test.id!r} has verdict={cell.verdict!r}.")
     return report
 
 

@@ -4,13 +4,9 @@ A `Report` is a grid. Each row is a `Case`, which holds the `Call`s that one tes
 for each target, and each cell has a `Judgement` for each check that was applied to that target's output.
 """
 
-import json
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cache
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..compare.result import Comparison
 from ..model.states import CellVerdict, Outcome
@@ -19,7 +15,6 @@ VERDICTS = tuple(CellVerdict)  # worst first
 FAILING = frozenset(VERDICTS[: VERDICTS.index(CellVerdict.DIFFERS) + 1])
 OUTCOMES = (Outcome.FAILED, Outcome.PASSED, Outcome.SKIPPED)  # those that a report holds
 GAIN = 0.05  # the error that the audit tries on each tolerance
-_TOO_LONG_FOR_DECIMAL = 10**4300  # Python neither prints nor parses a decimal integer of over 4,300 digits
 
 
 def worst(verdicts: Iterable[CellVerdict]) -> CellVerdict:
@@ -88,14 +83,6 @@ class Case:
                 found[cell.target] = worst((cell.verdict, found.get(cell.target, cell.verdict)))
         return found
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(to_plain(self))
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Case":
-        case: Case = from_plain(cls, data)
-        return case
-
 
 @dataclass
 class Rate:
@@ -154,53 +141,3 @@ class Report:
         if any(test.outcome == Outcome.PASSED for test in self.tests):
             return Outcome.PASSED
         return Outcome.SKIPPED
-
-
-def to_plain(value: Any) -> Any:
-    """`value` in the types that xdist can send and every JSON parser accepts.
-
-    Lone surrogates are spelled out. A number that JSON cannot hold becomes text: "NaN", "Infinity",
-    "-Infinity", or a huge integer in hexadecimal.
-    """
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, int) and abs(value) >= _TOO_LONG_FOR_DECIMAL:
-        return hex(value)
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, list | tuple):
-        return [to_plain(item) for item in value]
-    if isinstance(value, dict):
-        return {to_plain(str(key)): to_plain(item) for key, item in value.items()}
-    if is_dataclass(value):
-        return {item.name: to_plain(getattr(value, item.name)) for item in fields(value)}
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return to_plain(value.tolist())
-    return to_plain(str(value))
-
-
-_field_types = cache(get_type_hints)
-
-
-def from_plain(kind: Any, data: Any) -> Any:
-    """Undo `to_plain`, led by the annotations of `kind`. An unknown field is ignored; an absent one is a KeyError,
-    unless it is marked optional because older reports lack it.
-    """
-    if kind is float:
-        if not isinstance(data, str):
-            return data
-        if "0x" in data:
-            return int(data, 16)
-        return float(data)
-    if get_origin(kind) in (list, tuple):
-        item_kind = get_args(kind)[0]
-        return get_origin(kind)(from_plain(item_kind, item) for item in data)
-    if get_origin(kind) is UnionType and data is not None:  # `X | None`
-        return from_plain(get_args(kind)[0], data)
-    if isinstance(kind, type) and is_dataclass(kind):
-        types = _field_types(kind)
-        names = [item.name for item in fields(kind) if item.name in data or not item.metadata.get("optional")]
-        return kind(**{name: from_plain(types[name], data[name]) for name in names})
-    return data

@@ -50,7 +50,12 @@ def test_the_schema_names_every_field_and_verdict_of_the_model():
 def test_json_reads_back():
     assert from_json(to_json(suite(3, 2))) == suite(3, 2)
     report = awkward_report("NaN")  # as text, it must stay text
-    assert repr(from_json("\ufeff" + to_json(report))) == repr(report)
+    read = from_json("\ufeff" + to_json(report))
+    assert to_json(read) == to_json(report) and read.title == "NaN"
+    (written_measures, read_measures) = (
+        each.tests[0].calls[0].cells[1].judgements[0].comparison.parts[0].measures for each in (report, read)
+    )
+    assert repr(read_measures) == repr(written_measures)
 
 
 def test_numpy_values_in_evidence_are_written():
@@ -71,8 +76,8 @@ def test_fields_of_a_later_release_are_ignored():
         ('"format"', '"kind"', "not a gpuequiv report"),
         ('"version": 1', '"version": 2', "version=2"),
         ('"cells"', '"sells"', "'cells' is missing"),
-        ('"verdict": "close"', '"verdict": "fine"', "verdict='fine'"),
-        ('"outcome": "passed"', '"outcome": 1', "outcome=1"),
+        ('"verdict": "close"', '"verdict": "fine"', r"'fine'.*tests\[0\].*verdict"),
+        ('"outcome": "passed"', '"outcome": 1', r"tests\[0\].outcome"),
         ('"observed": 3.1e-07', '"observed": "much"', "damaged"),
     ],
 )

@@ -107,11 +107,3 @@ def test_a_huge_integer_is_exact_in_json(value):
 @pytest.mark.parametrize("view", [terminal, to_markdown, to_html, to_json])
 def test_a_lone_surrogate_is_spelled_out(view):
     assert rb"udce9" in view(awkward_report("caf\udce9")).encode()
-
-
-def test_xdist_can_send_any_test():
-    execnet = pytest.importorskip("execnet")
-    (huge,) = with_measure(Measure("gap", HUGE, 0)).tests
-    named = awkward_report("caf\udce9").tests[0]
-    assert Case.from_dict(execnet.loads(execnet.dumps(huge.to_dict()))) == huge
-    assert Case.from_dict(execnet.loads(execnet.dumps(named.to_dict()))).id == r"caf\udce9"

@@ -1,0 +1,71 @@
+"""Turns the report's dataclasses into the builtins that every JSON parser accepts, and back."""
+
+import json
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+_TOO_LONG_FOR_DECIMAL = 10**4300  # Python neither prints nor parses a decimal integer of over 4,300 digits
+
+
+def to_plain(value: Any) -> Any:
+    """Lone surrogates are spelled out, and a number that JSON cannot hold becomes text.
+
+    That text is "NaN", "Infinity", "-Infinity", or a huge integer in hexadecimal.
+    """
+    return _strict(msgspec.to_builtins(value, enc_hook=_builtin, str_keys=True))
+
+
+def _builtin(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        return value.tolist()
+    return str(value)
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, int) and abs(value) >= _TOO_LONG_FOR_DECIMAL:
+        return hex(value)
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, dict):
+        return {_strict(key): _strict(item) for key, item in value.items()}
+    return value
+
+
+def exact_integers(item: dict[str, Any]) -> dict[str, Any]:
+    """An `object_hook` for `json.loads`, which reads a measure's huge integers back."""
+    for name in ("observed", "allowed"):
+        if isinstance(item.get(name), str) and item[name].startswith(("0x", "-0x")):
+            item[name] = int(item[name], 16)
+    return item
+
+
+def from_plain(data: Any, kind: type[T]) -> T:
+    """Undo `to_plain`. An unknown field is ignored. Raises ValueError if the data is not of that kind."""
+    try:
+        value = msgspec.convert(data, kind, strict=False)  # not strict, so that "NaN" is a float
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    _require_fields(value, data)
+    return value
+
+
+def _require_fields(value: Any, data: Any) -> None:
+    """A default must not take the place of lost data. Only a field that older reports lack is marked optional."""
+    if isinstance(value, list | tuple):
+        for item, item_data in zip(value, data, strict=True):
+            _require_fields(item, item_data)
+    elif is_dataclass(value):
+        for field in fields(value):
+            if field.name in data:
+                _require_fields(getattr(value, field.name), data[field.name])
+            elif not field.metadata.get("optional"):
+                raise ValueError(f"the field {field.name!r} is missing")
