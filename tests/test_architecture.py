@@ -36,8 +36,8 @@ IMPORTS_THAT_CLOSE_A_CIRCLE = {
     (".execution.instrument.triton.compiling", ".execution.instrument.triton.stand_in"),
 }
 REPEATED_CLASS_NAMES = {
-    *("Baseline", "Block", "Config", "Options", "Pair", "Plan", "Reply", "Request", "Rules", "Sample"),
-    *("Scratch", "Setting", "Source", "_Scan"),
+    *("Baseline", "Block", "Config", "Options", "Pair", "Plan", "Rules", "Sample"),
+    *("Scratch", "Setting", "_Scan"),
 }
 
 

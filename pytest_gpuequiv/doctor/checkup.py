@@ -9,8 +9,8 @@ from ..config.file import Preflight
 from ..config.settings import Options
 from ..execution.environment import fill, placeholders
 from ..execution.executor import Policy
+from ..execution.function.job import FunctionJob
 from ..execution.modes import JIT_VARIABLES
-from ..execution.worker.job import FunctionJob
 from ..hardware import nvrtc, selftest
 from ..hardware.archs import arch_order, cuda_arch
 from ..hardware.devices import compute_processes

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..config.file import Config, Preflight
 from ..config.settings import Options
-from ..execution.worker.job import FunctionJob
+from ..execution.function.job import FunctionJob
 from ..hardware.archs import parse_version
 from ..hardware.platforms import compiler_of, platform_named
 from ..model.results import TargetRuns

@@ -80,7 +80,7 @@ class Executor:
 
     def __init__(self, pool_size: int, progress: Callable[[str], None]) -> None:
         self.scratch = Scratch()
-        self.pool = Pool(self.scratch, pool_size)
+        self.pool = Pool(self.scratch, pool_size, progress)
         self.progress = progress
         self._probe: Probe | None = None
         self._probe_lock = threading.Lock()

@@ -50,7 +50,11 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
         if len(result.runs) > 1 and not run.configs:
             cell.reason = f"in run {len(result.runs)}, {run.reason}"
         return cell
-    if log.wrapped and _is_untouched(cell) and all(item.comparison.passed for item in cell.judgements):
+    if (
+        log.results.wrapped
+        and _is_untouched(cell)
+        and all(item.comparison.passed for item in cell.judgements)
+    ):
         cell.verdict, cell.reason = CellVerdict.UNCHECKED, "it passed without using the GPU."
         return cell
     if cell.judgements:
@@ -61,7 +65,7 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
         cell.verdict = worst(CellVerdict(item.comparison.verdict) for item in telling or cell.judgements)
     elif target in log.judged:
         cell.verdict = CellVerdict.IDENTICAL  # the baseline
-    elif log.wrapped:
+    elif log.results.wrapped:
         cell.verdict = CellVerdict.PASSED
     not_run = _code_not_run(result)
     if not_run and cell.verdict not in FAILING:

@@ -12,12 +12,15 @@ from ..compare.result import Comparison
 from ..config.file import Config
 from ..config.settings import Baseline
 from ..formats.tree import ABSENT, leaves, without
+from ..model.observations import Observations
 from ..model.results import CallResults, CommandResult, TargetRuns
+from ..model.states import RunStatus
 from ..model.targets import TargetId
 from ..report.model import Judgement
+from ..watch import limits as watch_limits
 from . import causes
 from .outputs import compare_outputs, same_output
-from .request import CheckRequest
+from .request import WRAP, CheckRequest
 from .rounding import is_rounding, reruns_for
 
 ITS_INPUT = "its input"  # what `assert_each` holds an output against
@@ -82,11 +85,12 @@ def required_findings(results: CallResults) -> Findings:
 
 def judge(results: CallResults, request: CheckRequest, config: Config, baseline: Baseline | None) -> Findings:
     """Apply `request` to every target that ran. `baseline` is the one that the user chose, if any."""
-    judging = _Judging(results.ran, request, config, baseline)
+    judging = _Judging(results, request, config, baseline)
     methods = {
         "assert_equivalent": judging.equivalent,
         "assert_each": judging.each,
         "assert_repeatable": judging.repeatable,
+        "wrap": judging.wrapped,
     }
     with use_outputs(config.outputs):
         methods[request.method]()
@@ -98,10 +102,11 @@ class _Judging:
     """The steps of one `judge` call."""
 
     def __init__(
-        self, ran: list[TargetRuns], request: CheckRequest, config: Config, chosen: Baseline | None
+        self, results: CallResults, request: CheckRequest, config: Config, chosen: Baseline | None
     ) -> None:
-        self.findings = Findings(f"{request.method}()")
-        self._ran, self._request, self._config, self._chosen = ran, request, config, chosen
+        self.findings = Findings(watch_limits.CHECK if request is WRAP else f"{request.method}()")
+        self._results, self._ran = results, results.ran
+        self._request, self._config, self._chosen = request, config, chosen
         self._options = dict(request.options)
         self._rounding = is_rounding(self._options.get("noise"))
 
@@ -148,6 +153,39 @@ class _Judging:
         elif self._ran:
             self._hold_against_baseline(self._ran, self._chosen, use_reruns)
         self.findings.same_bits = _identical_groups(self._ran)
+
+    def wrapped(self) -> None:
+        """Hold the comparisons that a wrapped test made in each run against those of the baseline's first."""
+        for device, runs in self._results.idle_devices().items():
+            if all(run.status == RunStatus.UNAVAILABLE and not run.skipped for run in runs):
+                self.findings.unmet.append(f"no mode ran on {device.label}: {runs[0].reason}")
+        if not self._ran:
+            return
+        # The test may skip on the baseline that was chosen.
+        baseline = baseline_of(self._ran, self._chosen) or self._ran[0]
+        first, label = baseline.runs[0].output, baseline.target.label
+        self._hold(baseline, first, label, repeats=range(1, len(baseline.runs)))
+        others = [result for result in self._ran if result is not baseline]
+        for result in others:
+            self._hold(result, first, label)
+            for remark in watch_limits.remarks(result.runs[0].output, first, label):
+                self.findings.remarks.append((result.target, remark))
+        for result in others:
+            if not observations_agree(first, result.runs[0].output):
+                self._doubt_baseline(baseline, result)
+        if self.findings.judgements:
+            self.findings.baselines.append(baseline.target)
+
+    def _doubt_baseline(self, baseline: TargetRuns, better: TargetRuns) -> None:
+        """A wrapped test's baseline is only the first that ran, and may be the one with the bug.
+
+        A stand-in may be more exact for a good reason, such as a T4's lack of TF32.
+        """
+        if self._chosen or baseline.target.is_golden or better.target.stand_in:
+            remark = f"{baseline.target.label} is much further from the test's reference than this."
+            self.findings.remarks.append((better.target, remark))
+        elif not self._failed_runs(baseline):
+            self._hold(baseline, better.runs[0].output, better.target.label, repeats=[0])
 
     def _hold_against_baseline(
         self, group: list[TargetRuns], chosen: Baseline | None, use_reruns: bool
@@ -224,9 +262,11 @@ class _Judging:
         limits = self._config.limits_for((baseline or result).target.shown_arch, result.target.shown_arch)
         with use_limits(limits):
             for repeat in range(len(result.runs)) if repeats is None else repeats:
-                comparison = _compare(
-                    self._request.check, result.runs[repeat].output, expected, self._options, noise
-                )
+                output = result.runs[repeat].output
+                if self._request is WRAP:
+                    comparison = watch_limits.compare(output, expected, against)
+                else:
+                    comparison = _compare(self._request.check, output, expected, self._options, noise)
                 if comparison:
                     self._add(result, Judgement(against, comparison, repeat), baseline)
 
@@ -256,6 +296,12 @@ class _Judging:
                 self.findings.remarks.remove((result.target, _UNSTABLE))
             for remark in filter(None, [causes.blamed_configs(result, failed), unwritten]):
                 self.findings.remarks.append((result.target, remark))
+
+
+def observations_agree(output: Observations, baseline: Observations) -> bool:
+    """Whether one run of a wrapped test would pass with the other as its baseline."""
+    comparison = watch_limits.compare(output, baseline, "")
+    return comparison is None or comparison.passed
 
 
 def baseline_of(group: list[TargetRuns], chosen: Baseline | None) -> TargetRuns | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..model.results import CallResults
 from ..model.states import Outcome
 from ..model.targets import TargetId
-from .judge import Findings
+from .judge import Findings, returned_findings
 
 
 @dataclass(eq=False)
@@ -21,11 +21,17 @@ class CallLog:
     unmet: list[str] = field(default_factory=list)  # requirements of the session that it did not meet
     gaps: list[str] = field(default_factory=list)  # checks that it was meant to get, and cannot get here
     read: bool = False  # the test looked at an output itself, so its own asserts judge it
-    wrapped: bool = False  # it is a whole test, which ran on each target
     required: bool = False  # a command's log met its `require`
     shared: bool = False  # a fixture that outlives the test made it, so another test may judge it
     example_of: str = ""  # the line that made it, if it is one of many examples from Hypothesis
     raised: int = 0  # how many of `findings` the test has been told of by an exception
+
+    @classmethod
+    def of(cls, results: CallResults) -> "CallLog":
+        """The log of a call that has just returned, or has been read from recordings."""
+        if results.wrapped:
+            return cls(results.without_outputs(), read=True)  # the test's own asserts have judged each run
+        return cls(results.without_outputs(), [returned_findings(results)])
 
     @property
     def name(self) -> str:
@@ -57,6 +63,12 @@ class CallLog:
                 targets.update(item.baselines)
                 targets.update(target for target, _ in item.judgements)
         return targets
+
+    @property
+    def differing(self) -> set[TargetId]:
+        """The targets that failed a check."""
+        judgements = [pair for item in self.findings for pair in item.judgements]
+        return {target for target, judgement in judgements if not judgement.comparison.passed}
 
     @property
     def alone(self) -> str:

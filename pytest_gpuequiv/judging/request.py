@@ -9,7 +9,7 @@ from ..compare.registry import bound_options, check_named, known_check, name_of
 from ..recording.store import Store
 from ..recording.values import Unrecordable, encode
 
-Method = Literal["assert_equivalent", "assert_each", "assert_repeatable"]
+Method = Literal["assert_equivalent", "assert_each", "assert_repeatable", "wrap"]
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,18 @@ class CheckRequest:
     options: Mapping[str, Any] = field(default_factory=dict)  # with `expected`, `within` and `noise`
 
 
+# The check of a wrapped test: its own asserts have judged each run, and this holds them across targets.
+WRAP = CheckRequest("wrap", None)
+
+
 class UnknownCheck(LookupError):
     """A recording names a check that is not registered in this process."""
 
 
 def stored(request: CheckRequest, store: Store) -> dict[str, Any]:
     """As a recording holds it. Of one that cannot be stored, `custom` says which part."""
+    if request is WRAP:
+        return {"method": request.method}
     try:
         return {
             "method": request.method,
@@ -56,6 +62,8 @@ def restored(data: Mapping[str, Any], decode: Callable[[Any], Any]) -> CheckRequ
     """The request that `stored` gave `data` for."""
     if data["method"] not in get_args(Method):
         raise KeyError(data["method"])
+    if data["method"] == WRAP.method:
+        return WRAP
     if "check" not in data:
         return CheckRequest(data["method"], _restored_check({"name": "assert_aggregate_close"}, decode))
     check = _restored_check(data["check"], decode)

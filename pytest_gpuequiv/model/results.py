@@ -99,6 +99,7 @@ class CallResults:
 
     name: str
     targets: tuple[TargetRuns, ...]
+    wrapped: bool = False  # the call is a whole test, and each output is its `Observations`
 
     @property
     def ran(self) -> list[TargetRuns]:
@@ -116,6 +117,13 @@ class CallResults:
                 devices.setdefault(replace(result.target, mode=""), []).append(result.last)
         idle = (RunStatus.MISSING, RunStatus.UNAVAILABLE)
         return {device: runs for device, runs in devices.items() if all(run.status in idle for run in runs)}
+
+    def absent_devices(self) -> dict[TargetId, list[Run]]:
+        """The idle devices that should have run the call. A wrapped test is free to skip on a device."""
+        idle = self.idle_devices()
+        if not self.wrapped:
+            return idle
+        return {device: runs for device, runs in idle.items() if runs[0].status == RunStatus.MISSING}
 
     def without_outputs(self) -> "CallResults":
         """A copy that is cheap to keep."""

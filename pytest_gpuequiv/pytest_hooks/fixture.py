@@ -17,8 +17,8 @@ from ..execution.command.build import Argv, Build
 from ..execution.command.job import CommandJob, Inputs, Outputs, Patterns
 from ..execution.command.logs import Pattern
 from ..execution.current import current_target
-from ..execution.worker.job import FunctionJob
-from ..execution.worker.patches import Patch
+from ..execution.function.job import FunctionJob
+from ..execution.function.patches import Patch
 from ..judging.runs import Runs
 from ..model.targets import Target
 from ..recording import fingerprint

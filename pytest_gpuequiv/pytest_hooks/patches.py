@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from ..execution.worker.patches import Patch
+from ..execution.function.patches import Patch
 
 _ABSENT = object()
 

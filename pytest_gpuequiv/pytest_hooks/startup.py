@@ -55,12 +55,14 @@ def start(config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[st
             paths = {view: Path(given[view]) for view in ("json", "markdown", "html") if given.get(view)}
             write_reports(Report(problems=[str(error)]), **paths)
         raise pytest.UsageError(f"gpuequiv: {error}") from None
-    if settings.wrap:  # before the hooks that shard the tests, since it adds some
-        config.pluginmanager.register(WrapHooks(session, config, first_env), "gpuequiv-wrap")
+    hooks = TestHooks(session, config)
+    # These options show the fixtures of this process, and run no test.
+    shows_setup = getattr(config.option, "setuponly", False) or getattr(config.option, "setupplan", False)
+    if settings.wrap and not shows_setup:  # before the hooks that shard the tests, since it adds some
+        config.pluginmanager.register(WrapHooks(hooks, config, first_env), "gpuequiv-wrap")
     if settings.audit or (settings.wrap and own.watch):  # a wrong name in `watch` is then a usage error
         folder = own.path.parent if own.path else config.rootpath
         config.pluginmanager.register(WatchHooks(own.watch, folder, rates=settings.audit), "gpuequiv-watch")
-    hooks = TestHooks(session, config)
     config.pluginmanager.register(hooks, "gpuequiv-tests")
     ending = _WorkerHooks(session) if worker_input else SummaryHooks(session)
     config.pluginmanager.register(ending, "gpuequiv-summary")

@@ -18,6 +18,7 @@ from ..report.terminal import summary_lines
 from ..report.text import counted
 from ..session.core import Session
 from ..watch import audit
+from .payload import take_payload
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 _MOST_NOTES = 20
@@ -69,16 +70,18 @@ class SummaryHooks:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
             self._failed.add(report.nodeid)
-        if hasattr(report, "gpuequiv"):
-            row = from_json(vars(report).pop("gpuequiv"))  # pytest keeps its reports to the end
+        payload = take_payload(report)
+        if payload.row:
+            row = from_json(payload.row)
             _share_names(row)
             self._rows.setdefault(report.nodeid, []).extend(row.tests)
             self._report.targets = merge_targets([*self._report.targets, *row.targets])
-        note, notes = getattr(report, "gpuequiv_note", ""), self._report.notes
-        if note and note not in notes and len(notes) < _MOST_NOTES:
-            notes.append(note)
-        audit.add(self._ratings, [Rating(**fields) for fields in vars(report).pop("gpuequiv_audit", ())])
-        for name, judged in getattr(report, "gpuequiv_shared", {}).items():
+        notes = self._report.notes
+        for note in payload.notes:
+            if note not in notes and len(notes) < _MOST_NOTES:
+                notes.append(note)
+        audit.add(self._ratings, payload.ratings)
+        for name, judged in payload.shared.items():
             self._shared[name] = judged or self._shared.get(name, False)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

@@ -11,8 +11,8 @@ import pytest
 from ..compare.defaults import use_limits
 from ..compare.output_options import use_outputs
 from ..config.settings import Options
-from ..execution.worker.patches import Patch
-from ..execution.worker.pickling import mark_test_module
+from ..execution.function.patches import Patch
+from ..execution.function.pickling import mark_test_module
 from ..judging.cells import failure
 from ..judging.outcome import CallLog, Decision
 from ..model.states import Outcome
@@ -23,6 +23,7 @@ from ..session.core import Session
 from ..session.ledger import Ledger
 from .fixture import GpuEquiv
 from .patches import PatchWatcher
+from .payload import editing_payload
 
 _LONGEST_MESSAGE = 2000  # characters of a failure that our reports keep; pytest prints it whole
 
@@ -33,6 +34,7 @@ class _Test:
 
     item: pytest.Item
     ledger: Ledger
+    wrapped: bool = False
     options: Options | None = None  # None until the test asks for the fixture's services
     outcome: Outcome = Outcome.PASSED
     message: str = ""
@@ -43,8 +45,7 @@ class _Test:
 class TestHooks:
     """Gives each test a ledger, and turns that into the test's outcome and its row of the report.
 
-    It lives in each process that runs tests. Rows travel to `SummaryHooks` as text on pytest's own reports,
-    which xdist and pytest-forked carry between processes.
+    It lives in each process that runs tests. Rows travel to `SummaryHooks` in the payload of pytest's own reports.
     """
 
     __test__ = False
@@ -60,12 +61,13 @@ class TestHooks:
         self._patches = PatchWatcher()
         config.add_cleanup(self._patches.stop)
 
-    def begin(self, item: pytest.Item) -> None:
-        function = item.obj if isinstance(item, pytest.Function) else None
+    def begin(self, item: pytest.Item, *, wrapped: bool = False) -> None:
+        """Open a test's ledger. A `wrapped` test's code runs on the targets, and not here."""
+        function = item.obj if isinstance(item, pytest.Function) and not wrapped else None
         examples = bool(getattr(function, "is_hypothesis_test", False))
         if examples and uses_fixture(item):
             _lift_deadline(function)
-        self._test = _Test(item, Ledger(self.session, test_id(item), examples=examples))
+        self._test = _Test(item, Ledger(self.session, test_id(item), examples=examples), wrapped)
 
     def _running(self) -> _Test:
         __tracebackhide__ = True
@@ -164,9 +166,13 @@ class TestHooks:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        test = self._test
-        if test is None or test.item is not item:
-            return report
+        if self._test and self._test.item is item:
+            self.follow(report, call)
+        return report
+
+    def follow(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        """Take in one phase of the running test, and amend its report. The teardown closes the test."""
+        test = self._running()
         try:
             if report.when == "teardown":
                 self._judge_late_calls(test, report)
@@ -180,7 +186,6 @@ class TestHooks:
         except RecordingError as error:
             report.outcome, report.longrepr = "failed", str(error)
             test.outcome, test.message = Outcome.FAILED, str(error)
-        return report
 
     def _judge_skip(self, test: _Test, report: pytest.TestReport) -> None:
         """A skip, wherever it came from, hides neither a crash nor recorded runs that went unchecked."""
@@ -208,19 +213,19 @@ class TestHooks:
         shared, self._ended_shared = self._ended_shared, {}
         for calls in self._shared.values():
             shared |= calls
-        if not ledger.logs and (test.outcome == Outcome.PASSED or not uses_fixture(test.item)):
+        is_ours = test.wrapped or uses_fixture(test.item)
+        if not ledger.logs and (test.outcome == Outcome.PASSED or not is_ours):
             return
         row = ledger.close(test.outcome, test.message)
         report.user_properties += [
             (f"gpuequiv:{label}", str(word)) for label, word in row.tests[0].verdicts().items()
         ]
-        vars(report)["gpuequiv"] = to_json(row)
-        # Whether each shared call that it used is judged. One that a failure or a skip kept it from is excused.
-        vars(report)["gpuequiv_shared"] = {
-            name: ledger.own(log).checked or test.outcome != Outcome.PASSED
-            for name, log in shared.items()
-            if ledger.has(log) and log.ran
-        }
+        with editing_payload(report) as payload:
+            payload.row = to_json(row)
+            for name, log in shared.items():
+                if ledger.has(log) and log.ran:
+                    # A call that a failure or a skip kept the test from judging is excused.
+                    payload.shared[name] = ledger.own(log).checked or test.outcome != Outcome.PASSED
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # pytest-forked reports a child that died with a phase of its own, and no teardown.

@@ -4,18 +4,18 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pytest
 
 from ..watch import audit
 from ..watch.functions import watch_frameworks, watch_helpers
 from ..watch.watcher import watcher
+from .payload import editing_payload
 
 
 class WatchHooks:
     """Puts what a test compared on its teardown report, which xdist and pytest-forked carry between processes.
 
-    That is `gpuequiv_audit` if `rates`, and otherwise `gpuequiv_observed`.
+    That is the payload's `ratings` if `rates`, and otherwise its `observations`.
     """
 
     def __init__(self, helpers: Sequence[str], folder: Path, *, rates: bool) -> None:
@@ -39,10 +39,13 @@ class WatchHooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.when == "teardown" and watcher.trouble:
-            vars(report)["gpuequiv_note"] = watcher.trouble
-        if report.when == "teardown" and self._rates:
-            vars(report)["gpuequiv_audit"] = list(map(vars, audit.rate([watcher.stop()])))
-        elif report.when == "teardown":
-            vars(report)["gpuequiv_observed"] = msgspec.to_builtins(watcher.stop())
+        if report.when != "teardown":
+            return report
+        with editing_payload(report) as payload:
+            if watcher.trouble:
+                payload.notes.append(watcher.trouble)
+            if self._rates:
+                payload.ratings = audit.rate([watcher.stop()])
+            else:
+                payload.observations = watcher.stop()
         return report

@@ -4,28 +4,19 @@ import functools
 import os
 import random
 import sys
-import warnings
 from collections import Counter
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import pytest
 
 from ..config.settings import Options
-from ..execution.suite.job import Suite, TestJob, UsesFixture, holds
-from ..execution.suite.messages import Collection, Invocation, Reply
-from ..execution.suite.process import SuiteProcess
-from ..judging import wrapped
-from ..model.results import TargetRuns
-from ..model.states import Outcome
+from ..execution.suite.job import UsesFixture, collection_of, holds, lease_pytest
+from ..execution.suite.messages import Collection, Invocation
+from ..execution.worker.parent import Worker
 from ..model.targets import Variation
-from ..recording.store import RecordingError
-from ..report.files import to_json
-from ..session.core import Session
-from ..session.ledger import Ledger
-from ..watch import audit
-from .summary import runs_tests
-from .tests import explained, marker_options, test_id, uses_fixture
+from .tests import TestHooks, test_id, uses_fixture
+from .wrapped_test import WrappedTest
 
 
 class _CollectedElsewhere(pytest.Item):
@@ -41,19 +32,19 @@ class _CollectedElsewhere(pytest.Item):
 class WrapHooks:
     """Lives in each process that would run tests. `env` is the environment from before the first conftest file."""
 
-    def __init__(self, session: Session, config: pytest.Config, env: Mapping[str, str]) -> None:
-        self._session, self._config, self._env = session, config, env
+    def __init__(self, hooks: TestHooks, config: pytest.Config, env: Mapping[str, str]) -> None:
+        self._hooks, self._session = hooks, hooks.session
+        self._config, self._env = config, env
         self._collected: dict[str, pytest.Item] = {}
-        config.add_cleanup(self._close)
 
     @functools.cached_property
-    def _suite(self) -> Suite:
+    def _invocation(self) -> Invocation:
         config, own = self._config, self._session.config
         env = dict(self._env)
         # Parameters that come from a set must come in one order on every target.
         env.setdefault("PYTHONHASHSEED", str(random.SystemRandom().randrange(1, 1 << 32)))
         basetemp = config.option.basetemp
-        invocation = Invocation(
+        return Invocation(
             args=list(map(str, config.invocation_params.args)),
             plugins=[name for name in config.invocation_params.plugins or () if isinstance(name, str)],
             cwd=str(config.invocation_params.dir),
@@ -65,25 +56,20 @@ class WrapHooks:
             config_folder=str(own.path.parent if own.path else config.rootpath),
             setup=self._session.settings.worker_setup,
             coverage_file=_coverage_file(config),
-            runs_tests=runs_tests(config),
         )
-        return Suite(self._session.executor, invocation)
 
-    def _close(self) -> None:
-        if "_suite" in vars(self):
-            self._suite.close()
-
-    def _processes(self) -> list[SuiteProcess]:
-        """Each target's process, started if it has not been."""
-        policy = self._session.policy(Options())
-        return [
-            self._suite.process(target, Variation(), policy) for target in self._session.targets(Options())
-        ]
+    def _workers(self) -> Iterator[Worker]:
+        """Borrow each target's worker in turn. One that is not running is started."""
+        session = self._session
+        policy = session.policy(Options())
+        for target in session.targets(Options()):
+            with lease_pytest(session.executor, self._invocation, target, Variation(), policy) as worker:
+                yield worker
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
         if not self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller collects nothing
-            self._processes()  # they collect while this process does
+            list(self._workers())  # they collect while this process does
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected[item.nodeid] = item
@@ -92,7 +78,7 @@ class WrapHooks:
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         """Add the tests that only some targets have."""
         timeout = self._session.settings.timeout
-        collections = [process.collection(timeout) for process in self._processes()]
+        collections = [collection_of(worker.ready(timeout)) for worker in self._workers()]
         present = _distinct_ids(items)
         _require_stable_ids(present, collections)
         for collection in collections:
@@ -109,8 +95,9 @@ class WrapHooks:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Generator[None, Any, Any]:
         result = yield
-        self._close()  # before other plugins gather what the tests left, such as coverage
-        problems = self._suite.problems if "_suite" in vars(self) else []
+        problems = (
+            self._session.end_workers()
+        )  # before other plugins gather what the tests left, such as coverage
         getattr(self._config, "workeroutput", {})["gpuequiv_problems"] = problems
         self._session.problems += problems
         if problems and self._session.writer:
@@ -132,19 +119,11 @@ class WrapHooks:
         if uses_fixture(item):
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        test = _WrappedTest(item, Ledger(self._session, test_id(item)))
-        call = pytest.CallInfo.from_call(
-            lambda: test.run(self._suite, nextitem),
-            "call",
-            reraise=(KeyboardInterrupt, pytest.exit.Exception),
-        )
-        if call.excinfo and call.excinfo.errisinstance(UsesFixture):
+        try:
+            reports = WrappedTest(item, self._hooks, self._invocation).run(nextitem)
+        except UsesFixture:
             return None
-        # An earlier test that ran in this process may have left fixtures for the one after it.
-        teardown = pytest.CallInfo.from_call(
-            lambda: item.session._setupstate.teardown_exact(nextitem), "teardown"
-        )
-        for report in test.reports(call, teardown):
+        for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
@@ -186,97 +165,3 @@ def _item_for(session: pytest.Session, nodeid: str) -> pytest.Item:
     file, _, name = nodeid.partition("::")
     path = session.config.rootpath / file
     return _CollectedElsewhere.from_parent(session, name=name or file, nodeid=nodeid, path=path)
-
-
-class _WrappedTest:
-    """Runs one test on every target, and makes the reports that pytest would have made of a single run."""
-
-    def __init__(self, item: pytest.Item, ledger: Ledger) -> None:
-        self._item, self._ledger = item, ledger
-        self._replies: dict[str, Reply] = {}
-        self._ran: list[TargetRuns] = []
-
-    def run(self, suite: Suite, nextitem: pytest.Item | None) -> None:
-        __tracebackhide__ = True
-        item, session = self._item, self._ledger.session
-        options = marker_options(item, session)
-        next_id = test_id(nextitem) if nextitem else None
-        job = TestJob(suite, test_id(item), next_id, wrapped.agree, isolate=options.isolate)
-        self._replies = job.replies
-        self._ran = self._ledger.run_wrapped(item.name, job, options).ran
-        for reply in job.replies.values():
-            if reply.stops:
-                item.session.shouldstop = reply.reason
-
-    def reports(
-        self, call: pytest.CallInfo[None], teardown: pytest.CallInfo[None]
-    ) -> list[pytest.TestReport]:
-        first = next(iter(self._replies.values()), Reply())
-        self._item.user_properties[:] = first.properties
-        self._pass_on_warnings(first)
-        setup = pytest.CallInfo.from_call(lambda: None, "setup")
-        reports = [pytest.TestReport.from_item_and_call(self._item, info) for info in (setup, call, teardown)]
-        outcome, message = "failed", call.excinfo and call.excinfo.exconly()
-        if not message:
-            outcome, message = self._conclude(reports[1], first)
-        try:
-            row = self._ledger.close(Outcome(outcome), message)
-        except RecordingError as error:
-            reports[1].outcome, reports[1].longrepr = "failed", str(error)
-            return reports
-        verdicts = row.tests[0].verdicts()
-        reports[2].user_properties += [(f"gpuequiv:{label}", str(word)) for label, word in verdicts.items()]
-        vars(reports[2])["gpuequiv"] = to_json(row)
-        vars(reports[2])["gpuequiv_note"] = first.note
-        if self._ledger.session.settings.audit:
-            sound = [result for result in self._ran if verdicts[result.target.label] != "differs"]
-            observed = [run.output for result in sound for run in result.runs]
-            vars(reports[2])["gpuequiv_audit"] = list(map(vars, audit.rate(observed)))
-        for report in reports[1:]:
-            report.sections = self._sections(failed=reports[1].failed)
-        return reports
-
-    def _conclude(self, report: pytest.TestReport, first: Reply) -> tuple[str, str]:
-        """Give the call's report the test's outcome. Returns that and its message, for our own reports."""
-        outcome = self._ledger.outcome()
-        report.outcome = outcome.status.value  # type: ignore[assignment]
-        if outcome.status == "failed":
-            report.longrepr = explained(outcome)
-            return "failed", "" if self._ledger.explains_failure else outcome.message
-        replies = self._replies.values()
-        if outcome.status == "skipped":
-            path, line, _ = self._item.reportinfo()
-            reason = outcome.message.removeprefix("skipped: ") or "no target applies to it"
-            report.longrepr = os.fspath(path), (line or 0) + 1, f"Skipped: {reason}"
-            expected = next((reply for reply in replies if reply.outcome == "xfailed"), None)
-            if expected:
-                report.wasxfail = expected.reason
-            return "skipped", reason
-        if first.outcome == "passed" and first.reason:
-            report.wasxfail = first.reason
-        return "passed", ""
-
-    def _sections(self, *, failed: bool) -> list[tuple[str, str]]:
-        """What each target printed; of a test that passed, what the first did."""
-        replies = list(self._replies.items())
-        shown = [
-            (label, reply) for label, reply in replies if failed and reply.outcome == "failed"
-        ] or replies[:1]
-        if self._item.config.option.capture == "no":
-            for label, reply in replies:
-                print(
-                    "".join(f"\n[{label}] {text}" for title, text in reply.sections if title == "Output"),
-                    end="",
-                )
-        return [(f"{title} on {label}", text) for label, reply in shown for title, text in reply.sections]
-
-    def _pass_on_warnings(self, reply: Reply) -> None:
-        for category, text, file, line in reply.warnings:
-            message = warnings.WarningMessage(text, category, file, line)
-            facts = {
-                "warning_message": message,
-                "when": "runtest",
-                "nodeid": self._item.nodeid,
-                "location": None,
-            }
-            self._item.ihook.pytest_warning_recorded.call_historic(kwargs=facts)

@@ -19,6 +19,7 @@ from ..hardware.platforms import CUDA
 from ..hardware.query import ask_cuda
 from ..judging.outputs import agree_by_default
 from ..model.devices import Device
+from ..model.observations import Observations
 from ..model.results import CallResults, Run, TargetRuns
 from ..model.states import RunStatus
 from ..model.targets import Target
@@ -215,7 +216,7 @@ class Session:
     def unmet(self, results: CallResults) -> list[str]:
         """Each required arch, and the golden recording, needs one good run of every call."""
         problems = []
-        for device, runs in results.idle_devices().items():
+        for device, runs in results.absent_devices().items():
             if not device.is_golden and device.arch not in self.settings.archs:
                 continue
             if all(run.status == RunStatus.UNAVAILABLE for run in runs):
@@ -225,6 +226,13 @@ class Session:
                 what = f"the golden {device.arch}" if device.is_golden else device.label
                 problems.append(f"{what} is missing: {runs[0].reason}")
         return problems
+
+    def end_workers(self) -> list[str]:
+        """Stop the idle workers. Returns what went wrong in any that has ended."""
+        if "executor" not in vars(self):
+            return []
+        self.executor.pool.close()
+        return self.executor.pool.problems
 
     def close(self) -> None:
         if "executor" in vars(self):
@@ -238,7 +246,8 @@ def _refusing_shared_files(results: list[TargetRuns]) -> list[TargetRuns]:
     checked = []
     for result in results:
         for run in result.runs:
-            if run.folder:  # a command's files are private to its run already
+            # A command's files are private to its run already, and a wrapped test returns none.
+            if run.folder or isinstance(run.output, Observations):
                 continue
             files = {
                 leaf.resolve() for _, leaf in leaves(run.output) if isinstance(leaf, Path) and leaf.is_file()

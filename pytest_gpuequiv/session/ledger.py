@@ -12,14 +12,13 @@ from ..execution.command.job import CommandJob
 from ..execution.executor import Job
 from ..execution.process.scratch import keep
 from ..formats.tree import require_shallow
-from ..judging import wrapped
 from ..judging.cells import report_call, target_infos
-from ..judging.judge import Findings, judge, required_findings, returned_findings
+from ..judging.judge import Findings, judge, required_findings
 from ..judging.outcome import CallLog, Decision, Rules, decide
-from ..judging.request import CheckRequest, stored
+from ..judging.request import WRAP, CheckRequest, stored
 from ..judging.rounding import measure_every_device, with_default_noise
 from ..model.results import CallResults, TargetRuns
-from ..model.states import Outcome, RunStatus
+from ..model.states import Outcome
 from ..model.targets import TargetId
 from ..recording import fingerprint
 from ..recording.reader import RecordedTest
@@ -47,6 +46,11 @@ class Work:
     command: CommandJob | None = None
     line: str = ""  # where the test made it
     moved_job: Callable[[Move], Job] | None = None  # the same call, with its inputs moved by a last bit
+    wrapped: bool = False  # it is a whole test, which brings its own check
+
+    @classmethod
+    def of_test(cls, name: str, job: Job) -> "Work":
+        return cls(name, lambda: job, dict, wrapped=True)
 
     @classmethod
     def of_command(cls, job: CommandJob, line: str = "") -> "Work":
@@ -86,9 +90,10 @@ class Ledger:
         if rerunner:
             live = rerunner.attached(live)
         recorded = self._replayed(work, index, inputs, options)
-        results = CallResults(options.name or work.name, in_baseline_order([*live, *recorded]))
+        results = CallResults(options.name or work.name, in_baseline_order([*live, *recorded]), work.wrapped)
 
-        log = CallLog(results.without_outputs(), [returned_findings(results)], self.session.unmet(results))
+        log = CallLog.of(results)
+        log.unmet += self.session.unmet(results)
         self.logs.append(log)
         self._own[log] = log
         if self.examples:
@@ -102,23 +107,11 @@ class Ledger:
             self._entries[log] = CallEntry(results.name, inputs, options.scope, targets, checks)
             if rerunner:
                 rerunner.record_in(self._entries[log], self._writer.store)
+        if work.wrapped:
+            self.apply(WRAP, results, log)
         if not (log.ran or log.failed):
             raise NothingToDo(self._why_nothing_ran(results, options))
         return results, log
-
-    def run_wrapped(self, name: str, job: Job, options: Options) -> CallResults:
-        """Run or replay the whole test on every target, as its one call, and judge it."""
-        live = self.session.run_live(lambda: job, options)
-        recorded = self.session.run_recorded(self._recorded, 0, {}, options)
-        results = CallResults(name, in_baseline_order([*live, *as_wrapped(recorded, self._recorded)]))
-        log = wrapped.judge_wrapped(results, self.session.settings.baseline)
-        absent = tuple(result for result in results.targets if result.last.status == RunStatus.MISSING)
-        log.unmet += self.session.unmet(replace(results, targets=absent))
-        self.logs.append(log)
-        if self._writer:
-            targets = self._writer.encode_targets([result for result in live if result.target.mode])
-            self._entries[log] = CallEntry(name, {}, options.scope, targets, [{"method": wrapped.METHOD}])
-        return results
 
     def _replayed(
         self, work: Work, index: int, inputs: Mapping[str, str], options: Options
@@ -135,6 +128,8 @@ class Ledger:
             if work.command and not result.target.is_golden:
                 result = replace(result, runs=work.command.review(result.runs))
             results.append(result)
+        if work.wrapped:
+            return as_wrapped(results, self._recorded)
         return results
 
     def _why_nothing_ran(self, results: CallResults, options: Options) -> str:

@@ -7,13 +7,12 @@ from pathlib import Path
 from ..config.file import Config
 from ..config.settings import Baseline, in_scope
 from ..hardware.archs import arch_order
-from ..judging import wrapped
 from ..judging.cells import archs_that_ran, merge_targets, report_call, target_infos
-from ..judging.judge import judge, required_findings, returned_findings
+from ..judging.judge import judge, required_findings
 from ..judging.outcome import CallLog, Rules, decide
-from ..judging.request import UnknownCheck, restored
+from ..judging.request import WRAP, UnknownCheck, restored
 from ..model.results import CallResults, TargetRuns
-from ..model.states import CellVerdict, Outcome, RunStatus
+from ..model.states import CellVerdict, Outcome
 from ..recording.reader import RecordedTest, open_recordings
 from ..recording.schema import CallEntry, Json
 from ..report.model import Case, Report
@@ -127,27 +126,18 @@ class _TestJudge:
         for device, test in self._tests.items():
             if in_scope(device.id.arch, call.scope):
                 found += device.results(test, index, call.fingerprint, frameworks=False)
-        if call.checks == [{"method": wrapped.METHOD}]:
-            self._judge_wrapped(
-                CallResults(call.name, in_baseline_order(replay.as_wrapped(found, self._tests)))
-            )
-            return
-        results = CallResults(call.name, tuple(found))
-        log = CallLog(results.without_outputs(), [returned_findings(results)])
+        is_wrapped = call.checks == [{"method": WRAP.method}]
+        if is_wrapped:
+            found = replay.as_wrapped(found, self._tests)
+        results = CallResults(call.name, in_baseline_order(found), is_wrapped)
+        log = CallLog.of(results)
         self.logs.append(log)
-        for whose, runs in results.idle_devices().items():
+        for whose, runs in results.absent_devices().items():
             log.gaps.append(f"{whose.label} did not run it: {runs[0].reason}")
         unjudged = self._apply_checks(call, source, results, log)
         if unjudged:
             self._unjudged[log] = unjudged[0]
             log.gaps.append(f"{call.name}: {unjudged[0]}")
-
-    def _judge_wrapped(self, results: CallResults) -> None:
-        log = wrapped.judge_wrapped(results, self._baseline)
-        for result in results.targets:
-            if result.last.status == RunStatus.MISSING:
-                log.gaps.append(f"{result.target.label} did not run it: {result.last.reason}")
-        self.logs.append(log)
 
     def _apply_checks(
         self, call: CallEntry, test: RecordedTest, results: CallResults, log: CallLog
@@ -161,7 +151,7 @@ class _TestJudge:
         if not (asked or call.read or log.judged):
             asked = [{"method": "assert_equivalent"}]  # outputs that were only recorded get the default check
         unjudged = [self._apply(check, test, results, log) for check in asked]
-        if call.read and not (log.judged and compared):
+        if call.read and not (results.wrapped or (log.judged and compared)):
             unjudged.append(f"the test's own code {_USE_REPLAY}")
         return list(filter(None, unjudged))
 

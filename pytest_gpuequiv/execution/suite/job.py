@@ -1,74 +1,72 @@
-"""One test of an unchanged suite as a job, and the processes that run such tests."""
+"""One test of an unchanged suite as a job."""
 
-import threading
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from ...model.results import Run
-from ...model.states import RunStatus
+from ...model.states import Outcome, RunStatus
 from ...model.targets import Target, Variation
 from ..evidence.diagnosis import settle
 from ..executor import Attempt, Executor, Job, Policy
 from ..modes import mode_of
-from .messages import Collection, Invocation, Reply, Request
-from .process import SuiteProcess
+from ..worker.messages import Request, Start
+from ..worker.parent import Worker, WorkerResult
+from ..worker.wire import Packed
+from .messages import Collection, Invocation, TestDetails, TestTask
+
+_RUNNER = "pytest_gpuequiv.pytest_hooks.target:serve_tests"
 
 
 class UsesFixture(Exception):
     """The test asked for the `gpuequiv` fixture by name, so it chooses for itself what runs on the targets."""
 
 
-class Suite:
-    """A session's pytest processes: one for each target and environment, kept for as long as it is sound."""
+def lease_pytest(
+    executor: Executor,
+    invocation: Invocation,
+    target: Target,
+    variation: Variation,
+    policy: Policy,
+    *,
+    isolate: bool = False,
+) -> AbstractContextManager[Worker]:
+    """Borrow the worker that is the target's own pytest. A new one begins to collect the suite at once."""
+    start = Start(
+        _RUNNER, target, invocation.cwd, invocation.path, invocation, invocation.setup, holds_fixtures=True
+    )
+    env = executor.environment(target, variation, invocation.env)
+    return executor.pool.lease(start, env, executor.probe(target, policy), isolate=isolate)
 
-    def __init__(self, executor: Executor, invocation: Invocation) -> None:
-        self._executor, self._invocation = executor, invocation
-        self._processes: dict[object, SuiteProcess] = {}
-        self._lock = threading.Lock()
-        self.problems: list[str] = []  # of processes that failed as they ended, after their last test
 
-    def process(self, target: Target, variation: Variation, policy: Policy) -> SuiteProcess:
-        env = self._executor.environment(target, variation, self._invocation.env)
-        probe = self._executor.probe(target, policy)
-        key = target.label, frozenset(env.items()), probe
-        with self._lock:
-            if key not in self._processes:
-                self._processes[key] = SuiteProcess(self._executor, self._invocation, target, env, probe)
-            return self._processes[key]
-
-    def discard(self, process: SuiteProcess) -> None:
-        with self._lock:
-            self._processes = {key: item for key, item in self._processes.items() if item is not process}
-        self.problems += filter(None, [process.stop()])
-
-    def close(self) -> None:
-        processes, self._processes = list(self._processes.values()), {}
-        for process in processes:
-            process.ask_to_exit()
-        self.problems += filter(None, [process.stop() for process in processes])
+def collection_of(ready: WorkerResult) -> Collection:
+    """What a worker collected. If pytest did not get that far, the error is the whole session's, whose id is ""."""
+    if ready.reply.failed:
+        return Collection(errors={"": f"{ready.reply.printed}\n{ready.reply.reason}"})
+    collection: Collection = ready.reply.details
+    return collection
 
 
 class TestJob(Job):
-    """Its output is the test's `Observations`. `agree` says whether two such outputs do."""
+    """One test, whose output is its `Observations`. `agree` says whether two such outputs do."""
 
     __test__ = False
-    # A process runs its targets in turn, so the GPU is shared just as it is when the suite runs without us.
+    # A device runs its targets in turn, so the GPU is shared just as it is when the suite runs without us.
     needs_lock = False
 
     def __init__(
         self,
-        suite: Suite,
+        invocation: Invocation,
         test_id: str,
         next_id: str | None,
         agree: Callable[[Any, Any], bool],
         *,
         isolate: bool,
     ) -> None:
-        self.replies: dict[str, Reply] = {}  # the last from each target, by its label
-        self._suite, self._test_id, self._next_id = suite, test_id, next_id
+        self.details: dict[str, TestDetails] = {}  # of the last run on each target, by its label
+        self.outcomes: dict[str, Outcome] = {}  # likewise, as the target's pytest saw it
+        self._invocation, self._test_id, self._next_id = invocation, test_id, next_id
         self._agree, self._isolate = agree, isolate
         self._random_states: dict[str, Any] | None = None
 
@@ -77,41 +75,41 @@ class TestJob(Job):
 
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
         def attempt(variation: Variation) -> Run:
-            with executor.gpu_lock(target) if target.device.exclusive else nullcontext():
-                return self._attempt(target, variation, policy)
+            lock = executor.gpu_lock(target) if target.device.exclusive else nullcontext()
+            lease = lease_pytest(executor, self._invocation, target, variation, policy, isolate=self._isolate)
+            with lock, lease as worker:
+                ready = worker.ready(policy.timeout)
+                uncollected = _uncollected(self._test_id, collection_of(ready))
+                if uncollected:
+                    return replace(uncollected, evidence=ready.evidence if uncollected.failed else None)
+                task = TestTask(self._test_id, self._next_id, self._random_states)
+                request = Request(self._test_id, target, variation, self._invocation.path, task)
+                ended = worker.run(request, Packed(), policy.timeout, executor.lock())
+                if target.device.exclusive and ended.reply.has_context is not False:
+                    worker.retired = True  # its context shuts every other process out
+            return self._run_of(ended, target)
 
         return nullcontext(attempt)
 
-    def _attempt(self, target: Target, variation: Variation, policy: Policy) -> Run:
-        process = self._suite.process(target, variation, policy)
-        uncollected = _uncollected(self._test_id, process.collection(policy.timeout))
-        if uncollected:
-            return replace(uncollected, evidence=process.evidence(None) if uncollected.failed else None)
-        start = time.monotonic()
-        request = Request(self._test_id, self._next_id, variation, self._random_states)
-        reply, timed_out = process.run(request, policy.timeout)
-        seconds, evidence = time.monotonic() - start, process.evidence(reply.has_context)
-        if process.healthy and process.printed():
-            reply.sections.append(("Output", process.printed()))
-        shuts_others_out = target.device.exclusive and reply.has_context is not False
-        if not process.healthy or self._isolate or shuts_others_out:
-            self._suite.discard(process)
-        if reply.outcome == "uses fixture":
+    def _run_of(self, ended: WorkerResult, target: Target) -> Run:
+        reply, run = ended.reply, ended.as_run()
+        self.outcomes[target.label] = reply.outcome
+        if reply.details is None:  # the worker crashed or hung, and its output says where
+            self.details[target.label] = TestDetails()
+            return run
+        details: TestDetails = reply.details
+        if details.uses_fixture:
             raise UsesFixture
-        self._random_states = self._random_states or reply.random_states
-        self.replies[target.label] = reply
-        run = Run(
-            RunStatus.OK, evidence=evidence, seconds=seconds, libraries=reply.libraries, timed_out=timed_out
-        )
-        if reply.outcome == "failed":
-            return replace(run, status=RunStatus.ERROR, reason=reply.reason, log=reply.traceback)
-        if reply.outcome == "passed":
-            return replace(run, output=reply.observations, reason=reply.remark)
-        if reply.outcome == "skipped" and evidence and evidence.load_errors:
-            return replace(run, status=RunStatus.ERROR, reason=f"it skipped: {reply.reason}")
-        return replace(
-            run, status=RunStatus.UNAVAILABLE, reason=f"{reply.outcome}: {reply.reason}", skipped=True
-        )
+        if reply.printed:  # it got past pytest's capturing
+            details.sections.append(("Output", reply.printed))
+        self.details[target.label] = details
+        self._random_states = self._random_states or details.random_states
+        run = replace(run, log=reply.traceback)
+        if reply.outcome == Outcome.PASSED:
+            return replace(run, output=details.observations, reason=details.remark)
+        if reply.outcome == Outcome.SKIPPED and run.evidence and run.evidence.load_errors:
+            return replace(run, status=RunStatus.ERROR, reason=f"it skipped: {reply.reason}", skipped=False)
+        return run
 
     def settle(self, run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
         """A suite has tests that need no GPU, and tests with no kernel of the user's for a mode to act on."""

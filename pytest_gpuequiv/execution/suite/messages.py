@@ -1,10 +1,9 @@
-"""What passes between the user's pytest and the pytest of one target."""
+"""What the user's pytest and the pytest of one target tell each other, inside a worker's messages."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.observations import Observations
-from ...model.targets import Target, Variation
 
 
 @dataclass(frozen=True)
@@ -22,21 +21,11 @@ class Invocation:
     config_folder: str
     setup: str  # `worker_setup`
     coverage_file: str
-    runs_tests: bool  # False where pytest only lists things
-
-
-@dataclass(frozen=True)
-class Start:
-    """The first message."""
-
-    invocation: Invocation
-    target: Target
-    log: str
 
 
 @dataclass
 class Collection:
-    """The answer to it: what that target collected."""
+    """What a target collected: the details of its first reply."""
 
     tests: set[str] = field(default_factory=set)  # the ids of those that it can run
     selected: list[str] = field(default_factory=list)  # of those, the ones that the user asked for, in order
@@ -45,32 +34,30 @@ class Collection:
 
 
 @dataclass(frozen=True)
-class Request:
-    """Run one test."""
+class TestTask:
+    """Which test to run."""
+
+    __test__ = False
 
     test_id: str
     next_id: str | None  # pytest keeps the fixtures that the next test needs
-    variation: Variation
     random_states: dict[str, Any] | None  # those that the test's first run started from
 
 
 @dataclass
-class Reply:
-    """How it ended."""
+class TestDetails:
+    """What one run of a test leaves for the user's pytest, beside how it ended."""
 
-    outcome: str = "passed"  # or "failed", "skipped", "xfailed", or "uses fixture"
-    reason: str = ""  # one line. Beside "passed", that of an xfail mark.
-    traceback: str = ""
+    __test__ = False
+
     observations: Observations = field(default_factory=Observations)
+    uses_fixture: bool = False  # it asked for the `gpuequiv` fixture by name, and was stopped there
+    xfail_reason: str = ""  # that of its xfail mark, whether or not it failed
     remark: str = ""  # for its cell
-    stops: bool = False  # it called `pytest.exit`
-    note: str = ""  # for the report
+    notes: list[str] = field(default_factory=list)  # for the report
+    should_stop: str = ""  # why the session must stop here
     sections: list[tuple[str, str]] = field(default_factory=list)  # captured output
     properties: list[tuple[str, str]] = field(default_factory=list)  # from `record_property`
-    warnings: list[tuple[type[Warning], str, str, int]] = field(
-        default_factory=list
-    )  # category, text, file, line
+    # The category, text, file and line of each.
+    warnings: list[tuple[type[Warning], str, str, int]] = field(default_factory=list)
     random_states: dict[str, Any] | None = None
-    has_context: bool | None = None
-    broken: bool = False  # this process must not be used again
-    libraries: dict[str, str] = field(default_factory=dict)

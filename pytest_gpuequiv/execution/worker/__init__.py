@@ -1,1 +1,1 @@
-"""Runs Python functions in a warm process for each target."""
+"""Workers: the child processes that run functions and tests, each on one target."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-class Source(NamedTuple):
+class ModuleFile(NamedTuple):
     """The file that a module came from, as it was then."""
 
     file: str
@@ -31,14 +31,14 @@ class ImportLog:
     def __init__(self) -> None:
         self._seen = set(sys.modules)
 
-    def new_sources(self) -> dict[str, Source]:
+    def new_sources(self) -> dict[str, ModuleFile]:
         if len(sys.modules) == len(self._seen):
             return {}
         sources = {}
         for name in sys.modules.keys() - self._seen:
             file = _file_of(name)
             if os.path.isabs(file) and not file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file:
-                sources[name] = Source(file, _stamp(file))
+                sources[name] = ModuleFile(file, _stamp(file))
         self._seen = set(sys.modules)
         return sources
 
@@ -51,11 +51,11 @@ class WorkerModules:
     """The parent's side: the user's modules that one worker holds."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, ModuleFile] = {}
         self._files_here: dict[str, str] = {}  # what each name meant in this process, when the worker took it
         self._path: list[str] = []
 
-    def add(self, sources: dict[str, Source], path: list[str]) -> None:
+    def add(self, sources: dict[str, ModuleFile], path: list[str]) -> None:
         self._sources |= sources
         self._files_here |= {name: _file_of(name) for name in sources}
         self._path = path

@@ -4,23 +4,28 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...model.results import Run
+from ...model.states import RunStatus
 from ...model.targets import Target, Variation
 from ..executor import Attempt, Executor, Job, Policy
+from ..worker.messages import Request, Start
+from ..worker.parent import WorkerResult, WouldFork
 from . import patches
-from .main import Request
-from .pickling import pack
-from .pool import WouldFork
+from .pickling import pack, unpack
+from .runner import FunctionTask, serve_functions
 from .state import states_here
+
+_RUNNER = f"{serve_functions.__module__}:{serve_functions.__name__}"
 
 
 class FunctionJob(Job):
     """A function and its arguments, pickled once, with the state of the test that they are to run under."""
 
-    needs_lock = False  # `Worker.call` takes it, and gives it up while the function compiles
+    needs_lock = False  # `Worker.run` takes it, and gives it up while the function compiles
 
     def __init__(
         self,
@@ -53,27 +58,20 @@ class FunctionJob(Job):
 
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
         probe, cwd = executor.probe(target, policy), os.getcwd()
+        task = FunctionTask(self._seed, cwd, self._states, self._patches)
 
         def call(variation: Variation, *, may_fork: bool) -> Run:
+            starts_cuda = target.device.is_cuda and not may_fork
+            start = Start(_RUNNER, target, cwd, self._path, setup=self._setup, starts_cuda=starts_cuda)
             env = executor.environment(target, variation)
-            request = Request(
-                target,
-                self._seed,
-                cwd,
-                self._path,
-                self._setup,
-                self._states,
-                self._patches,
-                variation,
-                may_fork,
-            )
+            request = Request("a function", target, variation, self._path, task)
             lock = executor.gpu_lock(target)
             if not any(device.exclusive for device in target.devices):
-                with executor.pool.lease(request, env, probe, self._isolate or may_fork) as worker:
-                    return worker.call(request, self._body, policy.timeout, lock)
+                with executor.pool.lease(start, env, probe, isolate=self._isolate or may_fork) as worker:
+                    return _with_output(worker.run(request, self._body, policy.timeout, lock))
             # A context shuts every other process out, so the worker starts and ends within one turn.
-            with lock, executor.pool.lease(request, env, probe, isolate=True) as worker:
-                return worker.call(request, self._body, policy.timeout, executor.lock())
+            with lock, executor.pool.lease(start, env, probe, isolate=True) as worker:
+                return _with_output(worker.run(request, self._body, policy.timeout, executor.lock()))
 
         def attempt(variation: Variation) -> Run:
             if self._forks:
@@ -85,3 +83,13 @@ class FunctionJob(Job):
                 return call(variation, may_fork=True)
 
         return nullcontext(attempt)
+
+
+def _with_output(ended: WorkerResult) -> Run:
+    run = ended.as_run()
+    if run.status != RunStatus.OK:
+        return run
+    try:
+        return replace(run, output=unpack(ended.result))
+    except Exception as error:
+        return replace(run, status=RunStatus.ERROR, reason=f"the result could not be loaded here: {error!r}")

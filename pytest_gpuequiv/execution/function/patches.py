@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ..worker.wire import Packed
 from .pickling import pack, unpack
-from .wire import Packed
 
 _SEARCH_DEPTH = 3  # steps from a module to a patched object, as in `library.config.kernels.attention`
 _WAY_OUT = "Apply the patch inside the function that you give to run(), or undo it before the call."

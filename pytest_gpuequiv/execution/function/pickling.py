@@ -21,7 +21,7 @@ from typing import Any
 import cloudpickle
 
 from .. import frameworks
-from .wire import Packed
+from ..worker.wire import Packed
 
 _test_modules: set[str] = set()
 

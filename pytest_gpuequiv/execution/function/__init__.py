@@ -1,0 +1,1 @@
+"""Runs a Python function on a target: what is sent to the worker, and how it is called there."""

@@ -1,0 +1,109 @@
+"""One wrapped test in the user's own pytest: a single call on every target, and the reports of a single run."""
+
+import os
+import warnings
+
+import pytest
+
+from ..execution.suite.job import TestJob, UsesFixture
+from ..execution.suite.messages import Invocation, TestDetails
+from ..judging.judge import observations_agree
+from ..model.observations import Observations
+from ..model.states import Outcome
+from ..session.ledger import NothingToDo, Work
+from ..watch import audit
+from .payload import editing_payload
+from .tests import TestHooks, test_id
+
+
+class WrappedTest:
+    """Takes the place of a test's setup, call and teardown. `TestHooks` gives it its outcome, as it does any test."""
+
+    def __init__(self, item: pytest.Item, hooks: TestHooks, invocation: Invocation) -> None:
+        self._item, self._hooks, self._invocation = item, hooks, invocation
+        self._details: dict[str, TestDetails] = {}  # by target
+        self._outcomes: dict[str, Outcome] = {}
+        self._audited: list[Observations] = []
+
+    def run(self, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
+        """Return the reports of the three phases. Raises `UsesFixture` if the test must run in this process."""
+        item = self._item
+        self._hooks.begin(item, wrapped=True)
+        setup = pytest.CallInfo.from_call(lambda: None, "setup")
+        passed_on = KeyboardInterrupt, pytest.exit.Exception, UsesFixture
+        call = pytest.CallInfo.from_call(lambda: self._call(nextitem), "call", reraise=passed_on)
+        # An earlier test that ran in this process may have left fixtures for the one after it.
+        setup_state = item.session._setupstate
+        teardown = pytest.CallInfo.from_call(lambda: setup_state.teardown_exact(nextitem), "teardown")
+
+        first = next(iter(self._details.values()), TestDetails())
+        item.user_properties[:] = first.properties
+        self._pass_on_warnings(first)
+        self._pass_on_stops()
+        reports = [self._report(phase) for phase in (setup, call, teardown)]
+        _, call_report, last_report = reports
+        self._mark_skip_or_xfail(call_report, first)
+        call_report.sections = last_report.sections = self._sections(failed=call_report.failed)
+        with editing_payload(last_report) as payload:
+            payload.notes += first.notes
+            payload.ratings = audit.rate(self._audited)
+        return reports
+
+    def _call(self, nextitem: pytest.Item | None) -> None:
+        __tracebackhide__ = True
+        item, ledger, options = self._item, self._hooks.ledger(), self._hooks.options()
+        next_id = test_id(nextitem) if nextitem else None
+        job = TestJob(self._invocation, test_id(item), next_id, observations_agree, isolate=options.isolate)
+        self._details, self._outcomes = job.details, job.outcomes
+        try:
+            results, log = ledger.call(Work.of_test(item.name, job), options)
+        except NothingToDo:
+            pytest.skip(ledger.outcome().message.removeprefix("skipped: ") or "no target applies to it")
+        if ledger.session.settings.audit:
+            sound = [result for result in results.ran if result.target not in log.differing]
+            self._audited = [run.output for result in sound for run in result.runs]
+        self._hooks.conclude()
+
+    def _report(self, phase: pytest.CallInfo[None]) -> pytest.TestReport:
+        report = pytest.TestReport.from_item_and_call(self._item, phase)
+        self._hooks.follow(report, phase)
+        return report
+
+    def _mark_skip_or_xfail(self, report: pytest.TestReport, first: TestDetails) -> None:
+        if report.passed and first.xfail_reason and next(iter(self._outcomes.values())) == Outcome.PASSED:
+            report.wasxfail = first.xfail_reason
+        if not (report.skipped and isinstance(report.longrepr, tuple)):
+            return
+        path, line, _ = self._item.reportinfo()
+        report.longrepr = os.fspath(path), (line or 0) + 1, report.longrepr[2]
+        expected = [label for label, outcome in self._outcomes.items() if outcome == Outcome.XFAILED]
+        if expected:
+            report.wasxfail = self._details[expected[0]].xfail_reason
+
+    def _sections(self, *, failed: bool) -> list[tuple[str, str]]:
+        """What each target that failed printed; or if none did, what the first printed."""
+        if self._item.config.option.capture == "no":
+            for label, details in self._details.items():
+                for title, text in details.sections:
+                    if title == "Output":
+                        print(f"\n[{label}] {text}", end="")
+        labels = [label for label, outcome in self._outcomes.items() if failed and outcome == Outcome.FAILED]
+        sections = []
+        for label in labels or list(self._details)[:1]:
+            sections += [(f"{title} on {label}", text) for title, text in self._details[label].sections]
+        return sections
+
+    def _pass_on_stops(self) -> None:
+        for details in self._details.values():
+            if details.should_stop:
+                self._item.session.shouldstop = details.should_stop
+
+    def _pass_on_warnings(self, details: TestDetails) -> None:
+        for category, text, file, line in details.warnings:
+            arguments = {
+                "warning_message": warnings.WarningMessage(text, category, file, line),
+                "when": "runtest",
+                "nodeid": self._item.nodeid,
+                "location": None,
+            }
+            self._item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
