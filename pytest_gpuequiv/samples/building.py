@@ -2,15 +2,15 @@
 
 import os
 import re
-import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..cache import CacheEntry, cache_key
+from ..execution.command.builder import run_build
 from ..execution.command.logs import last_matches
 from ..execution.executor import Executor
-from ..execution.process.launch import launch
 from ..execution.process.scratch import tail
 from ..hardware.archs import Arch, cubin_loads, ptx_loads
 from ..hardware.binaries import Binary, read_binary
@@ -19,7 +19,7 @@ from ..model.states import CellVerdict
 from .discovery import Sample
 from .options import SampleOptions
 from .sources import Sources
-from .toolchain import Recipe, Toolchain
+from .toolchain import Toolchain
 from .workspace import Place, Programs
 
 _ELF = b"\x7fELF"
@@ -47,7 +47,7 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Builder:
+class SampleBuilder:
     """Builds the samples of one pass over a tree. It keeps no state, so several threads may call it at once."""
 
     executor: Executor
@@ -63,45 +63,43 @@ class Builder:
             name, needed = toolchain.platform.name, sample.systems[0]
             reason = f"{name} is not configured for {needed}: set platforms.{name}.{needed}."
             return Built(place, CellVerdict.WAIVED, reason)
-        recipe = toolchain.recipe(system, options, place.source, place.out)
+        recipe = toolchain.recipe(system, options, place.source, place.out, sample.name)
         tools = toolchain.fingerprint(recipe, self.sources.script_words(sample))
-        key = f"{place.digest} {tools} {options.programs}"
-        kept = place.kept(key)
-        if kept and not self.rebuild:
-            return Built(place, CellVerdict.BUILT, programs=kept, reused=True)
-        place.forget()
-        log, start, before = place.logs / "build.log", time.monotonic(), place.files()
-        try:
-            self._run(recipe, place, log, options.build_timeout, f"{sample.name} for {toolchain.arch}")
+        entry = CacheEntry(place.kept, cache_key(place.digest, tools, options.programs))
+        programs = place.programs_in(entry.read())
+        if programs and not self.rebuild:
+            return Built(place, CellVerdict.BUILT, programs=programs, reused=True)
+
+        *first_steps, last_step = recipe.steps
+        recipe = replace(recipe, steps=[*first_steps, [*last_step, "-j", str(self.jobs)]])
+        log = place.logs / "build.log"
+        before = place.files()
+        start = time.monotonic()
+
+        def keep_programs() -> object:
             written = [path for path, stamp in place.files().items() if before.get(path) != stamp]
-            found = _find_programs(written, sample.name, options.programs)
-            if not found:
-                return Built(place, CellVerdict.WAIVED, _why_no_program(log), tail(log))
-            with_kernels = _confirm_arch(written, toolchain.cuda_arch)
-            # The sample's own libraries and cubin files hold kernels on its programs' behalf.
-            beside = any(p.suffix != ".o" and "CMakeFiles" not in p.parts for p in with_kernels - {*found})
-            programs = {path: beside or path in with_kernels for path in found}
-            place.keep(key, programs)
+            found = _programs_among(written, sample.name, options.programs, toolchain.cuda_arch)
+            return place.keep(found) if found else None
+
+        try:
+            run_build(self.executor, recipe, entry, log, keep_programs)
         except (ValueError, OSError) as error:
             reason = f"{error} The whole log: {log}"
             return Built(place, CellVerdict.BUILD_FAILED, reason, tail(log), seconds=time.monotonic() - start)
+        programs = place.programs_in(entry.read())
+        if not programs:
+            return Built(place, CellVerdict.WAIVED, _why_no_program(log), tail(log))
         return Built(place, CellVerdict.BUILT, programs=programs, seconds=time.monotonic() - start)
 
-    def _run(self, recipe: Recipe, place: Place, log: Path, timeout: float, title: str) -> None:
-        for argv in (*recipe.steps[:-1], [*recipe.steps[-1], "-j", str(self.jobs)]):
-            with open(log, "a", errors="surrogateescape") as file:
-                print("$", shlex.join(argv), file=file)
-            ended = launch(
-                self.executor.scratch,
-                argv,
-                log=log,
-                env=recipe.env | {"PWD": str(place.source)},
-                cwd=place.source,
-                timeout=timeout,
-                progress=lambda line: self.executor.progress(f"the build of {title} is {line}"),
-            )
-            if ended.problem:
-                raise ValueError(f"{Path(argv[0]).name} {ended.problem}")
+
+def _programs_among(written: Sequence[Path], name: str, wanted: Sequence[str], arch: Arch | None) -> Programs:
+    found = _find_programs(written, name, wanted)
+    if not found:
+        return {}
+    with_kernels = _confirm_arch(written, arch)
+    # The sample's own libraries and cubin files hold kernels on its programs' behalf.
+    beside = any(p.suffix != ".o" and "CMakeFiles" not in p.parts for p in with_kernels - {*found})
+    return {path: beside or path in with_kernels for path in found}
 
 
 def _why_no_program(log: Path) -> str:

@@ -6,13 +6,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..cache import cache_key
 from ..model.results import CallResults, TargetRuns
 from ..model.states import CellVerdict
 from ..model.targets import Target, TargetId
 from ..report.model import Report, worst
 from ..report.text import one_line
 from ..session.core import Session
-from .building import Builder, Built
+from .building import Built, SampleBuilder
 from .columns import Flavour, flavour
 from .discovery import Sample
 from .grid import Grid, word_for
@@ -21,7 +22,7 @@ from .options import SampleOptions
 from .running import Runner, run_of_build
 from .sources import Sources
 from .toolchain import Toolchain
-from .workspace import Place, short_digest, workspace
+from .workspace import Place, workspace
 
 Builds = Mapping[Sample, Mapping[Flavour, Built]]
 
@@ -85,10 +86,10 @@ class SampleSuite:
         """The builds, which are this process's alone until the block ends."""
         executor = self.session.executor
         toolchains = {item: self._toolchain(item) for item in flavours}
-        top = self.folder / short_digest(self.sources.top)
+        top = self.folder / cache_key(self.sources.top)
         roots = {item: top / f"{tools.platform.name}-{tools.arch}" for item, tools in toolchains.items()}
         work = [(item, sample) for sample in self.samples for item in flavours]
-        builder = Builder(executor, self.sources, max(1, self.jobs // len(work)), self.rebuild)
+        builder = SampleBuilder(executor, self.sources, max(1, self.jobs // len(work)), self.rebuild)
         done = itertools.count(1)
 
         def build(item: tuple[Flavour, Sample]) -> Built:
@@ -114,7 +115,7 @@ class SampleSuite:
             tools.system_for(sample) for sample, options in self.samples.items() if not options.skip
         }:
             if system:
-                tools.recipe(system, SampleOptions(), self.folder, self.folder)
+                tools.recipe(system, SampleOptions(), self.folder, self.folder, name="")
         if item[0] and not tools.cuda_arch:
             self.notes.append(f"the builds for {tools.arch} were not inspected: only CUDA code can be read.")
         return tools

@@ -1,16 +1,16 @@
 """Turns a platform's build settings into the commands that build one sample for one arch."""
 
-import hashlib
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ..cache import cache_key
+from ..execution.command.builder import Recipe
 from ..execution.environment import changed, fill, fill_changes, placeholders
 from ..hardware.archs import Arch, cuda_arch
 from ..hardware.platforms import compiler_of
@@ -26,14 +26,6 @@ _OUTER_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "GNUMAKEFLAGS")
 # A kept build is stale once a variable of the first kind changes, unless it is also of the second.
 _READ_BY_TOOLS = re.compile(r"CC|CXX|.*(PATH|FLAGS|_HOME|_ROOT|_DIR)|(CMAKE|CUDA|NVCC|CUCC|HIP)\w*")
 _NOT_FOR_BUILDS = re.compile(r"_|PWD|OLDPWD|SHLVL|XDG_\w+|\w*VISIBLE_DEVICES")
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The commands that build one sample, and their whole environment."""
-
-    steps: list[list[str]]
-    env: dict[str, str]
 
 
 class Toolchain:
@@ -67,26 +59,27 @@ class Toolchain:
     def system_for(self, sample: Sample) -> str | None:
         return next((system for system in sample.systems if getattr(self.platform, system)), None)
 
-    def recipe(self, system: str, options: SampleOptions, source: Path, out: Path) -> Recipe:
+    def recipe(self, system: str, options: SampleOptions, source: Path, out: Path, name: str) -> Recipe:
         """The last step takes `-j`. Raises ValueError if the build tool is not installed."""
         values = self._values | {"build": str(out)}
         env = changed(os.environ, dict.fromkeys(_OUTER_MAKE) | fill_changes(self.platform.build_env, values))
         folders = [fill(folder, values) for folder in self.platform.build_path]
         env["PATH"] = os.pathsep.join([*folders, env.get("PATH", os.defpath)])
-        name, *given = (fill(text, values) for text in getattr(self.platform, system))
-        found = shutil.which(name, path=env["PATH"])
+        program, *given = (fill(text, values) for text in getattr(self.platform, system))
+        found = shutil.which(program, path=env["PATH"])
         if found is None:
             setting = f"platforms.{self.platform.name}.{system}"
-            raise ValueError(f"{name} was not found: install it, or name it in {setting}")
+            raise ValueError(f"{program} was not found: install it, or name it in {setting}")
         tool = os.path.abspath(found)
         extra = [fill(text, values) for text in getattr(options, f"{system}_args")]
         if system == "make":  # -B, since objects that came with the tree may be for another arch
-            return Recipe([[tool, *given, *extra, "-B"]], env)
-        arch = fill(self.platform.cmake_arch, values)
-        if arch:
-            given += [f"-DGPUEQUIV_ARCH={arch}", f"-DCMAKE_PROJECT_INCLUDE_BEFORE={_FORCE_ARCH}"]
-        configure = [tool, *given, *extra, "-S", str(source), "-B", str(out)]
-        return Recipe([configure, [tool, "--build", str(out)]], env)
+            steps = [[tool, *given, *extra, "-B"]]
+        else:
+            arch = fill(self.platform.cmake_arch, values)
+            if arch:
+                given += [f"-DGPUEQUIV_ARCH={arch}", f"-DCMAKE_PROJECT_INCLUDE_BEFORE={_FORCE_ARCH}"]
+            steps = [[tool, *given, *extra, "-S", str(source), "-B", str(out)], [tool, "--build", str(out)]]
+        return Recipe(steps, env, source, out, options.build_timeout, f"the build of {name} for {self.arch}")
 
     def fingerprint(self, recipe: Recipe, script_words: Collection[str]) -> str:
         """A digest of the commands, of the tools, and of the variables that they or the scripts read."""
@@ -99,8 +92,7 @@ class Toolchain:
         hosts = (recipe.env.get("CC", "cc"), recipe.env.get("CXX", "c++"), "gcc", "g++")
         found = [shutil.which(name, path=recipe.env["PATH"]) for name in hosts]
         tools = [_file_identity(path) for path in (*found, recipe.steps[0][0], self.compiler) if path]
-        facts = (recipe.steps, variables, tools, self._version, _FORCE_ARCH.read_text())
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return cache_key(recipe.steps, variables, tools, self._version, _FORCE_ARCH.read_text())
 
     @cached_property
     def _version(self) -> bytes:

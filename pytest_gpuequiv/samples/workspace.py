@@ -5,22 +5,18 @@ kept/SAMPLE/  a good build's folders, as they were before any run
 logs/SAMPLE/  whole logs
 """
 
-import hashlib
-import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from ..cache import cache_key
 from .discovery import Sample
 from .sources import Sources
 
 Programs = dict[Path, bool]  # what a build gave, and whether each is known to hold kernels
-
-
-def short_digest(path: Path) -> str:
-    return hashlib.sha256(bytes(path)).hexdigest()[:12]
 
 
 class Place:
@@ -34,11 +30,11 @@ class Place:
         self.digest = digest
         top, relative = root / "tree" / "top", sample.folder.relative_to(sources.top)
         self.source = top / relative
-        self.out = top / f".build-{short_digest(sample.folder)}" / relative
+        self.out = top / f".build-{cache_key(sample.folder)}" / relative
         if not relative.parts:  # the sample is the whole tree
             self.out = root / "tree" / "build"
-        name = f"{sample.name[:80]}-{short_digest(sample.folder)}"
-        self.logs, self._kept = root / "logs" / name, root / "kept" / name
+        name = f"{sample.name[:80]}-{cache_key(sample.folder)}"
+        self.logs, self.kept = root / "logs" / name, root / "kept" / name
         self._others = {top / path.relative_to(sources.top) for path in sources.nested(sample.folder)}
 
     def files(self) -> dict[Path, tuple[int, int, int]]:
@@ -57,36 +53,33 @@ class Place:
             return folder.suffix == ".dir"
         return not folder.name.startswith(".") and folder not in self._others
 
-    def kept(self, key: str) -> Programs:
-        """What `keep` was told, if it was for this key and none of its files has changed since; else nothing."""
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            record = json.loads((self._kept / "build.json").read_bytes())
-            if record["key"] == key and record["files"] == self._kept_files():
-                return {Path(path): has_kernels for path, has_kernels in record["programs"].items()}
+    def programs_in(self, details: Any) -> Programs:
+        """The programs of what `keep` returned, unless a kept file has changed since."""
+        with suppress(OSError, LookupError, TypeError, AttributeError):
+            if details["files"] == self._kept_files():
+                return {Path(path): has_kernels for path, has_kernels in details["programs"].items()}
         return {}
 
     def _kept_files(self) -> dict[str, list[int]]:
-        files = {path: path.lstat() for path in self._kept.glob("*/**/*") if not path.is_dir()}
+        files = {path: path.lstat() for path in self.kept.glob("*/**/*") if not path.is_dir()}
         return {str(path): [status.st_size, status.st_mtime_ns] for path, status in files.items()}
 
-    def forget(self) -> None:
-        shutil.rmtree(self._kept, ignore_errors=True)
+    def keep(self, programs: Programs) -> dict[str, Any]:
+        """Copy the built sample into the cache, and return the details to publish with it."""
 
-    def keep(self, key: str, programs: Programs) -> None:
         def unwanted(folder: str, names: list[str]) -> list[str]:
             return [name for name in names if name == "CMakeFiles" or Path(folder, name) in self._others]
 
         for name, folder in (("source", self.source), ("out", self.out)):
-            shutil.copytree(folder, self._kept / name, symlinks=True, ignore=unwanted)
+            shutil.copytree(folder, self.kept / name, symlinks=True, ignore=unwanted)
         named = {str(path): has_kernels for path, has_kernels in programs.items()}
-        record = {"key": key, "programs": named, "files": self._kept_files()}
-        (self._kept / "build.json").write_text(json.dumps(record))
+        return {"programs": named, "files": self._kept_files()}
 
     def restore(self, beside: Path) -> None:
         """Undo what earlier runs wrote, and link the sample's files into the program's folder, `beside`."""
         for name, folder in (("source", self.source), ("out", self.out)):
             self._clear(folder)
-            shutil.copytree(self._kept / name, folder, symlinks=True, dirs_exist_ok=True)
+            shutil.copytree(self.kept / name, folder, symlinks=True, dirs_exist_ok=True)
         _link_missing(self.source, beside)
 
     def _clear(self, folder: Path) -> None:

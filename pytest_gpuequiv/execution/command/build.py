@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import json
 import os
 import shutil
 import time
@@ -11,14 +10,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
-from ...cache import cache_folder
+from ...cache import CacheEntry, cache_folder, cache_key
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Target
 from ..environment import changed, fill, fill_changes, parse_changes, placeholders
 from ..executor import Executor
-from ..process.launch import launch
 from ..process.scratch import tail
+from .builder import BuildError, Recipe, run_build
 from .products import Products
 
 Argv = Sequence[str | os.PathLike[str]]
@@ -111,21 +110,21 @@ def built(
     if not build.has_own_folder:
         # Each target overwrites the last one's files, so the tree is held until this one has run.
         with executor.lock(f"build in {cwd}"):
-            folder = cache / f"tree-{hashlib.sha256(bytes(cwd)).hexdigest()[:24]}"
+            key = cache_key(executor.scratch.root, request, contents)
             watched = Products(products, cache)
             failure = _refresh(
-                build, executor, target, root, folder, f"{executor.scratch.root} {request} {contents}"
+                build, executor, target, root, CacheEntry(cache / f"tree-{cache_key(cwd)}", key)
             )
             if not failure and (stale := watched.left_stale(_naming_the_target(build, target))):
                 failure = Run(RunStatus.BUILD_FAILED, reason=stale)
             yield failure or cwd
         return
     base = cache if build.sources else executor.scratch.root
-    folder = base / f"build-{request[:24]}-{contents[:24]}"
+    folder = base / f"build-{request}-{contents}"
     with executor.lock(f"build {folder}"):
-        failure = _refresh(build, executor, target, root, folder, request)
+        failure = _refresh(build, executor, target, root, CacheEntry(folder, request))
         folder.touch()
-    for older in base.glob(f"build-{request[:24]}-*"):
+    for older in base.glob(f"build-{request}-*"):
         with suppress(OSError):  # a recent one may be running in another process
             if time.time() - older.stat().st_mtime > _KEPT_SECONDS:
                 shutil.rmtree(older)
@@ -142,22 +141,23 @@ def _naming_the_target(build: Build, target: Target) -> list[str]:
 def _request(build: Build, target: Target, root: Path) -> str:
     """A digest of what is asked for. It is the same for targets whose placeholders are."""
     values = placeholders(target)
-    request = [fill_argv(build.command, values, root), fill_changes(build.env, values), str(root / build.cwd)]
-    return hashlib.sha256(json.dumps(request).encode()).hexdigest()
+    return cache_key(
+        fill_argv(build.command, values, root), fill_changes(build.env, values), root / build.cwd
+    )
 
 
 def _key(build: Build, target: Target, root: Path) -> tuple[str, str]:
     """Digests of what is asked for, and of what it is made from."""
     argv = fill_argv(build.command, placeholders(target), root)
-    contents = hashlib.sha256(repr([os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]).encode())
+    ingredients: list[object] = [os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]
     if tool := shutil.which(root / build.cwd / argv[0] if os.sep in argv[0] else argv[0]):
-        contents.update(str(os.stat(tool).st_mtime_ns).encode())
+        ingredients.append(os.stat(tool).st_mtime_ns)
     # In a shared tree, a file that the command names may be its own output.
     named = [root / build.cwd / text for text in argv[1:]] if build.has_own_folder else []
     for path in sorted({*_source_files(build.sources, root), *filter(os.path.isfile, named)}):
         with open(path, "rb") as file:
-            contents.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
-    return _request(build, target, root), contents.hexdigest()
+            ingredients += [path, hashlib.file_digest(file, "sha256").digest()]
+    return _request(build, target, root), cache_key(ingredients)
 
 
 def _source_files(sources: Sequence[str | os.PathLike[str]], root: Path) -> Iterator[Path]:
@@ -179,28 +179,23 @@ def _files_under(path: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _files_under(child, visited)
 
 
-def _refresh(
-    build: Build, executor: Executor, target: Target, root: Path, folder: Path, key: str
-) -> Run | None:
-    """Build unless `folder` says that this very build was the last. Returns the failure, if any."""
-    stamp, log = folder / "stamp", folder / "build.log"
-    if stamp.exists() and stamp.read_text() == key:
+def _refresh(build: Build, executor: Executor, target: Target, root: Path, entry: CacheEntry) -> Run | None:
+    """Build unless the cache has this very build. Returns the failure, if any."""
+    if entry.read():
         return None
-    shutil.rmtree(folder, ignore_errors=True)
-    (folder / "out").mkdir(parents=True)
-    values = placeholders(target) | {"build": str(folder / "out")}
-    ended = launch(
-        executor.scratch,
-        fill_argv(build.command, values, root),
-        log=log,
+    out, log = entry.folder / "out", entry.folder / "build.log"
+    values = placeholders(target) | {"build": str(out)}
+    recipe = Recipe(
+        steps=[fill_argv(build.command, values, root)],
         env=changed(os.environ, fill_changes(build.env, values)),
         cwd=root / build.cwd,
+        out=out,
         timeout=build.timeout,
-        progress=lambda line: executor.progress(f"{target.label}: the build is {line}"),
+        title=f"{target.label}: the build",
     )
-    if ended.problem:
-        return Run(
-            RunStatus.BUILD_FAILED, reason=f"the build {ended.problem}", log=tail(log), seconds=ended.seconds
-        )
-    stamp.write_text(key)
+    try:
+        run_build(executor, recipe, entry, log)
+    except BuildError as error:
+        reason = f"the build {error.problem}"
+        return Run(RunStatus.BUILD_FAILED, reason=reason, log=tail(log), seconds=error.seconds)
     return None

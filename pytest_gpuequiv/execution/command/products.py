@@ -1,11 +1,9 @@
 """Notices a program that a build in a shared tree left as it was, though it was asked for another arch."""
 
-import hashlib
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from ...cache import CacheEntry, cache_key
 from .staging import stamp
 
 
@@ -22,7 +20,7 @@ class Products:
             return ""
         present = [path for path in self._before if path.is_file()]
         rebuilt = [path for path in present if stamp(path) != self._before[path]]
-        made_for = {} if rebuilt else {path: self._made_for(path) for path in present}
+        made_for = {} if rebuilt else {path: self._note(path).read() for path in present}
         if request in made_for.values():
             return ""
         for path, earlier in made_for.items():
@@ -32,17 +30,12 @@ class Products:
                     "as make do not notice a changed variable: build into ${build}, or use make -B."
                 )
         for path in rebuilt or filter(_has_device_code, present):
-            self._note(path).write_text(json.dumps([stamp(path), request]))
+            self._note(path).publish(request)
         return ""
 
-    def _note(self, path: Path) -> Path:
-        return self._folder / f"product-{hashlib.sha256(bytes(path)).hexdigest()[:24]}"
-
-    def _made_for(self, path: Path) -> list[str] | None:
-        with suppress(OSError, ValueError):
-            noted, request = json.loads(self._note(path).read_text())
-            return request if tuple(noted) == stamp(path) else None
-        return None
+    def _note(self, path: Path) -> CacheEntry:
+        """Holds the request that the file was built for, until the file changes."""
+        return CacheEntry(self._folder / f"built-for-{cache_key(path)}", cache_key(stamp(path)))
 
 
 def _has_device_code(path: Path) -> bool:
