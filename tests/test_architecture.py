@@ -12,7 +12,8 @@ import pytest_gpuequiv
 from tests.support import ROOT
 
 PACKAGE = ROOT / "pytest_gpuequiv"
-MAY_IMPORT = {  # and every one may import `model`
+BELOW_ALL = ("model", "cache", "redaction", "suggest")  # every package may import these
+MAY_IMPORT = {
     "model": "",
     "formats": "hardware.driver",
     "hardware": "compare.result",
@@ -63,7 +64,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_import_directions(layer):
-    allowed = tuple(f".{name}." for name in (layer, "model", "cache", "suggest", *MAY_IMPORT[layer].split()))
+    allowed = tuple(f".{name}." for name in (layer, *BELOW_ALL, *MAY_IMPORT[layer].split()))
     found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     assert [item for item in found if item[1].startswith(".") and not f"{item[1]}.".startswith(allowed)] == []
     assert layer == "pytest_hooks" or not [item for item in found if item[1].partition(".")[0] == "pytest"]
@@ -100,7 +101,7 @@ def test_every_public_name_loads():
     ] == pytest_gpuequiv.__all__
 
 
-@pytest.mark.parametrize("module", ["cache", "hardware.binaries.elf"])
+@pytest.mark.parametrize("module", ["cache", "redaction", "hardware.binaries.elf"])
 def test_what_runs_in_a_users_interpreter_needs_only_the_standard_library(module):
     subprocess.run(
         [sys.executable, "-S", "-E", "-c", f"import pytest_gpuequiv.{module}"], cwd=ROOT, check=True

@@ -17,6 +17,7 @@ from ..execution.worker.wire import Packed
 from ..judging.causes import unwritten_operand
 from ..model.states import Outcome
 from ..plugin import TARGET_PLUGIN
+from ..redaction import learn_secrets, redact
 from ..watch.watcher import watcher
 from .payload import editing_payload, take_payload
 from .watching import WatchHooks
@@ -160,6 +161,7 @@ class TargetHooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if call.excinfo and report.failed:
+            learn_secrets()  # a fixture may have set one, which the parent does not know
             with editing_payload(report) as payload:
                 payload.cause = self._cause(call.excinfo.value)
         return report
@@ -179,14 +181,14 @@ class TargetHooks:
         payload, details = take_payload(report), self._details
         details.observations = payload.observations or details.observations
         details.notes += payload.notes
-        details.sections = list(report.sections) or details.sections
+        details.sections = [(title, redact(text)) for title, text in report.sections] or details.sections
         details.properties = [(str(name), str(value)) for name, value in report.user_properties]
         if report.failed:
             text = report.longreprtext
             reason, *notes = payload.cause or [text.strip().partition("\n")[0]]
             if report.when in ("setup", "teardown"):
                 reason = f"in its {report.when}, {reason}"
-            self._fail(reason, "\n".join([text, *notes]))
+            self._fail(redact(reason), redact("\n".join([text, *notes])))
         elif self._reply.outcome == Outcome.PASSED:
             self._note_skip(report)
 

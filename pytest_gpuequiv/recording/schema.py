@@ -14,12 +14,13 @@ from ..model.evidence import Evidence
 from ..model.results import Run
 from ..model.states import Outcome, RunStatus
 from ..model.targets import TargetId
+from ..redaction import redact, redact_within
 
 Json = dict[str, Any]
 
 
 class RunEntry(Struct):
-    """A `Run`, with its output and evidence encoded."""
+    """A `Run`, with its output and evidence encoded. The output is compared, so it alone keeps any secret."""
 
     status: RunStatus
     output: Any
@@ -35,7 +36,8 @@ class RunEntry(Struct):
     @classmethod
     def of(cls, run: Run, encoded_output: Any) -> Self:
         fields = {name: getattr(run, name) for name in cls.__struct_fields__}
-        fields.update(output=encoded_output, evidence=run.evidence and run.evidence.to_dict())
+        fields.update(output=encoded_output, reason=redact(run.reason), log=redact(run.log))
+        fields.update(evidence=run.evidence and redact_within(run.evidence.to_dict()))
         return cls(**fields)
 
     def to_run(self, decoded_output: Any) -> Run:

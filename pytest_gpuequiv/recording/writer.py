@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..model.results import TargetRuns
+from ..redaction import learn_secrets, redact
 from .schema import RunEntry, SessionEntry, TargetEntry, TestEntry
 from .store import FORMAT, MARKER, VERSION, RecordingError, Store, digest, file_parts, test_key
 from .values import Unrecordable, encode
@@ -29,6 +30,7 @@ class Writer:
 
     def encode_targets(self, results: Sequence[TargetRuns]) -> list[TargetEntry]:
         """Store outputs as soon as they exist: the test may change them, and a command's files will go."""
+        learn_secrets()  # a fixture may have set one
         encoded = []
         for result in results:
             try:
@@ -43,8 +45,16 @@ class Writer:
         return encoded
 
     def add_test(self, test: TestEntry) -> None:
+        """The file's name comes from the test's real id, so a later run finds it whatever is hidden."""
+        shown = replace(
+            test,
+            id=redact(test.id),
+            message=redact(test.message),
+            unrecorded=redact(test.unrecorded),
+            calls=[replace(call, name=redact(call.name)) for call in test.calls],
+        )
         try:
-            self.store.write_json(f"tests/{self._id}/{test_key(test.id)}.json", test)
+            self.store.write_json(f"tests/{self._id}/{test_key(test.id)}.json", shown)
         except RecordingError:
             self.whole = False
             raise

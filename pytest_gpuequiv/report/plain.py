@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ..redaction import redact
+
 T = TypeVar("T")
 
 _TOO_LONG_FOR_DECIMAL = 10**4300  # Python neither prints nor parses a decimal integer of over 4,300 digits
 
 
 def to_plain(value: Any) -> Any:
-    """Lone surrogates are spelled out, and a number that JSON cannot hold becomes text.
+    """Secrets are hidden, lone surrogates are spelled out, and a number that JSON cannot hold becomes text.
 
     That text is "NaN", "Infinity", "-Infinity", or a huge integer in hexadecimal.
     """
@@ -28,7 +30,7 @@ def _builtin(value: Any) -> Any:
 
 def _strict(value: Any) -> Any:
     if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
+        return _spelled_out(redact(value))
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     if isinstance(value, int) and abs(value) >= _TOO_LONG_FOR_DECIMAL:
@@ -36,8 +38,12 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     if isinstance(value, dict):
-        return {_strict(key): _strict(item) for key, item in value.items()}
+        return {_spelled_out(key): _strict(item) for key, item in value.items()}
     return value
+
+
+def _spelled_out(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def exact_integers(item: dict[str, Any]) -> dict[str, Any]:

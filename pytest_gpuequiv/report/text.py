@@ -1,9 +1,11 @@
-"""Makes users' text safe to print, and lays out plain tables."""
+"""Makes users' text safe to print, with no control character or secret in it, and lays out plain tables."""
 
 import re
 from collections.abc import Sequence
 
 from tabulate import tabulate
+
+from ..redaction import learn_secrets, redact
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Controls, line separators, marks that reorder text, and lone surrogates.
@@ -12,7 +14,7 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 def one_line(text: str) -> str:
     """A name or a sentence, with newlines and other controls spelled out as in Python source."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), redact(text))
 
 
 def many_lines(text: str) -> list[str]:
@@ -20,7 +22,8 @@ def many_lines(text: str) -> list[str]:
     text = _COLOUR.sub("", text).strip("\r\n").rstrip()
     if not text:
         return []
-    return [one_line(line.expandtabs(4)) for line in re.split(r"\r\n|\r|\n", text)]
+    learn_secrets()  # a fixture may have set one
+    return [one_line(line.expandtabs(4)) for line in re.split(r"\r\n|\r|\n", redact(text))]
 
 
 def joined(separator: str, *parts: str) -> str:

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..redaction import redact
 from .settings import ArchRequest
 
 TIMEOUT = 120  # seconds for one squeue or scancel; a busy controller is slow
@@ -59,10 +60,18 @@ def submit(request: ArchRequest, name: str, pytest_args: list[str], logs: Path) 
 
 
 def run_pytest(args: list[str], folder: str) -> int:
-    """The job itself, on the compute node."""
+    """The job itself, on the compute node. What it prints is the job's log, which is kept."""
     command = [sys.executable, "-m", "pytest", *args]
-    print(shlex.join(command), flush=True)
-    return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, check=False).returncode
+    print(redact(shlex.join(command)), flush=True)
+    streams: dict[str, Any] = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }
+    with subprocess.Popen(command, cwd=folder, errors="backslashreplace", **streams) as process:
+        for line in process.stdout or ():
+            print(redact(line), end="", flush=True)
+    return process.returncode
 
 
 def _checked(line: str) -> str:

@@ -55,7 +55,7 @@ def test_drifts():
 
 def test_breaks():
     roots(1)
-    assert "BREAK" not in os.environ
+    assert "BREAK" not in os.environ, os.environ.get("JOB_TOKEN")
 """
 TWO_CARDS = """
 [slurm.archs.sm80]
@@ -188,8 +188,9 @@ def test_a_wrapped_suite_passes_across_archs_and_shards(project, mock_gpus):
 
 
 def test_a_wrapped_suite_shows_what_fails_on_one_arch(project, mock_gpus):
+    token = "made-up-0123456789"
     code, report, progress = submit_wrapped(
-        project, mock_gpus, "SCALE=1.01 BREAK=1", "--gpuequiv-modes=native"
+        project, mock_gpus, f"SCALE=1.01 BREAK=1 JOB_TOKEN={token}", "--gpuequiv-modes=native"
     )
     failed = {
         test.id.partition("::")[2]: test.verdicts() for test in report.tests if test.outcome == "failed"
@@ -198,6 +199,9 @@ def test_a_wrapped_suite_shows_what_fails_on_one_arch(project, mock_gpus):
     assert failed["test_drifts"]["sm90/native"] == "differs"
     assert failed["test_breaks"]["sm90/native"] == "error"
     assert failed["test_breaks"]["sm80/native"] == "passed"
+    written = [*project.folder.glob(".gpuequiv/**/*.json"), *project.folder.glob(".gpuequiv/**/*_log.out")]
+    assert len(written) > 3 and not [path for path in written if token in path.read_text()]
+    assert "<JOB_TOKEN hidden>" in repr(report) and token not in repr(report)
 
 
 def test_an_earlier_recording_does_not_pass_for_a_failed_job(project):

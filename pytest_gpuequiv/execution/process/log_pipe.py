@@ -9,6 +9,8 @@ import select
 import threading
 from pathlib import Path
 
+from ...redaction import redact_file
+
 _BLOCK = 1 << 20
 _POLL_MS = 50
 
@@ -18,6 +20,7 @@ class LogPipe:
 
     def __init__(self, log: Path) -> None:
         self.error: OSError | None = None  # the first write that failed
+        self._path = log
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._source, self.end = os.pipe()
         self._closing = threading.Event()
@@ -48,5 +51,8 @@ class LogPipe:
         os.close(self._source)
         try:
             os.close(self._log)
+            redact_file(
+                self._path
+            )  # before anything reads it, so that a live log and a recorded one are alike
         except OSError as error:  # a network file system may report a full disk only now
             self.error = self.error or error

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ...redaction import learn_secrets
 from . import family as processes
 
 LOG_TAIL = 8000  # bytes of a log that a report keeps
@@ -50,6 +51,7 @@ class Scratch:
         pipe: int | None = None,
     ) -> subprocess.Popen[bytes]:
         """Start a process in a session of its own, with both its streams appended to `log`, or sent to `pipe`."""
+        learn_secrets(env)
         with open(log, "ab") as output:
             process = subprocess.Popen(
                 argv,

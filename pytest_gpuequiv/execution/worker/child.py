@@ -19,6 +19,7 @@ from typing import Any
 from ...hardware import driver
 from ...model.states import Outcome
 from ...model.targets import Target
+from ...redaction import learn_secrets, redact
 from .. import frameworks, instrument
 from ..current import set_current_target
 from ..frameworks.base import IDLE_BYTES
@@ -143,7 +144,8 @@ def reply_for(error: BaseException, stage: str) -> Reply:
     while frames and frames.tb_frame.f_code.co_filename in own_files:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
-    return Reply(Outcome.FAILED, stage + headline(error), text[-LONGEST_TRACEBACK:])
+    learn_secrets()  # the function may have set one, which the parent does not know
+    return Reply(Outcome.FAILED, redact(stage + headline(error)), redact(text)[-LONGEST_TRACEBACK:])
 
 
 def _flush() -> None:
