@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from .compare.tables import assert_tables_close as assert_tables_close
     from .compare.topk import assert_topk_equal as assert_topk_equal
     from .compare.topk import assert_topk_valid as assert_topk_valid
+    from .current import current_target as current_target
     from .execution.command.build import Build as Build
-    from .execution.current import current_target as current_target
     from .formats.readers import register_reader as register_reader
     from .formats.tables import read_table as read_table
     from .hardware.binaries.covers import assert_covers as assert_covers
@@ -48,7 +48,7 @@ _HOMES = {
     "assert_tables_close": "compare.tables",
     "assert_topk_equal": "compare.topk",
     "assert_topk_valid": "compare.topk",
-    "current_target": "execution.current",
+    "current_target": "current",
     "read_table": "formats.tables",
     "register_check": "compare.registry",
     "register_reader": "formats.readers",

@@ -12,32 +12,42 @@ import pytest_gpuequiv
 from tests.support import ROOT
 
 PACKAGE = ROOT / "pytest_gpuequiv"
-BELOW_ALL = ("model", "cache", "redaction", "suggest")  # every package may import these
+BELOW_ALL = (
+    "current",
+    "patching",
+    "model",
+    "cache",
+    "redaction",
+    "suggest",
+)  # every package may import these
 MAY_IMPORT = {
     "model": "",
     "formats": "hardware.driver",
     "hardware": "compare.result",
     "compare": "formats hardware",
-    "execution": "compare.result formats hardware",
-    "recording": "execution formats",
+    "probe": "hardware",
+    "frameworks": "formats hardware probe",
+    "instruments": "formats hardware probe",
+    "execution": "compare.result formats frameworks hardware instruments probe",
+    "recording": "execution formats frameworks",
     "report": "compare.result",
     "config": "compare.defaults compare.output_options execution hardware",
-    "watch": "compare.result execution.imports formats report.model",
-    "judging": "compare config execution formats recording report watch",
-    "session": "compare config execution formats hardware judging recording report",
+    "watch": "compare.result formats report.model",
+    "judging": "compare config execution formats instruments recording report watch",
+    "session": "compare config execution formats hardware instruments judging recording report",
     "doctor": "config execution hardware session",
     "samples": "config execution hardware judging report session",
-    "pytest_hooks": "compare config doctor execution hardware judging plugin recording report session watch",
+    "pytest_hooks": "compare config doctor execution hardware instruments judging plugin probe recording "
+    "report session watch",
     "slurm": "config hardware report session",
     "cli": "compare config doctor execution formats hardware judging recording report samples session slurm",
 }
 # Exceptions that are still to be mended. Add nothing to them.
 IMPORTS_THAT_CLOSE_A_CIRCLE = {
     (".plugin", ".pytest_hooks.startup"),
-    (".execution.instrument.triton.compiling", ".execution.instrument.triton.stand_in"),
 }
 REPEATED_CLASS_NAMES = {
-    *("Baseline", "Block", "Config", "Options", "Pair", "Plan", "Rules", "Sample"),
+    *("Baseline", "Block", "Options", "Pair", "Plan", "Rules", "Sample"),
     *("Scratch", "Setting", "_Scan"),
 }
 
@@ -101,7 +111,10 @@ def test_every_public_name_loads():
     ] == pytest_gpuequiv.__all__
 
 
-@pytest.mark.parametrize("module", ["cache", "redaction", "hardware.binaries.elf"])
+@pytest.mark.parametrize(
+    "module",
+    ["probe.inside", "frameworks.triton.entry", "frameworks.cupy.compiling", "frameworks.torch.pose"],
+)
 def test_what_runs_in_a_users_interpreter_needs_only_the_standard_library(module):
     subprocess.run(
         [sys.executable, "-S", "-E", "-c", f"import pytest_gpuequiv.{module}"], cwd=ROOT, check=True

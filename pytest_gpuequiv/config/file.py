@@ -14,7 +14,7 @@ from ..compare.defaults import validate_limits
 from ..compare.output_options import validate_outputs
 from ..execution.environment import parse_changes
 from ..execution.modes import built_in_names, is_built_in
-from ..execution.modes.stand_in import PREFIX
+from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.archs import parse_archs, parse_version, split_names
 from ..hardware.cards import CARD_KEYS, CARDS, described_card
 from ..hardware.platforms import PLATFORMS
@@ -131,7 +131,7 @@ class Config:
         for name in split_names(value):
             if name not in self.modes:
                 name = name.lower()
-            if name not in self.modes and name.startswith(PREFIX):
+            if name not in self.modes and name.startswith(STAND_IN_PREFIX):
                 raise ValueError(f"{name} is a stand-in: ask for it with --gpuequiv-as, --as or stand_ins=")
             if name not in self.modes and not is_built_in(name):
                 raise ValueError(

@@ -6,13 +6,16 @@ from pathlib import Path
 
 from ..hardware.archs import cuda_arch
 from ..hardware.platforms import PLATFORMS
-from ..model.targets import FORCE_JIT, Changes, Target, Variation
+from ..instruments.registry import instrumented_environment
+from ..model.targets import Changes, Target, Variation
+from ..probe.inside import LIBRARY_PATH
+from ..probe.stream import STREAM_PATH
 from .modes import JIT_VARIABLES, mode_of
 
 # JAX would otherwise take most of the card, and keep it while idle.
 _JAX_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
-# What instrument/process.py and the probe read. A run inside a run must not inherit them.
-_OUR_VARIABLES = tuple(f"GPUEQUIV_{name}" for name in ("CARD", "OWN_PTX", "SWEEP", "CONFIG", "ONLY_KERNEL"))
+# A run inside a run must not inherit the outer one's probe.
+_OUR_VARIABLES = (STREAM_PATH, LIBRARY_PATH)
 
 
 def environment(
@@ -34,12 +37,7 @@ def environment(
             "choose cards with the devices and gpus options"
         )
     changes |= mode_of(target).environment(target, scratch)
-    if target.device.is_cuda:
-        changes["GPUEQUIV_HOST_ARCH"] = target.arch.removeprefix("sm")
-    if target.sweeps:
-        changes["GPUEQUIV_SWEEP"] = "1"
-    if variation.own_ptx:
-        changes |= {FORCE_JIT: None, "GPUEQUIV_OWN_PTX": "1"}
+    changes |= instrumented_environment(target, variation, scratch)
     return changed(inherited, changes | dict(target.env))
 
 

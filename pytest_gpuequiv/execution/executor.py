@@ -3,21 +3,22 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from ..instruments import registry
+from ..instruments.attempts import Attempts
+from ..instruments.base import NextRun
 from ..model.evidence import Evidence
 from ..model.results import Run
 from ..model.states import RunStatus
 from ..model.targets import Target, Variation
-from . import poison
-from .attempts import Attempts
+from ..probe.build import Probe, prepare_probe
+from .diagnosis import needs_default, settle
 from .environment import environment, fill_changes, placeholders
-from .evidence.diagnosis import needs_default, settle
-from .evidence.probe import Probe, prepare_probe
 from .modes import mode_of
 from .process.locks import Lock
 from .process.scratch import Scratch
@@ -30,6 +31,7 @@ EVIDENCE_LEVELS = ("off", "check", "strict")
 T = TypeVar("T")
 R = TypeVar("R")
 Attempt = Callable[[Variation], Run]  # makes one run
+Complete = Callable[[Target, Variation], Variation]  # adds what the instruments set for a device's next run
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Policy:
     timeout: float = DEFAULT_TIMEOUT
     evidence: str = "check"
     modes_named: bool = False  # a mode that the user named must run; the usual ones may be unavailable
-    poison: bool = False
+    instruments: tuple[str, ...] = ()  # those of the default ones, such as poison, that act
     recording: bool = False  # its runs will be compared with another machine's
     agree: Callable[[Any, Any], bool] = lambda first, second: True  # see `Attempts`
 
@@ -88,11 +90,13 @@ class Executor:
 
     def probe(self, target: Target, policy: Policy) -> Probe | None:
         """What gathers evidence on this target, if anything does."""
-        is_wanted = policy.evidence != "off" or target.card or target.sweeps
+        is_wanted = policy.evidence != "off" or registry.any_asked_for(target)
         if not (is_wanted and target.device.is_cuda):
             return None
         with self._probe_lock:
-            self._probe = self._probe or prepare_probe(self.scratch.root, target.device.cuda_major)
+            self._probe = self._probe or prepare_probe(
+                self.scratch.root, target.device.cuda_major, registry.c_files()
+            )
         return self._probe
 
     def environment(
@@ -120,11 +124,15 @@ class Executor:
             devices.setdefault((target.arch, target.device.id), []).append(target)
 
         def run_device(own: list[Target]) -> list[tuple[Target, list[Run]]]:
-            patterns: Iterator[int] = itertools.repeat(0)
-            if policy.poison:
-                is_first = own[0] is targets[0] and not policy.recording
-                patterns = poison.patterns(own[0].arch, start_with_nan=is_first)
-            return self._run_device(job, own, policy, patterns)
+            leads = own[0] is targets[0] and not policy.recording
+            numbers = itertools.count()
+
+            def complete(target: Target, variation: Variation) -> Variation:
+                return registry.before_run(
+                    NextRun(target, next(numbers), leads), variation, policy.instruments
+                )
+
+            return self._run_device(job, own, policy, complete)
 
         results = self.in_parallel(run_device, list(devices.values()))
         return [pair for group in results for pair in group]
@@ -144,10 +152,10 @@ class Executor:
             self.scratch.cancelled.clear()
 
     def _run_device(
-        self, job: Job, targets: list[Target], policy: Policy, patterns: Iterator[int]
+        self, job: Job, targets: list[Target], policy: Policy, complete: Complete
     ) -> list[tuple[Target, list[Run]]]:
         real = [target for target in targets if not target.card]
-        results = [(target, self._run_target(job, target, policy, patterns)) for target in real]
+        results = [(target, self._run_target(job, target, policy, complete)) for target in real]
         no_image = all(
             runs[-1].status == RunStatus.UNAVAILABLE and not runs[-1].skipped for _, runs in results
         )
@@ -155,11 +163,11 @@ class Executor:
         is_wanted = needs_jit or (no_image and not policy.modes_named)
         if real and is_wanted and real[0].device.is_cuda and all(target.mode != "default" for target in real):
             fallback = replace(real[0], mode="default")
-            results.append((fallback, self._run_target(job, fallback, policy, patterns)))
+            results.append((fallback, self._run_target(job, fallback, policy, complete)))
         stand_ins = [target for target in targets if target.card]
-        return results + [(target, self._run_target(job, target, policy, patterns)) for target in stand_ins]
+        return results + [(target, self._run_target(job, target, policy, complete)) for target in stand_ins]
 
-    def _run_target(self, job: Job, target: Target, policy: Policy, patterns: Iterator[int]) -> list[Run]:
+    def _run_target(self, job: Job, target: Target, policy: Policy, complete: Complete) -> list[Run]:
         mode = mode_of(target)
         refusal = mode.refusal(target.arch, builds=job.builds)
         if refusal:
@@ -174,7 +182,7 @@ class Executor:
 
             def make_run(variation: Variation) -> Run:
                 with self.gpu_lock(target) if job.needs_lock else nullcontext():
-                    run = attempt(variation)
+                    run = attempt(complete(target, variation))
                 if run.evidence is None and target.device.platform and policy.evidence != "off":
                     return replace(run, evidence=Evidence(gap="only CUDA can be watched"))
                 return run
@@ -184,7 +192,7 @@ class Executor:
                 return job.settle(run, target, policy, optional=optional and is_first)
 
             return mode.runs(
-                Attempts(target, policy.repeats, make_run, settled, patterns, job.agreement(policy), memory)
+                Attempts(target, policy.repeats, make_run, settled, job.agreement(policy), memory)
             )
 
     def close(self) -> None:

@@ -32,17 +32,6 @@ _ARCH_LIMITS = {
 }
 
 
-def card_to_text(card: Card) -> str:
-    """For an environment variable, which `card_from_text` and the probe read."""
-    numbers = card.number, card.sms, card.shared_memory, card.shared_memory_per_sm, card.threads_per_sm
-    return " ".join([*map(str, numbers), card.name, card.title])
-
-
-def card_from_text(text: str) -> Card:
-    number, sms, shared_memory, _, threads_per_sm, name, title = text.split(maxsplit=6)
-    return Card(name, title, int(number), int(sms), int(shared_memory), int(threads_per_sm))
-
-
 # The first of each arch is its typical card.
 CARDS = {
     name: Card(name, title, number, sms, *_ARCH_LIMITS[number])

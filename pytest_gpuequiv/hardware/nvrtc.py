@@ -83,11 +83,11 @@ def _cubin_or_reason(source: str, arch: int, options: tuple[str, ...]) -> bytes 
 
 @contextmanager
 def _unwatched() -> Iterator[None]:
-    """Keeps this thread's calls out of the evidence, if the probe in execution/evidence is in this process."""
+    """Keeps this thread's calls out of the evidence, if the probe is in this process."""
     count = None
-    if "GPUEQUIV_TALLY" in os.environ:
+    if "GPUEQUIV_PROBE" in os.environ:
         with suppress(KeyError, OSError, AttributeError):
-            count = ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"], os.RTLD_NOLOAD).gpuequiv_own_calls
+            count = ctypes.CDLL(os.environ["GPUEQUIV_PROBE"], os.RTLD_NOLOAD).gpuequiv_own_calls
     if count is None:
         yield
         return

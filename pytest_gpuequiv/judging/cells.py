@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..compare.result import Comparison, EquivalenceError, combine
-from ..execution.evidence.stand_in import unexercised
+from ..instruments.stand_in import unexercised
 from ..model.evidence import Evidence
 from ..model.results import TargetRuns
 from ..model.states import CellVerdict

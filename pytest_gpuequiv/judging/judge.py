@@ -12,13 +12,14 @@ from ..compare.result import Comparison
 from ..config.file import Config
 from ..config.settings import Baseline
 from ..formats.tree import ABSENT, leaves, without
+from ..instruments.registry import explain_difference
+from ..model.events import NoteKind
 from ..model.observations import Observations
 from ..model.results import CallResults, CommandResult, TargetRuns
 from ..model.states import RunStatus
 from ..model.targets import TargetId
 from ..report.model import Judgement
 from ..watch import limits as watch_limits
-from . import causes
 from .outputs import compare_outputs, same_output
 from .request import WRAP, CheckRequest
 from .rounding import is_rounding, reruns_for
@@ -52,7 +53,7 @@ class Findings:
     def add(self, result: TargetRuns, judgement: Judgement) -> None:
         """Keep a judgement, unless it failed on code that was not the card's and may compute something else."""
         evidence = result.runs[judgement.repeat].evidence
-        if not judgement.comparison.passed and evidence and evidence.notes_of("substituted"):
+        if not judgement.comparison.passed and evidence and evidence.notes_of(NoteKind.SUBSTITUTED):
             self.remarks.append((result.target, _INCONCLUSIVE))
         else:
             self.judgements.append((result.target, judgement))
@@ -286,16 +287,10 @@ class _Judging:
         """Remark on what the runs themselves show of each difference."""
         baselines = [result for result in self._ran if result.target in self.findings.baselines]
         for result in self._ran:
-            failed = self._failed_runs(result)
-            if not failed:
-                continue
-            unwritten = causes.unwritten(result.target.label, result.runs[min(failed)])
-            for baseline in baselines:
-                unwritten = unwritten or causes.unwritten(baseline.target.label, baseline.runs[0])
-            if unwritten and (result.target, _UNSTABLE) in self.findings.remarks:
+            causes = explain_difference(result, self._failed_runs(result), baselines)
+            if causes and (result.target, _UNSTABLE) in self.findings.remarks:
                 self.findings.remarks.remove((result.target, _UNSTABLE))
-            for remark in filter(None, [causes.blamed_configs(result, failed), unwritten]):
-                self.findings.remarks.append((result.target, remark))
+            self.findings.remarks += [(result.target, cause) for cause in causes]
 
 
 def observations_agree(output: Observations, baseline: Observations) -> bool:

@@ -2,42 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from .events import Event, LoadError, Note, NoteKind
+
+E = TypeVar("E", bound=Event)
 
 Activity = Literal["launched", "context", "untouched", "unknown"]
 _KERNELS_NAMED = 4  # in a summary
 
 
 @dataclass(frozen=True)
-class LoadError:
-    """Device code that did not load."""
-
-    code: int
-    call: str = ""  # the CUDA function that failed
-    binary: str = ""  # the file that called it
-
-
-class Note(NamedTuple):
-    """One thing that the probe, or the code in instrument/, saw. `subject` is a kernel, unless it says here.
-
-    jit: the driver compiled it from PTX.
-    library: `subject` is a file whose kernels were launched.
-    tried jit: `subject` is a library of NVIDIA's that was refused JIT by the call `text`.
-    config, dropped: it was launched with an autotune config; and that config did not fit.
-    limit, no image: on a stand-in, that card could not have launched it.
-    refused: a stand-in refused its request for shared memory. The program may have done without.
-    unexercised: code for this GPU ran in place of the card's, and should compute the same.
-    substituted: likewise, but it may not: a failure then says nothing of the card.
-    """
-
-    kind: str
-    subject: str
-    text: str = ""
-
-
-@dataclass(frozen=True)
-class Config:
+class AutotuneConfig:
     """One autotune config of one kernel, and its place among those that pruning left."""
 
     kernel: str
@@ -61,19 +40,25 @@ class Evidence:
     gap: str = ""  # why more is not known
     notes: tuple[Note, ...] = ()
     poison: int = 0  # the pattern that fresh device memory was filled with
+    events: tuple[Event, ...] = field(default=(), compare=False, repr=False)  # only a live run has them
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
 
     def notes_of(self, *kinds: str) -> list[Note]:
         return [note for note in self.notes if note.kind in kinds]
 
     @property
-    def configs(self) -> tuple[Config, ...]:
-        dropped = {(note.subject, note.text) for note in self.notes_of("dropped")}
-        launched = [note for note in self.notes_of("config") if (note.subject, note.text) not in dropped]
-        return tuple(Config(note.subject, *json.loads(note.text)) for note in launched)
+    def configs(self) -> tuple[AutotuneConfig, ...]:
+        dropped = {(note.subject, note.text) for note in self.notes_of(NoteKind.DROPPED)}
+        launched = [
+            note for note in self.notes_of(NoteKind.CONFIG) if (note.subject, note.text) not in dropped
+        ]
+        return tuple(AutotuneConfig(note.subject, *json.loads(note.text)) for note in launched)
 
     @property
     def jit_kernels(self) -> list[str]:
-        return [note.subject for note in self.notes_of("jit")]
+        return [note.subject for note in self.notes_of(NoteKind.JIT)]
 
     @property
     def summary(self) -> str:
@@ -95,22 +80,12 @@ class Evidence:
 
     def to_dict(self) -> dict[str, Any]:
         """As reports and recordings hold it."""
-        return {
-            "activity": self.activity,
-            "launches": self.launches,
-            "kernels": list(self.kernels),
-            "jit": self.jit,
-            "load_errors": [{"code": e.code, "call": e.call, "binary": e.binary} for e in self.load_errors],
-            "gap": self.gap,
-            "notes": [note._asdict() for note in self.notes],
-            "poison": self.poison,
-            "summary": self.summary,
-        }
+        data: dict[str, Any] = msgspec.to_builtins(replace(self, events=()))
+        del data["events"]
+        data = {name: list(value) if isinstance(value, tuple) else value for name, value in data.items()}
+        return data | {"summary": self.summary}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Evidence":
         """Unknown fields are ignored."""
-        errors = tuple(LoadError(item["code"], item["call"], item["binary"]) for item in data["load_errors"])
-        notes = tuple(Note(item["kind"], item["subject"], item["text"]) for item in data.get("notes", ()))
-        facts = data["activity"], data["launches"], tuple(data["kernels"]), data["jit"], errors, data["gap"]
-        return cls(*facts, notes=notes, poison=data.get("poison", 0))
+        return msgspec.convert({**data, "events": ()}, cls)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .evidence import Config, Evidence
+from .evidence import AutotuneConfig, Evidence
 from .states import RunStatus
 from .targets import TargetId
 
@@ -57,7 +57,7 @@ class Run:
         return self.status in (RunStatus.ERROR, RunStatus.BUILD_FAILED)
 
     @property
-    def configs(self) -> tuple[Config, ...]:
+    def configs(self) -> tuple[AutotuneConfig, ...]:
         """The autotune configs that it launched, if it is part of a sweep."""
         return self.evidence.configs if self.evidence else ()
 

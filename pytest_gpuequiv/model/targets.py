@@ -8,6 +8,10 @@ from .cards import Card
 from .devices import Device
 
 Changes = Mapping[str, str | None]  # to an environment; None unsets
+InstrumentSettings = Mapping[str, int | str]
+# How one run differs from the target's others: the instruments that it turns on, each with its settings.
+# An example is {"configs": {"turn": 2}}.
+Variation = Mapping[str, InstrumentSettings]
 
 FORCE_JIT, DISABLE_JIT = "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT"
 OLDER_PTX = r"ptx([3-9]\d|[12]\d\d)"  # the names of modes such as ptx80
@@ -52,16 +56,6 @@ class TargetId:
 
 
 @dataclass(frozen=True)
-class Variation:
-    """How one run differs from the target's others."""
-
-    own_ptx: bool = False  # the driver compiles the user's kernels, and no library's
-    config: int = 0  # in a sweep, which autotune config each kernel takes
-    only_kernel: str = ""  # if given, the other kernels take their first
-    poison: int = 0  # the pattern that fills fresh device memory; 0 for none
-
-
-@dataclass(frozen=True)
 class Target:
     """Where a function or a command runs. A session plans them, and `current_target()` gives the running one.
 
@@ -71,7 +65,7 @@ class Target:
         suffix: "@h200", where two devices share an arch; otherwise empty.
         env: the variables that a mode of your own, and the call's `env=`, set or unset.
         card: on a stand-in, the card that it poses as, with `name`, `arch` and `sms`; otherwise None.
-        sweeps: whether each Triton autotune config gets a run.
+        extra_modes: on a stand-in, the modes that add their runs to its own, such as "configs".
     """
 
     devices: tuple[Device, ...]
@@ -79,7 +73,12 @@ class Target:
     suffix: str = ""
     env: Changes = field(default_factory=dict, hash=False)
     card: Card | None = None
-    sweeps: bool = False
+    extra_modes: tuple[str, ...] = ()
+
+    @property
+    def sweeps(self) -> bool:
+        """Whether each Triton autotune config gets a run."""
+        return "configs" in (self.mode, *self.extra_modes)
 
     @property
     def device(self) -> Device:

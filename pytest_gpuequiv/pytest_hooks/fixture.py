@@ -13,10 +13,10 @@ from ..compare.noise.rounding import Move
 from ..compare.registry import name_of
 from ..config.file import Config
 from ..config.settings import Options
+from ..current import current_target
 from ..execution.command.build import Argv, Build
 from ..execution.command.job import CommandJob, Inputs, Outputs, Patterns
 from ..execution.command.logs import Pattern
-from ..execution.current import current_target
 from ..execution.function.job import FunctionJob
 from ..execution.function.patches import Patch
 from ..judging.runs import Runs

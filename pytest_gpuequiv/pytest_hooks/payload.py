@@ -23,7 +23,7 @@ class Payload:
         notes: for the session's report.
         ratings: the audit of the test's comparisons.
         observations: in a target's pytest, the test's comparisons.
-        cause: in a target's pytest, the headline of a failure and then the notes of a stand-in.
+        cause: in a target's pytest, the headline of a failure.
     """
 
     row: str = ""
@@ -31,7 +31,7 @@ class Payload:
     notes: list[str] = field(default_factory=list)
     ratings: list[Rating] = field(default_factory=list)
     observations: Observations | None = None
-    cause: list[str] = field(default_factory=list)
+    cause: str = ""
 
 
 def take_payload(report: pytest.TestReport) -> Payload:

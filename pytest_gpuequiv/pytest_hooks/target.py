@@ -14,9 +14,10 @@ from ..execution.suite.messages import Collection, Invocation, TestDetails, Test
 from ..execution.worker.child import LONGEST_TRACEBACK, Server, headline
 from ..execution.worker.messages import Reply, Request, Step
 from ..execution.worker.wire import Packed
-from ..judging.causes import unwritten_operand
+from ..instruments.registry import explain_operands
 from ..model.states import Outcome
 from ..plugin import TARGET_PLUGIN
+from ..probe.inside import report_failure
 from ..redaction import learn_secrets, redact
 from ..watch.watcher import watcher
 from .payload import editing_payload, take_payload
@@ -63,7 +64,6 @@ class TargetHooks:
         self._collection = Collection()
         self._names: list[str] = []  # the arguments that name single tests or classes
         self._reply, self._details = Reply(), TestDetails()  # of the running test
-        self._poison = 0
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -123,7 +123,6 @@ class TargetHooks:
             next_item = self._items.get(task.next_id) or self._following.get(task.test_id)
         self._details = TestDetails()
         self._reply = Reply(details=self._details)
-        self._poison = request.variation.poison
         if task.random_states:
             set_random_states(task.random_states)
         else:
@@ -162,20 +161,12 @@ class TargetHooks:
         report = yield
         if call.excinfo and report.failed:
             learn_secrets()  # a fixture may have set one, which the parent does not know
+            report_failure(call.excinfo.value)
+            cause = headline(call.excinfo.value)
+            remark = explain_operands(watcher.last_refused)
             with editing_payload(report) as payload:
-                payload.cause = self._cause(call.excinfo.value)
+                payload.cause = f"{cause} ({remark})" if remark else cause
         return report
-
-    def _cause(self, error: BaseException) -> list[str]:
-        """The headline, then the notes of a stand-in, which pytest's own traceback may leave out."""
-        cause = [headline(error)]
-        remark = unwritten_operand(watcher.last_refused, self._poison)
-        if remark:
-            cause[0] += f" ({remark})"
-        while error:
-            cause += [note for note in getattr(error, "__notes__", ()) if str(note).startswith("gpuequiv, ")]
-            error = error.__cause__  # type: ignore[assignment]
-        return cause
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         payload, details = take_payload(report), self._details
@@ -185,10 +176,10 @@ class TargetHooks:
         details.properties = [(str(name), str(value)) for name, value in report.user_properties]
         if report.failed:
             text = report.longreprtext
-            reason, *notes = payload.cause or [text.strip().partition("\n")[0]]
+            reason = payload.cause or text.strip().partition("\n")[0]
             if report.when in ("setup", "teardown"):
                 reason = f"in its {report.when}, {reason}"
-            self._fail(redact(reason), redact("\n".join([text, *notes])))
+            self._fail(redact(reason), redact(text))
         elif self._reply.outcome == Outcome.PASSED:
             self._note_skip(report)
 

@@ -14,7 +14,6 @@ from ..config.settings import Options
 from ..execution.suite.job import UsesFixture, collection_of, holds, lease_pytest
 from ..execution.suite.messages import Collection, Invocation
 from ..execution.worker.parent import Worker
-from ..model.targets import Variation
 from .tests import TestHooks, test_id, uses_fixture
 from .wrapped_test import WrappedTest
 
@@ -63,7 +62,7 @@ class WrapHooks:
         session = self._session
         policy = session.policy(Options())
         for target in session.targets(Options()):
-            with lease_pytest(session.executor, self._invocation, target, Variation(), policy) as worker:
+            with lease_pytest(session.executor, self._invocation, target, {}, policy) as worker:
                 yield worker
 
     @pytest.hookimpl(tryfirst=True)

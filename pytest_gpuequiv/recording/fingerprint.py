@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ..execution.command.job import CommandJob
-from ..execution.frameworks import FRAMEWORKS
 from ..formats.array_files import array_bytes
 from ..formats.arrays import framework_of, to_numpy
 from ..formats.tree import MAX_DEPTH
+from ..frameworks.adapters import FRAMEWORKS
 from .store import digest, file_parts
 
 # Code may change between a golden recording and a run, and differs by arch. It is not an input.

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ..execution.command.logs import last_matches
-from ..execution.evidence.diagnosis import error_named_in, settle
+from ..execution.diagnosis import error_named_in, settle
 from ..execution.executor import Policy
 from ..model.results import Run
 from ..model.states import RunStatus

@@ -139,12 +139,13 @@ class Session:
         return self.plan.targets(options, self.settings, self.config)[0]
 
     def policy(self, options: Options) -> Policy:
+        poisons = self.settings.poison if options.poison is None else options.poison
         return Policy(
             options.repeats,
             options.timeout or self.settings.timeout,
             options.evidence or self.settings.evidence,
             modes_named=bool(options.modes or self.settings.modes),
-            poison=self.settings.poison if options.poison is None else options.poison,
+            instruments=("poison",) if poisons else (),
             recording=self.settings.record is not None,
             agree=agree_by_default,
         )

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from ..config.file import Config
 from ..config.settings import Options, Settings, in_scope
 from ..execution.modes import modes_for
-from ..execution.modes.stand_in import PREFIX
+from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.archs import CPU, arch_order, split_names
 from ..hardware.cards import typical_card
 from ..hardware.devices import HOST, Machine, discover, one_per_model
+from ..instruments.registry import instrument_modes
 from ..model.devices import Device
 from ..model.results import TargetRuns
 from ..model.targets import Target, TargetId
@@ -36,7 +37,6 @@ class Plan:
         """The live targets of a call, and a `missing` result for each arch that has too few cards or none."""
         targets, absent = [], []
         named = options.modes or settings.modes
-        sweeps = "configs" in named
         for device, suffix in self.devices.items():
             if not in_scope(device.arch, options.scope):
                 continue
@@ -49,23 +49,24 @@ class Plan:
                 continue
             for mode in modes_for(device, named, config.modes):
                 env = {**config.modes.get(mode, {}), **options.env}
-                targets.append(Target(cards, mode, suffix, env, sweeps=sweeps and mode == "configs"))
-        targets += self._stand_ins(options, settings, sweeps)
+                targets.append(Target(cards, mode, suffix, env))
+        targets += self._stand_ins(options, settings, named)
         reason = f"no such GPU here, and no recording of one; {self.machine.describe()}."
         for arch in self.missing:
             if in_scope(arch, options.scope):
                 absent.append(TargetRuns.missing(TargetId(arch), reason))
         return targets, absent
 
-    def _stand_ins(self, options: Options, settings: Settings, sweeps: bool) -> list[Target]:
+    def _stand_ins(self, options: Options, settings: Settings, named: Sequence[str]) -> list[Target]:
         """They run on the newest GPU, which can run the most of other archs' code."""
         hosts = [d for d in self.devices if d.is_cuda and len(self._cards(d, options.gpus)) == options.gpus]
         if not hosts:
             return []
         host = max(hosts, key=lambda device: arch_order(device.arch))
         devices, suffix = self._cards(host, options.gpus), self.devices[host]
+        extra_modes = tuple(mode for mode in named if mode in instrument_modes())
         return [
-            Target(devices, PREFIX + card.name, suffix, options.env, card, sweeps)
+            Target(devices, STAND_IN_PREFIX + card.name, suffix, options.env, card, extra_modes)
             for card in (settings.stand_ins if options.stand_ins is None else options.stand_ins)
             if in_scope(card.arch, options.scope)
         ]

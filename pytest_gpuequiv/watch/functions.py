@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..execution.imports import after_import
+from ..patching import after_import
 from .watcher import watcher
 
 # By the module that holds them. A function that calls one of these is listed so that its caller's line counts.

@@ -2,8 +2,7 @@
  *
  * MOCK_GPUS lists "arch:name" in NVML's order, and pynvml.py says what the words in a name mean. With MOCK_REVERSED,
  * CUDA counts them the other way. MOCK_MPS lists those that MPS serves. MOCK_CUDA is the driver's CUDA version.
- * An image is "\177ELF..." (a cubin), PTX text, or "FAT sm90 ptx80" (a fatbin holding those). With "devrt", it
- * uses dynamic parallelism.
+ * This file has the devices and contexts, and includes the rest.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -47,6 +46,12 @@ static int report(const char *function, void **params, int result, const char *s
     FILE *log = logs && getenv("CUDA_LOG_FILE") ? fopen(getenv("CUDA_LOG_FILE"), "a") : NULL;
     if (log) fprintf(log, "[CUDA][E] Returning %d (MOCK) from %s\n", result, function), fclose(log);
     return result;
+}
+
+static void enter(const char *function, void **params, const char *symbol) {
+    struct { int site; const char *function; void **params; int *result; const char *symbol; } call = {
+        0, function, params, NULL, symbol};
+    if (mock_subscriber) mock_subscriber(NULL, 1, 0, &call);
 }
 
 /* The GPUs that CUDA counts, in its order. */
@@ -121,68 +126,8 @@ int cuCtxPopCurrent_v2(void **context) { return 0; }
 int cuCtxGetCurrent(void **context) { return *context = NULL, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0, 0; }
 int cuCtxSynchronize(void) { return mock_fault; }
-int cuMemAlloc_v2(void **out, size_t size) { return *out = malloc(size), 0; }
-int cuMemFree_v2(void *pointer) { return free(pointer), 0; }
-int cuMemsetD8_v2(void *pointer, int value, size_t size) { return memset(pointer, value, size), 0; }
-int cuMemcpyDtoH_v2(void *host, void *device, size_t size) {
-    return memcpy(host, device, size), report("cuMemcpyDtoH_v2", NULL, 0, NULL);
-}
-int cuLinkCreate_v2(void) { return 0; }
-int cuLinkAddData_v2(void) { return getenv("CUDA_DISABLE_PTX_JIT") ? 223 : 0; }
-int cuLinkDestroy(void) { return 0; }
-int cuLinkComplete(void *state, void **image, size_t *size) {
-    static char cubin[64] = "\177ELF linked";
-    *image = cubin, *size = sizeof cubin;
-    return report("cuLinkComplete", (void *[]){state, image, size}, 0, NULL);
-}
 
-/* The driver's choice between a fatbin's cubins and its PTX, warm cache and all. */
-static int load(const char *image) {
-    if (image[0] == 0x7f) return 0;
-    int arch = archs[visible[0]], cubin = 0, ptx = !!strstr(image, ".version"), number;
-    for (const char *at = image; (at = strchr(at + 1, ' '));) {
-        cubin |= sscanf(at, " sm%d", &number) == 1 && number / 10 == arch / 10 && number <= arch;
-        ptx |= sscanf(at, " ptx%d", &number) == 1 && number <= arch;
-    }
-    if (cubin && !getenv("CUDA_FORCE_PTX_JIT")) return 0;
-    if (!ptx) return 209;
-    if (strstr(image, "devrt") && getenv("CUDA_FORCE_PTX_JIT")) return 300;
-    const char *cache = getenv("CUDA_CACHE_PATH");
-    char entry[4096];
-    snprintf(entry, sizeof entry, "%s/index", cache ? cache : "");
-    if (getenv("CUDA_DISABLE_PTX_JIT")) return cache && !access(entry, F_OK) ? 0 : 223;
-    if (cache) mkdir(cache, 0700), fclose(fopen(entry, "a"));
-    return 0;
-}
-
-int cuModuleLoadData(uintptr_t *module, const char *image) {
-    const char *name = image[0] == 'F' ? "cuLibraryLoadData" : "cuModuleLoadData";
-    void *params[] = {module, (void *)image};
-    struct { int site; const char *function; void **params; } entering = {0, name, params};
-    if (mock_subscriber) mock_subscriber(NULL, 1, 0, &entering);
-    *module = handles++;
-    return report(name, params, load(image), NULL);
-}
-static char kernel[256];
-int cuModuleGetFunction(uintptr_t *function, void *module, const char *name) {
-    *function = handles++;
-    if (!strcmp(name, "absent")) return report("cuModuleGetFunction", (void *[]){function, module, ""}, 500, NULL);
-    snprintf(kernel, sizeof kernel, "%s", name);
-    return report("cuModuleGetFunction", (void *[]){function, module, (void *)name}, 0, NULL);
-}
-int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void *stream,
-                   int ***arguments, void *extra) {
-    if (!strcmp(kernel, "selftest")) **arguments[0] = 42;
-    struct { void *function; int shape[7]; } params = {function, {gx, gy, gz, bx, by, bz, shared}};
-    return report("cuLaunchKernel", (void **)&params, 0, kernel);
-}
-
-/* The runtime's launch, which loads lazily. Under CUDA 12, a missing image shows as "named symbol not found". */
-int mock_runtime_launch(const char *image) {
-    int code = load(image);
-    if (code == 209 && driver_version() < 13000) code = 500;
-    if (!code) return cuLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
-    report("cuLibraryGetModule", (void *[]){NULL, NULL}, code, NULL);
-    return report("cudaLaunchKernel", NULL, code, NULL);
-}
+#include "driver_streams.c"
+#include "driver_memory.c"
+#include "driver_code.c"
 #endif

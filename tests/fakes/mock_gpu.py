@@ -1,7 +1,11 @@
 """Stands in for a user's CUDA code, on the mock driver. As a script: mock_gpu.py [IMAGE] [--unchecked]."""
 
 import ctypes
+import struct
+import subprocess
 import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 EVERYWHERE = "FAT sm80 sm90 sm100 sm120 ptx80"
 CUBIN = "\x7fELF".ljust(64)
@@ -16,7 +20,7 @@ def cuda():
     return library
 
 
-def launch(image=EVERYWHERE, name="kernel", *, check=True):
+def launch(image=EVERYWHERE, name="kernel", *, check=True, grid=(1, 1, 1), shared=0, stream=None):
     """Returns whether the kernel ran."""
     library, module, function = cuda(), ctypes.c_void_p(), ctypes.c_void_p()
     if code := library.cuModuleLoadData(ctypes.byref(module), image.encode()):
@@ -28,7 +32,7 @@ def launch(image=EVERYWHERE, name="kernel", *, check=True):
             raise RuntimeError(f"CUDA error: {words[code]}")
         return False
     library.cuModuleGetFunction(ctypes.byref(function), module, name.encode())
-    library.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+    library.cuLaunchKernel(function, *grid, 1, 1, 1, shared, stream, None, None)
     return True
 
 
@@ -40,6 +44,58 @@ def launch_unchecked(image):
 
 def copy_back():
     cuda().cuMemcpyDtoH_v2(ctypes.create_string_buffer(1), b"x", ctypes.c_size_t(1))
+
+
+def new_stream():
+    stream = ctypes.c_void_p()
+    cuda().cuStreamCreate(ctypes.byref(stream), 0)
+    return stream
+
+
+def empty(count, stream=None):
+    """Fresh device memory as a float32 array. With a stream, it comes from that stream's pool."""
+    import numpy as np
+
+    pointer, size = ctypes.POINTER(ctypes.c_float)(), ctypes.c_size_t(4 * count)
+    if stream:
+        cuda().cuMemAllocAsync(ctypes.byref(pointer), size, stream)
+    else:
+        cuda().cuMemAlloc_v2(ctypes.byref(pointer), size)
+    return np.ctypeslib.as_array(pointer, (count,))
+
+
+def free(array):
+    cuda().cuMemFree_v2(ctypes.c_void_p(array.ctypes.data))
+
+
+@contextmanager
+def captured(stream):
+    """Captures the block's work on that stream, and gives the function that replays it."""
+    graph, executable = ctypes.c_void_p(), ctypes.c_void_p()
+    cuda().cuStreamBeginCapture_v2(stream, 0)
+    yield lambda: cuda().cuGraphLaunch(executable, None)
+    cuda().cuStreamEndCapture(stream, ctypes.byref(graph))
+    cuda().cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, 0)
+
+
+def build_library(path, images):
+    """Builds a library around a fatbin of empty images, such as "sm90 ptx80"."""
+    body = b""
+    for image in images.split():
+        kind, arch = (1, image[3:]) if image.startswith("ptx") else (2, image[2:])
+        body += struct.pack("<HHIQ12xI32x", kind, 0x101, 64, 0, int(arch))
+    fatbin = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+    source = Path(__file__).with_name("library.c")
+    flags = ["-std=gnu17", "-shared", "-fPIC", f"-DBYTES={','.join(map(str, fatbin))}"]
+    subprocess.check_call(["cc", *flags, source, "-ldl", "-o", path])
+
+
+def launch_from(path, name="kernel", shared=0):
+    """Launches a kernel of such a library. Returns the image that the driver chose."""
+    cuda()
+    if ctypes.CDLL(str(path)).launch(name.encode(), shared):
+        raise RuntimeError("CUDA error: no kernel image is available for execution")
+    return (ctypes.c_char * 16).in_dll(cuda(), "mock_chosen").value.decode()
 
 
 def fault():

@@ -74,7 +74,7 @@ def test_planted_bugs_fail_with_their_causes(run, file):
     assert found == {name: modes for name, (modes, *_) in EXAMPLES[file].items()}, result
     for name, (_, *words) in EXAMPLES[file].items():
         assert all(word in str(result.test(name)["calls"]) for word in words), (name, result)
-    assert "plain" not in file or "execution/instrument/" not in result.out, result
+    assert "plain" not in file or "pytest_gpuequiv/frameworks/" not in result.out, result
 
 
 @pytest.mark.parametrize(

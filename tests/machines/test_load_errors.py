@@ -2,10 +2,11 @@
 
 import pytest
 
-from pytest_gpuequiv.execution.evidence.diagnosis import settle
+from pytest_gpuequiv.execution.diagnosis import settle
 from pytest_gpuequiv.hardware.platforms import CUDA
 from pytest_gpuequiv.model.devices import Device
-from pytest_gpuequiv.model.evidence import Evidence, Note
+from pytest_gpuequiv.model.events import Note
+from pytest_gpuequiv.model.evidence import Evidence
 from pytest_gpuequiv.model.results import Run
 from pytest_gpuequiv.model.targets import Target
 

@@ -5,15 +5,19 @@ from importlib.util import find_spec
 
 import pytest
 
-from pytest_gpuequiv.hardware.cards import CARDS, card_to_text
+from pytest_gpuequiv.hardware.cards import CARDS
+from pytest_gpuequiv.hardware.platforms import CUDA
+from pytest_gpuequiv.instruments.registry import instrumented_environment
+from pytest_gpuequiv.model.devices import Device
+from pytest_gpuequiv.model.targets import Target
 from tests.conftest import FAKES
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")]
 
 SCRIPT = """
 import json, os, sys
-from pytest_gpuequiv.execution import instrument
-instrument.install()
+from pytest_gpuequiv.probe import inside
+inside.install()
 import triton, triton.language as tl
 from mock_triton import Pointer
 
@@ -56,7 +60,8 @@ print(json.dumps({name: found[name]() for name in sys.argv[1:]}))
 
 def compiled_as(project, card, *cases, first=""):
     project.write("kernels.py", first + SCRIPT)
-    env = {"GPUEQUIV_CARD": card_to_text(CARDS[card]), "GPUEQUIV_HOST_ARCH": "90"}
+    target = Target((Device("sm90", "Mock H100", platform=CUDA),), f"as-{card}", card=CARDS[card])
+    env = dict(instrumented_environment(target, {}, project.temp))
     env["TRITON_CACHE_DIR"] = str(project.temp / "triton")
     project.write(
         "start.py", f"import runpy, sys; sys.path.append({str(FAKES)!r}); runpy.run_path('kernels.py')"
@@ -69,8 +74,8 @@ def compiled_as(project, card, *cases, first=""):
 def test_what_an_a100_lacks_does_not_compile(project):
     found = compiled_as(project, "a100", "small", "float8", "instruction")
     assert found["small"] == "runs the code of sm80"
-    assert "limit: widen (kernels.py:18) does not compile for sm80" in found["float8"]
-    assert "limit: wait (kernels.py:21) does not compile for sm80" in found["instruction"]
+    assert "on NVIDIA A100-SXM4-80GB, widen (kernels.py:18) does not compile for sm80" in found["float8"]
+    assert "on NVIDIA A100-SXM4-80GB, wait (kernels.py:21) does not compile for sm80" in found["instruction"]
     assert "sm_90" in found["instruction"]
 
 

@@ -1,13 +1,9 @@
 """Choosing stand-ins, and what they may never count as. On mock GPUs."""
 
-import itertools
 import re
 
-import numpy as np
 import pytest
-from ml_dtypes import bfloat16
 
-from pytest_gpuequiv.execution import poison
 from pytest_gpuequiv.hardware.cards import CARDS, described_card, parse_cards
 from tests.support import ROOT, Project
 
@@ -96,11 +92,3 @@ def test_a_stand_in_never_meets_an_arch_live_or_recorded(tmp_path, mock_gpus):
     assert project.gpuequiv("compare", "rec", "--archs", "sm90").code == 0
     assert "sm80 is required" in project.gpuequiv("compare", "rec", "--archs", "sm90,sm80").out
     assert project.pytest("--gpuequiv-replay=rec", "--gpuequiv-archs=sm80").code == 4
-
-
-@pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32, np.float64])
-def test_poison_is_nan_once_and_then_large_and_unlike(dtype):
-    patterns = list(itertools.islice(poison.patterns("sm90", start_with_nan=True), 20))
-    first, *rest = (float(np.full(4, pattern, np.uint16).view(dtype)[0]) for pattern in patterns)
-    assert np.isnan(first) and all(500 < value < np.inf for value in rest)
-    assert all(high > 1.1 * low for low, high in itertools.pairwise(sorted(rest)))

@@ -322,10 +322,10 @@ def test_coverage_adds_up_over_the_targets(project):
 def test_a_traceback_leaves_out_the_frames_of_our_patches(project):
     tests = """
         import statistics
-        from pytest_gpuequiv.execution.instrument.process import wraps
+        from pytest_gpuequiv.patching import wraps
         wraps(statistics, "mean")(lambda original, data: original(data))
         def test_a(): statistics.mean([])
     """
     result = with_library(project, tests).pytest(*WRAP)
     assert "StatisticsError" in result.out and "statistics.py" in result.out, result
-    assert "instrument/" not in result.out, result
+    assert "patching.py" not in result.out, result

@@ -11,8 +11,8 @@ from ...hardware.devices import compute_processes
 from ...model.results import CommandResult, Run
 from ...model.states import RunStatus
 from ...model.targets import Target, Variation
+from ...probe.monitor import SITE, Monitor
 from ..environment import fill, fill_changes, parse_changes, placeholders
-from ..evidence.probe import Watch
 from ..executor import Attempt, Executor, Job, Policy
 from ..process.family import family
 from ..process.launch import Exit, launch
@@ -24,8 +24,6 @@ from .logs import SERIES, Pattern, compile_patterns, judge_log
 Patterns = str | Pattern | Iterable[str | Pattern]
 Inputs = Mapping[str, os.PathLike[str] | str | bytes]
 Outputs = Mapping[str, str] | Iterable[str] | str
-
-_SITE = Path(__file__).parents[1] / "instrument" / "site"
 
 
 class CommandJob(Job):
@@ -136,7 +134,7 @@ class CommandJob(Job):
         argv = fill_argv(self.argv, values, self.root)
         argv[0] = self._program(argv[0], work)
         target = replace(target, env={**target.env, **fill_changes(self.env, values)})
-        ended, run = _watched_launch(executor, target, variation, policy, argv, work, log)
+        ended, run = _monitored_launch(executor, target, variation, policy, argv, work, log)
         try:
             if ended.problem:
                 raise ValueError(f"the command {ended.problem}")
@@ -168,7 +166,7 @@ class CommandJob(Job):
         return str(self.root / name) if os.sep in name else name
 
 
-def _watched_launch(
+def _monitored_launch(
     executor: Executor,
     target: Target,
     variation: Variation,
@@ -179,15 +177,15 @@ def _watched_launch(
 ) -> tuple[Exit, Run]:
     probe = executor.probe(target, policy)
     env = executor.environment(target, variation) | {"PWD": str(work)}
-    watch = None
+    monitor = None
     if probe:
-        watch = Watch(probe, log.parent, _instrumented(env, target, variation))
-        watch.reset(variation.poison)
+        monitor = Monitor(probe, log.parent, _instrumented(env, target, variation))
+        monitor.start_run(variation)
     has_context: bool | None = None
 
     def look_for_context(pid: int) -> None:
         nonlocal has_context
-        if watch and not watch.can_count and not has_context:
+        if monitor and not monitor.can_count and not has_context:
             ours = family([pid], executor.scratch.owner(log))
             has_context = bool(ours.intersection(compute_processes(target.device) or ())) or None
 
@@ -195,7 +193,7 @@ def _watched_launch(
         executor.scratch,
         argv,
         log=log,
-        env=watch.environment if watch else env,
+        env=monitor.environment if monitor else env,
         cwd=work,
         timeout=policy.timeout,
         progress=lambda line: executor.progress(f"{target.label}: {os.path.basename(argv[0])} is {line}"),
@@ -204,22 +202,17 @@ def _watched_launch(
     run = Run(
         RunStatus.OK, log=tail(log), seconds=ended.seconds, timed_out=ended.timed_out, folder=log.parent
     )
-    if watch:
-        run = replace(run, evidence=watch.read(target.jit, has_context))
-        ended = replace(ended, problem=watch.strayed(target) or ended.problem)
-        watch.close()
+    if monitor:
+        run = replace(run, evidence=monitor.read(target.jit, has_context))
+        ended = replace(ended, problem=monitor.wrong_device(target) or ended.problem)
     return ended, run
 
 
 def _instrumented(env: dict[str, str], target: Target, variation: Variation) -> dict[str, str]:
     """Any Python that the command starts is set up as a worker is."""
-    if not (target.card or target.sweeps or variation.own_ptx or variation.poison):
+    if not (target.card or variation):
         return env
-    return env | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")])),
-        "GPUEQUIV_CONFIG": str(variation.config),
-        "GPUEQUIV_ONLY_KERNEL": variation.only_kernel,
-    }
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [str(SITE), env.get("PYTHONPATH")]))}
 
 
 def _secured(files: dict[str, Path], folder: Path) -> dict[str, Path]:

@@ -20,7 +20,7 @@ from typing import Any
 
 import cloudpickle
 
-from .. import frameworks
+from ...frameworks import adapters
 from ..worker.wire import Packed
 
 _test_modules: set[str] = set()
@@ -92,7 +92,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer], is_argument: bool) -> None:
         super().__init__(file, protocol=5, buffer_callback=buffers.append)
         self._is_argument = is_argument
-        self._frameworks = frameworks.loaded()
+        self._frameworks = adapters.loaded()
         self._globals: dict[int, tuple[types.ModuleType, str]] = {}  # of the modules met so far, by id
         self._met: set[str] = set()
 

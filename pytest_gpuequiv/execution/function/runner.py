@@ -9,8 +9,8 @@ from typing import Any
 
 from ...compare.result import Comparison, EquivalenceError
 from ...formats.tree import leaves
+from ...frameworks import compilers
 from ...hardware import driver
-from ..instrument import compilers
 from ..worker import forks
 from ..worker.child import Server, confirm_devices, reply_for, synchronize
 from ..worker.messages import Reply, Request, Step

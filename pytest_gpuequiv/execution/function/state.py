@@ -6,26 +6,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .. import frameworks
-from ..frameworks import Framework
-from ..imports import after_import
+from ...frameworks import adapters
+from ...frameworks.base import Framework
+from ...patching import after_import
 
 States = dict[str, dict[str, Any]]  # each framework's settings, by its name
 
 
 def states_here() -> States:
     """What the test's own process has set."""
-    return {adapter.name: adapter.state() for adapter in frameworks.loaded()}
+    return {adapter.name: adapter.state() for adapter in adapters.loaded()}
 
 
 def random_states() -> dict[str, Any]:
     """Those of Python's global generator, and of each loaded framework's."""
-    return {"": random.getstate()} | {adapter.name: adapter.random_state() for adapter in frameworks.loaded()}
+    return {"": random.getstate()} | {adapter.name: adapter.random_state() for adapter in adapters.loaded()}
 
 
 def set_random_states(states: dict[str, Any]) -> None:
     random.setstate(states[""])
-    for adapter in frameworks.loaded():
+    for adapter in adapters.loaded():
         if adapter.name in states:
             adapter.set_random_state(states[adapter.name])
 
@@ -42,7 +42,7 @@ class GlobalState:
         self._wanted: States = {}
         self._defaults: States = {}  # as each framework was when imported
         self._set_up: States = {}  # as `worker_setup` left it
-        for name, adapter in frameworks.FRAMEWORKS.items():
+        for name, adapter in adapters.FRAMEWORKS.items():
             after_import(name, functools.partial(self._imported, adapter))
 
     def _imported(self, adapter: Framework) -> None:
@@ -56,7 +56,7 @@ class GlobalState:
     def set(self, seed: int, wanted: States) -> None:
         self._seed, self._wanted = seed, wanted
         random.seed(seed)
-        for adapter in frameworks.loaded():
+        for adapter in adapters.loaded():
             self._apply(adapter)
 
     def _apply(self, adapter: Framework) -> None:
@@ -71,6 +71,6 @@ class GlobalState:
     @contextmanager
     def around_call(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for adapter in frameworks.loaded():
+            for adapter in adapters.loaded():
                 stack.enter_context(adapter.around_call(self._wanted.get(adapter.name, {})))
             yield

@@ -6,10 +6,11 @@ import re
 from collections.abc import Collection, Sequence
 from importlib import import_module
 
+from ...instruments.registry import instrument_modes
 from ...model.devices import Device
 from ...model.targets import Target
 from .base import JIT_VARIABLES, Mode
-from .stand_in import StandIn
+from .instrumented import InstrumentMode, StandInMode
 
 __all__ = ["JIT_VARIABLES", "Mode", "built_in_names", "is_built_in", "mode_named", "mode_of", "modes_for"]
 
@@ -21,18 +22,19 @@ def _built_in() -> list[type[Mode]]:
     return sorted((kind for kind in Mode.__subclasses__() if kind.pattern), key=lambda kind: kind.rank)
 
 
-@functools.cache
 def mode_named(name: str) -> Mode:
     """The built-in mode of that name; otherwise one from the config file."""
     for kind in _built_in():
         if re.fullmatch(kind.pattern, name):
             return kind(name)
+    if name in instrument_modes():
+        return InstrumentMode(name)
     return Mode(name)
 
 
 def mode_of(target: Target) -> Mode:
     if target.card:
-        return StandIn(target.mode)
+        return StandInMode(target.mode)
     return mode_named(target.mode)
 
 
@@ -41,7 +43,7 @@ def is_built_in(name: str) -> bool:
 
 
 def built_in_names() -> list[str]:
-    return [kind.example for kind in _built_in()]
+    return [*(kind.example for kind in _built_in()), *instrument_modes()]
 
 
 def modes_for(device: Device, named: Sequence[str], own: Collection[str] = ()) -> list[str]:

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from ...hardware.archs import Arch
+from ...instruments.attempts import Attempts
 from ...model.devices import Device
 from ...model.evidence import Evidence
 from ...model.results import Run
-from ...model.targets import DISABLE_JIT, FORCE_JIT, Changes, Target, Variation
-from ..attempts import Attempts
+from ...model.targets import DISABLE_JIT, FORCE_JIT, Changes, Target
 
 JIT_VARIABLES = (FORCE_JIT, DISABLE_JIT, "CUDA_FORCE_JIT", "CUDA_DISABLE_JIT")
 
@@ -23,7 +23,7 @@ class Mode:
     """One way of running code on a device. `mode_named` makes one from a name, and it holds no other state.
 
     This class is itself a mode from the config file, which only changes the environment. To add a built-in
-    mode, put a subclass in a module of this package: nothing else needs to know of it.
+    mode, put a subclass in a module of this package, or write an instrument that is one.
     """
 
     pattern: ClassVar[str] = ""  # a regular expression for the names that mean this mode
@@ -60,7 +60,7 @@ class Mode:
 
     def runs(self, attempts: Attempts) -> list[Run]:
         """Makes the target's runs. They end at the first that is not ok."""
-        return attempts.repeated(Variation())
+        return attempts.repeated({})
 
     def lacks(self, target: Target, evidence: Evidence) -> str:
         """Why a run with this evidence did not exercise the mode; empty if it did, or may have."""

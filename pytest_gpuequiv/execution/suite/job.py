@@ -8,7 +8,7 @@ from typing import Any
 from ...model.results import Run
 from ...model.states import Outcome, RunStatus
 from ...model.targets import Target, Variation
-from ..evidence.diagnosis import settle
+from ..diagnosis import settle
 from ..executor import Attempt, Executor, Job, Policy
 from ..modes import mode_of
 from ..worker.messages import Request, Start

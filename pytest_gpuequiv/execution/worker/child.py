@@ -16,14 +16,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ...current import set_current_target
+from ...frameworks import adapters
+from ...frameworks.base import IDLE_BYTES
 from ...hardware import driver
 from ...model.states import Outcome
 from ...model.targets import Target
+from ...probe import inside
 from ...redaction import learn_secrets, redact
-from .. import frameworks, instrument
-from ..current import set_current_target
-from ..frameworks.base import IDLE_BYTES
-from ..instrument import process
 from . import forks
 from .messages import DUMP_STACK, Reply, Request, Start, Step
 from .wire import Channel, Packed
@@ -62,7 +62,6 @@ class Server:
             while not ready.failed:
                 request, body = self._channel.receive()
                 set_current_target(request.target)
-                process.start_call(request.variation.config, request.variation.only_kernel)
                 reply, result = run_task(request, body)
                 del body
                 self._finish(request.target, reply, idle_bytes)
@@ -91,7 +90,7 @@ class Server:
         if reply.failed and _OUT_OF_MEMORY.search(reply.reason):
             reply.broken = True
         may_hold_memory = target.device.platform is not None and reply.has_context is not False
-        for adapter in frameworks.loaded():
+        for adapter in adapters.loaded():
             reply.libraries |= adapter.versions()
             # The run is over, and an error here is not its own. PyTorch, for one, refuses to say how much
             # memory it holds once the user has plugged in an allocator.
@@ -112,7 +111,7 @@ def confirm_devices(target: Target) -> None:
 def synchronize(target: Target) -> bool | None:
     """Wait for the target's GPUs, and say whether any is open."""
     if not target.device.is_cuda:
-        for adapter in frameworks.loaded():
+        for adapter in adapters.loaded():
             adapter.synchronize()
         return None
     if not driver.is_started():
@@ -139,6 +138,7 @@ def reply_for(error: BaseException, stage: str) -> Reply:
     pytest = sys.modules.get("pytest")
     if pytest and isinstance(error, pytest.skip.Exception):
         return Reply(Outcome.SKIPPED, str(error))
+    inside.report_failure(error)
     frames = error.__traceback__
     own_files = (__file__, frames and frames.tb_frame.f_code.co_filename)
     while frames and frames.tb_frame.f_code.co_filename in own_files:
@@ -167,8 +167,6 @@ def main() -> Any:
         runner = pkgutil.resolve_name(start.runner)
         set_current_target(start.target)
         sys.path[:] = dict.fromkeys([*start.path, *sys.path])
-        if start.target.device.is_cuda:
-            process.probe()  # see `step_aside` in probe.c
-            instrument.install()
+        inside.install()
         forks.install()
         return runner(Server(channel, start))

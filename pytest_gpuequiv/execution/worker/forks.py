@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..instrument import process
+from ...patching import is_in
 
 # Their children compile, or start another program.
 _HARMLESS = ("pytest_gpuequiv", "subprocess", "pty")
@@ -32,7 +32,7 @@ def install() -> None:
 
 def _before_fork() -> None:
     global happened
-    if process.is_in(sys._getframe(1), *_HARMLESS):
+    if is_in(sys._getframe(1), *_HARMLESS):
         return
     happened = True
     listener = _listeners.pop(threading.get_native_id(), None)

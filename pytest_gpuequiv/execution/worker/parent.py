@@ -13,11 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...model.evidence import Evidence, LoadError
+from ...model.events import LoadError
+from ...model.evidence import Evidence
 from ...model.results import Run
 from ...model.states import Outcome, RunStatus
 from ...model.targets import Target
-from ..evidence.probe import Probe, Watch
+from ...probe.build import Probe
+from ...probe.monitor import Monitor
 from ..process.family import describe_exit
 from ..process.locks import Lock
 from ..process.scratch import Cancelled, Scratch, tail
@@ -96,7 +98,7 @@ class Worker:
         self._modules = WorkerModules()
         self._folder = scratch.folder("worker")
         self._log = self._folder / "output.log"
-        self._watch = Watch(probe, self._folder, env) if probe else None
+        self._monitor = Monitor(probe, self._folder, env) if probe else None
         self._ready: WorkerResult | None = None
         self._early_errors: tuple[
             LoadError, ...
@@ -111,7 +113,7 @@ class Worker:
             self._channel = Channel(ours, self._keep_waiting)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             argv = [sys.executable, *flags, "-P", "-u", "-c", _LAUNCH, str(theirs.fileno())]
-            env = self._watch.environment if self._watch else env
+            env = self._monitor.environment if self._monitor else env
             self._process = scratch.spawn(argv, self._log, env, Path(start.cwd), [theirs.fileno()])
         with suppress(EOFError):  # `ready` will say how it ended
             self._channel.send(start)
@@ -158,9 +160,9 @@ class Worker:
         reply.printed = tail(self._log)
         os.truncate(self._log, 0)
         self._modules.add(reply.imported, request.path)
-        strayed = self._watch.strayed(request.target) if self._watch else ""
-        if strayed and not reply.failed:
-            reply.outcome, reply.reason = Outcome.FAILED, f"it {strayed}"
+        wrong_device = self._monitor.wrong_device(request.target) if self._monitor else ""
+        if wrong_device and not reply.failed:
+            reply.outcome, reply.reason = Outcome.FAILED, f"it {wrong_device}"
         evidence = self._with_remembered_errors(self._evidence(request.target, reply.has_context), reply)
         self.healthy = not reply.broken and self._is_reusable(evidence, reply)
         if evidence and self._early_errors:
@@ -170,8 +172,8 @@ class Worker:
 
     def _exchange(self, request: Request, body: Packed, timeout: float, lock: Lock) -> tuple[Reply, Packed]:
         self._allow(f"loading {request.name}", max(timeout, _LEAST_TIME_TO_LOAD))
-        if self._watch:
-            self._watch.reset(request.variation.poison)
+        if self._monitor:
+            self._monitor.start_run(request.variation)
         self._channel.send(request, body)
         while True:
             message, result = self._channel.receive()
@@ -228,9 +230,9 @@ class Worker:
                 self._process.wait(_TIME_AFTER_INTERRUPT)
 
     def _evidence(self, target: Target, has_context: bool | None) -> Evidence | None:
-        if self._watch is None:
+        if self._monitor is None:
             return None
-        return self._watch.read(target.jit, has_context, started_cuda=self._start.starts_cuda)
+        return self._monitor.read(target.jit, has_context, started_cuda=self._start.starts_cuda)
 
     def _with_remembered_errors(self, evidence: Evidence | None, reply: Reply) -> Evidence | None:
         """A library that failed to load once may fail again without asking the driver."""
@@ -241,9 +243,9 @@ class Worker:
         return replace(evidence, load_errors=self._failures.get(reply.reason, ()))
 
     def _is_reusable(self, evidence: Evidence | None, reply: Reply) -> bool:
-        if self._watch is None or evidence is None:
+        if self._monitor is None or evidence is None:
             return True
-        if self._watch.displaced:
+        if self._monitor.displaced:
             return False
         # A library that swallowed a load error may remember it, and next time skip its kernel without a trace.
         # Of those that met one, only the one that raised it is known not to have.
@@ -275,7 +277,5 @@ class Worker:
             ending = f"{describe_exit(code)} as its session ended"
             problem = f"the pytest of {self._start.target.label} {ending}.\n{tail(self._log)}"
         self._scratch.end(self._process, self._log)
-        if self._watch:
-            self._watch.close()
         shutil.rmtree(self._folder, ignore_errors=True)
         return problem

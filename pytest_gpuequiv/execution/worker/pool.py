@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..evidence.probe import Probe
+from ...probe.build import Probe
 from ..process.scratch import Scratch
 from .messages import Start
 from .parent import Worker

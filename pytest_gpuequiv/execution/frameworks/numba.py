@@ -1,8 +1,0 @@
-"""Numba."""
-
-from .base import Framework
-
-
-class Numba(Framework):
-    name = "numba"
-    packages = ("numba",)

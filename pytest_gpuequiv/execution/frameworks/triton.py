@@ -1,8 +1,0 @@
-"""Triton."""
-
-from .base import Framework
-
-
-class Triton(Framework):
-    name = "triton"
-    packages = ("triton",)

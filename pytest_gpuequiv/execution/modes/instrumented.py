@@ -1,0 +1,49 @@
+"""The modes whose runs an instrument makes: a stand-in's, and those such as `configs`."""
+
+from dataclasses import replace
+
+from ...hardware.archs import Arch
+from ...instruments.attempts import Attempts
+from ...instruments.registry import instruments
+from ...model.devices import Device
+from ...model.results import Run
+from ...model.states import RunStatus
+from ...model.targets import Target
+from .base import Mode
+
+STAND_IN_PREFIX = "as-"
+
+
+class InstrumentMode(Mode):
+    """The mode of the instrument that has its name."""
+
+    def applies_to(self, device: Device) -> bool:
+        return instruments()[self.name].applies_to(device)
+
+    def runs(self, attempts: Attempts) -> list[Run]:
+        instrument = instruments()[self.name]
+        runs = instrument.runs(attempts)
+        if runs[-1].status != RunStatus.OK:
+            return runs
+        reason = instrument.lacks(runs)
+        if reason:
+            return [replace(runs[0], status=RunStatus.UNAVAILABLE, reason=reason, output=None, skipped=True)]
+        return runs
+
+
+class StandInMode(Mode):
+    """The mode of any target that has a card. It makes a plain run, and then the runs of each extra mode."""
+
+    def built_for(self, target: Target) -> Arch:
+        assert target.card
+        return Arch(target.card.number)
+
+    def runs(self, attempts: Attempts) -> list[Run]:
+        extras = [instruments()[name] for name in attempts.target.extra_modes]
+        extras.sort(key=lambda instrument: not instrument.starts_plain)
+        runs = [] if extras and extras[0].starts_plain else super().runs(attempts)
+        for instrument in extras:
+            if runs and runs[-1].status != RunStatus.OK:
+                break
+            runs += instrument.runs(attempts)
+        return runs

@@ -1,0 +1,116 @@
+"""Compiles the user's CuPy kernels to PTX: a stand-in's card's, or this GPU's for the driver to JIT-compile."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from ...hardware.binaries.elf import registers
+from ...model.cards import Card
+from ...model.events import NoteKind
+from ...patching import caller, is_in, module_of, wraps
+from ...probe.inside import HOST_ARCH, tagged
+from ..card import compiler_lacks_card, fails_on_card, fails_only_here, posed_card
+
+__tracebackhide__ = True
+
+_OWN_KERNEL = re.compile(r"__global__\s+void\s+cupyx?_")
+_LINKED = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true"}
+_origin: ContextVar[str] = ContextVar("origin", default="")  # the line whose kernel is being compiled
+
+
+def compile_for_card() -> None:
+    _compile_to_ptx(sys.modules["cupy"].cuda.compiler, posed_card())
+
+
+def compile_for_jit() -> None:
+    _compile_to_ptx(sys.modules["cupy"].cuda.compiler, None)
+
+
+def _users_line(source: str) -> str:
+    """The line that asked for this source to be compiled; empty if the kernel is CuPy's own."""
+    frame = caller()
+    while frame.f_back and module_of(frame).startswith("cupyx.jit"):
+        frame = frame.f_back
+    if is_in(frame, "cupy", "cupyx") or _OWN_KERNEL.search(source):
+        return ""
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def _compile_to_ptx(compiler: Any, card: Card | None) -> None:
+    @wraps(compiler, "_compile_module_with_cache")
+    def compile_module(original: Callable[..., Any], source: str, options: Any = (), **kwargs: Any) -> Any:
+        origin = _users_line(source)
+        if not origin:
+            return original(source, options, **kwargs)
+        uses_nvrtc = kwargs.get("backend", "nvrtc") == "nvrtc" and not kwargs.get("to_ltoir")
+        if not uses_nvrtc or _LINKED.intersection(options):
+            why = "CuPy builds it with nvcc or a linker, and so only for this GPU"
+            with tagged(origin, kind=_kind_of_other_code(source, card), why=why, limited="yes"):
+                return original(source, options, **kwargs)
+        kind = why = ""
+        if card and card.number > HOST_ARCH:
+            kind = _kind_of_other_code(source, card)
+            why = f"PTX for {card.arch} cannot run on this GPU"
+        # The option keeps what is compiled here apart, in CuPy's cache, from the usual cubin.
+        key = card.arch if card else "ptx"
+        token = _origin.set(origin)
+        try:
+            with tagged(origin, kind=kind, why=why, limited="yes"):
+                return original(source, (*options, f"-DGPUEQUIV_AS_{key}"), **kwargs)
+        finally:
+            _origin.reset(token)
+
+    @wraps(compiler._NVRTCProgram, "compile")
+    def compile_program(original: Callable[..., Any], program: Any, options: Any = (), *args: Any) -> Any:
+        if not (_origin.get() and program.src):
+            return original(program, options, *args)
+        return _ptx_for(original, program, options, args, card)
+
+    @wraps(compiler._NVRTCProgram, "__init__")
+    def make_program(original: Callable[..., Any], program: Any, *args: Any, **kwargs: Any) -> None:
+        original(program, *args, **kwargs)
+        program.copy = lambda method: compiler._NVRTCProgram(*args, **{**kwargs, "method": method})
+
+
+def _kind_of_other_code(source: str, card: Card | None) -> str:
+    """Source that never asks for its arch means the same when it is compiled for this GPU."""
+    if not card or card.number == HOST_ARCH:
+        return ""
+    return NoteKind.SUBSTITUTED if "__CUDA_ARCH" in source else NoteKind.UNEXERCISED
+
+
+def _ptx_for(
+    compile_: Callable[..., Any], program: Any, options: Any, args: Any, card: Card | None
+) -> tuple[bytes, Any]:
+    """PTX of the card's source path where this GPU can run it, once the card's cubin is known to compile."""
+    options = tuple(option for option in options if not option.startswith("-arch="))
+    if card is None:
+        ptx, names = compile_(program.copy("ptx"), (*options, f"-arch=compute_{HOST_ARCH}"), *args)
+        return _terminated(ptx), names
+    try:
+        cubin, _ = compile_(program.copy("cubin"), (*options, f"-arch=sm_{card.number}"))
+    except Exception as error:
+        problem = next((line for line in str(error).splitlines() if "error" in line), str(error))
+        if "--gpu-architecture" in problem:
+            raise compiler_lacks_card(error, f"this NVRTC cannot compile for {card.arch}") from None
+        text = f"a kernel ({_origin.get()}) does not compile for {card.arch}: {problem}"
+        raise fails_on_card(error, text) from None
+    if card.number > HOST_ARCH:
+        try:
+            compile_(program.copy("cubin"), (*options, f"-arch=sm_{HOST_ARCH}"))
+        except Exception as error:
+            text = f"a kernel ({_origin.get()}) compiles for {card.arch}, but not for this GPU"
+            raise fails_only_here(error, text) from None
+    ptx, names = compile_(
+        program.copy("ptx"), (*options, f"-arch=compute_{min(card.number, HOST_ARCH)}"), *args
+    )
+    # The probe reads this line, since only a launch says how many threads there are.
+    used = "".join(f" {kernel}={count}" for kernel, count in registers(cubin).items())
+    return f"// registers:{used}\n".encode() + _terminated(ptx), names
+
+
+def _terminated(ptx: bytes) -> bytes:
+    return ptx.rstrip(b"\0") + b"\0"

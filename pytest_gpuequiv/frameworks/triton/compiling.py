@@ -1,0 +1,121 @@
+"""Takes the place of `triton.compile`: decides where a kernel is compiled, and how the driver gets it."""
+
+import functools
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import triton
+from triton.backends.nvidia.compiler import CUDABackend
+
+from ...patching import caller, is_in, wraps
+from ..compilers import compiling
+from .children import Task, run_in_children
+
+__tracebackhide__ = True
+
+real_compile = triton.compiler.compile
+
+
+class NotCached(BaseException):
+    """Stops a compile that the cache cannot answer. No `except Exception` on the way may catch it."""
+
+
+class CompilerCrashed(RuntimeError):
+    pass
+
+
+# While this is a list, a compile that is not cached is added to it, and does not happen.
+_postponed: ContextVar[list[Task] | None] = ContextVar("postponed", default=None)
+
+
+@functools.cache
+def allow_postponing() -> None:
+    """From now on, a compile that is not cached can be put off for a child to make."""
+
+    @wraps(CUDABackend, "add_stages")
+    def add_stages(original: Callable[..., Any], *args: Any) -> None:
+        require_cached()  # Triton calls this once it has missed its cache
+        original(*args)
+
+    triton.compile = triton.compiler.compile = _compile
+
+
+def wrap_compile(replacement: Callable[..., Any]) -> None:
+    """Send the user's compiles to `replacement`, which gets the usual function as its first argument."""
+    allow_postponing()
+    usual = triton.compiler.compile
+
+    def compile_kernel(src: Any, target: Any = None, options: Any = None, **kwargs: Any) -> Any:
+        if is_in(caller(), "torch"):  # torch.compile's kernels are PyTorch's own
+            return usual(src, target, options, **kwargs)
+        return replacement(usual, src, target, options, **kwargs)
+
+    triton.compile = triton.compiler.compile = compile_kernel
+
+
+def require_cached() -> None:
+    if _postponed.get() is not None:
+        raise NotCached
+
+
+@contextmanager
+def _postponing() -> Iterator[list[Task]]:
+    tasks: list[Task] = []
+    token = _postponed.set(tasks)
+    try:
+        yield tasks
+    finally:
+        _postponed.reset(token)
+
+
+def _or_postpone(task: Task) -> Any:
+    try:
+        return task()
+    except NotCached:
+        tasks = _postponed.get()
+        assert tasks is not None
+        tasks.append(task)
+        raise
+
+
+def _compile(*args: Any, **kwargs: Any) -> Any:
+    return _or_postpone(functools.partial(real_compile, *args, **kwargs))
+
+
+def as_ptx(usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A kernel whose PTX goes to the driver in place of its cubin."""
+    kernel = usual(*args, **kwargs)
+    if "ptx" in kernel.asm:
+        kernel.kernel = kernel.asm["ptx"].encode() + b"\0"
+    return kernel
+
+
+def safely(task: Task) -> Any:
+    """What a compile gives. Unless that is cached, a child tries it first."""
+    if _postponed.get() is not None:
+        return _or_postpone(task)
+    with suppress(NotCached), _postponing():
+        return task()
+    (ending,) = run_in_children([task])
+    if ending.crash:
+        raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{ending.output[-2000:]}")
+    try:
+        with redirect_stdout(io.StringIO()):  # when ptxas fails, Triton prints all the PTX
+            return task()  # from the cache, or to raise what the child raised
+    except RuntimeError as error:
+        error.add_note(ending.output[-2000:])  # MLIR prints its reasons, and raises without them
+        raise
+
+
+def compile_together(warm_ups: Sequence[Task]) -> None:
+    """Fill the cache, in parallel, with what each of these would compile."""
+    with compiling():
+        with _postponing() as tasks:
+            for warm_up in warm_ups:
+                with suppress(NotCached, Exception):  # the launch itself will raise it again
+                    warm_up()
+        if len(tasks) > 1:
+            run_in_children(tasks)

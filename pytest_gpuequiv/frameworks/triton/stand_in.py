@@ -1,0 +1,218 @@
+"""Compiles a Triton kernel for another card, holds it to that card's limits, and makes it run on this GPU."""
+
+import contextlib
+import functools
+import io
+import re
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import CudaDriver, CudaUtils
+from triton.runtime.cache import get_cache_manager
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from ...hardware.binaries.elf import registers
+from ...hardware.cards import REGISTERS_PER_BLOCK, THREADS_PER_BLOCK, WARP
+from ...model.cards import Card
+from ...model.events import NoteKind
+from ...patching import caller, is_in, module_of, wraps
+from ...probe.inside import HOST_ARCH, note, tagged
+from ..card import compiler_lacks_card, fails_on_card, fails_only_here
+from ..compilers import compiling
+from .compiling import real_compile, require_cached, safely, wrap_compile
+from .source import cause_of, kernel_name
+
+__tracebackhide__ = True  # pytest then shows the user's frames and Triton's, without ours between
+
+# Options that Triton derives from the arch. They must be derived again for this GPU.
+_ARCH_OPTION = re.compile(r"arch|supported_fp8_dtypes|deprecated_fp8.*")
+_compiling_for_host: ContextVar[bool] = ContextVar("compiling_for_host", default=False)
+_failures: dict[str, Exception] = {}  # Triton caches no failure, and a tuner meets the same one many times
+
+
+def install(card: Card) -> None:
+    def compile_kernel(usual: Callable[..., Any], src: Any, target: Any, options: Any, **extra: Any) -> Any:
+        if target is not None and target.arch != card.number:
+            return usual(src, target, options, **extra)
+        with compiling():
+            return compile_as(card, src, options or {}, extra)
+
+    wrap_compile(compile_kernel)
+
+    @wraps(CudaDriver, "get_current_target")
+    def get_target(original: Callable[..., Any], driver: Any) -> Any:
+        for_host = _compiling_for_host.get() or is_in(caller(), "torch")
+        return _target(HOST_ARCH if for_host else card.number)
+
+    @wraps(CudaUtils, "__init__")
+    def make_utils(original: Callable[..., Any], utils: Any) -> None:
+        original(utils)
+        utils.get_device_properties = functools.partial(_properties, card, utils.get_device_properties)
+
+    @wraps(triton.JITFunction, "run")
+    def run(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(kernel, *args, **kwargs)
+        except ValueError as error:  # newer releases refuse this before they compile
+            if kwargs.get("num_ctas", 1) > 1 and not card.has_clusters:
+                fails_on_card(error, f"{kernel_name(kernel)} is launched in clusters, which need sm90")
+            raise
+
+
+def _target(arch: int) -> Any:
+    return GPUTarget("cuda", arch, WARP)
+
+
+def _properties(card: Card, real: Callable[[int], dict[str, Any]], device: int) -> dict[str, Any]:
+    # Triton's own check at load is of what this GPU can take. The card's limit has been checked by then.
+    if is_in(caller(), "torch") or module_of(caller()) == "triton.compiler.compiler":
+        return real(device)
+    return real(device) | {"max_shared_mem": card.shared_memory, "multiprocessor_count": card.sms}
+
+
+def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
+    """A kernel that Triton can launch. If it is past the card's limits, launching it raises `OutOfResources`."""
+    key = f"{src.hash() if hasattr(src, 'hash') else src} {options}"
+    if key in _failures:
+        raise _failures[key].with_traceback(None)
+    try:
+        return safely(functools.partial(_build, card, src, options, extra))
+    except Exception as error:
+        if _can_compile_for(card.number):
+            text = f"{kernel_name(src, error)} does not compile for {card.arch}: {cause_of(error)}"
+            fails_on_card(error, text)
+        else:
+            compiler_lacks_card(error, f"Triton {triton.__version__} cannot compile for {card.arch}")
+        _failures[key] = error
+        raise
+
+
+def _empty_kernel() -> None:
+    pass
+
+
+@functools.cache
+def _can_compile_for(arch: int) -> bool:
+    source = triton.compiler.ASTSource(triton.jit(_empty_kernel), {})
+    try:
+        safely(functools.partial(real_compile, source, _target(arch)))
+    except Exception:
+        return False
+    return True
+
+
+def _build(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
+    kernel, name = real_compile(src, _target(card.number), options, **extra), kernel_name(src)
+    excess = _past_limit(kernel, card)
+    if excess:
+        need, limit, resource, unit = excess
+        text = f"{name} needs {need} {unit}, and the limit is {limit}"
+        return _refusing(kernel, fails_on_card(OutOfResources(need, limit, resource), text))
+    cubin = _cubin_for_host(kernel, options)
+    if cubin:
+        kernel.kernel = cubin
+        return _loading(kernel, name, "")
+    return _host_version(kernel, card, src, options, extra)
+
+
+def _past_limit(kernel: Any, card: Card) -> tuple[int, int, str, str] | None:
+    """The need, the limit, Triton's word for the resource, and ours."""
+    metadata = kernel.metadata
+    threads = metadata.num_warps * WARP
+    used = registers(kernel.asm["cubin"]).get(kernel.name, 0)
+    needs = [
+        (metadata.shared, card.shared_memory, "shared memory", "bytes of shared memory a block"),
+        (
+            getattr(metadata, "tmem_size", 0) or 0,
+            card.tensor_memory,
+            "tensor memory",
+            "columns of tensor memory",
+        ),
+        (threads, THREADS_PER_BLOCK, "threads", "threads a block"),
+        (used * threads, REGISTERS_PER_BLOCK, "registers", "registers a block"),
+    ]
+    if not card.has_clusters:
+        needs.append((metadata.num_ctas, 1, "clusters", "blocks in a cluster"))
+    return next((item for item in needs if item[0] > item[1]), None)
+
+
+def _cubin_for_host(kernel: Any, options: Mapping[str, Any]) -> bytes:
+    """The card's PTX, assembled for this GPU. Empty if it holds instructions that this GPU lacks."""
+    if kernel.metadata.target.arch == HOST_ARCH:
+        return bytes(kernel.kernel)
+    cache, file_name = get_cache_manager(kernel.hash), f"for-sm{HOST_ARCH}.cubin"
+    cached = cache.get_file(file_name)
+    if cached:
+        return Path(cached).read_bytes()
+    require_cached()
+    backend, ptx = triton.compiler.make_backend(kernel.metadata.target), kernel.asm["ptx"]
+    if kernel.metadata.target.arch > HOST_ARCH or re.search(r"\.target sm_\d+[af]", ptx):
+        suffix = "a" if HOST_ARCH >= 90 else ""  # as Triton names the arch to ptxas
+        ptx = re.sub(r"\.target sm_\w+", f".target sm_{HOST_ARCH}{suffix}", ptx)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # on failure, it prints all the PTX
+            cubin = bytes(backend.make_cubin(ptx, {}, backend.parse_options(dict(options)), HOST_ARCH))
+    except PTXASError:
+        cubin = b""
+    cache.put(cubin, file_name)
+    return cubin
+
+
+def _host_version(
+    kernel: Any, card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]
+) -> Any:
+    """The same launch as this GPU compiles it, so that the program can go on."""
+    name = kernel_name(src)
+    own_options = {key: value for key, value in options.items() if not _ARCH_OPTION.fullmatch(key)}
+    token = _compiling_for_host.set(True)
+    try:
+        host_kernel = real_compile(src, _target(HOST_ARCH), own_options, **extra)
+    except Exception as error:
+        return _refusing(kernel, _not_here(name, f"it does not compile for this GPU: {cause_of(error)}"))
+    finally:
+        _compiling_for_host.reset(token)
+    return _loading(host_kernel, name, f"its code for {card.arch} has instructions that this GPU lacks")
+
+
+class _NotHere(OutOfResources):  # type: ignore[misc]
+    """The card could run this kernel, and this GPU cannot. A tuner goes on to its other configs."""
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
+def _not_here(name: str, why: str) -> Exception:
+    return fails_only_here(_NotHere(0, 0, f"{name}: {why}"), f"{name}: {why}")
+
+
+def _refusing(kernel: Any, error: Exception) -> Any:
+    def refuse() -> None:
+        if isinstance(error, _NotHere):
+            note(NoteKind.UNEXERCISED, *str(error).split(": ", 1))
+        raise error.with_traceback(None)
+
+    kernel._init_handles = refuse
+    kernel._run = None
+    return kernel
+
+
+def _loading(kernel: Any, name: str, unexercised: str) -> Any:
+    """`unexercised` says why this is not the card's own code, if it is not."""
+    load = kernel._init_handles
+
+    def load_tagged() -> None:
+        if kernel.module is not None:
+            return
+        try:
+            with tagged(name, kind=NoteKind.UNEXERCISED if unexercised else "", why=unexercised):
+                load()
+        except OutOfResources as error:
+            why = f"it fits that card, but needs more {error.name} than this GPU has"
+            _refusing(kernel, _not_here(name, why))._init_handles()
+
+    kernel._init_handles = load_tagged
+    return kernel

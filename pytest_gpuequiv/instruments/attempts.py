@@ -1,0 +1,28 @@
+"""Makes the runs of one job on one target. Its mode decides which runs there are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..model.results import Run
+from ..model.states import RunStatus
+from ..model.targets import Target, Variation
+
+
+@dataclass
+class Attempts:
+    """The executor makes one for each target of a call, and hands it to the target's mode."""
+
+    target: Target
+    repeats: int
+    unsettled: Callable[[Variation], Run]  # makes one run, whose evidence has not yet been held against it
+    settle: Callable[[Run, bool], Run]  # the flag says whether this is a first run
+    agree: Callable[[Any, Any], bool]  # whether two outputs are the same but for rounding
+    memory: dict[str, str]  # what the mode has learnt of such jobs on this device. It lasts for the session.
+
+    def repeated(self, variation: Variation, first: Run | None = None) -> list[Run]:
+        """Every repeat, up to the first that is not ok. `first` is an unsettled run that was made already."""
+        runs = [self.settle(first or self.unsettled(variation), True)]
+        while len(runs) < self.repeats and runs[-1].status == RunStatus.OK:
+            runs.append(self.settle(self.unsettled(variation), False))
+        return runs

@@ -1,0 +1,99 @@
+"""Finds the instruments, and asks each of those that are on."""
+
+import functools
+import pkgutil
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..model.results import Run, TargetRuns
+from ..model.targets import Changes, InstrumentSettings, Target, Variation
+from ..probe.settings import PROCESS_SETTINGS, to_lines
+from .base import Instrument, NextRun
+
+
+@functools.cache
+def _import_built_in() -> None:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        import_module(f"{__package__}.{module.name}")
+
+
+def instruments() -> dict[str, Instrument]:
+    """Every instrument that has been defined, by name."""
+    _import_built_in()
+    kinds = sorted(Instrument.__subclasses__(), key=lambda kind: kind.name)
+    return {kind.name: kind() for kind in kinds}
+
+
+def instrument_modes() -> list[str]:
+    return [name for name, instrument in instruments().items() if instrument.is_mode]
+
+
+def c_files() -> list[Path]:
+    return [instrument.c_file for instrument in instruments().values() if instrument.c_file]
+
+
+def any_asked_for(target: Target) -> bool:
+    """Whether the target is nothing without an instrument, and so needs the probe even with evidence off."""
+    return any(instrument.is_asked_for(target, {}) for instrument in instruments().values())
+
+
+def _switched_on(target: Target, variation: Variation) -> list[Instrument]:
+    return [
+        instrument
+        for instrument in instruments().values()
+        if instrument.applies_to(target.device)
+        and (instrument.is_default or instrument.is_asked_for(target, variation))
+    ]
+
+
+def instrumented_environment(target: Target, variation: Variation, scratch: Path) -> Changes:
+    """The changes to a child's environment that turn on its instruments."""
+    changes: dict[str, str | None] = {}
+    settings: dict[str, InstrumentSettings] = {}
+    if target.device.is_cuda:
+        settings["probe"] = {"host_arch": target.arch.removeprefix("sm")}
+    for instrument in _switched_on(target, variation):
+        patches = " ".join(f"{module}>{function}" for module, function in instrument.patches)
+        settings[instrument.name] = {"on": 1, "patches": patches, **instrument.settings(target)}
+        changes |= instrument.environment(target, scratch)
+    return changes | {PROCESS_SETTINGS: to_lines(settings) or None}
+
+
+def before_run(run: NextRun, variation: Variation, defaults: Collection[str]) -> Variation:
+    """The variation, with what each instrument sets for this run. A default one acts only if named in `defaults`."""
+    whole = dict(variation)
+    for instrument in _switched_on(run.target, variation):
+        if instrument.is_default and instrument.name not in defaults:
+            continue
+        settings = instrument.before_run(run)
+        if settings:
+            whole[instrument.name] = {**settings, **variation.get(instrument.name, {})}
+    return whole
+
+
+def explain(run: Run, target: Target) -> tuple[Run, bool]:
+    """The run as the instruments see it, and whether one of them has decided how it ended."""
+    for instrument in instruments().values():
+        explained = instrument.explain(run, target)
+        if (explained.status, explained.reason) != (run.status, run.reason):
+            return explained, True
+        run = explained
+    return run, False
+
+
+def explain_difference(
+    result: TargetRuns, failed: Collection[int], baselines: Sequence[TargetRuns]
+) -> list[str]:
+    """The likely causes that the instruments see."""
+    if not failed:
+        return []
+    causes = [each.explain_difference(result, failed, baselines) for each in instruments().values()]
+    return [cause for cause in causes if cause]
+
+
+def explain_operands(operands: Sequence[Any]) -> str:
+    """The first likely cause that an instrument sees; empty if none does."""
+    causes = (instrument.explain_operands(operands) for instrument in instruments().values())
+    return next(filter(None, causes), "")

@@ -1,0 +1,108 @@
+"""What a child process tells its parent, in the order that it happened. The probe's C code sends most of it."""
+
+import enum
+from dataclasses import dataclass
+
+from .states import RunStatus
+
+
+class Event:
+    """The base of every event. An instrument may define its own, as a frozen dataclass.
+
+    An event travels as the name of its class and its fields in order. A field is text, an integer, a bool, an
+    enum of text, or a tuple of integers.
+    """
+
+
+@dataclass(frozen=True)
+class KernelRan(Event):
+    """A kernel's first launch in this run.
+
+    Attributes:
+        name: its symbol.
+        origin: the file that holds or loaded its code, or the source line that made it.
+        is_users: whether that code is the user's, and not a framework's or NVIDIA's.
+        in_library: whether it came from a fatbin.
+        form: how it reached the driver. It is "cubin", "ptx", "unknown" where the driver chose from a
+            fatbin, or "unread" for a CUDA graph whose kernels could not be listed.
+    """
+
+    name: str
+    origin: str
+    is_users: bool
+    in_library: bool
+    form: str
+
+
+@dataclass(frozen=True)
+class Launched(Event):
+    """One launch. Only the instrument `trace` sends these, and the next two."""
+
+    kernel: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared: int  # bytes of dynamic shared memory
+    stream: int
+
+
+@dataclass(frozen=True)
+class Allocated(Event):
+    """Device memory from the driver, or a block from a framework's pool."""
+
+    address: int
+    size: int
+    stream: int
+
+
+@dataclass(frozen=True)
+class Freed(Event):
+    """Memory went back to the driver. A block that goes back to a pool is only seen when it is handed out again."""
+
+    address: int
+
+
+@dataclass(frozen=True)
+class DeviceUsed(Event):
+    """The process launched its first kernel on this GPU."""
+
+    uuid: str
+
+
+@dataclass(frozen=True)
+class LoadError(Event):
+    """Device code that did not load."""
+
+    code: int
+    call: str = ""  # the CUDA function that failed
+    binary: str = ""  # the file that called it
+
+
+@dataclass(frozen=True)
+class Cause(Event):
+    """The exception that ended the run is one that an instrument can explain."""
+
+    status: RunStatus  # that the run should have
+    reason: str
+
+
+class NoteKind(enum.StrEnum):
+    """What a `Note` says of its subject. The subject is a kernel, unless it says here."""
+
+    JIT = "jit"  # the driver compiled it from PTX
+    TRIED_JIT = "tried jit"  # the subject is a library of NVIDIA's, which was refused JIT
+    CONFIG = "config"  # it was launched with an autotune config
+    DROPPED = "dropped"  # that config did not fit
+    LIMIT = "limit"  # it is past a limit of the stand-in's card
+    NO_IMAGE = "no image"  # it has no code for that card
+    REFUSED = "refused"  # its request for shared memory was refused, and the program may have done without
+    UNEXERCISED = "unexercised"  # this GPU's code ran in place of the card's, and should compute the same
+    SUBSTITUTED = "substituted"  # likewise, but it may not: a failure then says nothing of the card
+
+
+@dataclass(frozen=True)
+class Note(Event):
+    """One fact that an instrument saw. Reports and recordings keep these."""
+
+    kind: str  # a `NoteKind`, or a word of another release's
+    subject: str
+    text: str = ""

@@ -1,0 +1,75 @@
+"""Compiles the probe, with the instruments' C files, on first use."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..cache import cache_folder, cache_key, publishing
+from ..hardware.libraries import find_library, why_absent
+
+INJECTION = "CUDA_INJECTION64_PATH"
+_NATIVE = Path(__file__).with_name("native")
+# C++ exceptions, such as PyTorch's "out of memory", pass through the probe's frames.
+_FLAGS = ("-O2", "-shared", "-fPIC", "-pthread", "-fexceptions", "-fvisibility=hidden", f"-I{_NATIVE}")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The compiled probe and the CUPTI it will use; or, in `gap`, why there is none."""
+
+    library: Path | None = None
+    cupti: Path | None = None
+    gap: str = ""
+
+
+def prepare_probe(fallback_folder: Path, cuda: int, instruments: Sequence[Path]) -> Probe:
+    """Compile the probe, once for each version of its source. `cuda` is the driver's major version."""
+    if os.environ.get(INJECTION):
+        return Probe(gap=f"another tool holds {INJECTION}")
+    cupti = find_library("cupti", cuda)
+    if cupti is None:
+        return Probe(gap=why_absent("cupti", cuda))
+    sources = [*sorted(_NATIVE.glob("*.c")), *instruments]
+    texts = [path.read_bytes() for path in [*sources, *sorted(_NATIVE.glob("*.h"))]]
+    name = f"probe-{cache_key(texts, platform.machine(), platform.libc_ver())}.so"
+    gap = ""
+    for folder in dict.fromkeys([cache_folder(fallback_folder), fallback_folder]):
+        library = folder / name
+        if library.exists() and not _load_problem(library):
+            return Probe(library, cupti)
+        gap = _compile(sources, library) or _load_problem(library)
+        if not gap:
+            return Probe(library, cupti)
+    return Probe(gap=gap)
+
+
+def _compile(sources: list[Path], library: Path) -> str:
+    """Returns why it could not be done, if it could not."""
+    compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
+    if compiler is None:
+        return "counting launches needs a C compiler, and none is on PATH"
+    try:
+        with publishing(library) as draft:
+            command = [compiler, *_FLAGS, *map(str, sources), "-o", str(draft), "-ldl"]
+            subprocess.run(command, capture_output=True, errors="replace", check=True)
+    except subprocess.CalledProcessError as error:
+        return f"the launch counter did not compile: {error.stderr.strip()[-200:]}"
+    return ""
+
+
+def _load_problem(library: Path) -> str:
+    """The driver passes over a library that does not load, and that looks like a program that never started CUDA.
+
+    It is tried in a child, since a damaged one may crash.
+    """
+    command = [sys.executable, "-I", "-S", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", str(library)]
+    child = subprocess.run(command, capture_output=True, errors="replace", check=False)
+    if child.returncode == 0:
+        return ""
+    cause = child.stderr.strip().rpartition("OSError: ")[2] or f"{library} crashed"
+    return f"the launch counter does not load ({cause}): set XDG_CACHE_HOME to a folder that is not noexec"

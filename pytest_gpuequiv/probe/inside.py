@@ -1,0 +1,117 @@
+"""The probe as a child process sees it: what the process was asked to do, and how it tells its parent what happened.
+
+A worker calls `install` before any of the user's code. A Python command reaches it through site/sitecustomize.py.
+That may be another interpreter, so this module and the patches that it loads need only the standard library.
+"""
+
+import ctypes
+import functools
+import os
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..model.events import Cause, Event, Note, NoteKind
+from ..model.states import RunStatus
+from ..patching import after_import
+from .settings import PROCESS_SETTINGS, from_lines
+from .stream import STREAM_PATH, EventStream
+
+LIBRARY_PATH = "GPUEQUIV_PROBE"  # the variable that names the compiled probe
+
+_PROCESS = from_lines(os.environ.get(PROCESS_SETTINGS, ""))
+HOST_ARCH = int(_PROCESS.get("probe", {}).get("host_arch", 0))  # of the real GPU
+_last_sent_in: dict[Event, int] = {}  # the number of that run
+
+
+def install() -> None:
+    """Apply the patches of each instrument that is on, as the user's code imports their frameworks."""
+    # It is loaded now, so that it comes before CUPTI and PyTorch: see `step_aside` in native/probe.c.
+    library()
+    _stream()
+    patches = [patch for own in _PROCESS.values() for patch in own.get("patches", "").split()]
+    for patch in dict.fromkeys(patches):
+        module, _, function = patch.partition(">")
+        after_import(module, functools.partial(_apply, function))
+
+
+def _apply(function: str) -> None:
+    pkgutil.resolve_name(function)()
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """The probe's C library, if this process has one."""
+    if LIBRARY_PATH in os.environ:
+        with suppress(OSError):
+            return ctypes.CDLL(os.environ[LIBRARY_PATH], ctypes.RTLD_GLOBAL)
+    return None
+
+
+@functools.cache
+def _stream() -> EventStream | None:
+    if STREAM_PATH in os.environ:
+        with suppress(OSError):  # a process may outlive its run
+            return EventStream(Path(os.environ[STREAM_PATH]))
+    return None
+
+
+def settings(instrument: str) -> dict[str, str]:
+    """An instrument's settings for this process and this run. They are empty if it is off."""
+    stream = _stream()
+    of_run = from_lines(os.fsdecode(stream.header.settings)) if stream else {}
+    return _PROCESS.get(instrument, {}) | of_run.get(instrument, {})
+
+
+def emit(event: Event) -> None:
+    """Send an event to the parent."""
+    stream = _stream()
+    if stream:
+        stream.send(event)
+
+
+def emit_once(event: Event) -> None:
+    """Send an event, unless this run has sent it already."""
+    stream = _stream()
+    if stream and _last_sent_in.get(event) != stream.header.run:
+        _last_sent_in[event] = stream.header.run
+        stream.send(event)
+
+
+def note(kind: NoteKind, subject: str, text: str) -> None:
+    emit_once(Note(kind, subject, text))
+
+
+def explained(error: Exception, status: RunStatus, reason: str) -> Exception:
+    """The error, with what it means for the run. That counts only if it ends the run: a tuner may catch it."""
+    cause = Cause(status, " ".join(reason.split()))
+    vars(error)["gpuequiv_cause"] = cause
+    error.add_note(f"gpuequiv: {cause.reason}")
+    return error
+
+
+def report_failure(error: BaseException | None) -> None:
+    """Call this with the exception that ended a run. If it, or one that led to it, was explained, the parent hears."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if "gpuequiv_cause" in vars(error):
+            emit(vars(error)["gpuequiv_cause"])
+            return
+        error = error.__cause__ or error.__context__
+
+
+@contextmanager
+def tagged(origin: str, **facts: str) -> Iterator[None]:
+    """Tell the probe that the device code which this block loads is the user's. Instruments read the `facts`."""
+    probe = library()
+    if probe is None:
+        yield
+        return
+    lines = [f"{name}={' '.join(text.split())}\n" for name, text in {"origin": origin, **facts}.items()]
+    probe.gpuequiv_tag(os.fsencode("".join(lines)))
+    try:
+        yield
+    finally:
+        probe.gpuequiv_tag(b"")
