@@ -1,6 +1,8 @@
 """Check that GPU code gives the same answer on every architecture and JIT mode.
 
 pytest imports this package in every session, so each public name loads on first use.
+
+A target imports it before starting pytest, which then warns unless it finds this word: PYTEST_DONT_REWRITE.
 """
 
 from importlib import import_module

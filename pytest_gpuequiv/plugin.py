@@ -101,6 +101,13 @@ def _void_old_reports(config: pytest.Config, flags: argparse.Namespace) -> None:
         void_old_reports(UNFINISHED, *views)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    """pytest-testmon would see the coverage of one target at most, and deselect tests that the others fail."""
+    if hasattr(config.option, "no-testmon") and _given_options(config, config.option).get("wrap"):
+        setattr(config.option, "no-testmon", True)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{_MARKER}: options for this test's gpuequiv runs")
     if not config.pluginmanager.has_plugin(TARGET_PLUGIN):

@@ -8,9 +8,10 @@ from ..model.evidence import Evidence
 from ..model.results import TargetRuns
 from ..model.states import CellVerdict
 from ..report import digest
+from ..report.failure import cause_line
 from ..report.model import FAILING, Call, Cell, Report, TargetInfo, worst
 from ..report.terminal import failure_text
-from ..report.text import counted
+from ..report.text import counted, one_line
 from .judge import ITS_INPUT
 from .outcome import CallLog
 
@@ -50,11 +51,11 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
         if len(result.runs) > 1 and not run.configs:
             cell.reason = f"in run {len(result.runs)}, {run.reason}"
         return cell
-    if (
-        log.results.wrapped
-        and _is_untouched(cell)
-        and all(item.comparison.passed for item in cell.judgements)
-    ):
+    for findings in log.findings:
+        if target in findings.errors:
+            cell.verdict, cell.reason = CellVerdict.ERROR, findings.errors[target]
+            return cell
+    if log.results.wrapped and _is_untouched(cell) and target not in log.differing:
         cell.verdict, cell.reason = CellVerdict.UNCHECKED, "it passed without using the GPU."
         return cell
     if cell.judgements:
@@ -133,6 +134,18 @@ def failure(log: CallLog) -> EquivalenceError:
     if len(failed) == 1:
         return EquivalenceError(failed[0], message)
     return EquivalenceError(combine(failed[0].check, failed), message)
+
+
+def told_failure(log: CallLog) -> EquivalenceError:
+    """Make the exception for a failed call, and note in its log that the test has been told."""
+    error = failure(log)
+    log.raised, log.message = len(log.findings), str(error)
+    return error
+
+
+def cause_of(log: CallLog) -> str:
+    """One line on a failed call, for pytest's short summary."""
+    return cause_line(report_call(log)) or one_line(" ".join(log.problems))
 
 
 def archs_that_ran(report: Report) -> set[str]:

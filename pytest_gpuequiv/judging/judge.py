@@ -20,6 +20,7 @@ from ..model.states import RunStatus
 from ..model.targets import TargetId
 from ..report.model import Judgement
 from ..watch import limits as watch_limits
+from .fallbacks import fallbacks
 from .outputs import compare_outputs, same_output
 from .request import WRAP, CheckRequest
 from .rounding import is_rounding, reruns_for
@@ -47,6 +48,7 @@ class Findings:
     baselines: list[TargetId] = field(default_factory=list)  # those that others were held against
     alone: dict[TargetId, str] = field(default_factory=dict)  # those it had nothing to compare with, and why
     remarks: list[tuple[TargetId, str]] = field(default_factory=list)  # on a likely cause, or a weak pass
+    errors: dict[TargetId, str] = field(default_factory=dict)  # runs that only the others show to be wrong
     same_bits: list[list[TargetId]] = field(default_factory=list)  # groups that gave identical output
     unmet: list[str] = field(default_factory=list)  # why the check cannot do what was asked
 
@@ -162,6 +164,7 @@ class _Judging:
                 self.findings.unmet.append(f"no mode ran on {device.label}: {runs[0].reason}")
         if not self._ran:
             return
+        self.findings.errors = fallbacks(self._ran)
         # The test may skip on the baseline that was chosen.
         baseline = baseline_of(self._ran, self._chosen) or self._ran[0]
         first, label = baseline.runs[0].output, baseline.target.label

@@ -25,6 +25,7 @@ class CallLog:
     shared: bool = False  # a fixture that outlives the test made it, so another test may judge it
     example_of: str = ""  # the line that made it, if it is one of many examples from Hypothesis
     raised: int = 0  # how many of `findings` the test has been told of by an exception
+    message: str = ""  # that of the last such exception
 
     @classmethod
     def of(cls, results: CallResults) -> "CallLog":
@@ -46,6 +47,8 @@ class CallLog:
     def failed(self) -> bool:
         """An error fails a test even if it was caught. A difference does unless the test was told, and went on."""
         if self.problems or any(result.last.failed for result in self.results.targets):
+            return True
+        if any(item.errors for item in self.findings):
             return True
         return any(item.differs for item in self.findings[self.raised :])
 

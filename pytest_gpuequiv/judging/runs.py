@@ -11,7 +11,7 @@ from ..compare.output_options import OPTION_NAMES
 from ..compare.registry import Check, known_check, name_of
 from ..model.results import CallResults, CommandResult
 from ..suggest import did_you_mean
-from .cells import failure, report_call
+from .cells import report_call, told_failure
 from .command_outputs import BY_KIND
 from .outcome import CallLog
 from .outputs import Checks
@@ -203,8 +203,7 @@ class Runs(Mapping[str, Any]):
 def _raise_if_failed(log: CallLog) -> None:
     __tracebackhide__ = True
     if log.failed:
-        log.raised = len(log.findings)
-        raise failure(log)
+        raise told_failure(log)
 
 
 def _as_files(value: Any, root: Path) -> Any:

@@ -50,6 +50,7 @@ class Run:
     timed_out: bool = False
     drew_gpu_random: bool = False
     libraries: dict[str, str] = field(default_factory=dict)  # their versions
+    shared_fixtures: tuple[str, ...] = ()  # those above function scope that a wrapped test set up
     folder: Path | None = None  # a command's scratch folder
 
     @property

@@ -1,5 +1,6 @@
 """The pytest of one target, under --gpuequiv-wrap. It collects the suite, and runs each test that its parent names."""
 
+import io
 import os
 import sys
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 import pytest
 
 from ..execution.function.state import random_states, set_random_states
+from ..execution.suite.files import OwnFiles
 from ..execution.suite.messages import Collection, Invocation, TestDetails, TestTask
 from ..execution.worker.child import LONGEST_TRACEBACK, Server, headline
 from ..execution.worker.messages import Reply, Request, Step
@@ -20,21 +22,11 @@ from ..plugin import TARGET_PLUGIN
 from ..probe.inside import report_failure
 from ..redaction import learn_secrets, redact
 from ..watch.watcher import watcher
+from .items import left_fresh
 from .payload import editing_payload, take_payload
+from .target_options import set_target_options
 from .watching import WatchHooks
 
-# What the user's own pytest does for the whole run, and so no target may. Some are other plugins' options.
-_PARENTS_OPTIONS: dict[str, Any] = {
-    **dict.fromkeys(("numprocesses", "xmlpath", "htmlpath", "report_log", "log_file", "pastebin"), None),
-    **dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "usepdb", "trace"), False),
-    **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset", "distload", "looponfail"), False),
-    "dist": "no",
-    "tx": [],
-    "maxfail": 0,
-    "color": "no",
-    "cov_report": {},
-    "cov_fail_under": 0,
-}
 _PARENTS_PLUGINS = ("lfplugin", "nfplugin")  # they write to pytest's cache
 _IDLE_BYTES = 1 << 30  # of cached GPU memory. Giving back less after every test costs more than it frees.
 
@@ -52,6 +44,11 @@ def serve_tests(server: Server) -> int:
     return status
 
 
+class _Discarded(io.StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
 class TargetHooks:
     """Takes the place of pytest's own loop over the tests."""
 
@@ -64,17 +61,11 @@ class TargetHooks:
         self._collection = Collection()
         self._names: list[str] = []  # the arguments that name single tests or classes
         self._reply, self._details = Reply(), TestDetails()  # of the running test
+        self._log = io.StringIO()  # takes the place of pytest's log file, which the parent writes
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
-        invocation = self._invocation
-        for options in (config.option, config.known_args_namespace):  # pytest-cov keeps the second
-            vars(options).update(_PARENTS_OPTIONS)
-        if invocation.basetemp:  # pytest empties it
-            os.makedirs(invocation.basetemp, exist_ok=True)
-            config.option.basetemp = os.path.join(invocation.basetemp, f"target-{os.getpid()}")
-        if invocation.worker_input:
-            vars(config).update(workerinput=invocation.worker_input, workeroutput={})
+        set_target_options(config, self._invocation, self._server.start.target.label)
         # A test that is named but absent here would stop pytest, so its whole file is collected.
         self._names = [argument for argument in config.args if "::" in argument]
         config.args = list(dict.fromkeys(argument.partition("::")[0] for argument in config.args))
@@ -84,6 +75,11 @@ class TargetHooks:
         for name in _PARENTS_PLUGINS:
             if session.config.pluginmanager.has_plugin(name):
                 session.config.pluginmanager.unregister(name=name)
+        config = session.config
+        self._files = OwnFiles(config.rootpath, str(config.option.basetemp), self._invocation.turn_file)
+        logging_plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
+        if logging_plugin and self._invocation.has_log_file:
+            logging_plugin.log_file_handler.setStream(self._log).close()
         self._server.set_up()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -97,7 +93,7 @@ class TargetHooks:
         items = self._items = {item.nodeid: item for item in session.items}
         self._following = dict(zip(items, session.items[1:], strict=False))
         if session.config.pluginmanager.has_plugin("terminalreporter"):  # its dots are not the tests' output
-            session.config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: SIM115
+            session.config.get_terminal_writer()._file = _Discarded()
         self._collection.tests = set(items)
         self._collection.selected = [name for name, item in items.items() if self._is_selected(item)]
         self._server.serve(self._run, Reply(details=self._collection), _IDLE_BYTES)
@@ -128,7 +124,19 @@ class TargetHooks:
         else:
             self._details.random_states = random_states()
         self._server.tell(Step.LOADED)
-        properties = list(item.user_properties)
+        self._files.begin()
+        with left_fresh(item):
+            self._run_protocol(item, next_item)
+        details = self._details
+        details.files = self._files.end()
+        details.should_stop = details.should_stop or _reason_in(item.session.shouldstop)
+        details.should_fail = _reason_in(item.session.shouldfail)
+        details.logged = self._log.getvalue()
+        self._log.seek(0)
+        self._log.truncate()
+        return self._reply, Packed()
+
+    def _run_protocol(self, item: pytest.Item, next_item: pytest.Item | None) -> None:
         try:
             # It may have been left ready for another test, which then did not run here.
             item.session._setupstate.teardown_exact(item)
@@ -139,8 +147,14 @@ class TargetHooks:
         except pytest.exit.Exception as error:
             self._fail(f"it called pytest.exit: {error}")
             self._details.should_stop = self._reply.reason
-        item.user_properties[:], item._report_sections[:] = properties, []  # it may be run again
-        return self._reply, Packed()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        __tracebackhide__ = True
+        if request.scope != "function":
+            self._details.shared_fixtures.append(str(request.fixturename))
+            self._files.note_shared_fixture()
+        return (yield)
 
     def hand_back(self) -> None:
         """The running test has asked for the fixture, which only the parent has."""
@@ -206,6 +220,11 @@ class TargetHooks:
         if category is not own:
             text = f"{own.__name__}: {text}"
         self._details.warnings.append((category, text, warning_message.filename, warning_message.lineno))
+
+
+def _reason_in(flag: bool | str) -> str:
+    """pytest's `shouldstop` and `shouldfail` hold a reason, or only True."""
+    return "a test or a plugin asked for that" if flag is True else flag or ""
 
 
 def _names_file(argument: str, file: Path) -> bool:

@@ -1,5 +1,6 @@
 """The pytest hooks that follow each test. Registered only in a session that uses gpuequiv."""
 
+import os
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +11,11 @@ import pytest
 
 from ..compare.defaults import use_limits
 from ..compare.output_options import use_outputs
+from ..compare.result import EquivalenceError
 from ..config.settings import Options
 from ..execution.function.patches import Patch
 from ..execution.function.pickling import mark_test_module
-from ..judging.cells import failure
+from ..judging.cells import cause_of, told_failure
 from ..judging.outcome import CallLog, Decision
 from ..model.states import Outcome
 from ..recording.schema import TestEntry
@@ -58,6 +60,7 @@ class TestHooks:
         self._setting_up: list[Ledger] = []  # of the fixtures above function scope that are being set up
         self._shared: dict[str, dict[str, CallLog]] = {}  # the calls of each such fixture, while it lives
         self._ended_shared: dict[str, CallLog] = {}  # those of fixtures that ended with the running test
+        self._ran_in_workers: set[str] = set()  # the node ids of such tests
         self._patches = PatchWatcher()
         config.add_cleanup(self._patches.stop)
 
@@ -168,6 +171,10 @@ class TestHooks:
         report = yield
         if self._test and self._test.item is item:
             self.follow(report, call)
+        # pytest-testmon cannot see the code that ran in a worker. With no coverage, it never deselects the test.
+        coverage = getattr(report, "nodes_files_lines", {})
+        for nodeid in self._ran_in_workers.intersection(coverage):
+            del coverage[nodeid]
         return report
 
     def follow(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
@@ -180,6 +187,7 @@ class TestHooks:
                 self._judge_skip(test, report)
                 test.settled = len(test.ledger.logs)
             _note_outcome(test, report, call)
+            _name_the_cause(test, report, call)
             if report.when == "teardown":
                 self._test = None
                 self._close(test, report)
@@ -216,6 +224,7 @@ class TestHooks:
         is_ours = test.wrapped or uses_fixture(test.item)
         if not ledger.logs and (test.outcome == Outcome.PASSED or not is_ours):
             return
+        self._ran_in_workers.add(test.item.nodeid)
         row = ledger.close(test.outcome, test.message)
         report.user_properties += [
             (f"gpuequiv:{label}", str(word)) for label, word in row.tests[0].verdicts().items()
@@ -256,8 +265,7 @@ def explained(outcome: Decision) -> str:
     """The whole message of a failure, with every target of the call that failed."""
     if outcome.call is None:
         return outcome.message
-    outcome.call.raised = len(outcome.call.findings)
-    return str(failure(outcome.call))
+    return str(told_failure(outcome.call))
 
 
 def _note_outcome(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
@@ -274,6 +282,29 @@ def _note_outcome(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[
         test.message = str(call.excinfo.value).strip()[:_LONGEST_MESSAGE] or repr(call.excinfo.value)
     elif isinstance(report.longrepr, tuple):
         test.message = report.longrepr[2]
+
+
+def _name_the_cause(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+    """Give a failure of ours the line that pytest's short summary and --tb=line show: its target and cause."""
+    if not report.failed:
+        return
+    is_text = isinstance(report.longrepr, str)
+    message = str(report.longrepr if is_text else call.excinfo and call.excinfo.value)
+    # The test may have caught what we raised, and then failed for a reason of its own.
+    told = [log for log in test.ledger.logs if log.message and message.startswith(log.message)]
+    if not told:
+        return
+    if is_text:
+        raised = pytest.CallInfo.from_call(lambda: pytest.fail(message, pytrace=False), call.when)
+        assert raised.excinfo
+        report.longrepr = raised.excinfo.getrepr(style="value")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash is None:
+        return
+    crash.message = cause_of(told[-1])
+    if not (call.excinfo and call.excinfo.errisinstance(EquivalenceError)):  # no line of the test raised it
+        path, line, _ = test.item.reportinfo()
+        crash.path, crash.lineno = os.fspath(path), (line or 0) + 1
 
 
 def uses_fixture(item: pytest.Item) -> bool:

@@ -11,11 +11,13 @@ from typing import Any
 import pytest
 
 from ..config.settings import Options
+from ..execution.suite.files import FileWriters
 from ..execution.suite.job import UsesFixture, collection_of, holds, lease_pytest
 from ..execution.suite.messages import Collection, Invocation
 from ..execution.worker.parent import Worker
+from .seeds import seeds_of
 from .tests import TestHooks, test_id, uses_fixture
-from .wrapped_test import WrappedTest
+from .wrapped_test import WrappedTest, log_file_of
 
 
 class _CollectedElsewhere(pytest.Item):
@@ -34,6 +36,7 @@ class WrapHooks:
     def __init__(self, hooks: TestHooks, config: pytest.Config, env: Mapping[str, str]) -> None:
         self._hooks, self._session = hooks, hooks.session
         self._config, self._env = config, env
+        self._writers = FileWriters()
         self._collected: dict[str, pytest.Item] = {}
 
     @functools.cached_property
@@ -55,6 +58,9 @@ class WrapHooks:
             config_folder=str(own.path.parent if own.path else config.rootpath),
             setup=self._session.settings.worker_setup,
             coverage_file=_coverage_file(config),
+            seeds=seeds_of(config),
+            has_log_file=log_file_of(config) is not None,
+            turn_file=str(self._session.executor.scratch.root / "file-turn"),
         )
 
     def _workers(self) -> Iterator[Worker]:
@@ -119,7 +125,7 @@ class WrapHooks:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         try:
-            reports = WrappedTest(item, self._hooks, self._invocation).run(nextitem)
+            reports = WrappedTest(item, self._hooks, self._invocation, self._writers).run(nextitem)
         except UsesFixture:
             return None
         for report in reports:

@@ -2,9 +2,11 @@
 
 import os
 import warnings
+from typing import Any, TextIO
 
 import pytest
 
+from ..execution.suite.files import FileWriters
 from ..execution.suite.job import TestJob, UsesFixture
 from ..execution.suite.messages import Invocation, TestDetails
 from ..judging.judge import observations_agree
@@ -19,10 +21,13 @@ from .tests import TestHooks, test_id
 class WrappedTest:
     """Takes the place of a test's setup, call and teardown. `TestHooks` gives it its outcome, as it does any test."""
 
-    def __init__(self, item: pytest.Item, hooks: TestHooks, invocation: Invocation) -> None:
-        self._item, self._hooks, self._invocation = item, hooks, invocation
+    def __init__(
+        self, item: pytest.Item, hooks: TestHooks, invocation: Invocation, writers: FileWriters
+    ) -> None:
+        self._item, self._hooks, self._invocation, self._writers = item, hooks, invocation, writers
         self._details: dict[str, TestDetails] = {}  # by target
         self._outcomes: dict[str, Outcome] = {}
+        self._logged: list[str] = []
         self._audited: list[Observations] = []
 
     def run(self, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
@@ -40,6 +45,7 @@ class WrappedTest:
         item.user_properties[:] = first.properties
         self._pass_on_warnings(first)
         self._pass_on_stops()
+        self._pass_on_log()
         reports = [self._report(phase) for phase in (setup, call, teardown)]
         _, call_report, last_report = reports
         self._mark_skip_or_xfail(call_report, first)
@@ -53,8 +59,16 @@ class WrappedTest:
         __tracebackhide__ = True
         item, ledger, options = self._item, self._hooks.ledger(), self._hooks.options()
         next_id = test_id(nextitem) if nextitem else None
-        job = TestJob(self._invocation, test_id(item), next_id, observations_agree, isolate=options.isolate)
+        job = TestJob(
+            self._invocation,
+            self._writers,
+            test_id(item),
+            next_id,
+            observations_agree,
+            isolate=options.isolate,
+        )
         self._details, self._outcomes = job.details, job.outcomes
+        self._logged = job.logged
         try:
             results, log = ledger.call(Work.of_test(item.name, job), options)
         except NothingToDo:
@@ -94,9 +108,18 @@ class WrappedTest:
         return sections
 
     def _pass_on_stops(self) -> None:
-        for details in self._details.values():
+        session = self._item.session
+        for label, details in self._details.items():
             if details.should_stop:
-                self._item.session.shouldstop = details.should_stop
+                session.shouldstop = f"on {label}, {details.should_stop}"
+            if details.should_fail:
+                session.shouldfail = f"on {label}, {details.should_fail}"
+
+    def _pass_on_log(self) -> None:
+        log_file = log_file_of(self._item.config)
+        if log_file:
+            log_file.writelines(self._logged)
+            log_file.flush()
 
     def _pass_on_warnings(self, details: TestDetails) -> None:
         for category, text, file, line in details.warnings:
@@ -107,3 +130,12 @@ class WrappedTest:
                 "location": None,
             }
             self._item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+def log_file_of(config: pytest.Config) -> TextIO | None:
+    """The open file of pytest's `--log-file` or `log_file`, if there is one."""
+    plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
+    if plugin is None or plugin.log_file_handler.baseFilename == os.devnull:
+        return None
+    stream: TextIO = plugin.log_file_handler.stream
+    return stream

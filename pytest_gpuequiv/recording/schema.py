@@ -32,6 +32,7 @@ class RunEntry(Struct):
     timed_out: bool
     drew_gpu_random: bool
     libraries: Json
+    shared_fixtures: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, run: Run, encoded_output: Any) -> Self:

@@ -69,6 +69,25 @@ def failure_text(call: Call, targets: Sequence[TargetInfo]) -> str:
     return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks)
 
 
+def cause_line(call: Call) -> str:
+    """The first target that failed, and why: 'sm80/native and 2 more: AssertionError: wrong tile'."""
+    failing = [cell for cell in call.cells if cell.verdict in FAILING]
+    if not failing:
+        return ""
+    cell = failing[0]
+    subject = cell.target
+    if len(failing) > 1:
+        subject += f" and {len(failing) - 1} more"
+    cause = cell.reason or _STATES[cell.verdict]
+    if cell.verdict == CellVerdict.DIFFERS:
+        judgement = next(item for item in cell.judgements if not item.comparison.passed)
+        pieces = [piece for piece in digest.pieces(judgement.comparison) if not piece.passed]
+        findings = [finding for piece in pieces for finding in piece.findings]
+        cause = joined(": ", _state(cell, []), *findings[:1])
+    first_line, _, _ = cause.partition("\n")
+    return one_line(f"{subject}: {first_line}")
+
+
 def _outputs(call: Call) -> list[_Output]:
     labels = {cell.target for cell in call.cells}
     found: dict[tuple[str, str, str, int], _Output] = {}

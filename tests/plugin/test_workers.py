@@ -252,3 +252,15 @@ def test_the_pool_is_capped_and_workers_run_their_setup(project):
     """
     project.write("test_it.py", source)
     assert (result := project.pytest("--gpuequiv-archs=cpu")).code == 0, result
+
+
+def test_a_pybind11_class_that_is_exported_under_another_name_travels(suite):
+    pytest.importorskip("torch")
+    tests = """
+        from torch.nn.attention import SDPBackend
+
+        def echo(backend): return backend if backend == SDPBackend.MATH else None
+        def test_it(gpuequiv): assert gpuequiv.run(echo, SDPBackend.MATH)["cpu/native"] == SDPBackend.MATH
+    """
+    result = suite(tests, "--gpuequiv-archs=cpu", "--gpuequiv-modes=native")
+    assert result.code == 0, result

@@ -132,3 +132,79 @@ def test_a_named_mode_needs_a_test_that_it_acts_on(suite, mock_gpus):
     result = suite(TESTS, *flags, env=mock_gpus(H100))
     assert result.report["problems"] == ["the mode ptx was asked for, and no test ran in it."], result
     assert "2 passed on 1 target; 2 targets did not run" in result.out
+
+
+FALLBACKS = """
+import os, mock_gpu, pytest
+from pytest_gpuequiv import current_target
+
+def is_hopper():
+    target = current_target()
+    return (target.card or target).arch == "sm90"
+
+def fused():
+    if is_hopper() and "NO_GPU" not in os.environ: mock_gpu.launch()
+
+def test_falls_back(): fused()
+def test_only_copies():
+    fused()
+    mock_gpu.copy_back()
+def test_needs_no_gpu(): pass
+def test_skips():
+    if not is_hopper(): pytest.skip("needs sm90")
+    fused()
+@pytest.mark.gpuequiv(evidence="off")
+def test_meant(): fused()
+
+@pytest.fixture(scope="module")
+def model(): mock_gpu.launch()
+def test_sets_up_early(request):
+    if is_hopper(): pytest.skip("not for sm90")
+    request.getfixturevalue("model")
+def test_sets_up_late(model): pass
+"""
+FELL_BACK = {"test_falls_back", "test_only_copies"}
+
+
+def failed(result):
+    return {name for name, (outcome, _) in outcomes(result).items() if outcome == "failed"}
+
+
+def test_a_fallback_on_one_card_fails_live_and_from_recordings(tmp_path, mock_gpus):
+    project = Project(tmp_path / "project")
+    project.write("test_it.py", FALLBACKS)
+    flags = "--gpuequiv-wrap", "--gpuequiv-modes=native"
+    live = project.pytest(*flags, env=mock_gpus(A100, H100))
+    for name, gpu in {"a100": A100, "h100": H100}.items():
+        assert project.pytest(*flags, f"--gpuequiv-record={name}", env=mock_gpus(gpu)).code == 0
+    compared = project.gpuequiv("compare", "a100", "h100", "--json")
+    assert failed(live) == FELL_BACK, live
+    assert outcomes(compared) == outcomes(live), compared
+    cell = live.cells("test_falls_back")["sm80/native"]
+    assert cell["verdict"] == "error" and "though it did on sm90/native" in cell["reason"]
+
+
+def test_a_fallback_on_a_stand_in_fails_and_a_mode_may_turn_the_gpu_off(suite, mock_gpus):
+    files = {"gpuequiv.toml": '[modes.host]\nNO_GPU = "1"'}
+    flags = "--gpuequiv-wrap", "--gpuequiv-modes=native,host", "--gpuequiv-as=a100"
+    result = suite(FALLBACKS, *flags, env=mock_gpus(H100), files=files)
+    assert failed(result) == FELL_BACK, result
+    assert list(result.verdicts("test_falls_back").values()) == ["passed", "unchecked", "error"]
+
+
+def test_an_error_as_we_free_memory_is_no_fault(suite, mock_gpus):
+    """Under a `CUDAPluggableAllocator`, PyTorch raises when it is asked how much memory it holds."""
+    tests = """
+        import mock_gpu
+        from pytest_gpuequiv.frameworks import adapters
+
+        def plug_in_and_launch():
+            def refuse(self, idle_bytes): raise RuntimeError("does not yet support getDeviceStats")
+            for adapter in adapters.loaded(): type(adapter).release_memory = refuse
+            return mock_gpu.launch()
+
+        def test_wrapped(): plug_in_and_launch()
+        def test_fixture(gpuequiv): gpuequiv.run(plug_in_and_launch).assert_equivalent()
+    """
+    result = suite(tests, "--gpuequiv-wrap", env=mock_gpus(H100))
+    assert result.code == 0 and "2 passed" in result.out, result

@@ -152,9 +152,26 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self._stays(value):  # `fast = torch.compile(slow)` is in the test's module, under another name
             for name in _test_modules & sys.modules.keys():
                 self._meet(sys.modules[name])
-        if id(value) not in self._globals or isinstance(value, type) or self._can_travel(value):
+        if isinstance(value, type):
+            return self._alias_of(value, module)
+        if id(value) not in self._globals or self._can_travel(value):
             return None
         return self._globals[id(value)]
+
+    def _alias_of(self, kind: type, module: types.ModuleType | None) -> tuple[types.ModuleType, str] | None:
+        """Find a class that cannot be copied, and that is not where its own name says.
+
+        A pybind11 class is often exported under another name, or from another module.
+        """
+        if (module and _holds(module, kind.__qualname__, kind)) or self._can_travel(kind):
+            return None
+        modules = [item for item in (module, *sys.modules.values()) if isinstance(item, types.ModuleType)]
+        # A test module would have to be run in the worker, so it is the last choice.
+        for holder in sorted(modules, key=lambda item: vars(item).get("__name__") in _test_modules):
+            for name, value in list(vars(holder).items()):
+                if value is kind:
+                    return holder, name
+        return None
 
     def _stays(self, value: Any) -> bool:
         if type(value).__module__ == "ctypes":

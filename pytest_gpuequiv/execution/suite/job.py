@@ -14,6 +14,7 @@ from ..modes import mode_of
 from ..worker.messages import Request, Start
 from ..worker.parent import Worker, WorkerResult
 from ..worker.wire import Packed
+from .files import FileWriters
 from .messages import Collection, Invocation, TestDetails, TestTask
 
 _RUNNER = "pytest_gpuequiv.pytest_hooks.target:serve_tests"
@@ -58,6 +59,7 @@ class TestJob(Job):
     def __init__(
         self,
         invocation: Invocation,
+        writers: FileWriters,
         test_id: str,
         next_id: str | None,
         agree: Callable[[Any, Any], bool],
@@ -66,8 +68,9 @@ class TestJob(Job):
     ) -> None:
         self.details: dict[str, TestDetails] = {}  # of the last run on each target, by its label
         self.outcomes: dict[str, Outcome] = {}  # likewise, as the target's pytest saw it
+        self.logged: list[str] = []  # what each run has for pytest's log file
         self._invocation, self._test_id, self._next_id = invocation, test_id, next_id
-        self._agree, self._isolate = agree, isolate
+        self._writers, self._agree, self._isolate = writers, agree, isolate
         self._random_states: dict[str, Any] | None = None
 
     def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
@@ -103,8 +106,14 @@ class TestJob(Job):
         if reply.printed:  # it got past pytest's capturing
             details.sections.append(("Output", reply.printed))
         self.details[target.label] = details
+        if details.logged:
+            self.logged.append(f"[{target.label}] {self._test_id}\n{details.logged}")
         self._random_states = self._random_states or details.random_states
-        run = replace(run, log=reply.traceback)
+        run = replace(run, log=reply.traceback, shared_fixtures=tuple(details.shared_fixtures))
+        self._writers.add(target.label, details.files)
+        clash = self._writers.clash(target.label, details.files)
+        if clash:
+            return replace(run, status=RunStatus.ERROR, reason=clash, skipped=False)
         if reply.outcome == Outcome.PASSED:
             return replace(run, output=details.observations, reason=details.remark)
         if reply.outcome == Outcome.SKIPPED and run.evidence and run.evidence.load_errors:

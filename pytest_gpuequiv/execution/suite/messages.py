@@ -4,6 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.observations import Observations
+from .files import FileUse
+
+
+@dataclass
+class Seeds:
+    """The seeds that plugins drew in the user's pytest."""
+
+    options: dict[str, int | str] = field(default_factory=dict)
+    worker_inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the plugin's package
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,9 @@ class Invocation:
     config_folder: str
     setup: str  # `worker_setup`
     coverage_file: str
+    seeds: Seeds
+    has_log_file: bool
+    turn_file: str  # see `OwnFiles`
 
 
 @dataclass
@@ -56,6 +68,10 @@ class TestDetails:
     remark: str = ""  # for its cell
     notes: list[str] = field(default_factory=list)  # for the report
     should_stop: str = ""  # why the session must stop here
+    should_fail: str = ""  # likewise, and why it then fails
+    logged: str = ""  # for pytest's log file
+    files: FileUse = field(default_factory=FileUse)
+    shared_fixtures: list[str] = field(default_factory=list)  # those above function scope that it set up
     sections: list[tuple[str, str]] = field(default_factory=list)  # captured output
     properties: list[tuple[str, str]] = field(default_factory=list)  # from `record_property`
     # The category, text, file and line of each.

@@ -11,17 +11,25 @@ from typing import NamedTuple
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
+class Stamp(NamedTuple):
+    """Changes whenever a file is written."""
+
+    inode: int
+    size: int
+    modified: int
+
+
 class ModuleFile(NamedTuple):
     """The file that a module came from, as it was then."""
 
     file: str
-    stamp: tuple[int, int, int] | None
+    stamp: Stamp | None
 
 
-def _stamp(file: str) -> tuple[int, int, int] | None:
+def stamp_of(file: str) -> Stamp | None:
     with suppress(OSError):
         status = os.stat(file)
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
     return None
 
 
@@ -38,7 +46,7 @@ class ImportLog:
         for name in sys.modules.keys() - self._seen:
             file = _file_of(name)
             if os.path.isabs(file) and not file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file:
-                sources[name] = ModuleFile(file, _stamp(file))
+                sources[name] = ModuleFile(file, stamp_of(file))
         self._seen = set(sys.modules)
         return sources
 
@@ -63,7 +71,7 @@ class WorkerModules:
     def are_stale(self, path: list[str]) -> bool:
         """Whether one has been rewritten, or would now be imported from elsewhere."""
         for name, source in self._sources.items():
-            if _stamp(source.file) != source.stamp:
+            if stamp_of(source.file) != source.stamp:
                 with suppress(OSError):  # Python would trust it, if the size and the second are the same
                     os.unlink(importlib.util.cache_from_source(source.file))
                 return True
