@@ -47,7 +47,7 @@ IMPORTS_THAT_CLOSE_A_CIRCLE = {
     (".plugin", ".pytest_hooks.startup"),
 }
 REPEATED_CLASS_NAMES = {
-    *("Baseline", "Block", "Options", "Pair", "Plan", "Rules", "Sample"),
+    *("Block", "Pair", "Plan", "Rules", "Sample"),
     *("Scratch", "Setting", "_Scan"),
 }
 

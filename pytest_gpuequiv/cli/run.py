@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compare.files import assert_files_close
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.command.build import Build
 from ..execution.command.job import CommandJob
 from ..judging.request import CheckRequest
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     with open_session(args) as session:
         for line in session.header():
             progress(line)
-        options = Options().updated({"repeats": args.repeats, "gpus": args.gpus}, session.config)
+        options = CallOptions().updated({"repeats": args.repeats, "gpus": args.gpus}, session.config)
         request = None
         if compares:
             noise = {"noise": args.noise} if args.noise else {}

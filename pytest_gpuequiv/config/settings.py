@@ -19,7 +19,7 @@ EVIDENCE = one_of(*EVIDENCE_LEVELS)
 
 
 @dataclass(frozen=True)
-class Baseline:
+class BaselineChoice:
     """The target that the user chose as the baseline: an arch, and maybe the rest of a label."""
 
     arch: str
@@ -36,7 +36,7 @@ class Settings:
     archs: tuple[str, ...] = ()
     modes: tuple[str, ...] = ()
     devices: str = ""
-    baseline: Baseline | None = None
+    baseline: BaselineChoice | None = None
     allow_missing: bool = False
     timeout: float = DEFAULT_TIMEOUT
     evidence: str = "check"
@@ -89,10 +89,10 @@ def _path(value: Any) -> Path:
     return Path(_text(value))
 
 
-def parse_baseline(text: str, config: Config) -> Baseline:
+def parse_baseline(text: str, config: Config) -> BaselineChoice:
     """A label, or the start of one, with its arch in any spelling."""
     arch, rest = re.split(r"(?=[/@])|$", text.strip(), maxsplit=1)
-    return Baseline(parse_archs(arch, config.arch_names)[0], rest)
+    return BaselineChoice(parse_archs(arch, config.arch_names)[0], rest)
 
 
 def _on_or_off(value: Any) -> bool:
@@ -109,7 +109,7 @@ def _shard(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Options:
+class CallOptions:
     """One call's options, from markers and `using`. None, or empty, leaves a choice to the session's settings."""
 
     name: str = ""
@@ -125,7 +125,7 @@ class Options:
     stand_ins: tuple[Card, ...] | None = None
     poison: bool | None = None
 
-    def updated(self, given: Mapping[str, Any], config: Config) -> "Options":
+    def updated(self, given: Mapping[str, Any], config: Config) -> "CallOptions":
         parsers: dict[str, Parser] = {
             "name": str,
             "archs": lambda value: tuple(parse_archs(_listed(value), config.arch_names)),

@@ -6,7 +6,7 @@ from importlib.metadata import distributions
 from typing import Any
 
 from ..config.file import Preflight
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.environment import fill, placeholders
 from ..execution.executor import Policy
 from ..execution.function.job import FunctionJob
@@ -113,7 +113,7 @@ def _try_kernel(session: Session) -> list[TargetRuns]:
         return session.executor.run(job, [target], policy)[0][1][-1]
 
     results = []
-    for target in session.targets(Options()):
+    for target in session.targets(CallOptions()):
         if target.device.is_cuda:
             run = Run(RunStatus.OK, selftest.PTX)
             if target.jit is False:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..config.file import Config, Preflight
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.function.job import FunctionJob
 from ..hardware.archs import parse_version
 from ..hardware.platforms import compiler_of, platform_named
@@ -70,8 +70,8 @@ def _call(name: str) -> None:
 
 def try_code(session: Session, wanted: Preflight) -> dict[str, list[TargetRuns]]:
     """Import and call the user's code on every live target."""
-    steps = [(f"import {name}", _import, name, Options(evidence="off")) for name in wanted.imports]
-    steps += [(f"call {name}", _call, name, Options()) for name in wanted.calls]
+    steps = [(f"import {name}", _import, name, CallOptions(evidence="off")) for name in wanted.imports]
+    steps += [(f"call {name}", _call, name, CallOptions()) for name in wanted.calls]
     results = {}
     for title, step, name, options in steps:
         job = functools.partial(

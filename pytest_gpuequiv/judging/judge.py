@@ -10,7 +10,7 @@ from ..compare.files.parts import blames_reruns
 from ..compare.output_options import use_outputs
 from ..compare.result import Comparison
 from ..config.file import Config
-from ..config.settings import Baseline
+from ..config.settings import BaselineChoice
 from ..formats.tree import ABSENT, leaves, without
 from ..instruments.registry import explain_difference
 from ..model.events import NoteKind
@@ -86,7 +86,9 @@ def required_findings(results: CallResults) -> Findings:
     return findings
 
 
-def judge(results: CallResults, request: CheckRequest, config: Config, baseline: Baseline | None) -> Findings:
+def judge(
+    results: CallResults, request: CheckRequest, config: Config, baseline: BaselineChoice | None
+) -> Findings:
     """Apply `request` to every target that ran. `baseline` is the one that the user chose, if any."""
     judging = _Judging(results, request, config, baseline)
     methods = {
@@ -105,7 +107,7 @@ class _Judging:
     """The steps of one `judge` call."""
 
     def __init__(
-        self, results: CallResults, request: CheckRequest, config: Config, chosen: Baseline | None
+        self, results: CallResults, request: CheckRequest, config: Config, chosen: BaselineChoice | None
     ) -> None:
         self.findings = Findings(watch_limits.CHECK if request is WRAP else f"{request.method}()")
         self._results, self._ran = results, results.ran
@@ -192,7 +194,7 @@ class _Judging:
             self._hold(baseline, better.runs[0].output, better.target.label, repeats=[0])
 
     def _hold_against_baseline(
-        self, group: list[TargetRuns], chosen: Baseline | None, use_reruns: bool
+        self, group: list[TargetRuns], chosen: BaselineChoice | None, use_reruns: bool
     ) -> None:
         baseline = baseline_of(group, chosen)
         if baseline is None:
@@ -302,7 +304,7 @@ def observations_agree(output: Observations, baseline: Observations) -> bool:
     return comparison is None or comparison.passed
 
 
-def baseline_of(group: list[TargetRuns], chosen: Baseline | None) -> TargetRuns | None:
+def baseline_of(group: list[TargetRuns], chosen: BaselineChoice | None) -> TargetRuns | None:
     """The one that was chosen, which is never replaced; else the first that ran."""
     if chosen is None:
         return group[0]

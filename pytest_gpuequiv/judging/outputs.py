@@ -15,12 +15,12 @@ from .command_outputs import CommandComparison, expected_outputs, named_like, na
 from .rounding import takes_rounding
 
 Checks = Check | Mapping[Any, Check | None]
-Options = Mapping[str, Any]
+CallOptions = Mapping[str, Any]
 Named = Mapping[Any, Any]  # outputs by name
 
 
 def compare_outputs(
-    checks: Checks, actual: Any, expected: Any, options: Options, noise: Sequence[Any] | None = None
+    checks: Checks, actual: Any, expected: Any, options: CallOptions, noise: Sequence[Any] | None = None
 ) -> Comparison:
     """`noise` holds the baseline's other outputs, where the user asked for that."""
     if isinstance(actual, CommandResult):
@@ -56,7 +56,7 @@ def same_output(first: Any, second: Any) -> bool:
 
 
 def _compare_commands(
-    checks: Checks, actual: CommandResult, expected: Any, options: Options, noise: Sequence[Any] | None
+    checks: Checks, actual: CommandResult, expected: Any, options: CallOptions, noise: Sequence[Any] | None
 ) -> Comparison:
     if isinstance(expected, CommandResult):
         actual, expected = named_like(actual, expected), named_like(expected, actual)
@@ -91,7 +91,7 @@ def _compare_by_name(
     checks: Checks,
     ours: Named,
     theirs: Named,
-    options: Options,
+    options: CallOptions,
     reruns: Sequence[Named],
     compare: Callable[..., Comparison | None],
 ) -> Comparison:
@@ -134,7 +134,7 @@ def _covers(key: Any, name: Any) -> bool:
     return bool(key == name) or str(name).startswith(f"{key}/")
 
 
-def _check_for(name: Any, checks: Checks, options: Options) -> tuple[Check | None, Options]:
+def _check_for(name: Any, checks: Checks, options: CallOptions) -> tuple[Check | None, CallOptions]:
     if not isinstance(checks, Mapping):
         return checks, options
     for key in (name, *checks):

@@ -12,7 +12,7 @@ from ..compare.defaults import use_limits
 from ..compare.noise.rounding import Move
 from ..compare.registry import name_of
 from ..config.file import Config
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..current import current_target
 from ..execution.command.build import Argv, Build
 from ..execution.command.job import CommandJob, Inputs, Outputs, Patterns
@@ -30,7 +30,7 @@ class RunningTest(Protocol):
 
     def ledger(self, *, for_new_call: bool = False) -> Ledger: ...
 
-    def options(self) -> Options:
+    def options(self) -> CallOptions:
         """Those of its markers."""
 
     def patches(self) -> list[Patch]: ...
@@ -159,14 +159,14 @@ class GpuEquiv:
         )  # fmt: skip
         return self._call(ledger, Work.of_command(job, _calling_line()), self._options())
 
-    def _options(self) -> Options:
+    def _options(self) -> CallOptions:
         __tracebackhide__ = True
         options = self._test.options()
         for override in self._overrides:
             options = options.updated(override, self._test.ledger().session.config)
         return options
 
-    def _call(self, ledger: Ledger, work: Work, options: Options) -> Runs:
+    def _call(self, ledger: Ledger, work: Work, options: CallOptions) -> Runs:
         __tracebackhide__ = True
         try:
             results, log = ledger.call(work, options)

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from ..config.file import Preflight, load_config
-from ..config.settings import Options, parse_settings
+from ..config.settings import CallOptions, parse_settings
 from ..doctor import preflight
 from ..report.files import write_reports
 from ..report.model import Report
@@ -76,7 +76,7 @@ def _require_wrappable(session: Session) -> None:
             f"{PREFIX}archs=cpu runs on the host"
         )
     for device in session.plan.devices:
-        if device.exclusive and sum(target.device == device for target in session.targets(Options())) > 1:
+        if device.exclusive and sum(target.device == device for target in session.targets(CallOptions())) > 1:
             raise ValueError(
                 f"{PREFIX}wrap keeps a process open for each target, and {device.name} is in exclusive-process "
                 f"mode, which admits one. Pass {PREFIX}modes=native and no stand-ins"

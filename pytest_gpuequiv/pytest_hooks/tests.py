@@ -12,7 +12,7 @@ import pytest
 from ..compare.defaults import use_limits
 from ..compare.output_options import use_outputs
 from ..compare.result import EquivalenceError
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.function.patches import Patch
 from ..execution.function.pickling import mark_test_module
 from ..judging.cells import cause_of, told_failure
@@ -37,7 +37,7 @@ class _Test:
     item: pytest.Item
     ledger: Ledger
     wrapped: bool = False
-    options: Options | None = None  # None until the test asks for the fixture's services
+    options: CallOptions | None = None  # None until the test asks for the fixture's services
     outcome: Outcome = Outcome.PASSED
     message: str = ""
     skipped_by_us: bool = False
@@ -94,11 +94,11 @@ class TestHooks:
             )
         return self._setting_up[-1]
 
-    def options(self) -> Options:
+    def options(self) -> CallOptions:
         __tracebackhide__ = True
         test = self._running()
         if self._setting_up:
-            return Options()
+            return CallOptions()
         test.options = test.options or marker_options(test.item, self.session)
         return test.options
 
@@ -319,9 +319,9 @@ def test_id(item: pytest.Item) -> str:
     return item.nodeid
 
 
-def marker_options(item: pytest.Item, session: Session) -> Options:
+def marker_options(item: pytest.Item, session: Session) -> CallOptions:
     __tracebackhide__ = True
-    options = Options()
+    options = CallOptions()
     for marker in reversed(list(item.iter_markers("gpuequiv"))):
         if marker.args:
             raise TypeError(f"@pytest.mark.gpuequiv takes keywords only, as in archs={marker.args[0]!r}")

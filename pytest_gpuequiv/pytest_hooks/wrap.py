@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.suite.files import FileWriters
 from ..execution.suite.job import UsesFixture, collection_of, holds, lease_pytest
 from ..execution.suite.messages import Collection, Invocation
@@ -66,8 +66,8 @@ class WrapHooks:
     def _workers(self) -> Iterator[Worker]:
         """Borrow each target's worker in turn. One that is not running is started."""
         session = self._session
-        policy = session.policy(Options())
-        for target in session.targets(Options()):
+        policy = session.policy(CallOptions())
+        for target in session.targets(CallOptions()):
             with lease_pytest(session.executor, self._invocation, target, {}, policy) as worker:
                 yield worker
 

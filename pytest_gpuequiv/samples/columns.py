@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ..config.file import Config
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.modes import mode_named
 from ..hardware.archs import CPU, arch_order, cuda_arch, parse_archs, split_names
 from ..hardware.devices import discover
@@ -63,7 +63,7 @@ def targets_to_run(session: Session, platform: Platform | None, occupancy: Occup
             f"{', '.join(absent)} is required but missing ({session.plan.machine.describe()}). "
             "Take it out of --archs, or pass --build-only, which needs no GPU"
         )
-    targets = session.targets(Options())
+    targets = session.targets(CallOptions())
     if platform:
         others = [t for t in targets if not t.device.platform or t.device.platform.name != platform.name]
         if others and session.settings.archs:

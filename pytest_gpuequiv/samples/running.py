@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.command.job import CommandJob
 from ..execution.executor import Attempt, Executor, Job, Policy
 from ..model.devices import Device
@@ -123,7 +123,7 @@ class Runner:
                 f"run {n}: {shlex.join([path.name, *args])}" for n, (path, args) in enumerate(commands, 1)
             ]
         policy = self.session.policy(
-            Options(timeout=options.timeout, evidence=options.evidence or "", poison=False)
+            CallOptions(timeout=options.timeout, evidence=options.evidence or "", poison=False)
         )
         targets = [replace(target, devices=cards) for target in targets]
         for index, name in enumerate(names):

@@ -1,6 +1,6 @@
 """Runs and judges one command with no test around it: the engine of `gpuequiv run`."""
 
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.command.job import CommandJob
 from ..judging.outcome import Decision
 from ..judging.request import CheckRequest
@@ -11,7 +11,7 @@ from .ledger import Ledger, NothingToDo, Work
 
 
 def check_command(
-    session: Session, name: str, job: CommandJob, options: Options, request: CheckRequest | None
+    session: Session, name: str, job: CommandJob, options: CallOptions, request: CheckRequest | None
 ) -> Report:
     """Raises ValueError if the request does not suit the outputs, once the runs have been recorded."""
     session.start_recording()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..config.file import Config
-from ..config.settings import Options, Settings, in_scope
+from ..config.settings import CallOptions, Settings, in_scope
 from ..execution.executor import Executor, Job, Policy
 from ..execution.modes import mode_named
 from ..execution.process.scratch import keep
@@ -135,10 +135,10 @@ class Session:
         entry.limits, entry.outputs = self.config.limits, self.config.outputs
         self.writer = Writer(self.settings.record, entry)
 
-    def targets(self, options: Options) -> list[Target]:
+    def targets(self, options: CallOptions) -> list[Target]:
         return self.plan.targets(options, self.settings, self.config)[0]
 
-    def policy(self, options: Options) -> Policy:
+    def policy(self, options: CallOptions) -> Policy:
         poisons = self.settings.poison if options.poison is None else options.poison
         return Policy(
             options.repeats,
@@ -150,7 +150,7 @@ class Session:
             agree=agree_by_default,
         )
 
-    def run_live(self, make_job: Callable[[], Job], options: Options) -> list[TargetRuns]:
+    def run_live(self, make_job: Callable[[], Job], options: CallOptions) -> list[TargetRuns]:
         """`make_job` is called only if there is a live target."""
         targets, absent = self.plan.targets(options, self.settings, self.config)
         if not targets:
@@ -172,7 +172,7 @@ class Session:
         tests: Mapping[RecordedDevice, RecordedTest | None],
         index: int,
         fingerprint: Mapping[str, str],
-        options: Options,
+        options: CallOptions,
     ) -> list[TargetRuns]:
         """What the recordings hold of a call, held to the same requirements as live runs."""
         results = []
@@ -185,7 +185,7 @@ class Session:
         return results
 
     def _held_to_settings(
-        self, device: RecordedDevice, found: list[TargetRuns], options: Options
+        self, device: RecordedDevice, found: list[TargetRuns], options: CallOptions
     ) -> list[TargetRuns]:
         arch, named = device.id.arch, []
         if cuda_arch(arch):

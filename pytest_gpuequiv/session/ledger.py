@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..compare.noise.rounding import Move
-from ..config.settings import Options, in_scope
+from ..config.settings import CallOptions, in_scope
 from ..execution.command.job import CommandJob
 from ..execution.executor import Job
 from ..execution.process.scratch import keep
@@ -80,7 +80,7 @@ class Ledger:
             return {}
         return {device: device.test(self.key) for device in self.session.recorded}
 
-    def call(self, work: Work, options: Options) -> tuple[CallResults, CallLog]:
+    def call(self, work: Work, options: CallOptions) -> tuple[CallResults, CallLog]:
         """Run or replay one call on every target. Raises `NothingToDo` if none can."""
         index, self._calls = self._calls, self._calls + 1
         inputs = work.fingerprint() if self._writer or self._recorded else {}
@@ -114,7 +114,7 @@ class Ledger:
         return results, log
 
     def _replayed(
-        self, work: Work, index: int, inputs: Mapping[str, str], options: Options
+        self, work: Work, index: int, inputs: Mapping[str, str], options: CallOptions
     ) -> list[TargetRuns]:
         if self.examples:
             devices = [device.id for device in self.session.recorded if not device.id.is_golden]
@@ -132,7 +132,7 @@ class Ledger:
             return as_wrapped(results, self._recorded)
         return results
 
-    def _why_nothing_ran(self, results: CallResults, options: Options) -> str:
+    def _why_nothing_ran(self, results: CallResults, options: CallOptions) -> str:
         session = self.session
         reasons = [
             f"{result.target.label}: {result.last.reason}" for result in results.targets if not result.ok

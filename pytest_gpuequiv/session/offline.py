@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..config.file import Config
-from ..config.settings import Baseline, in_scope
+from ..config.settings import BaselineChoice, in_scope
 from ..hardware.archs import arch_order
 from ..judging.cells import archs_that_ran, merge_targets, report_call, target_infos
 from ..judging.judge import judge, required_findings
@@ -27,7 +27,7 @@ def compare_recordings(
     paths: Sequence[Path],
     *,
     archs: Sequence[str] = (),
-    baseline: Baseline | None = None,
+    baseline: BaselineChoice | None = None,
     config: Config,
     allow_unchecked: bool = False,
 ) -> Report:
@@ -73,7 +73,10 @@ class _TestJudge:
     """Judges one test from what each device recorded of it."""
 
     def __init__(
-        self, tests: dict[RecordedDevice, RecordedTest | None], config: Config, baseline: Baseline | None
+        self,
+        tests: dict[RecordedDevice, RecordedTest | None],
+        config: Config,
+        baseline: BaselineChoice | None,
     ) -> None:
         self.logs: list[CallLog] = []
         self._all = [test for test in tests.values() if test]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ..config.file import Config
-from ..config.settings import Options, Settings, in_scope
+from ..config.settings import CallOptions, Settings, in_scope
 from ..execution.modes import modes_for
 from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.archs import CPU, arch_order, split_names
@@ -32,7 +32,7 @@ class Plan:
     missing: tuple[str, ...]  # required archs that nothing supplies
 
     def targets(
-        self, options: Options, settings: Settings, config: Config
+        self, options: CallOptions, settings: Settings, config: Config
     ) -> tuple[list[Target], list[TargetRuns]]:
         """The live targets of a call, and a `missing` result for each arch that has too few cards or none."""
         targets, absent = [], []
@@ -57,7 +57,7 @@ class Plan:
                 absent.append(TargetRuns.missing(TargetId(arch), reason))
         return targets, absent
 
-    def _stand_ins(self, options: Options, settings: Settings, named: Sequence[str]) -> list[Target]:
+    def _stand_ins(self, options: CallOptions, settings: Settings, named: Sequence[str]) -> list[Target]:
         """They run on the newest GPU, which can run the most of other archs' code."""
         hosts = [d for d in self.devices if d.is_cuda and len(self._cards(d, options.gpus)) == options.gpus]
         if not hosts:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..compare.noise.rounding import Move, gather_reruns
 from ..compare.result import Comparison
-from ..config.settings import Options
+from ..config.settings import CallOptions
 from ..execution.executor import Job
 from ..formats.tree import ABSENT, without
 from ..model.results import TargetRuns
@@ -25,7 +25,7 @@ class Rerunner:
     """Belongs to one call. Each device is measured once, however many checks ask."""
 
     def __init__(
-        self, session: Session, make_job: Callable[[Move], Job], options: Options, seed: int
+        self, session: Session, make_job: Callable[[Move], Job], options: CallOptions, seed: int
     ) -> None:
         self._session, self._make_job, self._options, self._seed = session, make_job, options, seed
         self._measured: Measured = {}

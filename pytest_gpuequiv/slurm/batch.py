@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.file import Config
-from ..config.settings import Baseline
+from ..config.settings import BaselineChoice
 from ..report.model import Report
 from ..report.text import counted, joined, many_lines, one_line
 from ..session.offline import compare_recordings
@@ -195,7 +195,7 @@ class Submission:
         while any(job.awaits_result() for job in self.jobs) and time.monotonic() < deadline:
             time.sleep(FIRST_POLL)
 
-    def report(self, config: Config, *, baseline: Baseline | None, allow_unchecked: bool) -> Report:
+    def report(self, config: Config, *, baseline: BaselineChoice | None, allow_unchecked: bool) -> Report:
         """Compare what was recorded. An arch with no recording is one problem, not many missing tests."""
         problems, recorded, report = [], {}, Report()
         for arch, path in self._recordings.items():
