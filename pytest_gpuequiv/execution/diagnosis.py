@@ -54,13 +54,14 @@ def error_named_in(text: str) -> LoadError | None:
 
 def settle(run: Run, target: Target, *, optional: bool, strict: bool, needs_gpu: bool = True) -> Run:
     """The run with its true status. `optional` says that nobody named this mode, so it may be unavailable."""
-    if target.device.platform is None or run.status not in (RunStatus.OK, RunStatus.ERROR) or run.timed_out:
+    is_plain_host = target.device.platform is None and run.evidence is None
+    if is_plain_host or run.status not in (RunStatus.OK, RunStatus.ERROR) or run.timed_out:
         return run
     explained, is_decided = explain(run, target)
     causes = run.evidence.events_of(Cause) if run.evidence and run.status == RunStatus.ERROR else []
     if causes:
         return replace(explained, status=causes[0].status, reason=causes[0].reason, output=None)
-    if is_decided:
+    if is_decided or target.device.platform is None:
         return explained
     run = explained
     evidence = run.evidence

@@ -27,6 +27,7 @@ from .worker.pool import Pool
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_POOL_SIZE = 4
 EVIDENCE_LEVELS = ("off", "check", "strict")
+_NOT_CUDA = "only CUDA can be watched"
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -88,10 +89,15 @@ class Executor:
         self._probe_lock = threading.Lock()
         self._memories: dict[tuple[str, ...], dict[str, str]] = {}
 
-    def probe(self, target: Target, policy: Policy) -> Probe | None:
-        """What gathers evidence on this target, if anything does."""
-        is_wanted = policy.evidence != "off" or registry.any_asked_for(target)
-        if not (is_wanted and target.device.is_cuda):
+    def probe(self, target: Target, policy: Policy, variation: Variation) -> Probe | None:
+        """What gathers evidence on this target, if anything does.
+
+        Off CUDA there is no C library. A run has the event stream there only if it has an instrument.
+        """
+        is_instrumented = registry.any_asked_for(target, variation)
+        if not target.device.is_cuda:
+            return Probe(gap=_NOT_CUDA) if is_instrumented else None
+        if policy.evidence == "off" and not is_instrumented:
             return None
         with self._probe_lock:
             self._probe = self._probe or prepare_probe(
@@ -174,7 +180,8 @@ class Executor:
             return [refusal]
         optional = not policy.modes_named and mode.is_usual_on(target.device)
         memory: dict[str, str] = {}
-        if self.probe(target, policy):  # without one, a mode can neither learn nor check what it has learnt
+        # Without a probe, a mode can neither learn nor check what it has learnt.
+        if self.probe(target, policy, {}):
             memory = self._memories.setdefault((target.device.id, target.mode, job.family), {})
         with job.prepare(self, target, policy) as attempt:
             if isinstance(attempt, Run):
@@ -182,9 +189,10 @@ class Executor:
 
             def make_run(variation: Variation) -> Run:
                 with self.gpu_lock(target) if job.needs_lock else nullcontext():
-                    run = attempt(complete(target, variation))
+                    variation = complete(target, variation)
+                    run = replace(attempt(variation), variation=variation)
                 if run.evidence is None and target.device.platform and policy.evidence != "off":
-                    return replace(run, evidence=Evidence(gap="only CUDA can be watched"))
+                    return replace(run, evidence=Evidence(gap=_NOT_CUDA))
                 return run
 
             def settled(run: Run, is_first: bool) -> Run:

@@ -34,9 +34,9 @@ def c_files() -> list[Path]:
     return [instrument.c_file for instrument in instruments().values() if instrument.c_file]
 
 
-def any_asked_for(target: Target) -> bool:
-    """Whether the target is nothing without an instrument, and so needs the probe even with evidence off."""
-    return any(instrument.is_asked_for(target, {}) for instrument in instruments().values())
+def any_asked_for(target: Target, variation: Variation) -> bool:
+    """Whether a run is nothing without an instrument, and so needs the probe even with evidence off."""
+    return any(not instrument.is_default for instrument in _switched_on(target, variation))
 
 
 def _switched_on(target: Target, variation: Variation) -> list[Instrument]:

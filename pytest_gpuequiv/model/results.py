@@ -7,7 +7,7 @@ from typing import Any
 
 from .evidence import AutotuneConfig, Evidence
 from .states import RunStatus
-from .targets import TargetId
+from .targets import TargetId, Variation
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Run:
     libraries: dict[str, str] = field(default_factory=dict)  # their versions
     shared_fixtures: tuple[str, ...] = ()  # those above function scope that a wrapped test set up
     folder: Path | None = None  # a command's scratch folder
+    variation: Variation = field(default_factory=dict, compare=False)  # only a live run has it
 
     @property
     def failed(self) -> bool:

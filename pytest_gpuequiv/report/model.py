@@ -4,6 +4,7 @@ A `Report` is a grid. Each row is a `Case`, which holds the `Call`s that one tes
 for each target, and each cell has a `Judgement` for each check that was applied to that target's output.
 """
 
+import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,6 +44,38 @@ class Judgement:
     repeat: int = 0
 
 
+class Symptom(enum.StrEnum):
+    """What the traced rerun of a failure showed. The first four blame a launch, and the others blame none."""
+
+    DIFFERS = "differs"  # its inputs agree with the baseline's, and an output does not
+    NAN = "nan"  # its inputs hold no NaN, and an output does
+    FAULT = "fault"  # it was running when the GPU faulted, or the process crashed
+    HANG = "hang"  # it was running when time ran out
+    ROUNDING = "rounding"  # launches differ, but none by more than rounding
+    HIDDEN = "hidden"  # the failure did not happen again
+    UNKNOWN = "unknown"  # the summary says why nothing was found
+
+
+@dataclass
+class Located:
+    """Where one target's failure starts: a kernel launch, or a call of one of PyTorch's operators."""
+
+    symptom: Symptom
+    summary: str  # whole sentences, which name the launch but not the target
+    kernel: str = ""  # "row_sum" or "aten.mm"; empty unless a launch is blamed
+    file: str = ""  # with `line`, where the kernel is defined; where it was launched if that is not known
+    line: int = 0
+    number: int = 0  # of the launch, from 1
+    launches: int = 0  # in the whole run
+    output: str = ""  # the name of the argument or result that is wrong
+    against: str = ""  # the label of the target that it was compared with
+    comparison: Comparison | None = None  # of that output
+    differences: list[str] = field(default_factory=list)  # sentences on its grid, config, arguments or branch
+    stretch: list[str] = field(default_factory=list)  # if several launches cannot be told apart, each of them
+    repro: str = ""  # the path of a script that replays it
+    repro_command: str = ""  # the command that runs that script, and was seen to show the fault
+
+
 @dataclass
 class Cell:
     """What became of one call on one target."""
@@ -55,6 +88,8 @@ class Cell:
     judgements: list[Judgement] = field(default_factory=list)
     same_bits_as: list[str] = field(default_factory=list)  # targets known to have given identical output
     seconds: float = 0.0
+    located: Located | None = field(default=None, metadata={"optional": True})
+    rerun: str = field(default="", metadata={"optional": True})  # a command that reruns the failure alone
 
 
 @dataclass

@@ -70,3 +70,38 @@ def test_it_sees_the_run_in_order_and_decides_its_end(result, job):
 
 def test_events_survive_a_crash(result):
     assert result.cells("test_crash")["sm90/toy"]["reason"] == STORY.format("", 1), result
+
+
+ON_HOST = """
+from dataclasses import replace
+from pytest_gpuequiv.instruments.base import Instrument
+from pytest_gpuequiv.model.states import RunStatus
+from pytest_gpuequiv.probe import inside
+
+class OnHost(Instrument):
+    name = "onhost"
+    is_mode = True
+    patches = (("numpy", "on_host:patch"),)
+
+    def applies_to(self, device): return device.arch == "cpu"
+    def before_run(self, run): return {"word": "hello"}
+    def explain(self, run, target):
+        heard = [note.text for note in run.evidence.notes_of("greeting")] if run.evidence else []
+        return replace(run, status=RunStatus.ERROR, reason=f"heard {heard}") if heard else run
+
+def patch():
+    import numpy
+    numpy.greet = lambda: inside.note("greeting", "", inside.settings("onhost")["word"])
+"""
+
+
+def test_an_instrument_works_on_the_host(project):
+    project.env["PYTHONPATH"] = str(project.path)
+    project.write("on_host.py", ON_HOST)
+    project.write("test_it.py", 'import numpy\ndef test_it(): getattr(numpy, "greet", int)()')
+    result = project.pytest(
+        "-p", "on_host", "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-modes=native,onhost"
+    )
+    cells = result.cells("test_it")
+    assert (cells["cpu/native"]["verdict"], cells["cpu/native"]["evidence"]) == ("passed", {})
+    assert cells["cpu/onhost"]["reason"] == "heard ['hello']", result

@@ -175,7 +175,7 @@ def _monitored_launch(
     work: Path,
     log: Path,
 ) -> tuple[Exit, Run]:
-    probe = executor.probe(target, policy)
+    probe = executor.probe(target, policy, variation)
     env = executor.environment(target, variation) | {"PWD": str(work)}
     monitor = None
     if probe:

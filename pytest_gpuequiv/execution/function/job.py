@@ -57,13 +57,14 @@ class FunctionJob(Job):
             self._path.append(str(root))
 
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
-        probe, cwd = executor.probe(target, policy), os.getcwd()
+        cwd = os.getcwd()
         task = FunctionTask(self._seed, cwd, self._states, self._patches)
 
         def call(variation: Variation, *, may_fork: bool) -> Run:
             starts_cuda = target.device.is_cuda and not may_fork
             start = Start(_RUNNER, target, cwd, self._path, setup=self._setup, starts_cuda=starts_cuda)
             env = executor.environment(target, variation)
+            probe = executor.probe(target, policy, variation)
             request = Request("a function", target, variation, self._path, task)
             lock = executor.gpu_lock(target)
             if not any(device.exclusive for device in target.devices):

@@ -38,7 +38,7 @@ def lease_pytest(
         _RUNNER, target, invocation.cwd, invocation.path, invocation, invocation.setup, holds_fixtures=True
     )
     env = executor.environment(target, variation, invocation.env)
-    return executor.pool.lease(start, env, executor.probe(target, policy), isolate=isolate)
+    return executor.pool.lease(start, env, executor.probe(target, policy, variation), isolate=isolate)
 
 
 def collection_of(ready: WorkerResult) -> Collection:
