@@ -51,8 +51,7 @@ class LogPipe:
         os.close(self._source)
         try:
             os.close(self._log)
-            redact_file(
-                self._path
-            )  # before anything reads it, so that a live log and a recorded one are alike
+            # Before anything reads the log, so that a live one and a recorded one are alike.
+            redact_file(self._path)
         except OSError as error:  # a network file system may report a full disk only now
             self.error = self.error or error
