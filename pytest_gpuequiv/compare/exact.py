@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..formats.arrays import Array, describe, dtype_of, framework_of
+from ..formats.arrays import Array, describe, dtype_of, framework_of, to_numpy
 from ..formats.tree import Keys, follow
 from . import elements
 from .elements import NUMBER_KINDS, builtin, count_true, equal, float_info, kind_of, read, slabs, sliceable
@@ -82,7 +82,7 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
     shape, ours, theirs = tuple(actual.shape), dtype_of(actual), dtype_of(expected)
     draft = Draft(_CHECK, describe(ours, shape))
     if shape != tuple(expected.shape):
-        return draft.fail(f"the shapes differ: actual is {shape}, expected is {tuple(expected.shape)}.")
+        return draft.fail(other_shapes(actual, expected))
     kinds = {kind_of(ours), kind_of(theirs)}
     if modulus and math.prod(shape) and not kinds <= set("iuO"):
         raise TypeError(f"modulus={modulus:#x} needs integers, not {ours.name} and {theirs.name}")
@@ -98,6 +98,23 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
         draft.notes.append(f"the values are equal, but {types}")
         return draft.finish()
     return draft.finish(identical=not tally.other_bits)
+
+
+def other_shapes(actual: Any, expected: Any) -> str:
+    """The finding for arrays of two shapes. For sequences of integers or text, it says where they part."""
+    ours, theirs = tuple(actual.shape), tuple(expected.shape)
+    finding = f"the shapes differ: actual is {ours}, expected is {theirs}."
+    kinds = {kind_of(dtype_of(side)) for side in (actual, expected)}
+    if not (ours and theirs and ours[:-1] == theirs[:-1]) or not (kinds <= set("iu") or kinds == {"U"}):
+        return finding
+    length = min(ours[-1], theirs[-1])
+    actual, expected = (to_numpy(side)[..., :length] for side in (actual, expected))
+    unequal = ~equal(actual, expected)
+    if not unequal.any():
+        return f"{finding} They agree until the shorter ends."
+    first = int(unequal.argmax())
+    values = f"actual {show(actual.flat[first])}, expected {show(expected.flat[first])}"
+    return f"{finding} They first part at {place(first, unequal.shape)}: {values}."
 
 
 @dataclass

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from pytest_gpuequiv import assert_aggregate_close, assert_exact
 from tests.close.corpus import corpus
 from tests.close.helpers import compare, differs, jittered, normal
 
@@ -78,24 +79,31 @@ def test_unrelated_values_and_a_few_wrong_ones_get_no_cause():
         )
 
 
-@pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
-@pytest.mark.parametrize("given", [{}, {"rtol": 1e-6, "atol": 1e-9}, {"outliers": 1}], ids=str)
-def test_every_hint_passes(given):
+def failures():
+    yield from ((case.actual, case.expected) for case in corpus())
+    expected = normal((64, 64))
+    yield expected + 1e-4 * normal((64, 64), seed=1), expected
+    yield np.where(expected > 3.2, expected * 1.001, expected), expected
+    yield np.int8(40 * expected.clip(-3, 3) + 0.003), np.int8(40 * expected.clip(-3, 3))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [({}, {"rel_l2", "precision", "outliers", "atol"}), ({"rtol": 1e-6, "atol": 1e-9}, {"rtol", "atol"})],
+    ids=["default", "tolerance"],
+)
+def test_every_hint_passes_and_still_rejects_zeros_and_a_gain(given, wanted):
     offered = set()
-    for case in corpus():
-        result = compare(case.actual, case.expected, **given)
-        assert result.passed or result.hints or "NaN" in str(result), case.name
-        for hint in result.hints:
-            if not hint.startswith("Would pass"):
-                continue
-            options = {
-                name: ast.literal_eval(value)
-                for name, value in re.findall(r'(\w+)=("\w+"|[\d.e+-]*\d)', hint)
-            }
-            offered |= set(options)
-            combined = options if " alone" in hint else given | options
-            assert compare(case.actual, case.expected, **combined).passed, (case.name, hint)
-    assert offered >= ({"atol"} if given else {"rel_l2", "precision", "scale", "atol", "outliers"})
+    for actual, expected in failures():
+        for hint in compare(actual, expected, **given).hints:
+            found = re.findall(r'(\w+)=("\w+"|[\d.e+-]*\d)', hint) if hint.startswith("Would pass") else []
+            options = given | {name: ast.literal_eval(value) for name, value in found}
+            offered |= {name for name, _ in found}
+            assert compare(actual, expected, **options).passed == bool(found), hint
+            for gain in (0, 1.05):
+                differs((actual * gain).astype(actual.dtype), expected, **options)
+    assert offered >= wanted
 
 
 @pytest.mark.parametrize(
@@ -105,8 +113,50 @@ def test_no_hint_recommends_hiding_a_fault(place, factor):
     expected = normal((100, 40))
     actual = expected.copy()
     actual[place] *= factor
-    hints = [hint for hint in differs(actual, expected).hints if "precision" not in hint]
-    assert hints and all(", but " in hint for hint in hints), hints
+    assert not differs(actual, expected).hints
+
+
+def test_an_error_in_a_few_places_is_not_put_down_to_rounding():
+    weights = np.exp(2 * normal((64, 500)))
+    dropped = weights * (np.arange(500) != weights.argsort(1)[:, 400:401])
+    result = differs(*(each / each.sum(1, keepdims=True) for each in (dropped, weights)))
+    assert "rounding" not in str(result) and not result.hints
+
+
+def test_a_biased_error_is_not_said_to_be_spread_as_rounding_is():
+    expected = normal((64, 64))
+    assert "spread as rounding is" in str(differs(jittered(expected, 3e-4), expected))
+    assert "much of it lies one way" in str(differs(jittered(expected, 3e-4) * 1.0003, expected))
+
+
+@pytest.mark.parametrize("held", [-5e4, np.inf])
+def test_another_convention_for_empty_rows_is_located_and_not_called_unwritten(held):
+    expected = normal((70, 16))
+    expected[:23] = -np.inf
+    text = str(differs(np.nan_to_num(expected, neginf=held), expected))
+    assert "rows 0–22" in text and "unwritten" not in text
+
+
+@pytest.mark.parametrize(("dtype", "noise"), [("int32", 0), ("float32", 0), ("float32", 1e-7)])
+def test_permuted_rows_point_to_sets(dtype, noise):
+    expected = (1000 * normal((300, 4))).astype(dtype)
+    actual = (jittered(expected, noise) if noise else expected)[::-1]
+    (hint,) = differs(actual, expected).hints
+    assert "assert_set_equal with axis=0" in hint and ("rtol" in hint) == bool(noise)
+    assert not differs(expected[:, ::-1], expected).hints
+
+
+def test_wrong_token_ids_get_no_tolerance():
+    expected = np.arange(1000, 50_000, 100)
+    assert not differs(np.where(expected > 40_000, expected - 700, expected), expected).hints
+
+
+@pytest.mark.parametrize("check", [assert_exact, assert_aggregate_close])
+def test_sequences_of_two_lengths_say_where_they_part(check):
+    with pytest.raises(AssertionError, match=r"first part at \[2\]: actual 9, expected 7"):
+        check([5, 6, 9], [5, 6, 7, 8])
+    with pytest.raises(AssertionError, match="agree until the shorter ends"):
+        check([5, 6], [5, 6, 7, 8])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])

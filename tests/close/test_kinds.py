@@ -1,7 +1,6 @@
 """Number formats, containers and answers that are equally right; and advice that must not mislead."""
 
 import math
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -170,9 +169,9 @@ def test_flipped_signs_are_not_called_another_order():
     )
 
 
-def test_garbage_gets_no_advice_without_a_warning():
+def test_garbage_gets_no_advice():
     result = differs(normal((96, 320), "float16", 1), normal((96, 320), "float16"))
-    assert "no relation" in result.findings[0] and all(", but " in hint for hint in result.hints)
+    assert "no relation" in result.findings[0] and not result.hints
 
 
 def test_constant_outputs_are_remarked_on():
@@ -180,14 +179,6 @@ def test_constant_outputs_are_remarked_on():
     expected = (1.5 + 0.008 * normal((200, 80))).astype("bfloat16")
     with pytest.warns(LooseToleranceWarning, match="constant"):
         assert_aggregate_close(np.full_like(expected, 1.5), expected)
-
-
-def test_a_sparse_bfloat16_failure_has_hints():
-    expected = (normal(1000) - 1).clip(0).astype("bfloat16")
-    with warnings.catch_warnings(action="error"):
-        assert differs(
-            np.where(expected == expected.max(), expected / 2, expected).astype("bfloat16"), expected
-        ).hints
 
 
 def test_thirteen_bit_sums_are_named():

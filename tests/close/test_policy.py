@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_gpuequiv.compare import precision
-from pytest_gpuequiv.compare.close import measure, operands, policy
+from pytest_gpuequiv.compare.close import floats, measure, operands, policy
 from tests.close.helpers import compare, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
@@ -388,6 +388,7 @@ def a_lone_positive_peak_is_no_fill():
 def test_the_verdict_needs_the_rule(case, passes, without, monkeypatch):
     actual, expected, options = (*case(), {})[:3]
     assert compare(actual, expected, **options).passed == passes
+    monkeypatch.setattr(floats, "find_evidence", lambda *_: [])  # which would catch some of these again
     for name, value in without.items():
         homes = [module for module in (policy, precision, measure) if hasattr(module, name)]
         assert homes

@@ -85,7 +85,7 @@ def test_padding_rows():
 @pytest.mark.parametrize("pair", [(0, 6e-8), (6e-8, 0)])
 def test_lone_cancelled_value(pair):
     actual, expected = map(np.float32, pair)
-    assert any("scale=1," in hint for hint in differs(actual, expected).hints)
+    assert any("scale=." in hint for hint in differs(actual, expected).hints)
     assert assert_aggregate_close(actual, expected, scale=1).verdict == "close"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.linalg import inv
 
-from pytest_gpuequiv import assert_aggregate_close, rounding_reruns
+from pytest_gpuequiv import LooseToleranceWarning, assert_aggregate_close, rounding_reruns
 from tests.close.helpers import compare, differs, jittered, measure, normal
 
 
@@ -190,7 +190,7 @@ def test_the_elements_that_are_set_aside_are_named_and_the_users_mask_still_hold
     function, x = routed("float32", 2000)
     expected, reruns = function(x), rounding_reruns(function, x)
     actual, mask = expected.copy(), np.arange(2000)[:, None] != 1999
-    actual[-1] = 0
+    actual[-1] *= 2
     assert "far from ties" in str(differs(actual, expected, noise=reruns))
     notes = " ".join(assert_aggregate_close(actual, expected, noise=reruns, mask=mask).notes)
     jumped = (abs(np.array(reruns) - expected).max((0, 2)) > 1).nonzero()[0]
@@ -214,6 +214,42 @@ def test_limits_that_zeros_would_meet_cannot_tell():
         assert (
             differs(actual, chaos(x), noise=rounding_reruns(chaos, x)).findings[0].startswith("cannot tell")
         )
+
+
+@pytest.mark.filterwarnings("error")
+def test_intermediates_that_underflow():
+    def gradient(upstream, weights, keys, scale=1.0):
+        scores = (upstream.astype("float32") * weights * scale).astype("float16")
+        return (scores.astype("float32") @ keys.astype("float32") / scale).astype("float16")
+
+    inputs = 2e-4 * normal((256, 256)), 2e-3 * abs(normal((256, 256), seed=1)), 4 * normal((256, 64), seed=2)
+    inputs = [each.astype("float16") for each in inputs]
+    actual, expected, reruns = gradient(*inputs, 0.6), gradient(*inputs), rounding_reruns(gradient, *inputs)
+    assert "underflow" in str(assert_aggregate_close(actual, expected, noise=reruns))
+    differs(actual * 1.05, expected, noise=reruns)
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_the_arrays_of_a_callable_object_move(slots):
+    @dataclasses.dataclass(slots=slots, frozen=True)
+    class Layer:
+        weights: np.ndarray
+
+        def __call__(self):
+            return self.weights
+
+    layer = Layer(normal(100))
+    control, rerun = rounding_reruns(layer)[:2]
+    assert np.array_equal(control, layer.weights) and not np.array_equal(control, rerun)
+
+
+def test_limits_that_would_pass_a_plain_gain_are_not_used_in_silence():
+    def sine(x, phase=0.0):
+        return np.sin(x.astype("float32") + phase).astype(x.dtype)
+
+    angles = (100 * normal((256, 64))).astype("bfloat16")
+    with pytest.warns(LooseToleranceWarning, match="would pass a gain of 5%"):
+        assert_aggregate_close(sine(angles, 0.1), sine(angles), noise=rounding_reruns(sine, angles))
 
 
 def test_integers_stay_exact():

@@ -37,6 +37,7 @@ def test_repeats_count():
         ([[1, 2], [3, 4]], [[4, 2], [3, 1]]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the elements match")
 def test_elements_in_another_order(actual, expected):
     assert assert_set_equal(actual, expected).verdict == "close"
 
@@ -198,3 +199,28 @@ def test_rows_stay_whole_under_a_nested_axis(gather):
     assert assert_set_equal({"edges": gather([(3, 4), (1, 2)])}, expected, axis=axis).passed
     with pytest.raises(AssertionError):
         assert_set_equal({"edges": gather([(2, 1), (4, 3)])}, expected, axis=axis)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_that_match_only_if_torn_apart_are_no_silent_pass():
+    pairs = np.arange(20).reshape(10, 2)
+    assert_set_equal(pairs[::-1], pairs)
+    assert_set_equal(pairs.ravel()[::-1], pairs)
+    for torn in (np.c_[pairs[:, 0], pairs[::-1, 1]], pairs.reshape(5, 4)):
+        with pytest.warns(LooseToleranceWarning, match="the rows do not"):
+            assert "pass axis=0" in str(assert_set_equal(torn, pairs))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("other", [np.arange(30.0).reshape(10, 3), np.array(list("abcdefghij"))])
+def test_nor_are_parallel_arrays_in_different_orders(other):
+    expected = {"ids": np.arange(10), "other": other, "fewer": np.arange(4)}
+    actual = {name: array[::-1] for name, array in expected.items()}
+    assert_set_equal(actual, expected, axis=0)
+    with pytest.warns(LooseToleranceWarning, match="match only separately"):
+        assert_set_equal(actual | {"other": other}, expected, axis=0)
+
+
+def test_rows_that_are_each_in_another_order_are_explained():
+    with pytest.raises(AssertionError, match="each row along that axis has the same members"):
+        assert_set_equal([[1, 2, 3], [4, 5, 6]], [[3, 2, 1], [5, 4, 6]], axis=-1)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,19 +14,21 @@ from ...formats.tree import Keys, follow
 from ..apply import verdict_of
 from ..defaults import validate_options, with_defaults
 from ..elements import sliceable
-from ..exact import assert_exact
+from ..exact import assert_exact, other_shapes
 from ..labelled import is_column, labelled_places, with_labels
 from ..nested import compare_nested
 from ..noise.prediction import RoundingReruns, like, rerun_list
-from ..precision import format_of
+from ..precision import format_of, lone_tolerance
 from ..registry import register_check
 from ..result import Comparison, LooseToleranceWarning, Measure
+from ..sets import assert_set_equal
 from ..sparse import are_large_and_sparse, compare_sparse, is_sparse
 from .equivalents import Equivalence, compare_up_to
 from .floats import ZEROS_PASS, References, Weakness, constant_outputs
 from .integers import compare_integers, lost_in_float64
 from .operands import Layout, Pair, Source, broadcast_mask
-from .options import CHECK, Options, left_out_note
+from .options import CHECK, Options, left_out_note, round_up
+from .policy import PLAIN_GAIN
 
 
 @register_check
@@ -157,6 +160,7 @@ def _compare_aggregates(
 
 Verdict = tuple[Comparison, Weakness | None]
 
+_MOST_SORTED = 1 << 20  # elements
 _SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
 
 
@@ -173,6 +177,10 @@ class Leaf:
     shown: Source | None = None  # what reports print for `actual`, if that has been adjusted
 
     def compare(self, ours: Any, theirs: Any) -> Verdict:
+        if isinstance(self.reruns, RoundingReruns) and self.reruns.unasked:
+            fixed = replace(self, reruns=()).compare(ours, theirs)
+            if fixed[0].passed:
+                return fixed
         if are_large_and_sparse(ours, theirs):
             return self._compare_sparse(ours, theirs)
         # A Python number has no precision of its own: the report names the array that it faces.
@@ -206,6 +214,8 @@ class Leaf:
             result, weakness = self._compare_exponents(pair, noise)
         else:
             result, weakness = self._compare_floats(pair, noise, typed)
+        if not result.passed and (hint := _set_hint(pair, result)):
+            result = replace(result, hints=(hint,))
         return replace(result, subject=subject), weakness
 
     def _noise(self, expected: Source) -> list[Source]:
@@ -262,7 +272,7 @@ class Leaf:
             number = replace(number, wide=together.wide)
         references = References(truth, noise)
         if isinstance(self.reruns, RoundingReruns) and noise:
-            references = References(None, noise[1:], noise[0], self.reruns.own_of)
+            references = References(None, noise[1:], noise[0], self.reruns.own_of, self.reruns.unasked)
         result, weakness = compare_up_to(self.equivalence, pair, number, options, references)
         must_be_equal = options.elementwise and not (options.rtol or options.atol or noise or truth)
         if result.verdict == "identical" or (result.passed and must_be_equal):
@@ -306,6 +316,33 @@ def _with_large_integers(result: Comparison, pair: Pair, must_be_equal: bool) ->
     return replace(result, verdict="close", notes=(*result.notes, text))
 
 
+def _set_hint(pair: Pair, failure: Comparison) -> str:
+    """Advice for rows, or the elements of a vector, that are only in another order."""
+    is_float = pair.expected.kind in "fc"
+    if is_float and not any("another order" in finding for finding in failure.findings):
+        return ""
+    if (
+        pair.masked
+        or pair.complex
+        or not pair.expected.shape
+        or math.prod(pair.expected.shape) > _MOST_SORTED
+    ):
+        return ""
+    actual, expected = (to_numpy(side.value) for side in (pair.actual, pair.expected))
+    tried: list[dict[str, float]] = [{"axis": 0}]
+    if is_float:
+        tried.append({"axis": 0, "rtol": round_up(lone_tolerance(expected.dtype.name))})
+    for options in tried:
+        with suppress(ValueError):  # a tolerance may leave too many pairings
+            if (
+                options.get("rtol", 0) < PLAIN_GAIN
+                and verdict_of(assert_set_equal, actual, expected, **options).passed
+            ):
+                written = ", ".join(f"{name}={value:g}" for name, value in options.items())
+                return f"Only the order differs. If it is free, use assert_set_equal with {written}."
+    return ""
+
+
 def _has_no_rounding(value: Any) -> bool:
     """Labels, times, and integers that no array of numbers holds."""
     return isinstance(value, np.ndarray) and value.dtype.kind in "OmM"
@@ -313,7 +350,7 @@ def _has_no_rounding(value: Any) -> bool:
 
 def _mismatch(actual: Source, expected: Source) -> str | None:
     if actual.shape != expected.shape:
-        return f"the shapes differ: actual is {actual.shape}, expected is {expected.shape}."
+        return other_shapes(actual.value, expected.value)
     if not math.prod(actual.shape):
         return "nothing was compared: both are empty."
     if actual.hidden is None and expected.hidden is None:

@@ -46,7 +46,7 @@ _LARGEST_UPLOAD = 32 << 20
 # As in close.cu.
 _LAST = (1 << 40) - 1
 _TOTALS_BYTES = 128
-_TOTALS = struct.Struct("<6dIIfI3Q")
+_TOTALS = struct.Struct("<6dIIfI3Qd")
 _SLOTS = 1280
 _CENSUS_BYTES = 16 * _SLOTS
 _GLANCE_AND_USED, _CLASS = struct.Struct(f"<{GLANCE}f2I"), struct.Struct("<IfIfIf")  # of a `Report`
@@ -130,9 +130,7 @@ class DeviceBackend:
                 scratch.download(_TOTALS_BYTES, base)
                 totals = _read_totals(scratch)
                 rows, columns = self._rows(base, plan, totals.skipped), self._columns(base, plan)
-                return summarise(
-                    plan, rows, columns, totals.dot, totals.nonzero, totals.skipped, totals.nonfinite
-                )
+                return summarise(plan, rows, columns, totals)
             self._take_census(base, plan)
             self._report(scratch, base)
             totals = _read_totals(scratch)

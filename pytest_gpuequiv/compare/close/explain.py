@@ -12,41 +12,21 @@ from ..precision import epsilon_of
 from ..result import ErrorMap
 from .measure import Observed, Trial
 from .operands import Layout, column_span
-from .policy import OUTLIER_FACTOR, Limits, outlier_limit
+from .policy import Limits
 
-_WINDOWS, _WINDOW = 16, 2048
 _CEILING = 1e6  # stands for infinity, which JSON lacks
 _EDGES = [0.0, 0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0, _CEILING]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Finite elements that are not fills, from all over the array; every one of a small array."""
-
-    actual: Array
-    expected: Array
-    ratios: Array
-
-
-def take_sample(trial: Trial, seen: Observed) -> Sample:
-    size, width = trial.layout.size, trial.layout.width
-    if size <= _WINDOWS * _WINDOW:
-        spans = [(0, size)]
-    else:
-        starts = [(size - _WINDOW) * window // (_WINDOWS - 1) for window in range(_WINDOWS)]
-        spans = [(start, start + _WINDOW) for start in starts]
-    actual, expected = map(np.concatenate, zip(*(trial.pair.window(*span) for span in spans), strict=True))
-    usable = np.isfinite(actual) & (np.abs(expected) < trial.sums.plan.cut)
-    index = np.concatenate([np.arange(*span) for span in spans])[usable]
-    actual, expected = actual[usable], expected[usable]
-    scales = seen.scales
-    floor = scales.line[index // width] * (1 if scales.column is None else scales.column[index % width])
+def _sample_ratios(trial: Trial, seen: Observed) -> Array:
+    """Each sampled element's gap over its size."""
+    (actual, expected, places), scales, width = trial.sample, seen.scales, trial.layout.width
+    floor = scales.line[places // width] * (1 if scales.column is None else scales.column[places % width])
     gaps = np.abs(actual * scales.shrink - expected * scales.shrink)
-    ratios = np.where(gaps > 0, gaps / (scales.weight * np.abs(expected * scales.shrink) + floor), 0)
-    return Sample(actual, expected, ratios)
+    return np.where(gaps > 0, gaps / (scales.weight * np.abs(expected * scales.shrink) + floor), 0)
 
 
-def error_map(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> ErrorMap:
+def error_map(trial: Trial, seen: Observed, limits: Limits) -> ErrorMap:
     layout, elementwise = trial.layout, trial.options.elementwise
     limit = 1.0 if elementwise else limits.element
     tiles = _multiples(seen.errors.tiles, limit)
@@ -54,7 +34,7 @@ def error_map(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> E
         _show_lines(tiles, _multiples(seen.rows, limits.row), layout.tile[0])
         if seen.columns is not None:
             _show_lines(tiles.T, _multiples(seen.columns, limits.column), layout.tile[1])
-    histogram, _ = np.histogram(_multiples(sample.ratios, limit), _EDGES)
+    histogram, _ = np.histogram(_multiples(_sample_ratios(trial, seen), limit), _EDGES)
     rows = layout.height if layout.folded else layout.rows
     return ErrorMap(rows, layout.period, tiles.round(4).tolist(), list(_EDGES), histogram.tolist())
 
@@ -73,7 +53,9 @@ def _show_lines(tiles: Array, multiples: Array, step: int) -> None:
 _SORTED = 1 << 18  # elements that may be sorted
 _PROBES = 32  # places that are read to confirm a pattern
 _EXPLAINED = 0.3  # a model of the error must leave at most this much of it
+_BIAS = 0.5  # of the error
 _FEW_SPANS = 4
+_STANDS_OUT = 100  # times the median element's error: the tail of rounding errors does not reach so far
 _UNRELATED = 0.1  # a correlation under this, among enough elements to measure one
 _USUAL_EPSILONS = 16  # by which two well-conditioned results differ
 _ROUNDING_GAIN = 0.02  # a larger one is not put down to conditioning
@@ -82,11 +64,12 @@ _COARSER = (("float32", "float32", 30), ("tf32", "TF32", 1), ("bfloat16", "bfloa
 
 
 class Diagnosis(NamedTuple):
-    findings: tuple[str, ...]  # the likely cause first, if there is one, then the places
+    findings: list[str]  # the likely cause first, if there is one, then the places
     fault: bool  # the cause is a pattern that rounding does not make
+    confined: bool  # the error lies in a part of the array
 
 
-def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Diagnosis:
+def diagnose(trial: Trial, seen: Observed, limits: Limits) -> Diagnosis:
     layout = trial.layout
     bad_lines = bad_columns = np.zeros(0, int)
     if layout.height > 1:
@@ -94,13 +77,35 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> Di
     if seen.columns is not None:
         bad_columns = np.flatnonzero(seen.columns > limits.column)
     unwritten = find_unwritten(trial, seen, bad_lines, bad_columns)
-    cause, fault = unwritten, bool(unwritten)
+    confined = _is_confined(trial, seen)
+    cause, fault = unwritten, bool(unwritten or seen.errors.nonfinite or not math.isfinite(seen.gap))
     if not (unwritten or seen.errors.nonfinite):
-        cause, fault = _cause(trial, seen, limits, sample)
-    lines = [] if unwritten or trial.options.elementwise else _confined(trial, bad_lines, bad_columns)
-    return Diagnosis(
-        (*filter(None, [cause]), *lines, *_elements(trial, seen), *_outliers(trial, seen, limits)), fault
-    )
+        cause, fault = _cause(trial, seen, limits, confined)
+    findings = [cause] if cause else []
+    if not (unwritten or trial.options.elementwise):
+        findings += _bad_lines(trial, bad_lines, bad_columns)
+    findings += _elements(trial, seen)
+    if trial.options.outliers and seen.errors.worst > trial.outlier_cap(limits, seen.errors):
+        findings.append("that element is too far off to count as an outlier: to leave it out, use mask=.")
+    return Diagnosis(findings, fault, confined)
+
+
+def _is_confined(trial: Trial, seen: Observed) -> bool:
+    """Rounding touches most rows and columns, and no element far more than the usual one."""
+    for lines in filter(None, (seen.sums.row_lines, seen.sums.column_lines)):
+        if 2 * np.count_nonzero(lines.error) < np.count_nonzero(lines.energy):
+            return True
+    actual, expected, _ = trial.sample
+    if not expected.any():
+        return False
+    if trial.options.elementwise:  # the ratios are then multiples of the user's tolerance
+        worst, each = (
+            seen.gap / trial.sizes.peak,
+            np.abs(actual - expected) / (np.abs(expected) + trial.sizes.rms),
+        )
+    else:
+        worst, each = seen.errors.worst, _sample_ratios(trial, seen)
+    return bool(worst > _STANDS_OUT * max(np.median(each[expected != 0]), trial.number.eps / 8))
 
 
 def _elements(trial: Trial, seen: Observed) -> Iterator[str]:
@@ -110,6 +115,9 @@ def _elements(trial: Trial, seen: Observed) -> Iterator[str]:
             f"{_share(errors.nonfinite, layout.size)} a NaN or an infinity that the other side lacks; the first"
             f"{_at(trial, errors.nonfinite_at)}: {trial.pair.values(errors.nonfinite_at)}."
         )
+        top, bottom = errors.first // layout.columns, errors.last // layout.columns
+        if not errors.misses and 0 < bottom - top < layout.rows - 1:
+            yield f"they all lie in {layout.row_span(top, bottom)}."
     if errors.misses:
         yield (
             f"{_share(errors.misses, layout.size - errors.masked)} too large an error; the worst"
@@ -128,13 +136,7 @@ def _at(trial: Trial, flat: int) -> str:
     return f" is at {trial.layout.element(flat)}" if trial.layout.shape else ""
 
 
-def _outliers(trial: Trial, seen: Observed, limits: Limits) -> Iterator[str]:
-    cap = OUTLIER_FACTOR if trial.options.elementwise else outlier_limit(limits)
-    if trial.options.outliers and seen.errors.worst > cap:
-        yield "that element is too far off to count as an outlier: to leave it out, use mask=."
-
-
-def _confined(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
+def _bad_lines(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
     layout, places = trial.layout, []
     if _stand_out(lines, layout.height):
         places.append(listed_lines(layout, lines))
@@ -153,13 +155,13 @@ def _stand_out(bad: Array, total: int) -> bool:
     return len(spans(bad)) <= min(_FEW_SPANS, (total - bad.size + 1) // 2)
 
 
-def _cause(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> tuple[str | None, bool]:
+def _cause(trial: Trial, seen: Observed, limits: Limits, confined: bool) -> tuple[str | None, bool]:
     """The pattern of the error, and whether rounding cannot have made it."""
     # In units of the largest gap, nothing overflows.
-    difference = (sample.actual - sample.expected) / seen.gap
-    everywhere = np.count_nonzero(difference) >= 2 and _rms(difference) > 0
-    if everywhere:
-        model = _gain_or_offset(trial, seen, limits, sample)
+    expected = trial.sample.expected / seen.gap
+    difference = trial.sample.actual / seen.gap - expected
+    if np.count_nonzero(difference) >= 2 and _rms(difference) > 0 and seen.l2:
+        model = _gain_or_offset(trial, seen, limits, expected, difference)
         if model:
             return model
     reordered = _reordered(trial, seen, limits)
@@ -167,16 +169,19 @@ def _cause(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> tupl
         return reordered, True
     if _unrelated(trial, seen):
         return "actual bears no relation to expected: their correlation is about zero.", False
-    if everywhere and _is_widespread(difference, sample.expected):
-        return _coarser(trial, seen), False
+    if confined or difference.size < 8:
+        return None, False
+    biased = abs(seen.gain) > _BIAS * seen.l2 or abs(difference.mean()) > _BIAS * _rms(difference)
+    spread = "but much of it lies one way" if biased else "and spread as rounding is"
+    for name, title, most in _COARSER:
+        if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
+            return f"the error is {title}-sized, {spread}.", False
     return None, False
 
 
-def _gain_or_offset(trial: Trial, seen: Observed, limits: Limits, sample: Sample) -> tuple[str, bool] | None:
-    if not seen.l2:
-        return None
-    expected = sample.expected / seen.gap
-    difference = sample.actual / seen.gap - expected
+def _gain_or_offset(
+    trial: Trial, seen: Observed, limits: Limits, expected: Array, difference: Array
+) -> tuple[str, bool] | None:
     left_by_offset = _rms(difference - difference.mean()) / _rms(difference)
     left_by_gain = math.sqrt(max(1 - (seen.gain / seen.l2) ** 2, 0))
     # A model must explain most of the error, or all of it that is not rounding.
@@ -203,26 +208,8 @@ def _unrelated(trial: Trial, seen: Observed) -> bool:
     return abs(1 + seen.gain) < _UNRELATED * math.sqrt(energy)
 
 
-def _coarser(trial: Trial, seen: Observed) -> str | None:
-    for name, title, most in _COARSER:
-        if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
-            return f"the error is {title}-sized, and spread as rounding is."
-    return None
-
-
 def _rms(values: Array) -> float:
     return math.sqrt(float(np.mean(np.abs(values) ** 2)))
-
-
-def _is_widespread(difference: Array, expected: Array) -> bool:
-    """Rounding touches most elements, by amounts that are alike against the array or against themselves."""
-    gaps, sizes = np.abs(difference[expected != 0]), np.abs(expected[expected != 0])
-    if gaps.size < 8:
-        return False
-    sizes /= sizes.max()
-    relative = gaps / sizes
-    # The relative errors have no bound where values cancel, so those are judged at the larger values.
-    return any(np.median(each) > each.max() / 40 for each in (gaps, relative[sizes >= np.median(sizes)]))
 
 
 def _reordered(trial: Trial, seen: Observed, limits: Limits) -> str | None:
@@ -255,7 +242,7 @@ def _same_values(trial: Trial, seen: Observed, limits: Limits, start: int, stop:
     # Any two large samples of one distribution are close once sorted, as the two halves of one are.
     halves = np.random.default_rng(0).permutation(expected)[: expected.size // 2 * 2].reshape(2, -1)
     chance = _sorted_distance(*halves)
-    return apart <= min(limits.l2 * _rms(expected), chance / 8) and apart < _rms(actual - expected) / 8
+    return apart <= min(limits.l2 * _rms(expected), chance / 8) and apart < _rms(actual - expected) / 32
 
 
 def _transposed(trial: Trial, seen: Observed, limits: Limits) -> bool:
@@ -328,7 +315,9 @@ def find_unwritten(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: 
 def _run_at(trial: Trial, seen: Observed, seed: int) -> _Run | None:
     columns, errors = trial.layout.columns, seen.errors
     row, column = divmod(seed, columns)
-    value = trial.pair.window(seed, seed + 1)[0][0]
+    (value,), (wanted,) = trial.pair.window(seed, seed + 1)
+    if np.isinf(wanted) and not np.isnan(value):
+        return None  # kernels differ in what they give for an empty sum or a masked row
     left, right = _run(trial, row, column, value, _REACH) or (column, column)
     if value != 0:  # a sentinel or a stale value: it must repeat where `expected` does not
         wanted = trial.pair.expected.read(row * columns + left, row * columns + right + 1)

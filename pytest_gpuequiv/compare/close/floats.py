@@ -10,18 +10,22 @@ from ..noise.prediction import distance_note
 from ..precision import Format
 from ..result import Comparison, Draft, Measure
 from ..wording import counted
-from .explain import diagnose, error_map, take_sample
+from .evidence import find_evidence
+from .explain import diagnose, error_map
 from .hints import passing_options
-from .measure import LineSizes, Trial, elementwise_measures, passing_measures, relative_measures
+from .measure import LineSizes, Trial, measures_of, passing_measures
 from .operands import Pair, Source
 from .options import CHECK, Options, left_out_note
-from .policy import OUTLIER_FACTOR, Limits
+from .policy import PLAIN_GAIN, Limits
 from .widen import Steady, Widened, by_noise, by_truth, without_sensitive
 
-LARGE = (
-    1 << 20
-)  # elements, from which the second pass is skipped if the first shows that it would find nothing
+# From this many elements on, the second pass is skipped if the first shows that it would find nothing.
+LARGE = 1 << 20
 _BOUND = "The worst element's figure is an upper bound."
+_TOO_WIDE = (
+    "cannot tell: it misses the fixed limits, and the function's own rounding is so large that limits which cover "
+    'it would pass a gain of {}. Test in a finer type, or accept those limits with noise="rounding".'
+)
 _UNMOVED = (
     "Moving the inputs changed nothing, so the limits are the default ones. Inputs that the function makes itself "
     "do not move, nor do those of a coarser type than this output, unless precision= names that type."
@@ -42,6 +46,10 @@ ZEROS_PASS = Weakness(
     "An output of zeros would have passed too.",
     "an output of zeros would have passed too ({}): tighten the limits",
 )
+_GAIN_PASSES = Weakness(
+    "A gain of 5% would have passed too.",
+    "the measured limits would pass a gain of 5% ({}): test in a finer type, or on tamer inputs",
+)
 _CANCELLED = Weakness(
     "These values are within the rounding of operands of that scale, so zeros would pass too."
 )
@@ -61,6 +69,7 @@ class References:
     noise: Sequence[Source] = ()
     control: Source | None = None
     own_of: str = ""  # the target that made the reruns, if it is being judged
+    unasked: bool = False  # the reruns were made because the fixed limits were missed
     set_aside: int = 0  # elements that are masked for being sensitive, and not by the user
 
     def __bool__(self) -> bool:
@@ -73,28 +82,33 @@ def compare_floats(
     """The comparison, and why a pass means little, if it does."""
     trial = Trial(replace(pair, expected=references.truth) if references.truth else pair, number, options)
     draft, limits = Draft(CHECK), trial.limits(options)
-    quick = None
-    if trial.layout.size >= LARGE and not (
-        references or options.elementwise or options.outliers or pair.masked
-    ):
-        quick = passing_measures(trial, limits)
-    if quick:
+    plain = not (references or options.elementwise or options.outliers or pair.masked)
+    quick = passing_measures(trial, limits) if plain and trial.layout.size >= LARGE else None
+    if quick and not find_evidence(trial, limits):
         draft.measures = [*quick[0], Measure("largest gap", trial.sums.totals.gap)]
         draft.notes = [_BOUND] if quick[1] else []
     else:
         limits = _judge(draft, trial, pair, limits, references)
+    blind = bool(references.control) and _is_blind(trial, limits)
     if draft.passed and references.control and not options.elementwise:
         steady = without_sensitive(trial, references.noise, references.control, limits)
         if steady:
-            draft = _judge_steady(steady, references)
+            draft, blind = _judge_steady(steady, references), False
     draft.notes += trial.notes
+    if draft.passed and blind and references.unasked:
+        draft.findings.append(_TOO_WIDE.format(_percent(limits.gain)))
     if not draft.passed:
         return draft.finish(), None
-    totals = trial.with_fills.totals
-    if references.truth:
-        totals = Trial(pair, number, options).with_fills.totals
-    chosen = options != Options() or bool(references)
-    return draft.finish(identical=not totals.gap), weakness_of(trial, limits, bool(totals.gap), chosen)
+    totals = (Trial(pair, number, options) if references.truth else trial).with_fills.totals
+    weakness = _weakness(trial, limits, bool(totals.gap), chosen=options != Options() or bool(references))
+    return draft.finish(identical=not totals.gap), weakness or (
+        _GAIN_PASSES if blind and totals.gap else None
+    )
+
+
+def _is_blind(trial: Trial, limits: Limits) -> bool:
+    """Whether these limits are wider than the default ones, and so wide that a plain gain would pass."""
+    return limits != trial.limits(trial.options) and trial.allows_gain(limits, PLAIN_GAIN)
 
 
 def _judge(draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: References) -> Limits:
@@ -107,17 +121,12 @@ def _judge(draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: R
             f"Every row is a running sum, which may drift: the limits are {drift:.2g} times the usual."
         )
     limits, lines, doubt = _widened(draft, trial, pair, limits, references)
-    outliers = options.outlier_count(trial.sizes.shares.compared)
-    seen = trial.observe(limits, lines, spare=outliers > 0)
+    seen = trial.observe(limits, lines, spare=options.outlier_count(trial.sizes.shares.compared) > 0)
     errors = seen.errors
-    if not (trial.sizes.shares.compared or errors.nonfinite):
-        reason = "the mask leaves no element" if errors.masked == layout.size else "no value is finite"
+    if not errors.nonfinite and (reason := _nothing_compared(trial, errors.masked)):
         draft.findings.append(f"nothing was compared: {reason}.")
         return limits
-    if options.elementwise:
-        draft.measures += elementwise_measures(layout, seen, outliers)
-    else:
-        draft.measures += relative_measures(layout, seen, limits, outliers)
+    draft.measures += measures_of(trial, seen, limits)
     if errors.nonfinite:
         where = layout.element(errors.nonfinite_at)
         draft.measures.append(Measure("NaN or infinity mismatches", errors.nonfinite, 0, where))
@@ -127,14 +136,34 @@ def _judge(draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: R
         draft.notes.append(
             f"{trial.fills:,} extreme values look like a fill: they must match, but set no scale."
         )
+    if trial.underflows and seen.gap:
+        draft.notes.append(
+            "These values are subnormal, so underflow has cost them digits. Scale them up if you can."
+        )
     if draft.passed:
-        return limits
-    sample = take_sample(trial, seen)
-    diagnosis = diagnose(trial, seen, limits, sample)
-    draft.findings += [*doubt, *diagnosis.findings]
-    draft.hints += passing_options(trial, seen, limits, diagnosis.fault, measured=bool(references))
-    draft.error_map = error_map(trial, seen, limits, sample)
+        draft.findings += find_evidence(trial, limits)
+    else:
+        diagnosis = diagnose(trial, seen, limits)
+        draft.findings += [*doubt, *diagnosis.findings]
+        if not (diagnosis.fault or references):
+            draft.hints += passing_options(trial, seen, limits, confined=diagnosis.confined)
+    if not draft.passed:
+        draft.error_map = error_map(trial, seen, limits)
     return limits
+
+
+def _nothing_compared(trial: Trial, masked: int) -> str:
+    """Why the pair holds no result; empty if it holds one."""
+    totals, layout = trial.with_fills.totals, trial.layout
+    if not trial.sizes.shares.compared:
+        return "the mask leaves no element" if masked == layout.size else "no value is finite"
+    columns = trial.with_fills.column_lines if totals.skipped and not (masked or totals.gap) else None
+    if columns is None or columns.count.all():
+        return ""
+    empty = int(columns.count.argmin())
+    if np.isnan(trial.pair.window(empty, empty + 1)[1]).all() and not (trial.sample.expected.real % 1).any():
+        return f"column {empty} is all NaN, and the others hold only whole numbers, as counters do"
+    return ""
 
 
 def _judge_steady(steady: Steady, references: References) -> Draft:
@@ -211,7 +240,7 @@ def _percent(share: float) -> str:
     return f"{float(f'{100 * share:.2g}'):g}%"
 
 
-def weakness_of(trial: Trial, limits: Limits, unequal: bool, chosen: bool) -> Weakness | None:
+def _weakness(trial: Trial, limits: Limits, unequal: bool, chosen: bool) -> Weakness | None:
     """Of a pass. `chosen` says that the user had a hand in the limits."""
     sizes = trial.sizes
     if sizes.peak and (unequal or chosen) and _zeros_pass(trial, limits):
@@ -247,14 +276,7 @@ def _constant(pair: Pair, side: str) -> complex | None:
 
 
 def _zeros_pass(trial: Trial, limits: Limits) -> bool:
-    sizes, options = trial.sizes, trial.options
-    if options.elementwise:
-        tolerance = (options.atol or 0) + (options.rtol or 0) * sizes.peak
-        if options.outlier_count(sizes.shares.compared) >= sizes.shares.compared:
-            tolerance *= OUTLIER_FACTOR
-        return sizes.peak <= tolerance
-    # Zeros have a gain as large as their L2 error, and the gain's limit is the tighter.
-    if sizes.rms > limits.gain * max(sizes.rms, trial.number.tiny, sizes.scale):
-        return False
+    sizes = trial.sizes
     largest_row = sizes.lifted(trial.sums.rows[-1].size)
-    return sizes.peak <= limits.element * (sizes.peak + sizes.row_factor * largest_row)
+    each_passes = sizes.peak <= limits.element * (sizes.peak + sizes.row_factor * largest_row)
+    return trial.allows_gain(limits, 1) and (trial.options.elementwise or each_passes)

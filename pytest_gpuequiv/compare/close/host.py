@@ -12,7 +12,7 @@ from ...formats.arrays import Array
 from ..elements import count_true, kind_of
 from ..threads import map_on_threads, thread_count
 from .operands import Layout, Pair, Source
-from .sums import Errors, Plan, Scales, Sums, class_numbers, column_lines, row_lines, summarise
+from .sums import Errors, Plan, Scales, Sums, Totals, class_numbers, column_lines, row_lines, summarise
 
 _BLOCK_BYTES = 1 << 20
 _MANY_COLUMNS = 1 << 16
@@ -166,7 +166,8 @@ class HostBackend:
         energy, error, peak, gap = rows
         by_row = row_lines(layout, energy, error, peak, gap, skipped_in_rows if total.skipped else None)
         by_column = column_lines(layout, total.column_energy, total.column_error, total.column_skipped)
-        return summarise(plan, by_row, by_column, total.dot, total.nonzero, total.skipped, total.nonfinite)
+        counts = Totals(nonzero=total.nonzero, skipped=total.skipped, nonfinite=total.nonfinite)
+        return summarise(plan, by_row, by_column, counts._replace(dot=total.dot, offset=total.offset))
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
         scales = self._typed(plan, scales)
@@ -270,13 +271,15 @@ class _Adder:
         self.rows, self.row_skipped = rows, row_skipped
         self.column_energy, self.column_error = np.zeros((2, layout.places), plan.real)
         self.column_skipped = np.zeros(layout.places, np.int32)
-        self.dot, self.nonzero, self.skipped, self.nonfinite = 0.0, 0, 0, 0
+        self.dot = self.offset = 0.0
+        self.nonzero = self.skipped = self.nonfinite = 0
 
     def merge(self, other: "_Adder") -> None:
         self.column_energy += other.column_energy
         self.column_error += other.column_error
         self.column_skipped += other.column_skipped
         self.dot += other.dot
+        self.offset += other.offset
         self.nonzero += other.nonzero
         self.skipped += other.skipped
         self.nonfinite += other.nonfinite
@@ -320,6 +323,8 @@ class _Adder:
         if gap.any():
             ours = _as_real(difference, buffers.real)
             self._add_squares(ours, error, self.column_error, block)
+            if 2 in (ours_raw.itemsize, theirs_raw.itemsize):
+                self.offset += float(np.einsum("ij->", ours))
             if ours.itemsize == 4:  # one long product lets go of the interpreter's lock
                 self.dot += float(np.dot(ours.reshape(-1), theirs.reshape(-1)))
             else:

@@ -1,5 +1,6 @@
 """Judges one pair of integer or boolean arrays, with gaps that are exact at any width."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +14,10 @@ from ..result import Comparison, ErrorMap, Measure
 from .host import Block, in_parallel
 from .operands import Layout, Pair, Source
 from .options import CHECK, Options, all_pass, left_out_note
+from .policy import PLAIN_GAIN
 from .sums import NOWHERE
+
+_SAMPLE = 1 << 16  # elements
 
 
 @dataclass
@@ -104,9 +108,12 @@ def _equal_on_device(pair: Pair) -> bool:
 
 
 def _hints(pair: Pair, gaps: _Gaps, compared: int) -> Iterator[str]:
-    if gaps.excess <= 1 and gaps.misses < compared:
+    """Only for a step or two, and only if zeros and a gain of 5% would still fail."""
+    size = math.prod(pair.expected.shape)
+    sizes = np.nan_to_num(np.abs(pair.window(0, min(size, _SAMPLE))[1]))
+    if gaps.excess <= 1 and gaps.misses <= max(1, compared / 100) < np.count_nonzero(sizes):
         yield f"Would pass with outliers={gaps.misses}."
-    if pair.actual.kind != "b" and gaps.largest < 2**53:
+    if gaps.largest <= 2 and gaps.largest + 1 < PLAIN_GAIN * sizes.max():
         yield f"Would pass with atol={gaps.largest}, if these are quantised values and not indices."
 
 

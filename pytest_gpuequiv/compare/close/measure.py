@@ -1,9 +1,11 @@
 """Measures one pair of float arrays in the terms of the policy. A `Trial` holds the pair and its sums."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from .device import DeviceBackend
 from .host import HostBackend
 from .operands import Layout, Pair, column_span
 from .options import Options, all_pass
-from .policy import OUTLIER_FACTOR, Limits, Sizes, outlier_limit
+from .policy import Limits, Sizes
 from .sums import GLANCE, Backend, Errors, Plan, Scales, SizeClass, Sums, class_numbers, rms_errors, sizes_of
 
 # Sizes between these have squares, and rounding errors with squares, that the working type holds.
@@ -24,6 +26,7 @@ NARROW_RANGE, _WIDE_RANGE = (2.0**-38, 2.0**38), (2.0**-200, 2.0**200)
 _LEAST_NARROW_GAP = 2.0**-62
 _NEAR_OVERFLOW, _SHRINK = 2.0**1000, 2.0**-16
 _FLOAT32_SAFE = 1e-30, 1e30
+_WINDOWS, _WINDOW = 16, 2048  # of a sample
 _AT_ONCE = 1 << 18  # elements
 
 
@@ -162,6 +165,14 @@ class Observed:
         return Limits(self.l2, abs(self.gain), float(self.rows.max()), column, self.errors.worst)
 
 
+class Sample(NamedTuple):
+    """Finite elements that are not fills, from all over the array; every one of a small array."""
+
+    actual: Array
+    expected: Array
+    places: Array
+
+
 class Trial:
     """Made for one leaf of one check. It takes the first pass at once, and the rest when they are asked for."""
 
@@ -176,6 +187,49 @@ class Trial:
         self.sums = without_fills(self.backend, pair, self.with_fills, number, wide)
         self.sizes = policy.measure_sizes(self.layout, self.sums, number, options.scale)
 
+    def under(self, options: Options) -> "Trial":
+        """The same pair and sums, with other options."""
+        other = copy.copy(self)
+        other.options = options
+        other.sizes = policy.measure_sizes(self.layout, self.sums, self.number, options.scale)
+        return other
+
+    @cached_property
+    def sample(self) -> Sample:
+        size = self.layout.size
+        windows = [(0, size)]
+        if size > _WINDOWS * _WINDOW:
+            starts = [(size - _WINDOW) * window // (_WINDOWS - 1) for window in range(_WINDOWS)]
+            windows = [(start, start + _WINDOW) for start in starts]
+        actual, expected = np.concatenate([self.pair.window(*window) for window in windows], axis=1)
+        places = np.concatenate([np.arange(*window) for window in windows])
+        usable = np.isfinite(actual) & (np.abs(expected) < self.sums.plan.cut)
+        return Sample(actual[usable], expected[usable], places[usable])
+
+    def allows_gain(self, limits: Limits, gain: float) -> bool:
+        """Whether `expected` times `1 - gain` would be within the limit on the gain, or within `rtol` and `atol`."""
+        sizes, options = self.sizes, self.options
+        if not options.elementwise:
+            return gain * sizes.rms <= limits.gain * max(sizes.rms, self.number.tiny, sizes.scale)
+        tolerance = (options.atol or 0) + (options.rtol or 0) * sizes.peak
+        if options.outlier_count(sizes.shares.compared) >= sizes.shares.compared:
+            tolerance *= policy.OUTLIER_FACTOR
+        return gain * sizes.peak <= tolerance
+
+    def outlier_cap(self, limits: Limits, errors: Errors) -> float:
+        """How far off an element that `outliers=` excuses may be."""
+        if self.options.elementwise:
+            return policy.OUTLIER_FACTOR
+        cap, place = policy.outlier_limit(limits), errors.worst_at
+        if errors.worst <= cap:
+            return cap
+        start = max(place - GLANCE, 0)
+        actual, expected = self.pair.window(start, min(place + GLANCE, self.layout.size))
+        is_step = policy.is_quantised_step(
+            actual[place - start], expected[place - start], expected, self.number
+        )
+        return max(cap, policy.QUANTISED_STEP) if is_step else cap
+
     def backend_for(self, pair: Pair) -> Backend:
         if pair.actual.view and pair.expected.view:
             try:
@@ -187,6 +241,10 @@ class Trial:
     @property
     def fills(self) -> int:
         return self.sums.totals.skipped - self.with_fills.totals.skipped
+
+    @property
+    def underflows(self) -> bool:
+        return self.number.name == "float16" and 0 < self.sizes.rms < self.number.tiny
 
     @cached_property
     def probabilities(self) -> bool:
@@ -325,7 +383,15 @@ def ratios(errors: Array, sizes: Array, plan: Plan) -> Array:
     return np.asarray(np.divide(errors, sizes, out=errors, where=errors > 0))
 
 
-def relative_measures(layout: Layout, seen: Observed, limits: Limits, outliers: int) -> list[Measure]:
+def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
+    """Each figure beside its limit. Under `rtol` and `atol`, the worst element is in multiples of its tolerance."""
+    layout, errors = trial.layout, seen.errors
+    outliers = trial.options.outlier_count(trial.sizes.shares.compared)
+    cap = trial.outlier_cap(limits, errors) if outliers else seen.scales.limit
+    worst = _worst_element(layout, errors.worst, errors.worst_at, cap)
+    count = Measure("outliers" if outliers else "mismatches", errors.misses, outliers)
+    if trial.options.elementwise:
+        return [Measure("rel L2", seen.l2), worst, count]
     measures = [Measure("rel L2", seen.l2, limits.l2), Measure("gain", abs(seen.gain), limits.gain)]
     if layout.height > 1:
         line = int(seen.rows.argmax())
@@ -333,20 +399,7 @@ def relative_measures(layout: Layout, seen: Observed, limits: Limits, outliers: 
     if seen.columns is not None:
         column = int(seen.columns.argmax())
         measures.append(_worst_column(seen.columns[column], column, limits))
-    if not outliers:
-        return [*measures, _worst_element(layout, seen.errors.worst, seen.errors.worst_at, limits.element)]
-    worst = _worst_element(layout, seen.errors.worst, seen.errors.worst_at, outlier_limit(limits))
-    return [*measures, worst, Measure("outliers", seen.errors.misses, outliers)]
-
-
-def elementwise_measures(layout: Layout, seen: Observed, outliers: int) -> list[Measure]:
-    """Under `rtol` and `atol`. The worst element is in multiples of its tolerance."""
-    errors = seen.errors
-    return [
-        Measure("rel L2", seen.l2),
-        _worst_element(layout, errors.worst, errors.worst_at, OUTLIER_FACTOR if outliers else 1.0),
-        Measure("outliers" if outliers else "mismatches", errors.misses, outliers),
-    ]
+    return [*measures, worst, count] if outliers else [*measures, worst]
 
 
 def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool] | None:

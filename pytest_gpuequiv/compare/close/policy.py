@@ -2,7 +2,7 @@
 
 A measure is an error over a size, and must stay under a limit. Three things hold of every rule here:
 
-- It reads only `expected`, so a larger error never passes where a smaller one failed.
+- It reads only `expected`, so the code under test has no say in its limits. evidence.py reads both sides.
 - If it widens a limit, it rests on a property of the whole array, never on a sample or on the order of the rows.
 - It compares sizes with each other, never with a fixed number, so units do not matter.
 
@@ -40,9 +40,12 @@ COARSEST = Limits(l2=0.25, gain=0.25, row=0.5, column=0.5, element=0.5)
 ORDINARY_SIZE = 4096  # elements; past it, the largest of n normal errors grows like the root of log n
 MOST_SPARSITY = 2.5  # the most by which zeros widen the limit of rel L2
 
+PLAIN_GAIN = 0.05  # a fault that any limits should show
+
 OUTLIER_FACTOR = 16.0  # an element that `outliers=` excuses may be this many times past its limit,
 OUTLIER_CEILING = 0.25  # but no further off than this share of its size,
 OUTLIER_LEAST = 1.5  # unless that is under this many times the limit
+QUANTISED_STEP = 0.75  # of its size: as far as one level of a quantised value may be from the next
 
 
 class Shares(NamedTuple):
@@ -92,6 +95,21 @@ def derive_limits(number: Format, shares: Shares, precision: str | None, rel_l2:
 def outlier_limit(limits: Limits) -> float:
     """How far an element that `outliers=` excuses may be."""
     return max(min(OUTLIER_FACTOR * limits.element, OUTLIER_CEILING), OUTLIER_LEAST * limits.element)
+
+
+def is_quantised_step(actual: float, expected: float, around: Array, number: Format) -> bool:
+    """Whether two values are neighbouring levels of a quantised number, times a scale.
+
+    Such levels are k and k + 1 times their gap. So are a value and its double, or zero, so for a low k the lowest
+    two levels must also recur in the expected values `around` them.
+    """
+    gap = abs(actual - expected)
+    level = min(abs(actual), abs(expected)) / gap
+    rounding = min(2 * number.eps * level * (level + 1), 0.1)
+    if not (level < 256 and abs(level - np.rint(level)) <= rounding):
+        return False
+    lowest = np.isclose(np.abs(around), gap, rtol=8 * number.eps, atol=0)
+    return bool(level > 3.5 or (lowest.sum() >= 4 and (around == 0).sum() >= 2))
 
 
 # ---- Sizes --------------------------------------------------------------------------------------------------

@@ -57,17 +57,18 @@ class SizeClass(NamedTuple):
 class Totals(NamedTuple):
     """Over the whole array. Sums are in the plan's units."""
 
-    energy: float
-    error: float
-    dot: float  # of the difference with `expected`
-    weighted_peaks: float  # the sum of each row's energy times its peak squared
-    peak: float
-    gap: float
-    top_line: int  # the first with the most energy
-    top_peak: float  # its peak
-    nonzero: int
-    skipped: int  # masked, not finite in `expected`, or a fill
-    nonfinite: int  # places where a NaN or an infinity faces something else
+    energy: float = 0.0
+    error: float = 0.0
+    dot: float = 0.0  # of the difference with `expected`
+    weighted_peaks: float = 0.0  # the sum of each row's energy times its peak squared
+    peak: float = 0.0
+    gap: float = 0.0
+    top_line: int = 0  # the first with the most energy
+    top_peak: float = 0.0  # its peak
+    nonzero: int = 0
+    skipped: int = 0  # masked, not finite in `expected`, or a fill
+    nonfinite: int = 0  # places where a NaN or an infinity faces something else
+    offset: float = 0.0  # the sum of the differences, if either side is a 16-bit type
 
 
 @dataclass
@@ -213,27 +214,21 @@ def column_lines(layout: Layout, energy: Array, error: Array, skipped: Array) ->
     return Lines(fold(layout, energy), fold(layout, error), count, none, none)
 
 
-def summarise(
-    plan: Plan, rows: Lines, columns: Lines | None, dot: float, nonzero: int, skipped: int, nonfinite: int
-) -> Sums:
-    """The first pass, from the sums of its lines."""
+def summarise(plan: Plan, rows: Lines, columns: Lines | None, totals: Totals) -> Sums:
+    """The first pass, from the sums of its lines and the `totals` that those do not give."""
     weighted_peaks = 0.0
     for part in _parts(rows):
         peaks = rows.peak[part].astype(np.float64) * plan.unit
         weighted_peaks += float(np.einsum("i,i->", peaks * peaks, rows.energy[part].astype(np.float64)))
     top_line = int(rows.energy.argmax())
-    totals = Totals(
-        float(rows.energy.sum(dtype=np.float64)),
-        float(rows.error.sum(dtype=np.float64)),
-        dot,
-        weighted_peaks,
-        float(rows.peak.max()),
-        float(rows.gap.max()),
-        top_line,
-        float(rows.peak[top_line]),
-        nonzero,
-        skipped,
-        nonfinite,
+    totals = totals._replace(
+        energy=float(rows.energy.sum(dtype=np.float64)),
+        error=float(rows.error.sum(dtype=np.float64)),
+        weighted_peaks=weighted_peaks,
+        peak=float(rows.peak.max()),
+        gap=float(rows.gap.max()),
+        top_line=top_line,
+        top_peak=float(rows.peak[top_line]),
     )
     by_column = [] if columns is None else take_census(columns, plan)
     return Sums(plan, totals, take_census(rows, plan), by_column, lambda: rows, lambda: columns)

@@ -12,7 +12,7 @@ from ..noise.prediction import distance_bound
 from ..precision import FLOAT32_EPS
 from .measure import LineSizes, Observed, Trial, ratios, take_sums
 from .operands import Layout, Pair, Source
-from .policy import Limits
+from .policy import PLAIN_GAIN, Limits
 from .sums import Backend, Plan, Sums, rms_errors
 
 _TRUTH_FACTOR = 2
@@ -23,6 +23,9 @@ _ORDINARY_NOISE = (
 _SMALL_LINES = 0.25  # the share of the lines that counts as the smallest
 # In float32 and float64 every addition rounds, so a valid order of summation can be this much worse than another.
 _OTHER_ORDER = 4
+# A float16 output that is subnormal came from values of only a few bits. A last bit of an input seldom changes
+# how those round, while another implementation rounds them all anew. Most of that averages out of the gain.
+_UNDERFLOW = Limits(l2=8, gain=3, row=8, column=8, element=8)
 
 
 class Rerun(NamedTuple):
@@ -97,6 +100,8 @@ def by_noise(
     bounds = bounds._replace(gain=min(distance_bound([each.gain for each in figures], 1), bounds.l2))
     if control and trial.number.eps <= FLOAT32_EPS and not trial.options.precision:
         bounds = Limits(*(_OTHER_ORDER * bound for bound in bounds))
+    if control and trial.underflows:
+        bounds = Limits(*(factor * bound for factor, bound in zip(_UNDERFLOW, bounds, strict=True)))
     sensitivity = np.ones(1)
     if len(reruns) >= _RERUNS_FOR_REGIONS:
         lines, sensitivity = _by_region(lines, spreads, limits)
@@ -143,7 +148,6 @@ def _sensitivity(squares: Sequence[Array], sizes: Array, limit: float) -> Array:
 
 _SENSITIVE = 32  # times the median element's noise: far past the tail of normal errors
 _LEAST_NOISE = 0.25  # epsilons, which is what storing a value leaves on average
-_PLAIN_GAIN = 0.05  # a fault that any limits should show
 
 
 class Steady(NamedTuple):
@@ -161,7 +165,7 @@ def without_sensitive(
 ) -> Steady | None:
     """`limits` came from these reruns. None unless a few elements made them blind to a plain fault in the rest."""
     default, layout = trial.limits(trial.options), trial.layout
-    if limits == default or (not layout.folded and limits.row < _PLAIN_GAIN):
+    if limits == default or (not layout.folded and limits.row < PLAIN_GAIN):
         return None
     moves = _moves(trial.pair, noise, control)
     sensitive, kept = _sensitive(trial, moves, default), trial.pair.kept(0, layout.size)
@@ -178,7 +182,7 @@ def without_sensitive(
     if not _is_blind(layout, whole, _norm(rest) / _norm(trial)) or _is_blind(layout, own, 1.0):
         return None
     # The rest were picked for having moved little, and some did so by chance. So they get room to spare.
-    room = min(max(_PLAIN_GAIN / 2 / own.limits.l2, 1), _SENSITIVE)
+    room = min(max(PLAIN_GAIN / 2 / own.limits.l2, 1), _SENSITIVE)
     first, jump = int(sensitive.argmax()), float(moves[sensitive].max())
     return Steady(rest, Limits(*(room * limit for limit in own.limits)), int(sensitive.sum()), first, jump)
 
@@ -219,4 +223,4 @@ def _is_blind(layout: Layout, widened: Widened, share: float) -> bool:
     """Whether a row of zeros would pass, or a plain gain in a part that has this share of the array's norm."""
     if not layout.folded and widened.usual_row_limit >= 1:
         return True
-    return min(widened.limits.l2 / share, widened.limits.gain / share**2) >= _PLAIN_GAIN
+    return min(widened.limits.l2 / share, widened.limits.gain / share**2) >= PLAIN_GAIN

@@ -1,4 +1,4 @@
-// The two passes of host.py, and the census of census.py. A thread keeps to a few columns over a run of lines:
+// The two passes of host.py, and the census of sums.py. A thread keeps to a few columns over a run of lines:
 // column sums stay in registers, and line sums go through shuffles.
 //
 // Macros: ACTUAL and EXPECTED, the element types; REAL, the working type; SPAN, the columns of one thread;
@@ -156,7 +156,7 @@ struct Strips {
 
 struct Plan { double unit, error_unit, cut; };
 
-enum Sum { DOT, ENERGY, ERROR, WEIGHTED_PEAKS, PEAK, GAP, TOP_LINE, TOP_PEAK, NONZERO, SKIPPED, MISMATCHED };
+enum Sum { DOT, ENERGY, ERROR, WEIGHTED_PEAKS, PEAK, GAP, TOP_LINE, TOP_PEAK, NONZERO, SKIPPED, MISMATCHED, OFFSET };
 
 // Of `expected` along one line, or of the differences: the sum of the squares, and the largest magnitude.
 struct alignas(2 * sizeof(real)) Along { real squares, most; };
@@ -192,7 +192,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
     const bool careful = spare.line || cut < INFINITE, odd = lane & 1;
     auto present = [&](int line) { return line >= end ? 0 : line == last_line ? last_count : count; };
 
-    real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0;
+    real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0;
     u32 nonzero = 0, skipped = 0, mismatches = 0;
     __shared__ u32 column_skipped[32 * SPAN];
     column_skipped[threadIdx.x] = 0;
@@ -248,6 +248,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
                 column_energy[k] += inner(e, e);
                 column_error[k] += inner(scaled, scaled);
                 dot += inner(scaled, e);
+                if (sizeof(ACTUAL) == 2 || sizeof(EXPECTED) == 2) offset += scaled.re;
             }
             // Even lanes gather the line's energy and peak, odd ones its error and gap: half the shuffles.
             sum[d] = (odd ? error : energy) + __shfl_xor_sync(WARP, odd ? energy : error, 1);
@@ -291,6 +292,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
     if (owns_column && column_skipped[threadIdx.x])
         atomicAdd(out.column_skipped + left + threadIdx.x, column_skipped[threadIdx.x]);
     add_double(out.totals + DOT, dot);
+    add_double(out.totals + OFFSET, offset);
     add_total(out.totals + NONZERO, nonzero);
     add_total(out.totals + SKIPPED, skipped);
     add_total(out.totals + MISMATCHED, mismatches);
@@ -368,7 +370,7 @@ constexpr int GLANCE = 64;  // as in sums.py, with `SizeClass`
 struct SizeClass { u32 number; float size; u32 lines; float error; u32 line; float gap; };
 
 struct Report {
-    u64 totals[MISMATCHED + 1];
+    u64 totals[OFFSET + 1];
     float glance[GLANCE];
     u32 used[2];  // of the classes: the rows', then the columns'
     SizeClass classes[2][SLOTS];
@@ -394,7 +396,7 @@ gpuequiv_report(Operand expected, Strips grid, const u64* totals, const Census* 
     }
     if (end == SLOTS) out->used[blockIdx.x] = place;
     if (blockIdx.x == 0 || threadIdx.x >= GLANCE) return;
-    if (threadIdx.x <= MISMATCHED) out->totals[threadIdx.x] = totals[threadIdx.x];
+    if (threadIdx.x <= OFFSET) out->totals[threadIdx.x] = totals[threadIdx.x];
     const i64 flat = ~(u32)totals[TOP_LINE] * grid.width + threadIdx.x;
     const bool present = threadIdx.x < grid.width && flat < grid.size;
     out->glance[threadIdx.x] = present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : 0;

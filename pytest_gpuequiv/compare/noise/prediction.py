@@ -35,12 +35,13 @@ class RoundingReruns(list[Any]):
     """A function's output, and then its outputs with the inputs moved by a last bit.
 
     Their noise is their distance from the first, whatever `expected` is. `own_of` names the target that made
-    them, if it is itself being judged.
+    them, if it is itself being judged. They are `unasked` if they were made because the fixed limits were missed.
     """
 
-    def __init__(self, outputs: Sequence[Any], own_of: str = "") -> None:
+    def __init__(self, outputs: Sequence[Any], own_of: str = "", *, unasked: bool = False) -> None:
         super().__init__(outputs)
         self.own_of = own_of
+        self.unasked = unasked
 
 
 def rerun_list(noise: Any) -> list[Any]:
@@ -61,7 +62,9 @@ def rerun_list(noise: Any) -> list[Any]:
 
 def like(noise: Sequence[Any], parts: list[Any]) -> list[Any]:
     """`parts`, one from each of the reruns, as the same kind of noise."""
-    return RoundingReruns(parts, noise.own_of) if isinstance(noise, RoundingReruns) else parts
+    if isinstance(noise, RoundingReruns):
+        return RoundingReruns(parts, noise.own_of, unasked=noise.unasked)
+    return parts
 
 
 def require_enough_reruns(count: int) -> None:

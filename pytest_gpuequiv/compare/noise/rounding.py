@@ -6,6 +6,7 @@ of the same size, which the function magnifies in the same way.
 
 import copy
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,8 @@ RERUNS = 4
 # Each rerun draws alike and turns this list on by two places, so every value is moved in just one of them.
 _DIRECTIONS = (1, -1, 0, 0, 0, 0, 0, 0)
 _AT_ONCE = 1 << 18  # elements, which bounds the memory
+_KERNEL_LIBRARIES = {"cupy", "jax", "jaxlib", "numba", "numpy", "torch", "triton"}  # they compile, and cache
+_OTHER_LIBRARIES = sys.stdlib_module_names - {"collections"} | {"_pytest", "pytest_gpuequiv", "pandas"}
 
 
 def rounding_reruns(
@@ -214,17 +217,15 @@ class _Copier:
         if isinstance(value, list | tuple):
             return self._sequence(value)
         if isinstance(value, dict):
-            return self._holder(value, value, lambda copied: copied)
+            return self._holder(value, value, operator.setitem)
         torch = sys.modules.get("torch")
-        is_module = torch is not None and isinstance(value, torch.nn.Module)
-        if is_module or (hasattr(value, "__dict__") and not callable(value) and not _is_machinery(value)):
-            if (
-                is_module
-            ):  # its buffers are tables and running statistics, which every implementation reads alike
-                buffers = value._buffers
-                self._copies[id(buffers)] = buffers, _Copier(Move(0, 0.0)).copy(buffers)
-            return self._holder(value, vars(value), vars)
-        return value
+        if torch is not None and isinstance(value, torch.nn.Module):
+            # Its buffers are tables and running statistics, which every implementation reads alike.
+            buffers = value._buffers
+            self._copies[id(buffers)] = buffers, _Copier(Move(0, 0.0)).copy(buffers)
+        elif _is_machinery(value):
+            return value
+        return self._holder(value, _attributes(value), object.__setattr__)
 
     def _sequence(self, value: Any) -> Any:
         if isinstance(value, list) and children(value) is None:
@@ -234,13 +235,13 @@ class _Copier:
             return value
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
-    def _holder(self, value: Any, items: dict[Any, Any], contents: Callable[[Any], Any]) -> Any:
+    def _holder(self, value: Any, items: dict[Any, Any], store: Callable[[Any, Any, Any], None]) -> Any:
         changed = self._changed(items)
         if not changed:
             return value
         copied = copy.copy(value)
         for name, item in changed.items():
-            contents(copied)[name] = item
+            store(copied, name, item)
         return copied
 
     def _changed(self, items: dict[Any, Any]) -> dict[Any, Any]:
@@ -299,16 +300,21 @@ class _Copier:
         return moved
 
 
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = [each for kind in type(value).__mro__ for each in vars(kind).values()]
+    names = [each.__name__ for each in slots if isinstance(each, types.MemberDescriptorType)]
+    held = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return held | getattr(value, "__dict__", {})
+
+
 def _is_machinery(value: Any) -> bool:
     """Objects that hold no inputs, and may lead to everything in the process."""
-    library = type(value).__module__.partition(".")[0]
     if isinstance(value, types.SimpleNamespace):
         return False
-    return library in sys.stdlib_module_names - {"collections"} or library in (
-        "_pytest",
-        "pytest_gpuequiv",
-        "pandas",
-    )
+    library = type(value).__module__.partition(".")[0]
+    if isinstance(value, type) or (callable(value) and library in _KERNEL_LIBRARIES):
+        return True
+    return library in _OTHER_LIBRARIES
 
 
 def _names_in(code: types.CodeType) -> list[str]:

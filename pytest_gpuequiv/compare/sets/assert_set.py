@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...formats.tree import Keys, children, follow
 from ..elements import NUMBER_KINDS, Tolerance, equal, finite_peak, from_python, kind_of, read, sliceable
 from ..nested import compare_nested, converted
 from ..registry import register_check
-from ..result import Comparison, Draft, Measure, at
+from ..result import Comparison, Draft, Measure, at, warn_loose
 from ..validation import require_integer
 from ..wording import place, show, some_of
 from .matching import unmatched_rows
@@ -20,6 +21,18 @@ from .matching import unmatched_rows
 _CHECK = "assert_set_equal"
 _EXAMPLES = 3  # members that a finding names
 _SHOWN_ITEMS = 8  # of one member
+_TORN_ROWS = (
+    "the elements match, but the rows do not. If each row is one member, as a pair is, pass axis=0; "
+    "if it is not, flatten both sides."
+)
+_OTHER_ORDERS = (
+    "outputs of one length match only separately, each in a different order. If their rows belong together, "
+    "values are attached to the wrong rows; if they do not, check each output by itself."
+)
+_FREE_IN_EACH_ROW = (
+    "each row along that axis has the same members in another order, but axis={axis} moves whole slices. "
+    "If the order within each row is free, sort both sides along it."
+)
 
 
 @register_check
@@ -50,15 +63,38 @@ def assert_set_equal(
     """
     __tracebackhide__ = True
     tolerance = Tolerance(rtol, atol)
+    matched: list[tuple[Array, Array]] = []
 
     def gather(value: Any, keys: Keys) -> Any:
         return _as_array_of_members(value, follow(axis, keys))
 
     def compare_leaf(ours: Any, theirs: Any, keys: Keys) -> Comparison:
-        return _compare_leaf(ours, theirs, follow(axis, keys), tolerance)
+        return _compare_leaf(ours, theirs, follow(axis, keys), tolerance, matched)
 
     actual, expected = converted(actual, gather), converted(expected, gather)
-    return compare_nested(_CHECK, actual, expected, compare_leaf).checked()
+    comparison = compare_nested(_CHECK, actual, expected, compare_leaf).checked()
+    if comparison.verdict == "close" and _are_torn_apart(matched, tolerance):
+        warn_loose(_OTHER_ORDERS)
+        parts = tuple(replace(part, notes=(*part.notes, _OTHER_ORDERS)) for part in comparison.parts)
+        return replace(comparison, parts=parts)
+    return comparison
+
+
+def _are_torn_apart(matched: list[tuple[Array, Array]], tolerance: Tolerance) -> bool:
+    """Whether some of these pairs have as many members as each other, and no one order matches them all."""
+    for length in {len(ours) for ours, _ in matched}:
+        # Each pair is one array of (side, member, item), with text as numbers.
+        parallel = [np.stack(pair) for pair in matched if len(pair[0]) == length]
+        for index, both in enumerate(parallel):
+            if both.dtype.kind not in NUMBER_KINDS:
+                parallel[index] = np.unique(both, return_inverse=True)[1].reshape(both.shape)
+        if len(parallel) > 1 and not _match(*np.concatenate(parallel, axis=2), tolerance=tolerance):
+            return True
+    return False
+
+
+def _match(ours: Array, theirs: Array, *, tolerance: Tolerance) -> bool:
+    return not any(alone.size for alone in unmatched_rows(*tolerance.comparable(ours, theirs), tolerance))
 
 
 class _Records(np.ndarray[Any, Any]):
@@ -97,7 +133,10 @@ def _all_scalars(items: Any) -> bool:
     )
 
 
-def _compare_leaf(actual: Any, expected: Any, axis: Any, tolerance: Tolerance) -> Comparison:
+def _compare_leaf(
+    actual: Any, expected: Any, axis: Any, tolerance: Tolerance, matched: list[tuple[Array, Array]]
+) -> Comparison:
+    """If the members match, it adds both sides' to `matched`."""
     if hasattr(actual, "columns") or hasattr(expected, "columns"):
         raise TypeError("a table is not an array: use assert_tables_close, or pass a matrix with axis=0")
     if axis is None and (isinstance(actual, _Records) or isinstance(expected, _Records)):
@@ -127,13 +166,33 @@ def _compare_leaf(actual: Any, expected: Any, axis: Any, tolerance: Tolerance) -
     draft.measures += [Measure("only in actual", extra.size, 0), Measure("only in expected", missing.size, 0)]
     if not draft.passed:
         _explain(draft, sides, extra, missing, tolerance)
+        if axis is not None and actual.ndim > 1 and _sorted_alike(actual, expected, axis, tolerance):
+            draft.findings.append(_FREE_IN_EACH_ROW.format(axis=axis))
         return draft.finish()
+    matched.append((ours, theirs))
+    if (
+        axis is None
+        and min(actual.ndim, expected.ndim) > 1
+        and not _rows_stay_whole(actual, expected, tolerance)
+    ):
+        warn_loose(_TORN_ROWS)
+        draft.notes.append(_TORN_ROWS)
     if tolerance.atol:
         tolerance.warn_if_loose(finite_peak(theirs))
     for side in sides:
         if side.masked:
             draft.notes.append(f"{side.masked:,} masked elements of {side.who} were left out.")
     return draft.finish(identical=actual.shape == expected.shape and bool(equal(ours, theirs).all()))
+
+
+def _sorted_alike(actual: Array, expected: Array, axis: int, tolerance: Tolerance) -> bool:
+    ours, theirs = (np.sort(side, axis) for side in tolerance.comparable(actual, expected))
+    return ours.shape == theirs.shape and bool(tolerance.close(ours, theirs).all())
+
+
+def _rows_stay_whole(actual: Array, expected: Array, tolerance: Tolerance) -> bool:
+    rows = [np.ma.filled(side, 0).reshape(-1, side.shape[-1]) for side in (actual, expected)]
+    return rows[0].shape == rows[1].shape and (1 in rows[0].shape or _match(*rows, tolerance=tolerance))
 
 
 def _kind(array: Array) -> str:

@@ -399,7 +399,7 @@ def _shared_tolerance_hint(ours: Array, theirs: Array) -> list[str]:
     with np.errstate(all="ignore"):
         gaps = np.abs(ours.astype(np.float64) - theirs)
         gap, share = float(gaps.max()), float((gaps / np.abs(theirs)).max())
-    if not gap < finite_peak(theirs) / 10:
+    if not gap < finite_peak(theirs) * _ROUNDING_GAP:
         return []
     return [
         f"values at the same index differ by up to {gap:.1e}, and by {share:.1e} of their size. If each arch "

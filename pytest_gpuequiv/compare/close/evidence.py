@@ -1,0 +1,140 @@
+"""Finds faults that are smaller than the limits, by patterns that rounding does not make.
+
+The limits must allow for operands that cancelled, so they pass any error in a value that is small enough. These
+rules read `actual` too, and each asks the sums first whether it needs to read any element.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...formats.arrays import Array, dtype_named
+from ..elements import count_true
+from ..precision import FLOAT32, HALF, epsilons_of
+from .measure import Trial
+from .operands import column_span
+from .policy import NOISE, Limits
+
+LEAST_ZEROS = 8  # exact zeros in one line where values were expected
+LINE_PROBES = 64  # elements that are read along a line
+WIDE_SPAN = 16  # an array spans many scales if some line is this many times under its RMS
+WITNESSES = 8  # the next larger values, whose errors show what noise there is at that size
+CLEAR_OF_NOISE = 16  # times their errors
+SHORTEST_TAIL = 3
+LEAST_MOVED = 512  # elements: fewer may lean one way by chance
+LEANING = 0.2  # epsilons of gain or offset. Rounding every value one way leaves about 0.3
+ONE_SIGN = 0.98  # of the errors
+
+
+def find_evidence(trial: Trial, limits: Limits) -> list[str]:
+    """Findings on a pair within its limits. With `atol` or `scale`, the user says what is too small to count."""
+    options = trial.options
+    if options.elementwise or options.scale or not trial.sums.totals.gap or trial.allows_gain(limits, 1):
+        return []
+    found = next(_lost_lines(trial), None)
+    if options.rel_l2 is None and not trial.pair.complex:
+        found = found or _wrong_tail(trial, limits) or _bias(trial)
+    return [found] if found else []
+
+
+def _lost_lines(trial: Trial) -> Iterator[str]:
+    """Rows and columns that are exactly zero in `actual`, and hold more than an accumulator's noise in `expected`."""
+    layout, sums, number = trial.layout, trial.sums, trial.number
+    for is_row, classes, epsilons in ((True, sums.rows, FLOAT32.element), (False, sums.columns, NOISE)):
+        noise = max(epsilons * number.accumulator_eps * trial.sizes.rms, number.tiny)
+        for each in classes:
+            # Such a line's error is as large as itself, so it is the worst of its size.
+            if each.size <= noise or each.error < 0.9 * each.size * sums.plan.error_unit:
+                continue
+            if is_row:
+                places = range(each.line * layout.width, min((each.line + 1) * layout.width, layout.size))
+            else:
+                places = range(each.line, layout.size, layout.columns)
+            actual, expected = trial.pair.elements(places[:: len(places) // LINE_PROBES or 1])
+            if not (np.abs(actual) > 0).any() and (np.abs(expected) > number.tiny).sum() >= LEAST_ZEROS:
+                where = layout.lines(each.line, each.line) if is_row else column_span(each.line, each.line)
+                yield f"actual is all zero in {where}, where expected is about {each.size:.1g}: it looks unwritten."
+
+
+def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
+    """Small values that are plainly wrong, while the next larger ones show no noise that could explain it.
+
+    Noise of one size would spoil the values by degrees as they get smaller. Where values have both signs, one
+    may be small because its terms cancelled, so only a number of exact zeros counts.
+    """
+    sums, number = trial.sums, trial.number
+    smallest = min(each.size or math.inf for each in (*sums.rows[:2], *sums.columns[:2]))
+    if trial.layout.height > 1 and smallest * WIDE_SPAN > trial.sizes.rms:
+        return None
+    actual, expected, places = trial.sample
+    sizes, gaps = np.abs(expected), np.abs(actual - expected)
+    share = min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5)
+    wrong = (gaps > share * sizes) & (sizes > number.tiny)
+    least = trial.options.outlier_count(trial.sizes.shares.compared) + 1
+    if wrong.sum() < least:
+        return None
+    signs = np.sign(np.trim_zeros(expected))
+    if (signs != signs[0]).any():
+        wrong &= (actual == 0) & (sizes > NOISE * number.accumulator_eps * trial.sizes.rms)
+        least += LEAST_ZEROS * (1 + count_true(actual[expected == 0]))
+    first = int(np.where(wrong, sizes, 0).argmax())
+    # One step of a rounded intermediate, as in `1 - p`, can spoil a few values and leave their neighbours equal.
+    if limits.element > 0.001 or 1 / 256 < gaps[first] / (number.eps * trial.sizes.peak) < 4:
+        under = (sizes <= sizes[first]) & (sizes > number.tiny)
+        if np.unique(sizes[wrong]).size < SHORTEST_TAIL or (gaps > share * sizes)[under].mean() < 0.6:
+            return None
+    larger = np.flatnonzero(sizes > sizes[first])
+    witnesses = larger[np.unique(sizes[larger], return_index=True)[1][:WITNESSES]]
+    if wrong.sum() < least or witnesses.size < WITNESSES:
+        return None
+    rounding = 4 * number.eps * sizes[witnesses]
+    noise = np.sort(gaps[witnesses] - rounding)[-3]  # the fault may have begun in the nearest two
+    if gaps[first] < max(CLEAR_OF_NOISE * noise, np.median(rounding)):
+        return None
+    place = int(places[first])
+    return (
+        f"small values are wrong, though those just above them agree closely, so cancellation does not explain "
+        f"it. The largest is at {trial.layout.element(place)}: {trial.pair.values(place)}."
+    )
+
+
+def _bias(trial: Trial) -> str | None:
+    """In a 16-bit type, errors that lean one way.
+
+    A rounded scale factor leans too, but its error grows with the value, while that of a cast that does not round
+    to nearest is half a step for every value from one power of two to the next.
+    """
+    number, totals, rms = trial.number, trial.sums.totals, trial.sizes.rms
+    if epsilons_of(number.name) is not HALF or trial.sizes.shares.elements < LEAST_MOVED / 8:
+        return None
+    offset = totals.offset / trial.sums.plan.error_unit / trial.sizes.shares.compared
+    if max(abs(trial.overall(trial.sums, trial.sizes)[2]), abs(offset) / rms) < LEANING * number.eps:
+        return None
+    actual, expected, _ = trial.sample
+    expected = expected.astype(dtype_named(number.name)).astype(np.float64)
+    errors = actual - expected
+    if np.unique(expected[errors != 0]).size < LEAST_MOVED / 4:
+        return None
+    if _is_half_a_step(errors * np.sign(expected), expected, number.eps):
+        way = "towards" if errors @ expected < 0 else "away from"
+        return f"values are half a step {way} zero on average: it looks like a cast that truncates."
+    # A constant that was added may have been rounded.
+    allowed = number.eps * (rms / 4 + abs(expected.mean()) / 2)
+    signs = np.sign(errors[errors != 0])
+    is_offset = abs(signs.mean()) > ONE_SIGN and signs.size >= LEAST_MOVED and abs(offset) > allowed
+    if (is_offset and expected.min() < 0 < expected.max()) or _is_half_a_step(errors, expected, number.eps):
+        return f"the errors lean one way, by {offset:.2g} on average, which rounding to nearest does not do."
+    return None
+
+
+def _is_half_a_step(errors: Array, expected: Array, eps: float) -> bool:
+    fraction, exponent = np.frexp(np.abs(expected[expected != 0]))
+    steps = errors[expected != 0] / np.ldexp(eps / 2, exponent)
+    near = np.abs(steps) <= 4  # a value that cancelled is many of its own steps off
+    low, high = steps[near & (fraction < 0.7)], steps[near & (fraction >= 0.7)]
+    if min(low.size, high.size) < LEAST_MOVED / 2 or abs(abs(steps[near].mean()) - 0.5) > 0.1:
+        return False
+    # A gain of this size would make the higher values' errors 0.17 steps larger.
+    chance = math.sqrt(low.var() / low.size + high.var() / high.size)
+    return bool(abs(high.mean()) - abs(low.mean()) < min(0.085, 0.17 - 3 * chance))

@@ -1,0 +1,132 @@
+"""Faults that are within the limits, and valid results that look much like them."""
+
+import numpy as np
+import pytest
+from scipy import linalg, special
+
+from tests.close.helpers import compare, differs, jittered, normal
+
+DECAY = 10.0 ** -np.linspace(0, 14, 200)
+
+
+@pytest.mark.parametrize("rows", [64, 4096, 1 << 15])
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 1e-2), ("float16", 1e-3), ("float32", 2e-5)])
+def test_a_small_column_of_exact_zeros(dtype, size, rows):
+    expected = (normal((rows, 64)) * np.where(np.arange(64) == 40, size, 1)).astype(dtype)
+    actual = jittered(expected, 1e-7 if dtype == "float32" else 2e-4)
+    assert compare(actual, expected).passed
+    actual[:, 40] = 0
+    assert "all zero in column 40" in differs(actual, expected).findings[0]
+    assert compare(actual, expected, scale=1).passed
+
+
+def test_a_column_of_noise_may_be_exactly_zero():
+    expected = normal((4096, 64)) * np.where(np.arange(64) == 40, 3e-7, 1).astype("float32")
+    assert compare(expected * (np.arange(64) != 40), expected).passed
+
+
+def test_a_tiny_row_that_one_value_dominates_is_not_left_unwritten():
+    expected = normal((512, 64))
+    expected[9] = np.where(np.arange(64) == 3, -6e-3, 1e-4)
+    actual = expected * (np.arange(512) != 9)[:, None]
+    assert "row 9" in differs(actual.astype("bfloat16"), expected.astype("bfloat16")).findings[0]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(200,), (1, 200), (300, 200), (6000, 200)])
+@pytest.mark.parametrize("tail", [0, DECAY[-21], DECAY[-20:] / 8], ids=["unwritten", "stalled", "scaled"])
+def test_the_wrong_tail_of_a_decay(dtype, shape, tail):
+    expected = np.broadcast_to(DECAY, shape).astype(dtype)
+    actual = jittered(expected, 1e-7 if dtype != "float64" else None)
+    assert compare(actual, expected).passed
+    actual[..., -20:] = tail
+    assert not differs(actual, expected).hints
+
+
+def test_one_wrong_value_among_many_decades():
+    expected = np.random.default_rng(0).permutation(DECAY).astype("float32")
+    actual = jittered(expected) * np.where(expected == np.sort(expected)[20], np.float32(2), 1)
+    assert "small values are wrong" in differs(actual, expected).findings[0]
+
+
+def test_the_unwritten_tail_of_a_damped_wave():
+    expected = (np.exp(-np.linspace(0, 12, 900)) * np.cos(np.arange(900))).astype("bfloat16")
+    differs(expected * (np.arange(900) < 500), expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("reference", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "spectrum", [DECAY[::2], DECAY[:100], np.arange(100) < 20], ids=["steep", "slow", "low rank"]
+)
+def test_small_singular_values_have_the_noise_of_the_largest(spectrum, reference, seed):
+    left, _, right = linalg.svd(normal((100, 100), "float64", seed))
+    matrix = (left * spectrum @ right).astype("float32")
+    assert compare(linalg.svdvals(matrix.T), linalg.svdvals(matrix.astype(reference))).passed
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("count", [50, 1000, 100_000])
+def test_a_tail_that_cancellation_left_may_be_noise(dtype, count):
+    x = np.linspace(0, 25, count, dtype="float32")
+    cancelled = 1 - special.expit(x).astype(dtype).astype("float32")
+    assert compare(cancelled.astype(dtype), special.expit(-x).astype(dtype)).passed or dtype != "float32"
+    other = 1 - (0.5 + np.tanh(x / 2) / 2).astype(dtype).astype("float32")
+    assert compare(cancelled.astype(dtype), other.astype(dtype)).passed
+
+
+def cast(values, dtype, direction):
+    """`direction` rounds a number of steps to a whole one."""
+    step = np.ldexp(2.0 ** {"float16": -11, "bfloat16": -8}[dtype], np.frexp(values)[1])
+    return (direction(values / step) * step).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("shape", [(4096,), (1024, 1024)])
+@pytest.mark.parametrize(("direction", "words"), [(np.trunc, "truncates"), (np.floor, "lean one way")])
+def test_a_cast_that_does_not_round_to_nearest(dtype, shape, direction, words):
+    values = normal(shape)
+    for expected in (values, values.astype(dtype)):
+        assert words in differs(cast(values, dtype, direction), expected).findings[0]
+
+
+@pytest.mark.parametrize("gain", np.linspace(-0.45, 0.45, 10))
+@pytest.mark.parametrize("shape", [(1000,), (4096,), (256, 256)])
+def test_a_rounded_scale_factor_leans_too_and_is_valid(gain, shape):
+    values = normal(shape)
+    assert compare((values * (1 + gain / 128)).astype("bfloat16"), values.astype("bfloat16")).passed
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (1024, 1024)])
+def test_an_offset_under_half_an_epsilon(shape):
+    values = normal(shape)
+    assert (
+        "lean one way"
+        in differs((values + 0.4 / 128).astype("bfloat16"), values.astype("bfloat16")).findings[0]
+    )
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        lambda x: (448 * x).astype("float8_e4m3fn").astype("float32"),
+        lambda x: np.rint(127 * x),
+        lambda x: np.rint(7 * x),
+    ],
+    ids=["float8", "int8", "int4"],
+)
+def test_dequantised_values_one_step_apart_are_outliers(levels):
+    x = normal((512, 256))
+    scale = abs(x).max(1, keepdims=True)
+    actual, expected = (levels(x / scale * np.float32(gain)) * scale for gain in (1 - 1e-4, 1))
+    flips = np.count_nonzero(actual != expected)
+    assert "Would pass with outliers=" in str(differs(actual, expected))
+    assert compare(actual, expected, outliers=flips).passed
+    actual[0, abs(expected[0]).argmax()] *= 0.37
+    differs(actual, expected, outliers=flips + 1)
+
+
+def test_a_column_of_nan_beside_a_step_count_compares_nothing():
+    history = np.c_[np.arange(50.0), np.full(50, np.nan)]
+    assert "nothing was compared: column 1" in differs(history, history).findings[0]
+    assert compare(history / 7, history / 7).passed
