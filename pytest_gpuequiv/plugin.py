@@ -30,7 +30,7 @@ _OPTIONS = {
         "MODES",
         "modes that must run: native, ptx, default, ptx80, configs, or your own (default: native,ptx if they can)",
     ),
-    "as": ("CARDS", "cards that this GPU also stands in for, such as a100,rtx4090,b200, or all"),
+    "as": ("CARDS", "cards that this GPU also stands in for, such as a100,b200, common or all"),
     "poison": (
         "on|off",
         "fill fresh device memory with garbage, so that unwritten output shows (default: on)",

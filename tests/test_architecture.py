@@ -33,7 +33,7 @@ MAY_IMPORT = {
     "report": "compare.result",
     "config": "compare.defaults compare.output_options execution hardware",
     "watch": "compare.result formats report.model",
-    "judging": "compare config execution formats instruments recording report watch",
+    "judging": "compare config execution formats hardware.cards instruments recording report watch",
     "session": "compare config execution formats hardware instruments judging recording report",
     "doctor": "config execution hardware session",
     "samples": "config execution hardware judging report session",

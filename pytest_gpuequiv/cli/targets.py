@@ -49,7 +49,10 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 def add_stand_in_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("one GPU")
     group.add_argument(
-        "--as", action=Accumulate, metavar="CARDS", help="cards to stand in for, such as a100,rtx4090, or all"
+        "--as",
+        action=Accumulate,
+        metavar="CARDS",
+        help="cards to stand in for, such as a100,b200, common or all",
     )
     group.add_argument(
         "--poison", metavar="on|off", help="fill fresh device memory with garbage (default: on)"

@@ -1,10 +1,14 @@
 """The card that this process stands in for, and the errors that only that card would, or would not, have."""
 
 import functools
+import os
+from contextlib import AbstractContextManager
 
 from ..model.cards import Card
+from ..model.events import NoteKind
+from ..model.kernels import CardKernel
 from ..model.states import RunStatus
-from ..probe.inside import explained, settings
+from ..probe.inside import explained, note, settings, tagged
 
 
 @functools.cache
@@ -21,14 +25,30 @@ def posed_card() -> Card:
     )
 
 
-def fails_on_card(error: Exception, why: str) -> Exception:
+def asked(function: str) -> None:
+    """Say that the user's code got the card's answer from this function, and so takes the card's path."""
+    note(NoteKind.ASKED, function, "")
+
+
+def source_place(path: str, line: int) -> str:
+    """Such as "src/ops.py:88". A file outside the working directory keeps its whole path."""
+    return f"{path.removeprefix(os.getcwd() + os.sep)}:{line}"
+
+
+def loading(origin: str, kernel: CardKernel, **facts: str) -> AbstractContextManager[None]:
+    """Tell the probe what was done for the code that this block loads. It sends that record at each launch."""
+    figures = {"shared": str(kernel.shared), "registers": str(kernel.registers)}
+    return tagged(origin, place=kernel.place, reach=kernel.reach, why=kernel.why, **figures, **facts)
+
+
+def fails_on_card(error: Exception, why: str, *kernels: CardKernel) -> Exception:
     """Mark an error as one that the card would have too."""
-    return explained(error, RunStatus.ERROR, f"on {posed_card().title}, {why.rstrip('.')}.")
+    return explained(error, RunStatus.ERROR, f"on {posed_card().title}, {why.rstrip('.')}.", *kernels)
 
 
-def fails_only_here(error: Exception, why: str) -> Exception:
+def fails_only_here(error: Exception, why: str, *kernels: CardKernel) -> Exception:
     """Mark an error as this GPU's alone: the code is built for the card, and cannot run here."""
-    return explained(error, RunStatus.COMPILES, f"{why}.")
+    return explained(error, RunStatus.COMPILES, f"{why}.", *kernels)
 
 
 def compiler_lacks_card(error: Exception, why: str) -> Exception:

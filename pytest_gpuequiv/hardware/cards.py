@@ -51,17 +51,19 @@ CARDS = {
         ("gb10", "NVIDIA GB10", 121, 48),
     )
 }
+COMMON = ("t4", "a100", "rtx4090", "b200", "rtx5090")  # one card of each generation
 CARD_KEYS = ("arch", "sms", "title", "shared_memory", "threads_per_sm")
 
 
 def parse_cards(value: str | Iterable[object], cards: Mapping[str, Card]) -> tuple[Card, ...]:
-    """The cards meant by a list of their names, of archs, or "all". Raises ValueError for any other name."""
+    """The cards meant by a list of their names, of archs, "common" or "all". Raises ValueError for others."""
     names = [name.lower() for name in split_names(value)]
     if not names:
         raise ValueError("the list of cards is empty (an unset variable?): name at least one, such as a100")
     found: list[Card] = []
+    groups = {"all": tuple(cards), "common": COMMON}
     for name in names:
-        found += cards.values() if name == "all" else [_card_named(name, cards)]
+        found += [_card_named(member, cards) for member in groups.get(name, [name])]
     return tuple(dict.fromkeys(found))
 
 
@@ -77,16 +79,16 @@ def _card_named(name: str, cards: Mapping[str, Card]) -> Card:
     # Another product of the same arch has another name and SM count, so it is not taken in silence.
     if typical and name not in PRODUCTS and not name.startswith("rtx"):
         return typical
-    guess = f" ({typical.name} has its arch)" if typical else did_you_mean(name, cards)
+    guess = f" ({typical.name} has its arch)" if typical else did_you_mean(name, [*cards, "common"])
     raise ValueError(
-        f"unknown card {name!r}{guess}: choose from {', '.join(cards)}, an arch of theirs, or all; "
+        f"unknown card {name!r}{guess}: choose from {', '.join(cards)}, an arch of theirs, common or all; "
         "or describe it under [cards] in the config file"
     )
 
 
 def described_card(name: str, table: Mapping[str, Any]) -> Card:
     """A card from the config file. What it leaves out comes from the built-in card of its name, or its arch."""
-    if name == "all" or not re.fullmatch(r"[a-z][a-z0-9_.-]*", name):
+    if name in ("all", "common") or not re.fullmatch(r"[a-z][a-z0-9_.-]*", name):
         raise ValueError(f"a card cannot be called {name!r}: use small letters, digits and -")
     values: dict[str, Any] = {"title": name}
     if name in CARDS:

@@ -5,7 +5,7 @@ enum { INVALID_VALUE = 1, COOPERATIVE_TOO_LARGE = 720 };                    /* C
 enum { STATIC_SHARED = 1, MOST_DYNAMIC_SHARED = 8, CLUSTER_WIDTH = 11 };    /* CUfunction_attribute */
 enum { SMS = 16, THREADS_PER_SM = 39, MAJOR = 75, MINOR = 76, SHARED_PER_SM = 81, SHARED_OPT_IN = 97,
        CLUSTER_LAUNCH = 120 };                                              /* cudaDeviceAttr */
-enum { FIRST_WITH_CLUSTERS = 90, REGISTERS_PER_BLOCK = 65536, REGISTER_STEP = 8, WARP = 32 };
+enum { FIRST_WITH_CLUSTERS = 90, REGISTERS_PER_BLOCK = 65536, REGISTER_STEP = 8, WARP = 32, WHY_BYTES = 200 };
 
 #define REGISTERS_LINE "// registers:" /* see frameworks/cupy/compiling.py */
 
@@ -26,17 +26,25 @@ static void read_card(void) {
 
 /* What was done for the card with one piece of device code. */
 typedef struct {
-    int is_limited;         /* its launches are held to the card's limits */
-    const char *kind, *why; /* the note that is sent when it is launched, if any */
-    const char *registers;  /* " kernel=count" for each kernel, as compiled for the card */
+    const char *reach, *why; /* as in `CardKernel`, in model/kernels.py */
+    int is_limited;          /* its launches are held to the card's limits here. Triton's are as they compile. */
+    int is_substituted;      /* what runs may compute something other than the card's code would */
+    int lacks_image;
+    const char *place;      /* NULL for the code's origin */
+    int shared, registers;  /* of a block, where Python knows them */
+    const char *per_thread; /* " kernel=registers" for each kernel, as compiled for the card */
 } Treatment;
+
+static const Treatment RAN = {"ran", "", .is_limited = 1};
 
 static char treatments; /* a table of handles, by the address of the `Code` */
 
-static const Treatment *treatment_of(const Code *code) {
-    static const Treatment none;
-    const Treatment *found = recall(&treatments, (uintptr_t)code);
-    return found ? found : &none;
+/* NULL for code that is not the user's. */
+static const Treatment *treatment_of(const Code *code) { return recall(&treatments, (uintptr_t)code); }
+
+static int is_limited(const Kernel *kernel) {
+    const Treatment *treatment = kernel ? treatment_of(kernel->code) : NULL;
+    return treatment && treatment->is_limited;
 }
 
 /* An image that this GPU can run, and that was compiled from the same source path as `wanted`. */
@@ -51,27 +59,35 @@ static Image *runnable_twin(void *fatbin, Image *wanted) {
 /* Makes the driver load, from a library's fatbin, the source path that the card would. */
 static Treatment choose_image(const Load *load) {
     Image *wanted = best_image(load->fatbin, card.arch, 0);
-    if (!wanted) return (Treatment){1, "no image", load->segment->path};
+    if (!wanted) return (Treatment){"fails", "it has no image for that card", 1, .lacks_image = 1};
     Image *twin = runnable_twin(load->fatbin, wanted);
-    if (twin && (twin == best_image(load->fatbin, host_arch, 0) || hide_all_but(load, twin))) return (Treatment){1};
+    if (twin && (twin == best_image(load->fatbin, host_arch, 0) || hide_all_but(load, twin))) return RAN;
     char *why;
     const char *format = (int)wanted->arch < host_arch && !arch_suffix(wanted)
                              ? "%s holds no PTX for compute_%d to run in place of that arch's cubin"
                              : "the code that %s holds for sm_%d cannot run on this GPU";
     if (asprintf(&why, format, basename(load->segment->path), wanted->arch) < 0) why = "";
-    return (Treatment){1, "substituted", why};
+    return (Treatment){"compiled", why, 1, .is_substituted = 1};
 }
 
 static const char *text_in_tag(const Code *code, const char *name) {
     const char *value = find_setting(code->tag, name);
-    return value && *value != '\n' ? strndup(value, strcspn(value, "\n")) : NULL;
+    return value ? strndup(value, strcspn(value, "\n")) : "";
 }
 
 /* Python has compiled it for the card, and says how that went. */
 static Treatment read_tag(const Load *load) {
     const Code *code = load->code;
-    Treatment treatment = {!!text_in_tag(code, "limited"), text_in_tag(code, "kind"), text_in_tag(code, "why")};
-    if (STARTS(load->image, REGISTERS_LINE)) treatment.registers = strndup(load->image, strcspn(load->image, "\n"));
+    Treatment treatment = {
+        .reach = text_in_tag(code, "reach"),
+        .why = text_in_tag(code, "why"),
+        .is_limited = *text_in_tag(code, "limited"),
+        .is_substituted = *text_in_tag(code, "substituted"),
+        .place = text_in_tag(code, "place"),
+        .shared = atoi(text_in_tag(code, "shared")),
+        .registers = atoi(text_in_tag(code, "registers")),
+    };
+    if (STARTS(load->image, REGISTERS_LINE)) treatment.per_thread = strndup(load->image, strcspn(load->image, "\n"));
     return treatment;
 }
 
@@ -83,8 +99,8 @@ static int ptx_target(const char *image) {
 
 static Treatment judge_loose_code(const Load *load) {
     int target = load->code->form == PTX_FORM ? ptx_target(load->image) : 0;
-    if (card.arch == host_arch || (target && target <= card.arch && target != host_arch)) return (Treatment){0};
-    return (Treatment){0, "unexercised", "it was compiled or chosen for this GPU while the program ran"};
+    if (card.arch == host_arch || (target && target <= card.arch && target < host_arch)) return RAN;
+    return (Treatment){"untried", "it was compiled or chosen for this GPU while the program ran"};
 }
 
 static void treat_code(const Load *load) {
@@ -92,7 +108,7 @@ static void treat_code(const Load *load) {
     Treatment *treatment = malloc(sizeof *treatment);
     if (load->segment)
         *treatment = choose_image(load);
-    else if (load->code->tag)
+    else if (find_setting(load->code->tag, "reach"))
         *treatment = read_tag(load);
     else
         *treatment = judge_loose_code(load);
@@ -141,7 +157,10 @@ static void pose_in_runtime(const ApiCall *call) {
         pose_properties(call->params[0], layout_of(call->params[0]) == &CUDA_12 && !strchr(name, '_'));
     } else if (STARTS(name, "cudaDeviceGetAttribute") && caller()->is_users) {
         pose_attribute(call->params[0], *(const int *)&call->params[1]);
+    } else {
+        return;
     }
+    emit_once("Note\tasked\tthe CUDA runtime");
 }
 
 /* An extension may ask PyTorch, which keeps a copy. A process that loads the probe globally comes here first. */
@@ -153,6 +172,7 @@ static char *pytorch_properties(int8_t device, const void *return_address) {
     const Segment *segment = card.arch ? segment_at(return_address) : NULL;
     if (!segment || !segment->is_users) return properties;
     pose_properties(memcpy(posed, properties, layout_of(properties)->size), 0);
+    if (header) emit_once("Note\tasked\tat::cuda");
     return (char *)posed;
 }
 
@@ -187,7 +207,7 @@ static unsigned most_blocks_per_sm(unsigned threads, size_t shared) {
 
 static void limit_opt_in(void *handle, int attribute, int value, int *result) {
     const Kernel *kernel = kernel_of(handle, NULL);
-    if (attribute != MOST_DYNAMIC_SHARED || !kernel || !treatment_of(kernel->code)->is_limited) return;
+    if (attribute != MOST_DYNAMIC_SHARED || !is_limited(kernel)) return;
     int shared = value + kernel_attribute(handle, STATIC_SHARED);
     if (shared > card.shared) {
         NOTE("refused", kernel, TOO_MUCH_SHARED, shared, card.shared);
@@ -207,53 +227,76 @@ static void pose_in_driver(const ApiCall *call) {
     } else if (STARTS(call->function, "cuOccupancyMaxActiveBlocksPerMultiprocessor") && !*call->result) {
         const struct { unsigned *blocks; void *function; int threads; size_t shared; } *params = (void *)call->params;
         const Kernel *kernel = kernel_of(params->function, NULL);
-        if (!kernel || !treatment_of(kernel->code)->is_limited) return;
+        if (!is_limited(kernel)) return;
         size_t shared = params->shared + kernel_attribute(params->function, STATIC_SHARED);
         unsigned most = most_blocks_per_sm(params->threads, shared);
         if (*params->blocks > most) *params->blocks = most;
     }
 }
 
-/* Says so, if this is not the code that the card would run. */
-static void note_code(const Code *code, const char *kernel) {
-    const Treatment *treatment = treatment_of(code);
-    /* torch.compile names its kernels so. They are PyTorch's own. */
-    if (treatment->kind && (code->tag || treatment->is_limited || !STARTS(kernel, "triton_") || !strstr(kernel, "_fused")))
-        emit_once("Note\t%s\t%.480s\t%s", treatment->kind, kernel, treatment->why);
+/* Sends a `CardKernel`, and the notes that decide how the run ends. */
+static void send_record(const Code *code, const char *kernel, const Treatment *treatment) {
+    emit_once("CardKernel\t%.480s\t%s\t%s\t%s\t%d\t%d", kernel, treatment->place ? treatment->place : code->origin,
+              treatment->reach, treatment->why, treatment->shared, treatment->registers);
+    if (treatment->lacks_image) emit_once("Note\tno image\t%.480s\t%s", kernel, code->origin);
+    if (treatment->is_substituted) emit_once("Note\tsubstituted\t%.480s\t%s", kernel, treatment->why);
 }
 
-static void check_registers(const Launch *launch) {
+static void record_failed_load(const Code *code, const char *kernel) {
+    if (treatment_of(code)) send_record(code, kernel, treatment_of(code));
+}
+
+/* Of a block, as compiled for the card; 0 if that is not known. */
+static int registers_of(const Launch *launch, const Treatment *treatment) {
     char key[512];
     snprintf(key, sizeof key, " %s=", launch->kernel->name);
-    const char *listed = treatment_of(launch->kernel->code)->registers, *found = listed ? strstr(listed, key) : NULL;
-    if (!found) return;
+    const char *found = treatment->per_thread ? strstr(treatment->per_thread, key) : NULL;
+    if (!found) return 0;
     int each = (atoi(found + strlen(key)) + REGISTER_STEP - 1) / REGISTER_STEP * REGISTER_STEP;
-    int registers = each * ((launch->threads + WARP - 1) / WARP * WARP);
-    if (registers > REGISTERS_PER_BLOCK)
-        NOTE("limit", launch->kernel, "needs %d registers a block, and the limit is %d", registers, REGISTERS_PER_BLOCK);
+    return each * ((launch->threads + WARP - 1) / WARP * WARP);
+}
+
+/* Whether the card would refuse this launch. If so, `why` says why. */
+static int is_past_limit(const Launch *launch, const Treatment *needs, char why[static WHY_BYTES]) {
+    int in_clusters = launch->cluster > 1 || kernel_attribute(launch->function, CLUSTER_WIDTH) > 1;
+    uint64_t most = (uint64_t)card.sms * most_blocks_per_sm(launch->threads, needs->shared);
+    if (needs->shared > card.shared) return sprintf(why, TOO_MUCH_SHARED, needs->shared, card.shared);
+    if (needs->registers > REGISTERS_PER_BLOCK)
+        return sprintf(why, "needs %d registers a block, and the limit is %d", needs->registers, REGISTERS_PER_BLOCK);
+    if (in_clusters && card.arch < FIRST_WITH_CLUSTERS)
+        return sprintf(why, "is launched in clusters, which need sm%d", FIRST_WITH_CLUSTERS);
+    if (launch->cooperative && launch->blocks > most)
+        return sprintf(why, "needs %lu cooperative blocks at once, and the limit is %lu, on %d SMs", launch->blocks,
+                       most, card.sms);
+    return 0;
 }
 
 /* `result` is what this GPU made of the launch. */
 static void check_launch(const Launch *launch, int result) {
     const Kernel *kernel = launch->kernel;
     if (!kernel) {
-        if (caller()->is_users) emit_once("Note\tunexercised\t%.480s\tits loading was not seen", launch->name);
+        const Segment *launcher = caller();
+        if (launcher->is_users)
+            emit_once("CardKernel\t%.480s\t%s\tuntried\tits loading was not seen", launch->name, launcher->path);
         return;
     }
-    note_code(kernel->code, kernel->name);
-    if (result == COOPERATIVE_TOO_LARGE)
-        NOTE("substituted", kernel, "its %lu cooperative blocks do not fit this GPU", launch->blocks);
-    if (!treatment_of(kernel->code)->is_limited) return;
-
-    int shared = launch->shared + kernel_attribute(launch->function, STATIC_SHARED);
-    if (shared > card.shared) NOTE("limit", kernel, TOO_MUCH_SHARED, shared, card.shared);
-    check_registers(launch);
-    if (card.arch < FIRST_WITH_CLUSTERS && (launch->cluster > 1 || kernel_attribute(launch->function, CLUSTER_WIDTH) > 1))
-        NOTE("limit", kernel, "is launched in clusters, which need sm%d", FIRST_WITH_CLUSTERS);
-    uint64_t most = (uint64_t)card.sms * most_blocks_per_sm(launch->threads, shared);
-    if (launch->cooperative && launch->blocks > most && shared <= card.shared)
-        NOTE("limit", kernel, "needs %lu cooperative blocks at once, and the limit is %lu, on %d SMs", launch->blocks,
-             most, card.sms);
+    if (!treatment_of(kernel->code)) return;
+    Treatment record = *treatment_of(kernel->code);
+    char why[sizeof "it " + WHY_BYTES] = "it ", *problem = why + strlen(why);
+    if (record.is_limited) {
+        record.shared = launch->shared + kernel_attribute(launch->function, STATIC_SHARED);
+        record.registers = registers_of(launch, &record);
+    }
+    if (record.is_limited && is_past_limit(launch, &record, problem)) {
+        NOTE("limit", kernel, "%s", problem);
+        record.reach = "fails";
+        record.why = why;
+    } else if (result == COOPERATIVE_TOO_LARGE) {
+        record.reach = "compiled";
+        record.why = "its cooperative blocks do not fit this GPU";
+        record.is_substituted = 1;
+    }
+    send_record(kernel->code, kernel->name, &record);
 }
 
 static void pose(const ApiCall *call) {
@@ -263,5 +306,5 @@ static void pose(const ApiCall *call) {
         pose_in_runtime(call);
 }
 
-INSTRUMENT(stand_in, .start = read_card, .on_load = treat_code, .on_load_failure = note_code,
+INSTRUMENT(stand_in, .start = read_card, .on_load = treat_code, .on_load_failure = record_failed_load,
            .after_launch = check_launch, .after_call = pose)

@@ -5,13 +5,16 @@ would have had, or code that did not run.
 """
 
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..hardware.binaries import summarise
+from ..hardware.cards import REGISTERS_PER_BLOCK
 from ..model.cards import Card
 from ..model.events import Note, NoteKind
 from ..model.evidence import Evidence
+from ..model.kernels import CardKernel, Reach, merge_kernels
 from ..model.results import Run
 from ..model.states import RunStatus
 from ..model.targets import Changes, InstrumentSettings, Target, Variation
@@ -46,22 +49,30 @@ class StandIn(Instrument):
     def explain(self, run: Run, target: Target) -> Run:
         if target.card is None or run.evidence is None:
             return run
-        return _judged_as(target.card, replace(run, evidence=_with_gaps_noted(run.evidence)))
+        return _judged_as(target.card, replace(run, evidence=_with_records(run.evidence, target.card)))
 
 
-def _with_gaps_noted(evidence: Evidence) -> Evidence:
-    """The evidence, saying what a stand-in could not see or could not know."""
-    notes = []
+def _with_records(evidence: Evidence, card: Card) -> Evidence:
+    """The evidence with a record of each kernel, and of what a stand-in could not see or could not know."""
+    notes, kernels = [], evidence.events_of(CardKernel)
     for note in evidence.notes:
         if note.kind == NoteKind.NO_IMAGE and _is_built_on_demand(Path(note.text)):
             why = f"PyTorch builds {os.path.basename(note.text)} for the GPU that it finds"
-            note = Note(
-                NoteKind.SUBSTITUTED, note.subject, f"{why}; set TORCH_CUDA_ARCH_LIST to build for others too"
-            )
+            why += "; set TORCH_CUDA_ARCH_LIST to build for others too"
+            kernels = [
+                replace(kernel, reach=Reach.UNTRIED, why=why) if kernel.place == note.text else kernel
+                for kernel in kernels
+            ]
+            note = Note(NoteKind.SUBSTITUTED, note.subject, why)
         notes.append(note)
     if evidence.gap:
-        notes.append(Note(NoteKind.UNEXERCISED, "CUDA C++ code", f"it could not be watched ({evidence.gap})"))
-    return replace(evidence, notes=tuple(notes))
+        why = f"no launch could be watched ({evidence.gap})"
+        kernels.append(CardKernel("every kernel", "", Reach.UNTRIED, why))
+    limited = [
+        replace(kernel, shared_limit=card.shared_memory, registers_limit=REGISTERS_PER_BLOCK)
+        for kernel in merge_kernels(kernels)
+    ]
+    return replace(evidence, notes=tuple(notes), card_kernels=tuple(limited))
 
 
 def _is_built_on_demand(library: Path) -> bool:
@@ -82,7 +93,9 @@ def _judged_as(card: Card, run: Run) -> Run:
         return replace(run, status=RunStatus.ERROR, reason=reason, output=None)
     if evidence.notes_of(NoteKind.SUBSTITUTED) and (run.status == RunStatus.ERROR or evidence.load_errors):
         ending = run.reason.rstrip(".") or "a kernel did not load"
-        reason = f"{unexercised(evidence)} The run then failed ({ending}), which says nothing of that card."
+        substituted = [(note.subject, note.text) for note in evidence.notes_of(NoteKind.SUBSTITUTED)]
+        reason = f"that card's code was not run for {name_by_reason(substituted)}. "
+        reason += f"The run then failed ({ending}), which says nothing of that card."
         return replace(run, status=RunStatus.COMPILES, reason=reason, output=None)
     return run
 
@@ -94,15 +107,13 @@ def _no_image(note: Note, card: Card) -> str:
     )
 
 
-def unexercised(evidence: Evidence) -> str:
-    """Which of the card's code did not run, and why; empty if it all did."""
-    subjects: dict[str, list[str]] = {}
-    for note in evidence.notes_of(NoteKind.UNEXERCISED, NoteKind.SUBSTITUTED):
-        subjects.setdefault(note.text, []).append(note.subject)
+def name_by_reason(kernels: Iterable[tuple[str, str]]) -> str:
+    """Such as "scale, shift: their reason; gemm: its reason", from pairs of a kernel's name and a reason."""
+    by_reason: dict[str, dict[str, None]] = {}
+    for name, why in kernels:
+        by_reason.setdefault(why, {})[name] = None
     parts = []
-    for why, names in list(subjects.items())[:_NOTES_SHOWN]:
+    for why, names in list(by_reason.items())[:_NOTES_SHOWN]:
         more = f" and {len(names) - _NOTES_SHOWN} more" if len(names) > _NOTES_SHOWN else ""
-        parts.append(f"{', '.join(names[:_NOTES_SHOWN])}{more}: {why}")
-    if not parts:
-        return ""
-    return f"that card's code was not run for {'; '.join(parts)}."
+        parts.append(f"{', '.join(list(names)[:_NOTES_SHOWN])}{more}: {why}")
+    return "; ".join(parts)

@@ -1,10 +1,11 @@
 """Draws a report's cells, and a failure's message, from the log of a call. Nothing reads them back."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..compare.result import Comparison, EquivalenceError, combine
-from ..instruments.stand_in import unexercised
 from ..model.evidence import Evidence
+from ..model.kernels import Reach, merge_kernels
 from ..model.results import TargetRuns
 from ..model.states import CellVerdict
 from ..report import digest
@@ -14,6 +15,7 @@ from ..report.terminal import failure_text
 from ..report.text import counted, one_line
 from .judge import ITS_INPUT
 from .outcome import CallLog
+from .stand_ins import shortfall
 
 
 def report_call(log: CallLog, *, recording: bool = False) -> Call:
@@ -29,8 +31,9 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
     target, run = result.target, result.last
     verdict = CellVerdict.UNCHECKED if result.ok else CellVerdict(run.status)
     cell = Cell(target.label, verdict, run.reason, seconds=sum(run.seconds for run in result.runs))
+    evidence = _evidence_of(result)
     if run.evidence:
-        cell.evidence = run.evidence.to_dict()
+        cell.evidence = evidence.to_dict()
         configs = {config for item in result.runs for config in item.configs}
         if configs:
             cell.evidence["configs"] = sorted(map(str, configs))
@@ -48,6 +51,9 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
                 cell.same_bits_as = [other.label for other in group if other != target]
     if not result.ok:
         cell.log = run.log
+        has_untried = any(kernel.reach == Reach.UNTRIED for kernel in evidence.card_kernels)
+        if cell.verdict == CellVerdict.COMPILES and has_untried:
+            cell.verdict = CellVerdict.UNTRIED
         if len(result.runs) > 1 and not run.configs:
             cell.reason = f"in run {len(result.runs)}, {run.reason}"
         return cell
@@ -68,9 +74,10 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
         cell.verdict = CellVerdict.IDENTICAL  # the baseline
     elif log.results.wrapped:
         cell.verdict = CellVerdict.PASSED
-    not_run = _code_not_run(result)
-    if not_run and cell.verdict not in FAILING:
-        cell.verdict = CellVerdict.COMPILES
+    not_run = ""
+    lack = shortfall(evidence) if target.stand_in else None
+    if lack and cell.verdict not in FAILING:
+        cell.verdict, not_run = lack
     if cell.verdict == CellVerdict.UNCHECKED:
         remarks = [_why_unchecked(log, recording)]
     cell.reason = " ".join(dict.fromkeys(filter(None, [run.reason, not_run, *remarks])))
@@ -81,9 +88,10 @@ def _is_untouched(cell: Cell) -> bool:
     return cell.evidence.get("activity") == "untouched"
 
 
-def _code_not_run(result: TargetRuns) -> str:
-    notes = dict.fromkeys(note for run in result.runs if run.evidence for note in run.evidence.notes)
-    return unexercised(Evidence(notes=tuple(notes)))
+def _evidence_of(result: TargetRuns) -> Evidence:
+    """The last run's, with what a stand-in did for the kernels of all its runs."""
+    kernels = [kernel for run in result.runs if run.evidence for kernel in run.evidence.card_kernels]
+    return replace(result.last.evidence or Evidence(), card_kernels=merge_kernels(kernels))
 
 
 def _why_unchecked(log: CallLog, recording: bool) -> str:

@@ -95,8 +95,10 @@ class NoteKind(enum.StrEnum):
     LIMIT = "limit"  # it is past a limit of the stand-in's card
     NO_IMAGE = "no image"  # it has no code for that card
     REFUSED = "refused"  # its request for shared memory was refused, and the program may have done without
-    UNEXERCISED = "unexercised"  # this GPU's code ran in place of the card's, and should compute the same
-    SUBSTITUTED = "substituted"  # likewise, but it may not: a failure then says nothing of the card
+    SUBSTITUTED = (
+        "substituted"  # other code ran in place of the card's, so a failure says nothing of the card
+    )
+    ASKED = "asked"  # the subject is a function that answered the user's code as that card would
 
 
 @dataclass(frozen=True)

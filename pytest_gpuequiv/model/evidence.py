@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from .events import Event, LoadError, Note, NoteKind
+from .kernels import CardKernel
 
 E = TypeVar("E", bound=Event)
 
@@ -40,6 +41,7 @@ class Evidence:
     gap: str = ""  # why more is not known
     notes: tuple[Note, ...] = ()
     poison: int = 0  # the pattern that fresh device memory was filled with
+    card_kernels: tuple[CardKernel, ...] = ()  # on a stand-in, what was done for each of the user's kernels
     events: tuple[Event, ...] = field(default=(), compare=False, repr=False)  # only a live run has them
 
     def events_of(self, kind: type[E]) -> list[E]:
@@ -82,6 +84,8 @@ class Evidence:
         """As reports and recordings hold it."""
         data: dict[str, Any] = msgspec.to_builtins(replace(self, events=()))
         del data["events"]
+        if not self.card_kernels:
+            del data["card_kernels"]
         data = {name: list(value) if isinstance(value, tuple) else value for name, value in data.items()}
         return data | {"summary": self.summary}
 

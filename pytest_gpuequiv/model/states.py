@@ -36,6 +36,7 @@ class CellVerdict(StrEnum):
     DIFFERS = "differs"
     MISSING = "missing"
     UNCHECKED = "unchecked"
+    UNTRIED = "untried"
     COMPILES = "compiles"
     CLOSE = "close"
     IDENTICAL = "identical"

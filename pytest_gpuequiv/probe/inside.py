@@ -83,10 +83,13 @@ def note(kind: NoteKind, subject: str, text: str) -> None:
     emit_once(Note(kind, subject, text))
 
 
-def explained(error: Exception, status: RunStatus, reason: str) -> Exception:
-    """The error, with what it means for the run. That counts only if it ends the run: a tuner may catch it."""
+def explained(error: Exception, status: RunStatus, reason: str, *events: Event) -> Exception:
+    """The error, with what it means for the run. That, and the events, count only if it ends the run.
+
+    A tuner may catch it.
+    """
     cause = Cause(status, " ".join(reason.split()))
-    vars(error)["gpuequiv_cause"] = cause
+    vars(error)["gpuequiv_events"] = cause, *events
     error.add_note(f"gpuequiv: {cause.reason}")
     return error
 
@@ -96,8 +99,9 @@ def report_failure(error: BaseException | None) -> None:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        if "gpuequiv_cause" in vars(error):
-            emit(vars(error)["gpuequiv_cause"])
+        if "gpuequiv_events" in vars(error):
+            for event in vars(error)["gpuequiv_events"]:
+                emit(event)
             return
         error = error.__cause__ or error.__context__
 

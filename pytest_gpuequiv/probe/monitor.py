@@ -10,6 +10,7 @@ from pathlib import Path
 from ..hardware.binaries.names import plain_name
 from ..model.events import DeviceUsed, Event, KernelRan, LoadError, Note, NoteKind
 from ..model.evidence import Activity, Evidence
+from ..model.kernels import CardKernel
 from ..model.targets import FORCE_JIT, Target, Variation
 from .build import INJECTION, Probe
 from .inside import LIBRARY_PATH
@@ -159,7 +160,7 @@ class Monitor:
 
 
 def _with_plain_name(event: Event) -> Event:
-    if isinstance(event, KernelRan):
+    if isinstance(event, KernelRan | CardKernel):
         return replace(event, name=plain_name(event.name))
     if isinstance(event, Note):
         return replace(event, subject=plain_name(event.subject))

@@ -7,6 +7,7 @@ import pytest
 
 from ..hardware.archs import arch_order
 from ..judging.cells import archs_that_ran, merge_targets
+from ..judging.stand_ins import untried_stand_ins
 from ..model.states import Outcome
 from ..plugin import LISTING_FLAGS
 from ..recording.store import RecordingError
@@ -48,8 +49,8 @@ def _share_names(row: Report) -> None:
     for _, cell in digest.cells(row):
         if "kernels" in cell.evidence:
             cell.evidence["kernels"] = list(map(sys.intern, cell.evidence["kernels"]))
-        for note in cell.evidence.get("notes", ()):
-            note.update({name: sys.intern(text) for name, text in note.items()})
+        for item in (*cell.evidence.get("notes", ()), *cell.evidence.get("card_kernels", ())):
+            item.update({name: sys.intern(text) for name, text in item.items() if isinstance(text, str)})
 
 
 class SummaryHooks:
@@ -162,8 +163,9 @@ class SummaryHooks:
         return [f"{', '.join(unused)} was asked for, and no test ran on it."]
 
     def _unused_stand_ins(self) -> list[str]:
-        if self._report.tests or not self._session.settings.stand_ins or self._session.settings.wrap:
-            return []
+        settings = self._session.settings
+        if self._report.tests or not settings.stand_ins or settings.wrap:
+            return untried_stand_ins(self._report, settings.stand_ins, self._session.prefix)
         return ["stand-ins were asked for, and no test uses the gpuequiv fixture: add --gpuequiv-wrap."]
 
     def _unused_modes(self) -> list[str]:

@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from ..compare.result import Comparison, Measure, figure
+from ..model.kernels import CardKernel, Reach, merge_kernels
 from ..model.states import CellVerdict, Outcome
 from .model import FAILING, OUTCOMES, VERDICTS, Call, Case, Cell, Rate, Report, TargetInfo
 from .text import counted, joined, shorten
@@ -20,7 +23,7 @@ _DID_NOT_RUN = (CellVerdict.MISSING, CellVerdict.UNAVAILABLE, CellVerdict.WAIVED
 _RANK = (*VERDICTS[:-1], BASELINE, VERDICTS[-1])
 _OWN_CHECKS = ("its input", "its first run")  # these hold a target against no other
 # The headings that reasons are listed under, in order. A failing cell's reason is in the failure's own text.
-_REASON_KINDS = ("missing", "unchecked", "compiles", "unavailable", "note", "skipped")
+_REASON_KINDS = ("missing", "unchecked", "untried", "compiles", "unavailable", "note", "skipped")
 _NAMES_WIDTH = 80
 _FLOAT_DIGITS = 17  # enough to tell any two floats apart
 
@@ -168,7 +171,32 @@ def evidence(report: Report) -> dict[str, str]:
     for _, cell in cells(report):
         if cell.evidence:
             seen[cell.target].append(cell.evidence)
-    return {label: _evidence_line(items) for label, items in seen.items()}
+    lines = {label: _evidence_line(items) for label, items in seen.items()}
+    for label, kernels in card_kernels(report).items():
+        lines[label] = joined("; ", _reach_text(kernels), lines.get(label, ""))
+    return lines
+
+
+def card_kernels(report: Report) -> dict[str, tuple[CardKernel, ...]]:
+    """For each stand-in, one record for each of the user's kernels, over all tests."""
+    found: dict[str, list[CardKernel]] = {target.label: [] for target in report.targets if target.stand_in}
+    for _, cell in cells(report):
+        if cell.target in found:
+            found[cell.target] += msgspec.convert(cell.evidence.get("card_kernels", []), list[CardKernel])
+    return {label: merge_kernels(kernels) for label, kernels in found.items()}
+
+
+def _reach_text(kernels: tuple[CardKernel, ...]) -> str:
+    if not kernels:
+        return "no kernel of yours"
+    counts = Counter(kernel.reach for kernel in kernels)
+    text = (
+        f"of {counted(len(kernels), 'kernel')} of yours, {counts[Reach.RAN]:,} ran as on that card, "
+        f"{counts[Reach.COMPILED]:,} only compiled, {counts[Reach.UNTRIED]:,} not tried"
+    )
+    if counts[Reach.FAILS]:
+        text += f", {counts[Reach.FAILS]:,} failed"
+    return text
 
 
 def _evidence_line(items: list[dict[str, Any]]) -> str:

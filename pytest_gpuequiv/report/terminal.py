@@ -23,6 +23,7 @@ SYMBOLS = {
     "differs": "X",
     "missing": "M",
     "unchecked": "?",
+    "untried": "n",
     "compiles": "c",
     "close": "~",
     "identical": "=",

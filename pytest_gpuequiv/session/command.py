@@ -4,6 +4,7 @@ from ..config.settings import CallOptions
 from ..execution.command.job import CommandJob
 from ..judging.outcome import Decision
 from ..judging.request import CheckRequest
+from ..judging.stand_ins import untried_stand_ins
 from ..model.states import Outcome
 from ..report.model import Report
 from .core import Session
@@ -32,6 +33,8 @@ def check_command(
     # A command line has no "skipped": exit 0 means that something was checked, or stored to be checked.
     if outcome.status == Outcome.SKIPPED and not (session.writer and ledger.logs[0].ran):
         report.problems.append(f"nothing was checked: {outcome.message}")
+    elif outcome.status != Outcome.FAILED:
+        report.problems += untried_stand_ins(report, session.settings.stand_ins, session.prefix)
     return report
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 EVERYWHERE = "FAT sm80 sm90 sm100 sm120 ptx80"
 CUBIN = "\x7fELF".ljust(64)
+PTX = ".version 7.0\n.target sm_75\n"  # on any stand-in, it runs as on that card
 
 
 def cuda():

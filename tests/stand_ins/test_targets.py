@@ -13,7 +13,7 @@ import mock_gpu, pytest
 from pytest_gpuequiv import current_target
 
 def body():
-    mock_gpu.launch()
+    mock_gpu.launch(mock_gpu.CUBIN if not current_target().card else mock_gpu.PTX)
     card = current_target().card
     return float(card.sms if card else 0) > 140
 
@@ -30,6 +30,7 @@ def test_narrowed(gpuequiv): gpuequiv.run(body).assert_each(lambda found: True)
 def test_cards_are_named_by_product_or_arch():
     assert [card.name for card in parse_cards("A100, sm86;8.9,a100", CARDS)] == ["a100", "rtx3090", "rtx4090"]
     assert parse_cards("all", CARDS) == tuple(CARDS.values())
+    assert [card.number for card in parse_cards("common,a100", CARDS)] == [75, 80, 89, 100, 120]
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,18 @@
 """Compiles the user's CuPy kernels to PTX: a stand-in's card's, or this GPU's for the driver to JIT-compile."""
 
-import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from ...hardware.binaries.elf import registers
 from ...model.cards import Card
-from ...model.events import NoteKind
+from ...model.kernels import CardKernel, Reach
 from ...patching import caller, is_in, module_of, wraps
-from ...probe.inside import HOST_ARCH, tagged
-from ..card import compiler_lacks_card, fails_on_card, fails_only_here, posed_card
+from ...probe.inside import HOST_ARCH
+from ..card import compiler_lacks_card, fails_on_card, fails_only_here, loading, posed_card, source_place
 
 __tracebackhide__ = True
 
@@ -36,7 +36,7 @@ def _users_line(source: str) -> str:
         frame = frame.f_back
     if is_in(frame, "cupy", "cupyx") or _OWN_KERNEL.search(source):
         return ""
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return source_place(frame.f_code.co_filename, frame.f_lineno)
 
 
 def _compile_to_ptx(compiler: Any, card: Card | None) -> None:
@@ -48,17 +48,17 @@ def _compile_to_ptx(compiler: Any, card: Card | None) -> None:
         uses_nvrtc = kwargs.get("backend", "nvrtc") == "nvrtc" and not kwargs.get("to_ltoir")
         if not uses_nvrtc or _LINKED.intersection(options):
             why = "CuPy builds it with nvcc or a linker, and so only for this GPU"
-            with tagged(origin, kind=_kind_of_other_code(source, card), why=why, limited="yes"):
+            with _loading(origin, source, card, Reach.UNTRIED, why):
                 return original(source, options, **kwargs)
-        kind = why = ""
+        reach, why = Reach.RAN, ""
         if card and card.number > HOST_ARCH:
-            kind = _kind_of_other_code(source, card)
+            reach = Reach.COMPILED
             why = f"PTX for {card.arch} cannot run on this GPU"
         # The option keeps what is compiled here apart, in CuPy's cache, from the usual cubin.
         key = card.arch if card else "ptx"
         token = _origin.set(origin)
         try:
-            with tagged(origin, kind=kind, why=why, limited="yes"):
+            with _loading(origin, source, card, reach, why):
                 return original(source, (*options, f"-DGPUEQUIV_AS_{key}"), **kwargs)
         finally:
             _origin.reset(token)
@@ -75,11 +75,15 @@ def _compile_to_ptx(compiler: Any, card: Card | None) -> None:
         program.copy = lambda method: compiler._NVRTCProgram(*args, **{**kwargs, "method": method})
 
 
-def _kind_of_other_code(source: str, card: Card | None) -> str:
-    """Source that never asks for its arch means the same when it is compiled for this GPU."""
+def _loading(
+    origin: str, source: str, card: Card | None, reach: Reach, why: str
+) -> AbstractContextManager[None]:
     if not card or card.number == HOST_ARCH:
-        return ""
-    return NoteKind.SUBSTITUTED if "__CUDA_ARCH" in source else NoteKind.UNEXERCISED
+        reach, why = Reach.RAN, ""
+    # Source that never asks for its arch means the same when it is compiled for this GPU.
+    may_differ = reach != Reach.RAN and "__CUDA_ARCH" in source
+    kernel = CardKernel("", origin, reach, why)
+    return loading(origin, kernel, limited="yes", substituted="yes" if may_differ else "")
 
 
 def _ptx_for(
@@ -97,13 +101,16 @@ def _ptx_for(
         if "--gpu-architecture" in problem:
             raise compiler_lacks_card(error, f"this NVRTC cannot compile for {card.arch}") from None
         text = f"a kernel ({_origin.get()}) does not compile for {card.arch}: {problem}"
-        raise fails_on_card(error, text) from None
+        raise fails_on_card(
+            error, text, CardKernel("a kernel", _origin.get(), Reach.FAILS, problem)
+        ) from None
     if card.number > HOST_ARCH:
         try:
             compile_(program.copy("cubin"), (*options, f"-arch=sm_{HOST_ARCH}"))
         except Exception as error:
             text = f"a kernel ({_origin.get()}) compiles for {card.arch}, but not for this GPU"
-            raise fails_only_here(error, text) from None
+            kernel = CardKernel("a kernel", _origin.get(), Reach.COMPILED, "it does not compile for this GPU")
+            raise fails_only_here(error, text, kernel) from None
     ptx, names = compile_(
         program.copy("ptx"), (*options, f"-arch=compute_{min(card.number, HOST_ARCH)}"), *args
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...patching import caller, is_in, wraps
-from ..card import posed_card
+from ..card import asked, posed_card
 
 
 def _user_asks_for(name: str) -> bool:
@@ -16,7 +16,10 @@ def _user_asks_for(name: str) -> bool:
     Such a line does not name what is asked for.
     """
     frame = caller()
-    return name in frame.f_code.co_names and not is_in(frame, "cupy", "cupyx")
+    if name not in frame.f_code.co_names or is_in(frame, "cupy", "cupyx"):
+        return False
+    asked("cupy.cuda")
+    return True
 
 
 def install() -> None:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from ...patching import caller, is_in
-from ..card import posed_card
+from ..card import asked, posed_card
 
 
 def install() -> None:
@@ -24,6 +24,7 @@ def install() -> None:
     def get_attribute(device: Any, name: str) -> Any:
         if name not in posed or not _user_is_asking():
             return object.__getattribute__(device, name)
+        asked("numba.cuda")
         if name == "name" and isinstance(object.__getattribute__(device, name), bytes):  # in older releases
             return str(posed[name]).encode()
         if name == "compute_capability":

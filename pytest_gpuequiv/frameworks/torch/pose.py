@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model.cards import Card
 from ...patching import caller, is_in, module_of, wraps
-from ..card import posed_card
+from ..card import asked, posed_card
 
 _PLAIN_GETTERS = ("get_device_capability", "get_device_name", "is_bf16_supported", "is_tf32_supported")
 
@@ -42,6 +42,7 @@ def _pose(card: Card) -> None:
     @wraps(sys.modules["torch"].cuda, "_get_device_properties")
     def properties(original: Callable[..., Any], device: int) -> Any:
         if _user_is_asking():
+            asked("torch.cuda")
             return _Properties(original(device), card)
         return original(device)
 

@@ -7,18 +7,35 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ...model.kernels import CardKernel, Reach
+from ..card import source_place
+
 _ERROR_LINE = re.compile(r"(?:error|ERROR|fatal)\s*:\s*(.+)|(Assertion .+ failed)")
 
 
 def kernel_name(kernel: Any, error: BaseException | None = None) -> str:
     """Such as "matmul (ops.py:88)". `kernel` may be wrapped in an autotuner, heuristics or an `ASTSource`."""
-    while hasattr(kernel, "fn") and not inspect.isfunction(kernel):
-        kernel = kernel.fn
+    kernel = _function_of(kernel)
     if not inspect.isfunction(kernel):
         return os.path.basename(str(kernel))  # a file of IR
     # A compiler's error counts lines from the `def`.
     line = _definition_line(kernel) + getattr(getattr(error, "node", None), "lineno", 1) - 1
     return f"{kernel.__name__} ({os.path.basename(kernel.__code__.co_filename)}:{line})"
+
+
+def kernel_record(kernel: Any, reach: Reach, why: str = "") -> CardKernel:
+    """Its record, with no figures."""
+    function = _function_of(kernel)
+    if not inspect.isfunction(function):
+        return CardKernel(os.path.basename(str(function)), str(function), reach, why)
+    place = source_place(function.__code__.co_filename, _definition_line(function))
+    return CardKernel(function.__name__, place, reach, why)
+
+
+def _function_of(kernel: Any) -> Any:
+    while hasattr(kernel, "fn") and not inspect.isfunction(kernel):
+        kernel = kernel.fn
+    return kernel
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,13 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from ...hardware.binaries.elf import registers
 from ...hardware.cards import REGISTERS_PER_BLOCK, THREADS_PER_BLOCK, WARP
 from ...model.cards import Card
-from ...model.events import NoteKind
+from ...model.kernels import CardKernel, Reach
 from ...patching import caller, is_in, module_of, wraps
-from ...probe.inside import HOST_ARCH, note, tagged
-from ..card import compiler_lacks_card, fails_on_card, fails_only_here
+from ...probe.inside import HOST_ARCH, emit_once
+from ..card import asked, compiler_lacks_card, fails_on_card, fails_only_here, loading
 from ..compilers import compiling
 from .compiling import real_compile, require_cached, safely, wrap_compile
-from .source import cause_of, kernel_name
+from .source import cause_of, kernel_name, kernel_record
 
 __tracebackhide__ = True  # pytest then shows the user's frames and Triton's, without ours between
 
@@ -59,7 +60,10 @@ def install(card: Card) -> None:
             return original(kernel, *args, **kwargs)
         except ValueError as error:  # newer releases refuse this before they compile
             if kwargs.get("num_ctas", 1) > 1 and not card.has_clusters:
-                fails_on_card(error, f"{kernel_name(kernel)} is launched in clusters, which need sm90")
+                why = "is launched in clusters, which need sm90"
+                fails_on_card(
+                    error, f"{kernel_name(kernel)} {why}", kernel_record(kernel, Reach.FAILS, f"it {why}")
+                )
             raise
 
 
@@ -71,6 +75,7 @@ def _properties(card: Card, real: Callable[[int], dict[str, Any]], device: int) 
     # Triton's own check at load is of what this GPU can take. The card's limit has been checked by then.
     if is_in(caller(), "torch") or module_of(caller()) == "triton.compiler.compiler":
         return real(device)
+    asked("triton.runtime.driver")
     return real(device) | {"max_shared_mem": card.shared_memory, "multiprocessor_count": card.sms}
 
 
@@ -83,8 +88,10 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
         return safely(functools.partial(_build, card, src, options, extra))
     except Exception as error:
         if _can_compile_for(card.number):
-            text = f"{kernel_name(src, error)} does not compile for {card.arch}: {cause_of(error)}"
-            fails_on_card(error, text)
+            why = f"does not compile for {card.arch}: {cause_of(error)}"
+            fails_on_card(
+                error, f"{kernel_name(src, error)} {why}", kernel_record(src, Reach.FAILS, f"it {why}")
+            )
         else:
             compiler_lacks_card(error, f"Triton {triton.__version__} cannot compile for {card.arch}")
         _failures[key] = error
@@ -107,33 +114,33 @@ def _can_compile_for(arch: int) -> bool:
 
 def _build(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
     kernel, name = real_compile(src, _target(card.number), options, **extra), kernel_name(src)
-    excess = _past_limit(kernel, card)
+    used = registers(kernel.asm["cubin"]).get(kernel.name, 0) * kernel.metadata.num_warps * WARP
+    record = replace(kernel_record(src, Reach.RAN), shared=kernel.metadata.shared, registers=used)
+    excess = _past_limit(kernel.metadata, used, card)
     if excess:
         need, limit, resource, unit = excess
-        text = f"{name} needs {need} {unit}, and the limit is {limit}"
-        return _refusing(kernel, fails_on_card(OutOfResources(need, limit, resource), text))
+        why = f"needs {need} {unit}, and the limit is {limit}"
+        record = replace(record, reach=Reach.FAILS, why=f"it {why}")
+        error = fails_on_card(OutOfResources(need, limit, resource), f"{name} {why}", record)
+        return _refusing(kernel, record, error)
+    if not HOST_ARCH:
+        return _loading(kernel, name, replace(record, reach=Reach.COMPILED, why="there is no GPU to run it"))
     cubin = _cubin_for_host(kernel, options)
     if cubin:
         kernel.kernel = cubin
-        return _loading(kernel, name, "")
-    return _host_version(kernel, card, src, options, extra)
+        return _loading(kernel, name, record)
+    why = f"its code for {card.arch} has instructions that this GPU lacks"
+    return _host_version(kernel, replace(record, reach=Reach.COMPILED, why=why), src, options, extra)
 
 
-def _past_limit(kernel: Any, card: Card) -> tuple[int, int, str, str] | None:
+def _past_limit(metadata: Any, registers_used: int, card: Card) -> tuple[int, int, str, str] | None:
     """The need, the limit, Triton's word for the resource, and ours."""
-    metadata = kernel.metadata
-    threads = metadata.num_warps * WARP
-    used = registers(kernel.asm["cubin"]).get(kernel.name, 0)
+    columns = getattr(metadata, "tmem_size", 0) or 0
     needs = [
         (metadata.shared, card.shared_memory, "shared memory", "bytes of shared memory a block"),
-        (
-            getattr(metadata, "tmem_size", 0) or 0,
-            card.tensor_memory,
-            "tensor memory",
-            "columns of tensor memory",
-        ),
-        (threads, THREADS_PER_BLOCK, "threads", "threads a block"),
-        (used * threads, REGISTERS_PER_BLOCK, "registers", "registers a block"),
+        (columns, card.tensor_memory, "tensor memory", "columns of tensor memory"),
+        (metadata.num_warps * WARP, THREADS_PER_BLOCK, "threads", "threads a block"),
+        (registers_used, REGISTERS_PER_BLOCK, "registers", "registers a block"),
     ]
     if not card.has_clusters:
         needs.append((metadata.num_ctas, 1, "clusters", "blocks in a cluster"))
@@ -163,7 +170,7 @@ def _cubin_for_host(kernel: Any, options: Mapping[str, Any]) -> bytes:
 
 
 def _host_version(
-    kernel: Any, card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]
+    kernel: Any, record: CardKernel, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]
 ) -> Any:
     """The same launch as this GPU compiles it, so that the program can go on."""
     name = kernel_name(src)
@@ -172,10 +179,10 @@ def _host_version(
     try:
         host_kernel = real_compile(src, _target(HOST_ARCH), own_options, **extra)
     except Exception as error:
-        return _refusing(kernel, _not_here(name, f"it does not compile for this GPU: {cause_of(error)}"))
+        return _not_here(kernel, name, record, f"it does not compile for this GPU: {cause_of(error)}")
     finally:
         _compiling_for_host.reset(token)
-    return _loading(host_kernel, name, f"its code for {card.arch} has instructions that this GPU lacks")
+    return _loading(host_kernel, name, record)
 
 
 class _NotHere(OutOfResources):  # type: ignore[misc]
@@ -185,34 +192,36 @@ class _NotHere(OutOfResources):  # type: ignore[misc]
         return str(self.name)
 
 
-def _not_here(name: str, why: str) -> Exception:
-    return fails_only_here(_NotHere(0, 0, f"{name}: {why}"), f"{name}: {why}")
+def _not_here(kernel: Any, name: str, record: CardKernel, why: str) -> Any:
+    error = fails_only_here(_NotHere(0, 0, f"{name}: {why}"), f"{name}: {why}")
+    return _refusing(kernel, replace(record, reach=Reach.COMPILED, why=why), error)
 
 
-def _refusing(kernel: Any, error: Exception) -> Any:
+def _refusing(kernel: Any, record: CardKernel, error: Exception) -> Any:
     def refuse() -> None:
         if isinstance(error, _NotHere):
-            note(NoteKind.UNEXERCISED, *str(error).split(": ", 1))
+            emit_once(record)
         raise error.with_traceback(None)
 
+    kernel.gpuequiv_record, kernel.gpuequiv_refusal = record, error
     kernel._init_handles = refuse
     kernel._run = None
     return kernel
 
 
-def _loading(kernel: Any, name: str, unexercised: str) -> Any:
-    """`unexercised` says why this is not the card's own code, if it is not."""
+def _loading(kernel: Any, name: str, record: CardKernel) -> Any:
     load = kernel._init_handles
 
     def load_tagged() -> None:
         if kernel.module is not None:
             return
         try:
-            with tagged(name, kind=NoteKind.UNEXERCISED if unexercised else "", why=unexercised):
+            with loading(name, record):
                 load()
         except OutOfResources as error:
             why = f"it fits that card, but needs more {error.name} than this GPU has"
-            _refusing(kernel, _not_here(name, why))._init_handles()
+            _not_here(kernel, name, record, why)._init_handles()
 
+    kernel.gpuequiv_record, kernel.gpuequiv_refusal = record, None
     kernel._init_handles = load_tagged
     return kernel
