@@ -14,6 +14,7 @@ _RELATIVE, _ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 _limits: ContextVar[Mapping[str, Mapping[str, Any]] | None] = ContextVar("gpuequiv_limits", default=None)
+_baseline = ContextVar("gpuequiv_baseline", default=False)
 
 
 def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -37,13 +38,21 @@ def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 @contextmanager
-def use_limits(table: Mapping[str, Any]) -> Iterator[None]:
-    """Make `table` the defaults of `assert_aggregate_close` inside the block."""
-    token = _limits.set(validate_limits(table))
+def use_limits(table: Mapping[str, Any], *, baseline: bool = False) -> Iterator[None]:
+    """Make `table` the defaults of `assert_aggregate_close` inside the block.
+
+    `baseline` says that `expected` is another target's output, and not a reference that may have a wider type.
+    """
+    tokens = _limits.set(validate_limits(table)), _baseline.set(baseline)
     try:
         yield
     finally:
-        _limits.reset(token)
+        _limits.reset(tokens[0])
+        _baseline.reset(tokens[1])
+
+
+def against_baseline() -> bool:
+    return _baseline.get()
 
 
 def with_defaults(dtype_name: str, explicit: Mapping[str, Any], *, widened: bool) -> dict[str, Any]:

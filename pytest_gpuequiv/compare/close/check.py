@@ -1,9 +1,8 @@
 """The public check: reads its arguments, and hands each leaf to the right judge."""
 
 import math
-import warnings
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,23 +11,28 @@ import numpy as np
 from ...formats.arrays import Array, describe, dtype_named, framework_of, to_numpy
 from ...formats.tree import Keys, follow
 from ..apply import verdict_of
-from ..defaults import validate_options, with_defaults
-from ..elements import sliceable
+from ..defaults import against_baseline, validate_options, with_defaults
+from ..elements import equal, sliceable
 from ..exact import assert_exact, other_shapes
 from ..labelled import is_column, labelled_places, with_labels
 from ..nested import compare_nested
 from ..noise.prediction import RoundingReruns, like, rerun_list
 from ..precision import format_of, lone_tolerance
 from ..registry import register_check
-from ..result import Comparison, LooseToleranceWarning, Measure
-from ..sets import assert_set_equal
+from ..result import Comparison, Measure, Verdict, at
 from ..sparse import are_large_and_sparse, compare_sparse, is_sparse
+from ..wording import place
 from .equivalents import Equivalence, compare_up_to
-from .floats import ZEROS_PASS, References, Weakness, constant_outputs
-from .integers import compare_integers, lost_in_float64
-from .operands import Layout, Pair, Source, broadcast_mask
-from .options import CHECK, Options, left_out_note, round_up
-from .policy import PLAIN_GAIN
+from .floats import ZEROS_PASS, References, constant_notes, warn_if_weak
+from .hints import MEASURE_IT, could_be_rounding, set_hint
+from .integers import compare_integers
+from .operands import Pair, Source, broadcast_mask
+from .options import CHECK, Options, left_out_note
+
+_RERUNS_DO_NOT_EXPLAIN = (
+    "The baseline was run again with its inputs moved by a last bit, and that does not explain this."
+)
+_SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
 
 
 @register_check
@@ -94,7 +98,6 @@ def assert_aggregate_close(
             with_labels(each, places) for each in (actual, expected, mask, truth)
         )
         noise = like(noise, [with_labels(rerun, places) for rerun in noise])
-    weak: dict[str, list[str]] = {}  # the outputs that each warning is about
 
     def compare_leaf(ours: Any, theirs: Any, keys: Keys) -> Comparison:
         reruns = like(noise, [follow(rerun, keys) for rerun in noise])
@@ -102,17 +105,10 @@ def assert_aggregate_close(
             return _compare_aggregates(ours, theirs, follow(mask, keys), reruns, aggregates)
         leaf = Leaf(limits, equivalence, follow(mask, keys), follow(truth, keys), reruns)
         with np.errstate(all="ignore"):
-            result, weakness = leaf.compare(ours, theirs)
-        if weakness is None:
-            return result
-        if weakness.warning:
-            weak.setdefault(weakness.warning, []).append(result.subject)
-        return replace(result, notes=(*result.notes, weakness.note))
+            return leaf.compare(ours, theirs)
 
     comparison = compare_nested(CHECK, actual, expected, compare_leaf)
-    if comparison.passed:
-        for warning, subjects in weak.items():
-            warnings.warn(warning.format("; ".join(subjects)), LooseToleranceWarning, stacklevel=2)
+    warn_if_weak(comparison)
     return comparison.checked()
 
 
@@ -158,12 +154,6 @@ def _compare_aggregates(
     return replace(result, notes=(*result.notes, *left_out_note(size - actual.size, max(size, 1))))
 
 
-Verdict = tuple[Comparison, Weakness | None]
-
-_MOST_SORTED = 1 << 20  # elements
-_SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
-
-
 @dataclass(frozen=True)
 class Leaf:
     """The check's arguments, as they apply to one leaf."""
@@ -176,11 +166,21 @@ class Leaf:
     dtype: str | None = None  # the type that the values had before they were printed or widened
     shown: Source | None = None  # what reports print for `actual`, if that has been adjusted
 
-    def compare(self, ours: Any, theirs: Any) -> Verdict:
-        if isinstance(self.reruns, RoundingReruns) and self.reruns.unasked:
-            fixed = replace(self, reruns=()).compare(ours, theirs)
-            if fixed[0].passed:
-                return fixed
+    def compare(self, ours: Any, theirs: Any) -> Comparison:
+        if not (isinstance(self.reruns, RoundingReruns) and self.reruns.unasked):
+            return self._compare(ours, theirs)
+        fixed = replace(self, reruns=())._compare(ours, theirs)
+        if not could_be_rounding(fixed):
+            return fixed
+        measured = self._compare(ours, theirs)
+        if measured.passed or measured.findings[0].startswith("cannot tell"):
+            return measured
+        hints = tuple(hint for hint in fixed.hints if hint != MEASURE_IT)
+        return replace(fixed, notes=(*fixed.notes, _RERUNS_DO_NOT_EXPLAIN), hints=hints)
+
+    def _compare(self, ours: Any, theirs: Any) -> Comparison:
+        if type(ours) is type(theirs) is float and (result := self._lone_pass(ours, theirs)):
+            return result
         if are_large_and_sparse(ours, theirs):
             return self._compare_sparse(ours, theirs)
         # A Python number has no precision of its own: the report names the array that it faces.
@@ -190,13 +190,13 @@ class Leaf:
         if not (framework_of(ours) and framework_of(theirs)) or is_column(ours) or is_column(theirs):
             ours, theirs = sliceable(ours), sliceable(theirs)
         if _has_no_rounding(ours) or _has_no_rounding(theirs):
-            return replace(verdict_of(assert_exact, ours, theirs), check=CHECK, hints=()), None
+            return replace(verdict_of(assert_exact, ours, theirs), check=CHECK, hints=())
         actual, expected = Source(ours, "actual"), Source(theirs, "expected")
         typed = actual if ours_typed else expected
         subject = describe(dtype_named(self.dtype) if self.dtype else typed.dtype, actual.shape)
         finding = _mismatch(actual, expected)
         if finding:
-            return Comparison(CHECK, "differs", subject, findings=(finding,)), None
+            return Comparison(CHECK, "differs", subject, findings=(finding,))
         pair = Pair(
             actual,
             expected,
@@ -206,17 +206,32 @@ class Leaf:
         )
         noise = self._noise(expected)
         if actual.kind in "biu" and expected.kind in "biu":
-            result, weakness = self._compare_integers(pair, noise, typed)
+            result = self._compare_integers(pair, noise, typed)
         elif (
             actual.dtype.type.__name__ == expected.dtype.type.__name__ == _SCALE_TYPE
             and not self._elementwise
         ):
-            result, weakness = self._compare_exponents(pair, noise)
+            result = self._compare_exponents(pair, noise)
         else:
-            result, weakness = self._compare_floats(pair, noise, typed)
-        if not result.passed and (hint := _set_hint(pair, result)):
+            result = self._compare_floats(pair, noise, typed)
+        if not result.passed and (hint := set_hint(pair, result)):
             result = replace(result, hints=(hint,))
-        return replace(result, subject=subject), weakness
+        return replace(result, subject=subject)
+
+    def _lone_pass(self, ours: float, theirs: float) -> Comparison | None:
+        """The usual verdict on two of Python's floats, which need no arrays to pass."""
+        if (
+            self.mask is not None
+            or self.truth is not None
+            or self.reruns
+            or self._options("float64") != Options()
+        ):
+            return None
+        measure = Measure(
+            "rel L2", abs(ours - theirs) / max(abs(theirs), sys.float_info.min), lone_tolerance("float64")
+        )
+        verdict: Verdict = "identical" if ours == theirs else "close"
+        return Comparison(CHECK, verdict, "float64, scalar", measures=(measure,)) if measure.passed else None
 
     def _noise(self, expected: Source) -> list[Source]:
         try:
@@ -235,29 +250,38 @@ class Leaf:
             **with_defaults(dtype_name, self.limits, widened=bool(self.reruns) or self.truth is not None)
         )
 
-    def _compare_integers(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Verdict:
+    def _compare_integers(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Comparison:
         if isinstance(self.reruns, RoundingReruns):
             noise = ()  # an index that one rerun moved would excuse a wrong one anywhere
         result, zeros_pass = compare_integers(pair, self._options(typed.dtype.name), noise)
         if zeros_pass:
-            return result, ZEROS_PASS
-        return result, constant_outputs(pair) if result.verdict == "identical" else None
+            return replace(result, notes=(*result.notes, ZEROS_PASS))
+        return (
+            replace(result, notes=(*result.notes, *constant_notes(pair)))
+            if result.verdict == "identical"
+            else result
+        )
 
-    def _compare_exponents(self, pair: Pair, noise: Sequence[Source]) -> Verdict:
+    def _compare_exponents(self, pair: Pair, noise: Sequence[Source]) -> Comparison:
         def codes(source: Source) -> Source:
             return Source(to_numpy(source.value).view(np.uint8), "codes")
 
         coded = replace(pair, actual=codes(pair.actual), expected=codes(pair.expected))
-        result, weakness = self._compare_integers(coded, list(map(codes, noise)), pair.actual)
+        result = self._compare_integers(coded, list(map(codes, noise)), pair.actual)
         note = "Compared as exponents: the code 127 is a scale of 1, and each step doubles it."
         hints = tuple(hint for hint in result.hints if "atol" not in hint)
-        return replace(result, notes=(*result.notes, note), hints=hints), weakness
+        return replace(result, notes=(*result.notes, note), hints=hints)
 
-    def _compare_floats(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Verdict:
+    def _compare_floats(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Comparison:
         actual, expected = pair.actual, pair.expected
         number = format_of(actual.dtype, expected.dtype)
         if self.dtype:
             number = replace(format_of(dtype_named(self.dtype), actual.dtype, expected.dtype), wide=True)
+        coarsened = (
+            against_baseline() and expected.kind in "fc" and number.eps > format_of(expected.dtype).eps
+        )
+        if coarsened and not self.dtype:  # or else the code under test would choose its own limits
+            number = replace(format_of(expected.dtype), complex=number.complex, wide=number.wide)
         options = self._options(number.name)
         truth = None if self.truth is None else _like(self.truth, "truth", expected)
         rounding = isinstance(self.reruns, RoundingReruns)
@@ -273,74 +297,47 @@ class Leaf:
         references = References(truth, noise)
         if isinstance(self.reruns, RoundingReruns) and noise:
             references = References(None, noise[1:], noise[0], self.reruns.own_of, self.reruns.unasked)
-        result, weakness = compare_up_to(self.equivalence, pair, number, options, references)
+        result = compare_up_to(self.equivalence, pair, number, options, references)
         must_be_equal = options.elementwise and not (options.rtol or options.atol or noise or truth)
         if result.verdict == "identical" or (result.passed and must_be_equal):
             result = _with_large_integers(result, pair, must_be_equal)
         if number.name != typed.dtype.name and typed.kind in "fc" and not self.dtype:
             note = f"Judged at the precision of expected, which is {number.name}."
             result = replace(result, notes=(*result.notes, note))
-        return result, weakness
+        return result
 
-    def _compare_sparse(self, ours: Any, theirs: Any) -> Verdict:
+    def _compare_sparse(self, ours: Any, theirs: Any) -> Comparison:
         others = [*self.reruns] if self.truth is None else [self.truth]
         if self.mask is not None or self.equivalence.any_sign is not None or not all(map(is_sparse, others)):
             raise ValueError(
                 f"sparse outputs of shape {tuple(theirs.shape)} are too large to make dense, so they take no "
                 "mask= or any_sign=, and truth= and noise= must be sparse too"
             )
-        weakness = None
 
         def compare(actual: Any, expected: Any, *vectors: Any) -> Comparison:
-            nonlocal weakness
             leaf = replace(self, reruns=like(self.reruns, list(vectors)))
             if self.truth is not None:
                 leaf = replace(self, truth=vectors[0])
-            result, weakness = leaf.compare(actual, expected)
-            return result
+            return leaf.compare(actual, expected)
 
-        return compare_sparse(CHECK, [ours, theirs, *others], compare), weakness
+        return compare_sparse(CHECK, [ours, theirs, *others], compare)
 
 
 def _with_large_integers(result: Comparison, pair: Pair, must_be_equal: bool) -> Comparison:
     """Corrects a pass in float64, which cannot tell 2**53 + 1 from 2**53."""
-    count, first = lost_in_float64(pair)
-    if not count:
+    if not any(side.kind in "iu" and side.dtype.itemsize == 8 for side in (pair.actual, pair.expected)):
         return result
-    where = Layout.of(pair.expected.shape).element(first)
-    text = f"they differ by less than float64 can hold{f', first at {where}' if where else ''}: {pair.values(first)}."
-    if must_be_equal:
-        return Comparison(
-            CHECK, "differs", findings=(text,), measures=(Measure("mismatches", count, 0, where),)
-        )
-    return replace(result, verdict="close", notes=(*result.notes, text))
-
-
-def _set_hint(pair: Pair, failure: Comparison) -> str:
-    """Advice for rows, or the elements of a vector, that are only in another order."""
-    is_float = pair.expected.kind in "fc"
-    if is_float and not any("another order" in finding for finding in failure.findings):
-        return ""
-    if (
-        pair.masked
-        or pair.complex
-        or not pair.expected.shape
-        or math.prod(pair.expected.shape) > _MOST_SORTED
-    ):
-        return ""
     actual, expected = (to_numpy(side.value) for side in (pair.actual, pair.expected))
-    tried: list[dict[str, float]] = [{"axis": 0}]
-    if is_float:
-        tried.append({"axis": 0, "rtol": round_up(lone_tolerance(expected.dtype.name))})
-    for options in tried:
-        with suppress(ValueError):  # a tolerance may leave too many pairings
-            if (
-                options.get("rtol", 0) < PLAIN_GAIN
-                and verdict_of(assert_set_equal, actual, expected, **options).passed
-            ):
-                written = ", ".join(f"{name}={value:g}" for name, value in options.items())
-                return f"Only the order differs. If it is free, use assert_set_equal with {written}."
-    return ""
+    lost = (actual == expected) & ~equal(actual, expected)
+    if (kept := pair.kept(0, lost.size)) is not None:
+        lost &= kept.reshape(lost.shape)
+    if not lost.any():
+        return result
+    first = int(lost.argmax())
+    text = f"they differ by less than float64 can hold{at(place(first, lost.shape))}: {pair.values(first)}."
+    if must_be_equal:
+        return Comparison(CHECK, "differs", findings=(text,))
+    return replace(result, verdict="close", notes=(*result.notes, text))
 
 
 def _has_no_rounding(value: Any) -> bool:
@@ -357,13 +354,10 @@ def _mismatch(actual: Source, expected: Source) -> str | None:
         return None
     if actual.hidden is None or expected.hidden is None:
         return f"only {'expected' if actual.hidden is None else 'actual'} has masked elements."
-    masks = Pair(Source(actual.hidden, "mask"), Source(expected.hidden, "mask"))
-    count = compare_integers(masks, Options(), ())[0].measures[0]
-    return (
-        f"the masks differ at {count.observed:,} elements, first at {count.where}."
-        if count.observed
-        else None
-    )
+    unequal = actual.hidden != expected.hidden
+    if not unequal.any():
+        return None
+    return f"the masks differ at {unequal.sum():,} elements, first at {place(int(unequal.argmax()), actual.shape)}."
 
 
 def _like(value: Any, name: str, expected: Source) -> Source:

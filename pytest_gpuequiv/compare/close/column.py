@@ -9,9 +9,10 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..defaults import validate_options
-from ..result import Comparison, warn_loose
+from ..result import Comparison
 from .check import Leaf
 from .equivalents import Equivalence
+from .floats import warn_if_weak
 from .operands import Source
 
 _CHANCE = 4  # standard deviations of the bias that printing leaves by chance
@@ -24,6 +25,7 @@ def compare_column(
     lost: Array | float = 0.0,
     dtype: str | None = None,
     noise: Sequence[Array] = (),
+    name: str = "",
     **limits: Any,
 ) -> Comparison:
     """Return the verdict that `assert_aggregate_close` gives the values, whether they pass or not.
@@ -34,6 +36,7 @@ def compare_column(
         lost: the gap that printing explains, for each element or for all: one unit of the last digit.
         dtype: the float type that the values had, such as "float32" for those that were parsed to float64.
         noise: reruns of `expected`.
+        name: what a warning calls the column.
         **limits: `rel_l2`, `precision`, `scale`, `rtol`, `atol` or `outliers`.
     """
     leaf = Leaf(validate_options(limits), Equivalence(), None, None, noise, dtype)
@@ -42,12 +45,11 @@ def compare_column(
         if np.any(lost) and actual.shape == expected.shape:
             judged = _without_printing(actual, expected, np.broadcast_to(lost, expected.shape))
             leaf = replace(leaf, shown=Source(actual, "actual"))
-        result, weakness = leaf.compare(judged, expected)
+        result = leaf.compare(judged, expected)
     if result.verdict == "identical" and not np.array_equal(actual, expected, equal_nan=True):
         result = replace(result, verdict="close")
-    if weakness and weakness.warning:
-        warn_loose(weakness.warning.format(result.subject))
-    return replace(result, notes=(*result.notes, weakness.note)) if weakness else result
+    warn_if_weak(result, name)
+    return result
 
 
 def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:

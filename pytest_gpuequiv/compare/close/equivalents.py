@@ -13,7 +13,7 @@ from ..result import Comparison
 from ..validation import require_integer, require_number
 from ..wording import counted
 from .explain import listed, spans
-from .floats import References, Weakness, compare_floats
+from .floats import References, compare_floats
 from .operands import Pair, Source, column_span
 from .options import Options
 
@@ -85,17 +85,17 @@ def _unit_peak(values: Array) -> Array:
 
 def compare_up_to(
     equivalence: Equivalence, pair: Pair, number: Format, options: Options, references: References
-) -> tuple[Comparison, Weakness | None]:
+) -> Comparison:
     """`compare_floats`, under the user's equivalence. A failure without one names any that would pass."""
 
     def plainly(pair: Pair) -> Comparison:
-        return compare_floats(pair, number, options, References())[0]
+        return compare_floats(pair, number, options, References())
 
     if not equivalence:
-        result, weakness = compare_floats(pair, number, options, references)
+        result = compare_floats(pair, number, options, references)
         if result.passed:
-            return result, weakness
-        return _explained(result, pair, lambda moved: plainly(moved).passed), None
+            return result
+        return _explained(result, pair, lambda moved: plainly(moved).passed)
     references = replace(
         references,
         truth=references.truth and equivalence.nearest(references.truth, pair),
@@ -103,10 +103,10 @@ def compare_up_to(
         noise=[equivalence.nearest(each, pair) for each in references.noise],
     )
     nearest = replace(pair, actual=equivalence.nearest(pair.actual, pair))
-    result, weakness = compare_floats(nearest, number, options, references)
+    result = compare_floats(nearest, number, options, references)
     if result.verdict == "identical" and plainly(pair).verdict != "identical":
         result = replace(result, verdict="close")
-    return result, weakness
+    return result
 
 
 def _explained(failure: Comparison, pair: Pair, passes: Callable[[Pair], bool]) -> Comparison:

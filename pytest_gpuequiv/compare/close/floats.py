@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..noise.prediction import distance_note
 from ..precision import Format
-from ..result import Comparison, Draft, Measure
+from ..result import Comparison, Draft, Measure, warn_loose
 from ..wording import counted
 from .evidence import find_evidence
 from .explain import diagnose, error_map
@@ -37,28 +36,20 @@ _FEWEST_CONSTANT = 16  # elements; fewer may be equal by design, or by chance
 _FIRST_READ, _LONGEST_READ = 1 << 6, 1 << 20
 
 
-class Weakness(NamedTuple):
-    note: str
-    warning: str = ""  # for a `LooseToleranceWarning`, with {} for the outputs' names
-
-
-ZEROS_PASS = Weakness(
-    "An output of zeros would have passed too.",
-    "an output of zeros would have passed too ({}): tighten the limits",
+# Notes on a pass that proves little.
+ZEROS_PASS = "An output of zeros would have passed too."
+_GAIN_PASSES = "A gain of 5% would have passed too."
+_CANCELLED = "These values are within the rounding of operands of that scale, so zeros would pass too."
+_ALL_ZERO = "Both outputs are all zero, as they would be if neither was written."
+_BOTH_CONSTANT = "Both outputs are one constant."
+_ONLY_ACTUAL_CONSTANT = (
+    "actual is one constant, and expected varies by less than the limits, so this test is weak."
 )
-_GAIN_PASSES = Weakness(
-    "A gain of 5% would have passed too.",
-    "the measured limits would pass a gain of 5% ({}): test in a finer type, or on tamer inputs",
-)
-_CANCELLED = Weakness(
-    "These values are within the rounding of operands of that scale, so zeros would pass too."
-)
-_ALL_ZERO = Weakness("Both outputs are all zero, as they would be if neither was written.")
-_BOTH_CONSTANT = Weakness("Both outputs are one constant.")
-_ONLY_ACTUAL_CONSTANT = Weakness(
-    "actual is one constant, and expected varies by less than the limits, so this test is weak.",
-    "a constant output passed against one that varies ({}): use inputs whose results spread more widely",
-)
+_WARNINGS = {
+    ZEROS_PASS: "an output of zeros would have passed too ({}): tighten the limits",
+    _GAIN_PASSES: "the measured limits would pass a gain of 5% ({}): test in a finer type, or on tamer inputs",
+    _ONLY_ACTUAL_CONSTANT: "a constant output passed against one that varies ({}): use inputs that spread it",
+}
 
 
 @dataclass(frozen=True)
@@ -76,10 +67,7 @@ class References:
         return bool(self.truth or self.noise)
 
 
-def compare_floats(
-    pair: Pair, number: Format, options: Options, references: References
-) -> tuple[Comparison, Weakness | None]:
-    """The comparison, and why a pass means little, if it does."""
+def compare_floats(pair: Pair, number: Format, options: Options, references: References) -> Comparison:
     trial = Trial(replace(pair, expected=references.truth) if references.truth else pair, number, options)
     draft, limits = Draft(CHECK), trial.limits(options)
     plain = not (references or options.elementwise or options.outliers or pair.masked)
@@ -96,14 +84,13 @@ def compare_floats(
             draft, blind = _judge_steady(steady, references), False
     draft.notes += trial.notes
     if draft.passed and blind and references.unasked:
-        draft.findings.append(_TOO_WIDE.format(_percent(limits.gain)))
+        draft.findings.append(_TOO_WIDE.format(_percent(max(limits.gain, PLAIN_GAIN))))
     if not draft.passed:
-        return draft.finish(), None
-    totals = (Trial(pair, number, options) if references.truth else trial).with_fills.totals
-    weakness = _weakness(trial, limits, bool(totals.gap), chosen=options != Options() or bool(references))
-    return draft.finish(identical=not totals.gap), weakness or (
-        _GAIN_PASSES if blind and totals.gap else None
-    )
+        return draft.finish()
+    unequal = bool((Trial(pair, number, options) if references.truth else trial).with_fills.totals.gap)
+    weak = _weak_notes(trial, limits, unequal, chosen=options != Options() or bool(references))
+    draft.notes += [_GAIN_PASSES] if blind and unequal and not weak else weak
+    return draft.finish(identical=not unequal)
 
 
 def _is_blind(trial: Trial, limits: Limits) -> bool:
@@ -240,26 +227,34 @@ def _percent(share: float) -> str:
     return f"{float(f'{100 * share:.2g}'):g}%"
 
 
-def _weakness(trial: Trial, limits: Limits, unequal: bool, chosen: bool) -> Weakness | None:
-    """Of a pass. `chosen` says that the user had a hand in the limits."""
+def warn_if_weak(comparison: Comparison, name: str = "") -> None:
+    """Give one `LooseToleranceWarning` for each kind of pass that proves little."""
+    for note, warning in _WARNINGS.items():
+        subjects = [name or leaf.subject for leaf in comparison.leaves() if note in leaf.notes]
+        if subjects and comparison.passed:
+            warn_loose(warning.format("; ".join(subjects)))
+
+
+def _weak_notes(trial: Trial, limits: Limits, unequal: bool, chosen: bool) -> list[str]:
+    """Why a pass means little, if it does. `chosen` says that the user had a hand in the limits."""
     sizes = trial.sizes
     if sizes.peak and (unequal or chosen) and _zeros_pass(trial, limits):
         cancelled = sizes.rms <= _CANCELLED_EPSILONS * trial.number.accumulator_eps * sizes.scale
-        return _CANCELLED if cancelled else ZEROS_PASS
+        return [_CANCELLED if cancelled else ZEROS_PASS]
     if not sizes.peak and not unequal and sizes.shares.compared > 1:
-        return _ALL_ZERO
+        return [_ALL_ZERO]
     if sizes.peak > sizes.rms * (1 + 4 * limits.element):
-        return None  # no constant is near to all of these
-    return constant_outputs(trial.pair)
+        return []  # no constant is near to all of these
+    return constant_notes(trial.pair)
 
 
-def constant_outputs(pair: Pair) -> Weakness | None:
+def constant_notes(pair: Pair) -> list[str]:
     ours = _constant(pair, "actual")
     if ours is None:
-        return None
+        return []
     if _constant(pair, "expected") is None:
-        return _ONLY_ACTUAL_CONSTANT
-    return _BOTH_CONSTANT if ours else _ALL_ZERO
+        return [_ONLY_ACTUAL_CONSTANT]
+    return [_BOTH_CONSTANT if ours else _ALL_ZERO]
 
 
 def _constant(pair: Pair, side: str) -> complex | None:

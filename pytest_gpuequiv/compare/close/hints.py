@@ -6,17 +6,24 @@ with it, and zeros or a gain of 5% must still fail.
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
-from ..precision import epsilon_of
+from ...formats.arrays import to_numpy
+from ..apply import verdict_of
+from ..precision import epsilon_of, lone_tolerance
+from ..result import Comparison
+from ..sets import assert_set_equal
 from .evidence import find_evidence
 from .measure import Observed, Trial, measures_of
-from .options import Options, all_pass, round_up
+from .operands import Pair
+from .options import CHECK, Options, all_pass, round_up
 from .policy import PLAIN_GAIN, Limits
 
 _UNRECOGNISABLE = 0.5  # rel L2
+_MOST_SORTED = 1 << 20  # elements
 _OUTLIER_SHARE = 0.01
-_MEASURE_IT = (
+MEASURE_IT = (
     "A deep or ill-conditioned function can magnify rounding this much. To measure whether it does, pass "
     'noise="rounding" to assert_equivalent, or noise=rounding_reruns(function, *args) to this check.'
 )
@@ -46,7 +53,7 @@ def passing_options(trial: Trial, seen: Observed, limits: Limits, *, confined: b
         if trial.sizes.peak < math.sqrt(trial.number.accumulator_eps):
             yield _ALL_CANCELLED
     else:
-        yield _MEASURE_IT
+        yield MEASURE_IT
         yield from list(_precisions(trial, seen)) or _scale(trial, seen, limits)
         per_unit = trial.limits(replace(options, rel_l2=1.0))
         needed = round_up(max(figure / limit for figure, limit in zip(seen.figures, per_unit, strict=True)))
@@ -100,3 +107,31 @@ def _scale(trial: Trial, seen: Observed, limits: Limits) -> Iterator[str]:
     scale = 10.0 ** math.ceil(math.log10(needed))
     if _is_safe(trial, seen, replace(trial.options, scale=scale)):
         yield f"Would pass with scale={scale:g}, if operands of that size cancelled to give these values."
+
+
+def could_be_rounding(comparison: Comparison) -> bool:
+    """Whether some output missed its limits by an error that the function's own rounding might explain."""
+    for leaf in comparison.leaves():
+        missed = [measure.name for measure in leaf.measures if not measure.passed]
+        # Integers, NaN and the user's own rtol or atol are counted as mismatches.
+        if leaf.check == CHECK and missed and not any("mismatches" in name for name in missed):
+            return True
+    return False
+
+
+def set_hint(pair: Pair, failure: Comparison) -> str:
+    """Advice for rows, or the elements of a vector, that are only in another order."""
+    if pair.masked or not pair.expected.shape or math.prod(pair.expected.shape) > _MOST_SORTED:
+        return ""
+    tolerances = [0.0]
+    if pair.expected.kind in "fc":
+        if not any("another order" in finding for finding in failure.findings):
+            return ""
+        tolerances.append(min(round_up(lone_tolerance(pair.expected.dtype.name)), PLAIN_GAIN / 2))
+    actual, expected = (to_numpy(side.value) for side in (pair.actual, pair.expected))
+    for rtol in tolerances:
+        with suppress(ValueError):  # a tolerance may leave too many pairings
+            if verdict_of(assert_set_equal, actual, expected, axis=0, rtol=rtol).passed:
+                options = f"axis=0, rtol={rtol:g}" if rtol else "axis=0"
+                return f"Only the order differs. If it is free, use assert_set_equal with {options}."
+    return ""

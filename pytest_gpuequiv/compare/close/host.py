@@ -16,7 +16,7 @@ from .sums import Errors, Plan, Scales, Sums, Totals, class_numbers, column_line
 
 _BLOCK_BYTES = 1 << 20
 _MANY_COLUMNS = 1 << 16
-_LONG_LINE = 1024  # elements
+_SHORT_LINE, _LONG_LINE = 12, 1024  # elements
 _CACHE_LINE = 64
 _BLOCKS_PER_THREAD = 4
 
@@ -202,6 +202,8 @@ def _zeroed(values: Array, kept: Array, out: Array) -> Array:
 
 
 def _line_dots(first: Array, second: Array) -> Array:
+    if first.shape[1] <= _SHORT_LINE:
+        return np.asarray(functools.reduce(np.add, (first * second).T))
     # BLAS is the faster, but it starts threads of its own for doubles, and has a cost for each call.
     blas = first.itemsize == 4 and first.shape[1] >= 64
     dots: Array = np.vecdot(first, second) if blas else np.einsum("ij,ij->i", first, second)
@@ -210,11 +212,11 @@ def _line_dots(first: Array, second: Array) -> Array:
 
 def _line_peaks(values: Array, out: Array) -> Array:
     """The largest magnitude in each line; NaN if it holds one."""
-    if (
-        values.dtype.kind == "f" and values.shape[1] >= _LONG_LINE
-    ):  # reading twice is faster than writing once
+    if values.dtype.kind == "f" and values.shape[1] >= _LONG_LINE:  # two reads are faster than a write
         return np.asarray(np.abs(np.maximum(values.max(1), -values.min(1))))
     sizes = np.abs(values, out=out)
+    if sizes.shape[1] <= _SHORT_LINE:  # NumPy has a cost for each line that it reduces
+        return np.asarray(functools.reduce(np.maximum, sizes.T))
     if sizes.itemsize > 8:
         return np.asarray(sizes.max(1))
     # Magnitudes are ordered like their bits, and the integers' maximum is the faster.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..cuda.runtime import same_bytes
-from ..elements import equal, integer_gaps
+from ..elements import integer_gaps
 from ..noise.prediction import distance_bound, distance_note
 from ..result import Comparison, ErrorMap, Measure
 from .host import Block, in_parallel
@@ -78,26 +78,6 @@ def compare_integers(pair: Pair, options: Options, noise: Sequence[Source]) -> t
         hints=hints,
         error_map=_error_map(layout, gaps, compared),
     ), False
-
-
-def lost_in_float64(pair: Pair) -> tuple[int, int]:
-    """For integers against floats: how many elements are equal only once rounded to float64, and the first."""
-    if not any(side.kind in "iu" and side.dtype.itemsize == 8 for side in (pair.actual, pair.expected)):
-        return 0, NOWHERE
-
-    def work(blocks: Iterator[Block]) -> tuple[int, int]:
-        count, first = 0, NOWHERE
-        for block in blocks:
-            ours, theirs = pair.window(block.start, block.stop)
-            large = np.flatnonzero((ours == theirs) & (np.abs(ours) >= 2**53))
-            if large.size:
-                exact = (side.read(block.start, block.stop)[large] for side in (pair.actual, pair.expected))
-                lost = block.start + large[~equal(*exact)]
-                count, first = count + lost.size, min([first, *lost[:1].tolist()])
-        return count, first
-
-    counts, firsts = zip(*in_parallel(Layout.of(pair.expected.shape), 8, work), strict=True)
-    return sum(counts), min(firsts)
 
 
 def _equal_on_device(pair: Pair) -> bool:

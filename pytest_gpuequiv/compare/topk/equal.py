@@ -273,7 +273,7 @@ class _Judge:
         moved = (partners >= 0) & ~self.tolerance.close(ours, other) & suspect[:, None]
 
         def explain(row: int, slot: int) -> str:
-            self.faults.draft.hints += _shared_tolerance_hint(ours[moved], other[moved])
+            self.faults.draft.hints += _tolerance_hint(ours[moved], other[moved])
             has, gives = _name(actual, self.ours, row, slot), show(self.theirs[row, partners[row, slot]])
             return f"actual has {has}, but expected gives it {gives}."
 
@@ -378,32 +378,18 @@ def _unmatched(ours: Array, theirs: Array, chosen: Array, tolerance: Tolerance) 
 
 
 def _tolerance_hint(ours: Array, theirs: Array) -> list[str]:
-    """Advice, where the sorted values differ by no more than rounding could explain."""
+    """Advice, where values that should pair differ by no more than rounding could explain."""
     if ours.dtype.kind != "f":
         return []
     unequal = ~equal(ours, theirs)
     with np.errstate(all="ignore"):
-        gap = np.abs(ours[unequal].astype(np.float64) / theirs[unequal] - 1).max()
-    if not gap < _ROUNDING_GAP:
+        gaps = np.abs(ours[unequal].astype(np.float64) - theirs[unequal])
+        gap, share = float(gaps.max()), float((gaps / np.abs(theirs[unequal])).max())
+    if not gap < _ROUNDING_GAP * finite_peak(theirs[unequal]):
         return []
     return [
-        f"sorted values differ by {gap:.1e} of their size here. If each arch computed its own scores, allow "
-        "for that with rtol=; if the scores are the same, this is a wrong pick."
-    ]
-
-
-def _shared_tolerance_hint(ours: Array, theirs: Array) -> list[str]:
-    """Advice, where the values at the same indices differ by little beside their size."""
-    if ours.dtype.kind != "f":
-        return []
-    with np.errstate(all="ignore"):
-        gaps = np.abs(ours.astype(np.float64) - theirs)
-        gap, share = float(gaps.max()), float((gaps / np.abs(theirs)).max())
-    if not gap < finite_peak(theirs) * _ROUNDING_GAP:
-        return []
-    return [
-        f"values at the same index differ by up to {gap:.1e}, and by {share:.1e} of their size. If each arch "
-        "computed its own scores, allow for that with rtol=, or for logarithms atol=."
+        f"values differ by up to {gap:.1e} here, and by {share:.1e} of their size. If each arch computed its own "
+        "scores, allow for that with rtol=, or for logarithms atol=. If the scores are the same, this is a fault."
     ]
 
 
