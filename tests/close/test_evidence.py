@@ -98,12 +98,18 @@ def test_a_rounded_scale_factor_leans_too_and_is_valid(gain, shape):
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (1024, 1024)])
-def test_an_offset_under_half_an_epsilon(shape):
+def test_an_offset_that_is_within_the_limits(shape):
     values = normal(shape)
     assert (
         "lean one way"
-        in differs((values + 0.4 / 128).astype("bfloat16"), values.astype("bfloat16")).findings[0]
+        in differs((values + 0.7 / 128).astype("bfloat16"), values.astype("bfloat16")).findings[0]
     )
+
+
+def test_a_constant_may_be_rounded_before_it_is_subtracted():
+    pixels = np.random.default_rng(0).random(4000).astype("float16")
+    fused = (pixels.astype("float32") - 0.485) / 0.229
+    assert compare((pixels - np.float16(0.485)) / np.float16(0.229), fused.astype("float16")).passed
 
 
 @pytest.mark.parametrize(

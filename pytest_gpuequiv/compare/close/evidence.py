@@ -21,7 +21,9 @@ LINE_PROBES = 64  # elements that are read along a line
 WIDE_SPAN = 16  # an array spans many scales if some line is this many times under its RMS
 WITNESSES = 8  # the next larger values, whose errors show what noise there is at that size
 CLEAR_OF_NOISE = 16  # times their errors
-SHORTEST_TAIL = 3
+SHORTEST_TAIL = 4  # distinct values
+ONE_STEP = 1 / 256, 4  # in epsilons of the largest value
+FINE_LIMIT = 1e-3  # of an element: only where rounding is finer does one wrong value count as evidence
 LEAST_MOVED = 512  # elements: fewer may lean one way by chance
 LEANING = 0.2  # epsilons of gain or offset. Rounding every value one way leaves about 0.3
 ONE_SIGN = 0.98  # of the errors
@@ -60,8 +62,7 @@ def _lost_lines(trial: Trial) -> Iterator[str]:
 def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     """Small values that are plainly wrong, while the next larger ones show no noise that could explain it.
 
-    Noise of one size would spoil the values by degrees as they get smaller. Where values have both signs, one
-    may be small because its terms cancelled, so only a number of exact zeros counts.
+    Where values have both signs, one may be small because its terms cancelled, so only many exact zeros count.
     """
     sums, number = trial.sums, trial.number
     smallest = min(each.size or math.inf for each in (*sums.rows[:2], *sums.columns[:2]))
@@ -69,34 +70,41 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
         return None
     actual, expected, places = trial.sample
     sizes, gaps = np.abs(expected), np.abs(actual - expected)
-    share = min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5)
-    wrong = (gaps > share * sizes) & (sizes > number.tiny)
-    least = trial.options.outlier_count(trial.sizes.shares.compared) + 1
-    if wrong.sum() < least:
+    wrong = (gaps > min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5) * sizes) & (sizes > number.tiny)
+    if not wrong.any():
         return None
+    # One step of a rounded intermediate, as in `1 - p`, can spoil a few values and leave their neighbours equal.
+    steps = gaps / (number.eps * trial.sizes.peak)
+    one_step = (steps > ONE_STEP[0]) & (steps < ONE_STEP[1])
+    wrong &= ~one_step | (gaps > sizes / 2)
+    excused = trial.options.outlier_count(trial.sizes.shares.compared)
     signs = np.sign(np.trim_zeros(expected))
     if (signs != signs[0]).any():
         wrong &= (actual == 0) & (sizes > NOISE * number.accumulator_eps * trial.sizes.rms)
-        least += LEAST_ZEROS * (1 + count_true(actual[expected == 0]))
+        excused += LEAST_ZEROS * (1 + count_true(actual[expected == 0]))
     first = int(np.where(wrong, sizes, 0).argmax())
-    # One step of a rounded intermediate, as in `1 - p`, can spoil a few values and leave their neighbours equal.
-    if limits.element > 0.001 or 1 / 256 < gaps[first] / (number.eps * trial.sizes.peak) < 4:
-        under = (sizes <= sizes[first]) & (sizes > number.tiny)
-        if np.unique(sizes[wrong]).size < SHORTEST_TAIL or (gaps > share * sizes)[under].mean() < 0.6:
-            return None
-    larger = np.flatnonzero(sizes > sizes[first])
-    witnesses = larger[np.unique(sizes[larger], return_index=True)[1][:WITNESSES]]
-    if wrong.sum() < least or witnesses.size < WITNESSES:
+    if wrong.sum() <= excused or _noise_explains(sizes, gaps, first, number.eps):
         return None
-    rounding = 4 * number.eps * sizes[witnesses]
-    noise = np.sort(gaps[witnesses] - rounding)[-3]  # the fault may have begun in the nearest two
-    if gaps[first] < max(CLEAR_OF_NOISE * noise, np.median(rounding)):
+    under = (sizes <= sizes[first]) & (sizes > number.tiny)
+    is_tail = np.unique(sizes[wrong]).size >= SHORTEST_TAIL and (gaps > sizes / 4)[under].mean() > 0.6
+    if not is_tail and (one_step[first] or limits.element > FINE_LIMIT):
         return None
     place = int(places[first])
     return (
         f"small values are wrong, though those just above them agree closely, so cancellation does not explain "
         f"it. The largest is at {trial.layout.element(place)}: {trial.pair.values(place)}."
     )
+
+
+def _noise_explains(sizes: Array, gaps: Array, first: int, eps: float) -> bool:
+    """Noise of one size spoils values by degrees as they get smaller, so the next larger ones would show it too."""
+    larger = np.flatnonzero(sizes > sizes[first])
+    witnesses = larger[np.unique(sizes[larger], return_index=True)[1][:WITNESSES]]
+    if witnesses.size < WITNESSES:
+        return True
+    rounding = 4 * eps * sizes[witnesses]
+    noise = np.sort(gaps[witnesses] - rounding)[-3]  # the fault may have begun in the nearest two
+    return bool(gaps[first] < max(CLEAR_OF_NOISE * noise, np.median(rounding)))
 
 
 def _bias(trial: Trial) -> str | None:
@@ -119,8 +127,8 @@ def _bias(trial: Trial) -> str | None:
     if _is_half_a_step(errors * np.sign(expected), expected, number.eps):
         way = "towards" if errors @ expected < 0 else "away from"
         return f"values are half a step {way} zero on average: it looks like a cast that truncates."
-    # A constant that was added may have been rounded.
-    allowed = number.eps * (rms / 4 + abs(expected.mean()) / 2)
+    # A constant of their size may have been rounded before it was added to the values.
+    allowed = number.eps / 2 * (rms + abs(expected.mean()))
     signs = np.sign(errors[errors != 0])
     is_offset = abs(signs.mean()) > ONE_SIGN and signs.size >= LEAST_MOVED and abs(offset) > allowed
     if (is_offset and expected.min() < 0 < expected.max()) or _is_half_a_step(errors, expected, number.eps):
