@@ -162,7 +162,7 @@ def fill_cut(line: Array, peaks: Array, peak_under: Callable[[float], float], nu
             return None
         least, gap = top, LONE_FILL_GAP
     rest = peak_under(least / 4)
-    if not 0 < rest < least / gap:
+    if rest >= least / gap or not (rest or marked):
         return None
     is_sure = marked or (negative and large.size >= FILL_REPEATS)
     if not is_sure and NOISE_BAND[0] < rest / least / number.accumulator_eps < NOISE_BAND[1]:

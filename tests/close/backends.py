@@ -67,9 +67,22 @@ def edge_cases():
         yield np.dtype(dtype).name, jittered(narrow), narrow, {}
     spectrum = np.fft.fft(expected.astype(np.float64))
     yield "complex128", jittered(spectrum), spectrum, {}
+    yield from _faults_within_the_limits()
     whole = (expected * 1000).astype(np.int32)
     yield "equal integers", whole.copy(), whole, {}
     yield "unequal integers", _changed(whole, (99, 95), 1 << 20), whole, {}
+
+
+def _faults_within_the_limits():
+    for shape in [(100, 96), (1024, 1024)]:
+        values = normal(shape) * np.where(np.arange(shape[1]) == 7, 0.01, 1).astype(np.float32)
+        expected = values.astype("bfloat16")
+        yield f"evidence: small column {shape}", _changed(expected, np.s_[:, 7], 0), expected, {}
+        cut = (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
+        yield f"evidence: truncated {shape}", cut.astype("bfloat16"), expected, {}
+        yield f"evidence: offset {shape}", (values + 0.7 / 128).astype("bfloat16"), expected, {}
+    decay = np.logspace(0, -14, 5000, dtype=np.float32)
+    yield "evidence: tail", _changed(decay, np.s_[-500:], 0), decay, {}
 
 
 def large_cases():
@@ -103,6 +116,7 @@ def reference_cases():
     """Every pair that is judged with no options, and whose squares float64 holds."""
     floats = [case for case in corpus() if case.expected.dtype.kind != "i"]
     plain = [case[:3] for case in edge_cases() if not case[3] and case[0] not in _BEYOND_THE_REFERENCE]
+    plain = [case for case in plain if not case[0].startswith("evidence")]
     return [*plain, *large_cases(), *((case.name, case.actual, case.expected) for case in floats)]
 
 

@@ -41,7 +41,9 @@ def test_the_emulated_kernels(case, emulated):
 @pytest.mark.parametrize("case", list(edge_cases()), ids=lambda case: case[0])
 def test_the_emulated_kernels_with_options(case, emulated):
     _, actual, expected, options = case
-    assert_same_result(emulated(actual, expected, **options), compare(actual, expected, **options))
+    result = emulated(actual, expected, **options)
+    assert_same_result(result, compare(actual, expected, **options))
+    assert not (result.passed and case[0].startswith("evidence"))
 
 
 @pytest.mark.slow

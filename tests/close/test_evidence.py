@@ -49,6 +49,21 @@ def test_one_wrong_value_among_many_decades():
     assert "small values are wrong" in differs(actual, expected).findings[0]
 
 
+@pytest.mark.parametrize("count", [12, 200])
+@pytest.mark.parametrize("factor", [0, 1.24])
+def test_the_last_values_of_a_noisy_history(count, factor):
+    expected = (np.logspace(0, -9, count) * np.exp(normal(count) / 2)).astype("float32")
+    actual = jittered(expected)
+    actual[-2:] *= factor
+    differs(actual, expected)
+
+
+@pytest.mark.parametrize("marker", [1e30, -9999.0])
+def test_a_marker_beside_zeros_hides_nothing(marker):
+    differs([marker] * 60 + [1e-9], [marker] * 60 + [0.0])
+    assert compare([marker] * 60, [marker] * 60).passed
+
+
 def test_the_unwritten_tail_of_a_damped_wave():
     expected = (np.exp(-np.linspace(0, 12, 900)) * np.cos(np.arange(900))).astype("bfloat16")
     differs(expected * (np.arange(900) < 500), expected)

@@ -22,7 +22,7 @@ WIDE_SPAN = 16  # an array spans many scales if some line is this many times und
 WITNESSES = 8  # the next larger values, whose errors show what noise there is at that size
 CLEAR_OF_NOISE = 16  # times their errors
 SHORTEST_TAIL = 4  # distinct values
-ONE_STEP = 1 / 256, 4  # in epsilons of the largest value
+ONE_STEP = 1 / 16, 4  # in epsilons of the largest value
 FINE_LIMIT = 1e-3  # of an element: only where rounding is finer does one wrong value count as evidence
 LEAST_MOVED = 512  # elements: fewer may lean one way by chance
 LEANING = 0.2  # epsilons of gain or offset. Rounding every value one way leaves about 0.3
@@ -76,7 +76,8 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     # One step of a rounded intermediate, as in `1 - p`, can spoil a few values and leave their neighbours equal.
     steps = gaps / (number.eps * trial.sizes.peak)
     one_step = (steps > ONE_STEP[0]) & (steps < ONE_STEP[1])
-    wrong &= ~one_step | (gaps > sizes / 2)
+    is_fine = limits.element < FINE_LIMIT
+    wrong &= ~one_step | (gaps > sizes / (8 if is_fine else 2))
     excused = trial.options.outlier_count(trial.sizes.shares.compared)
     signs = np.sign(np.trim_zeros(expected))
     if (signs != signs[0]).any():
@@ -86,8 +87,9 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     if wrong.sum() <= excused or _noise_explains(sizes, gaps, first, number.eps):
         return None
     under = (sizes <= sizes[first]) & (sizes > number.tiny)
-    is_tail = np.unique(sizes[wrong]).size >= SHORTEST_TAIL and (gaps > sizes / 4)[under].mean() > 0.6
-    if not is_tail and (one_step[first] or limits.element > FINE_LIMIT):
+    is_tail = np.unique(sizes[wrong]).size >= SHORTEST_TAIL and (gaps > sizes / 8)[under].mean() > 0.6
+    is_flip = one_step[first] and abs(math.remainder(sizes[first] / gaps[first], 1)) < 0.02
+    if not is_tail and (is_flip or not is_fine):
         return None
     place = int(places[first])
     return (
@@ -98,12 +100,12 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
 
 def _noise_explains(sizes: Array, gaps: Array, first: int, eps: float) -> bool:
     """Noise of one size spoils values by degrees as they get smaller, so the next larger ones would show it too."""
-    larger = np.flatnonzero(sizes > sizes[first])
-    witnesses = larger[np.unique(sizes[larger], return_index=True)[1][:WITNESSES]]
+    witnesses = np.unique(sizes[sizes > sizes[first]])[:WITNESSES]
     if witnesses.size < WITNESSES:
         return True
-    rounding = 4 * eps * sizes[witnesses]
-    noise = np.sort(gaps[witnesses] - rounding)[-3]  # the fault may have begun in the nearest two
+    rounding = 4 * eps * witnesses
+    errors = np.array([gaps[sizes == size].max() for size in witnesses])
+    noise = np.sort(errors - rounding)[-3]  # the fault may have begun in the nearest two
     return bool(gaps[first] < max(CLEAR_OF_NOISE * noise, np.median(rounding)))
 
 

@@ -80,7 +80,7 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         if (kept := pair.kept(start, stop)) is not None:
             usable &= kept
         cut = fill_cut(line[usable], sums.row_lines.peak, peak_under, number)
-        if cut is None:
+        if cut is None or under[cut].totals.skipped == layout.size:  # one constant throughout is data
             break
         sums = under[cut]
     return sums
