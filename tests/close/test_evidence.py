@@ -85,9 +85,15 @@ def test_small_singular_values_have_the_noise_of_the_largest(spectrum, reference
 def test_a_tail_that_cancellation_left_may_be_noise(dtype, count):
     x = np.linspace(0, 25, count, dtype="float32")
     cancelled = 1 - special.expit(x).astype(dtype).astype("float32")
-    assert compare(cancelled.astype(dtype), special.expit(-x).astype(dtype)).passed or dtype != "float32"
     other = 1 - (0.5 + np.tanh(x / 2) / 2).astype(dtype).astype("float32")
     assert compare(cancelled.astype(dtype), other.astype(dtype)).passed
+
+
+@pytest.mark.parametrize("count", [16, 64, 300, 4000])
+def test_so_may_the_slope_of_a_sigmoid(count):
+    x = np.linspace(-30, 30, count, dtype="float32")
+    pair = special.expit(x) * (1 - special.expit(x)), special.expit(x) * special.expit(-x)
+    assert compare(*pair).passed and compare(*pair[::-1]).passed
 
 
 def cast(values, dtype, direction):

@@ -77,7 +77,7 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     steps = gaps / (number.eps * trial.sizes.peak)
     one_step = (steps > ONE_STEP[0]) & (steps < ONE_STEP[1])
     is_fine = limits.element < FINE_LIMIT
-    wrong &= ~one_step | (gaps > sizes / (8 if is_fine else 2))
+    wrong &= ~one_step | (gaps > sizes / (5 if is_fine else 2))
     excused = trial.options.outlier_count(trial.sizes.shares.compared)
     signs = np.sign(np.trim_zeros(expected))
     if (signs != signs[0]).any():
@@ -87,9 +87,8 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     if wrong.sum() <= excused or _noise_explains(sizes, gaps, first, number.eps):
         return None
     under = (sizes <= sizes[first]) & (sizes > number.tiny)
-    is_tail = np.unique(sizes[wrong]).size >= SHORTEST_TAIL and (gaps > sizes / 8)[under].mean() > 0.6
-    is_flip = one_step[first] and abs(math.remainder(sizes[first] / gaps[first], 1)) < 0.02
-    if not is_tail and (is_flip or not is_fine):
+    is_tail = np.unique(sizes[wrong]).size >= SHORTEST_TAIL and (gaps > sizes / 5)[under].mean() > 0.6
+    if not is_tail and (one_step[first] or not is_fine):
         return None
     place = int(places[first])
     return (
