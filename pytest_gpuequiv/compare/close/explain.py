@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,42 +12,6 @@ from ..result import ErrorMap
 from .measure import Observed, Trial
 from .operands import Layout, column_span
 from .policy import Limits
-
-_CEILING = 1e6  # stands for infinity, which JSON lacks
-_EDGES = [0.0, 0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0, _CEILING]
-
-
-def _sample_ratios(trial: Trial, seen: Observed) -> Array:
-    """Each sampled element's gap over its size."""
-    (actual, expected, places), scales, width = trial.sample, seen.scales, trial.layout.width
-    floor = scales.line[places // width] * (1 if scales.column is None else scales.column[places % width])
-    gaps = np.abs(actual * scales.shrink - expected * scales.shrink)
-    return np.where(gaps > 0, gaps / (scales.weight * np.abs(expected * scales.shrink) + floor), 0)
-
-
-def error_map(trial: Trial, seen: Observed, limits: Limits) -> ErrorMap:
-    layout, elementwise = trial.layout, trial.options.elementwise
-    limit = 1.0 if elementwise else limits.element
-    tiles = _multiples(seen.errors.tiles, limit)
-    if not elementwise:
-        _show_lines(tiles, _multiples(seen.rows, limits.row), layout.tile[0])
-        if seen.columns is not None:
-            _show_lines(tiles.T, _multiples(seen.columns, limits.column), layout.tile[1])
-    histogram, _ = np.histogram(_multiples(_sample_ratios(trial, seen), limit), _EDGES)
-    rows = layout.height if layout.folded else layout.rows
-    return ErrorMap(rows, layout.period, tiles.round(4).tolist(), list(_EDGES), histogram.tolist())
-
-
-def _multiples(values: Array, limit: float) -> Array:
-    return np.where(values == 0, 0, np.fmin(values / np.float64(limit), _CEILING))
-
-
-def _show_lines(tiles: Array, multiples: Array, step: int) -> None:
-    """A line can fail although none of its elements does."""
-    worst = np.maximum.reduceat(multiples, np.arange(0, multiples.size, step))
-    hidden = (worst > 1) & (tiles.max() <= 1)
-    tiles[hidden] = worst[hidden, None]
-
 
 _SORTED = 1 << 18  # elements that may be sorted
 _PROBES = 32  # places that are read to confirm a pattern
@@ -61,6 +24,14 @@ _USUAL_EPSILONS = 16  # by which two well-conditioned results differ
 _ROUNDING_GAIN = 0.02  # a larger one is not put down to conditioning
 # The most epsilons that each leaves: those of a long sum in float32, and of rounded operands in the others.
 _COARSER = (("float32", "float32", 30), ("tf32", "TF32", 1), ("bfloat16", "bfloat16", 2))
+_REACH, _PROBE_REACH = 1 << 18, 1 << 14  # elements read on each side of a place
+_SHORTEST_RUN = 4  # of a value other than zero
+_LISTED = 4
+_CEILING = 1e6  # stands for infinity, which JSON lacks
+_EDGES = [0.0, 0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0, _CEILING]
+
+
+Span = tuple[int, int]  # the first and the last
 
 
 class Diagnosis(NamedTuple):
@@ -76,7 +47,7 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits) -> Diagnosis:
         bad_lines = np.flatnonzero(seen.rows > limits.row)
     if seen.columns is not None:
         bad_columns = np.flatnonzero(seen.columns > limits.column)
-    unwritten = find_unwritten(trial, seen, bad_lines, bad_columns)
+    unwritten = _unwritten(trial, seen, bad_lines, bad_columns)
     confined = _is_confined(trial, seen)
     cause, fault = unwritten, bool(unwritten or seen.errors.nonfinite or not math.isfinite(seen.gap))
     if not (unwritten or seen.errors.nonfinite):
@@ -98,13 +69,10 @@ def _is_confined(trial: Trial, seen: Observed) -> bool:
     actual, expected, _ = trial.sample
     if not expected.any():
         return False
-    if trial.options.elementwise:  # the ratios are then multiples of the user's tolerance
-        worst, each = (
-            seen.gap / trial.sizes.peak,
-            np.abs(actual - expected) / (np.abs(expected) + trial.sizes.rms),
-        )
-    else:
-        worst, each = seen.errors.worst, _sample_ratios(trial, seen)
+    worst, each = seen.errors.worst, _sample_ratios(trial, seen)
+    if trial.options.elementwise:  # those are then multiples of the user's tolerance
+        worst = seen.gap / trial.sizes.peak
+        each = np.abs(actual - expected) / (np.abs(expected) + trial.sizes.rms)
     return bool(worst > _STANDS_OUT * max(np.median(each[expected != 0]), trial.number.eps / 8))
 
 
@@ -139,7 +107,7 @@ def _at(trial: Trial, flat: int) -> str:
 def _bad_lines(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
     layout, places = trial.layout, []
     if _stand_out(lines, layout.height):
-        places.append(listed_lines(layout, lines))
+        places.append(listed([layout.lines(*span) for span in spans(lines)]))
     if _stand_out(columns, layout.columns) and (not places or columns.size == 1 or lines.size > 1):
         places.append(listed([column_span(*span) for span in spans(columns)]))
     if places:
@@ -153,6 +121,9 @@ def _stand_out(bad: Array, total: int) -> bool:
     if bad.size <= total // 2:
         return True
     return len(spans(bad)) <= min(_FEW_SPANS, (total - bad.size + 1) // 2)
+
+
+# ---- Causes -------------------------------------------------------------------------------------------------
 
 
 def _cause(trial: Trial, seen: Observed, limits: Limits, confined: bool) -> tuple[str | None, bool]:
@@ -270,126 +241,95 @@ def _sorted_distance(actual: Array, expected: Array) -> float:
     return max(_rms(np.sort(part(actual)) - np.sort(part(expected))) for part in parts)
 
 
-_REACH, _PROBE_REACH = 1 << 18, 1 << 14  # elements read on each side of a place
-_SHORTEST_RUN = 4  # of a value other than zero
-_LISTED = 4
-
-Span = tuple[int, int]  # the first and the last
+# ---- Unwritten values ---------------------------------------------------------------------------------------
 
 
-@dataclass(frozen=True)
-class _Run:
-    """A run of one value along a row of `actual`, through a wrong element."""
-
-    trial: Trial
-    value: Any
-    row: int
-    column: int
-    span: Span
-
-    def shared_by(self, rows: Sequence[int]) -> Span | None:
-        """The columns that hold the value in this row and in each of a few of `rows`, evenly spaced."""
-        left, right = self.span
-        for row in {rows[(len(rows) - 1) * probe // (_PROBES - 1)] for probe in range(_PROBES)}:
-            if (span := _run(self.trial, row, self.column, self.value, _PROBE_REACH)) is None:
-                return None
-            if span[0] > self.column - _PROBE_REACH:
-                left = max(left, span[0])
-            if span[1] < self.column + _PROBE_REACH:
-                right = min(right, span[1])
-        return left, right
-
-
-def find_unwritten(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) -> str | None:
-    if (seed := _seed(trial, seen, bad_lines, bad_columns)) is None or not (
-        run := _run_at(trial, seen, seed)
-    ):
+def _unwritten(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) -> str | None:
+    """Names the widest region around a wrong element in which `actual` holds one value."""
+    layout, errors = trial.layout, seen.errors
+    if layout.size == 1 or not (errors.nonfinite or errors.misses or bad_lines.size or bad_columns.size):
         return None
-    if not (region := _region(run, seen, bad_lines, bad_columns)):
-        return None
-    subject, rest_agree = region
-    held = "zero" if run.value == 0 else "NaN" if np.isnan(run.value) else trial.pair.actual.item(seed)
-    return f"{subject} {held}{' and the rest agree' * rest_agree}: it looks unwritten."
-
-
-def _run_at(trial: Trial, seen: Observed, seed: int) -> _Run | None:
-    columns, errors = trial.layout.columns, seen.errors
-    row, column = divmod(seed, columns)
-    (value,), (wanted,) = trial.pair.window(seed, seed + 1)
-    if np.isinf(wanted) and not np.isnan(value):
-        return None  # kernels differ in what they give for an empty sum or a masked row
-    left, right = _run(trial, row, column, value, _REACH) or (column, column)
-    if value != 0:  # a sentinel or a stale value: it must repeat where `expected` does not
-        wanted = trial.pair.expected.read(row * columns + left, row * columns + right + 1)
-        if wanted.size < min(_SHORTEST_RUN, columns) or (np.isfinite(value) and (wanted == wanted[0]).all()):
-            return None
-    if right - left >= _REACH and errors.last >= 0:  # the run goes on past what was read
-        left, right = min(left, errors.first % columns), max(right, errors.last % columns)
-    return _Run(trial, value, row, column, (left, right))
-
-
-def _region(run: _Run, seen: Observed, bad_lines: Array, bad_columns: Array) -> tuple[str, bool] | None:
-    """The start of a sentence that names the widest region around `run`, and whether the rest agrees."""
-    layout, errors = run.trial.layout, seen.errors
-    seed, whole = run.row * layout.columns + run.column, (0, layout.columns - 1)
+    seed = errors.nonfinite_at if errors.nonfinite else errors.worst_at
+    if errors.last < 0:  # only lines are too far off
+        seed = int(bad_columns[0] if bad_columns.size else bad_lines[0] * layout.width)
     first, last = (errors.first, errors.last) if errors.last >= 0 else (seed, seed)
     (top, left), (bottom, right) = divmod(first, layout.columns), divmod(last, layout.columns)
-    if span := run.shared_by(range(layout.rows)):
-        if span == whole:
-            return "actual is all", False
-        inside = all(
-            span[0] <= each <= span[1] for each in (left, right, *bad_columns[:1], *bad_columns[-1:])
-        )
-        return _columns(layout, *span), inside and _fits(seen, layout.rows, span)
-    if bad_lines.size and layout.height == layout.rows and run.shared_by(bad_lines.tolist()) == whole:
-        inside = bool(bad_lines[0] <= top and bottom <= bad_lines[-1])
-        verb = "is" if bad_lines.size == 1 else "are"
-        return f"{listed_lines(layout, bad_lines)} {verb} all", inside and _fits(seen, bad_lines.size, whole)
-    if (span := run.shared_by(range(top, bottom + 1))) and _fits(seen, bottom - top + 1, span):
-        rows = layout.row_span(top, bottom)
-        if span == whole:
-            return f"{rows} {'is' if top == bottom else 'are'} all", True
-        if first == last and span[0] == span[1]:
-            return f"element {layout.element(seed)} is", True
-        return f"the tile at {rows}, {column_span(*span)} is all", span[0] <= left and right <= span[1]
-    return (f"{layout.row_span(run.row, run.row)} is all", False) if run.span == whole else None
-
-
-def _seed(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Array) -> int | None:
-    """An element that is surely wrong."""
-    layout, errors = trial.layout, seen.errors
-    if layout.size == 1:
+    (value,), _ = trial.pair.window(seed, seed + 1)
+    own = _run(trial, seed, value, _REACH)
+    if own is None or not _is_filler(trial, seed, value, own):
         return None
-    if errors.nonfinite or errors.misses:
-        return errors.nonfinite_at if errors.nonfinite else errors.worst_at
-    if bad_columns.size and seen.columns is not None:
-        return int(seen.columns.argmax())
-    return int(seen.rows.argmax()) * layout.width if bad_lines.size else None
+    if own[1] - own[0] >= _REACH:  # the run goes on past what was read
+        own = min(own[0], left), max(own[1], right)
+    held = "zero" if value == 0 else "NaN" if np.isnan(value) else trial.pair.actual.item(seed)
+    row, whole = seed // layout.columns, (0, layout.columns - 1)
+    listed_rows = bad_lines.tolist() if layout.height == layout.rows else []
+    for rows in (range(layout.rows), listed_rows, range(top, bottom + 1), [row]):
+        span = _shared_run(trial, rows, seed % layout.columns, value, own) if rows else None
+        if span is None:
+            continue
+        fits = errors.misses + errors.nonfinite <= len(rows) * (span[1] - span[0] + 1)
+        if span != whole and (isinstance(rows, list) or not (fits or len(rows) == layout.rows)):
+            continue
+        if span == whole and len(rows) == layout.rows:
+            return f"actual is all {held}: it looks unwritten."
+        columns = [left, right, *bad_columns[:1], *bad_columns[-1:]]
+        inside = rows[0] <= top and bottom <= rows[-1] and span[0] <= min(columns) and max(columns) <= span[1]
+        rest = " and the rest agree" if fits and inside else ""
+        return f"{_region(layout, rows, span)} {held}{rest}: it looks unwritten."
+    return None
 
 
-def _run(trial: Trial, row: int, column: int, value: Any, reach: int) -> Span | None:
-    """The first and last column of the run of `value` around this place; None if it holds another."""
+def _is_filler(trial: Trial, seed: int, value: Any, span: Span) -> bool:
+    """Whether this run looks like what memory held before: zeros, or a value that repeats where `expected` does not."""
+    start = seed - seed % trial.layout.columns
+    wanted = trial.pair.window(start + span[0], start + span[1] + 1)[1]
+    if np.isinf(wanted[seed - start - span[0]]) and not np.isnan(value):
+        return False  # kernels differ in what they give for an empty sum or a masked row
+    if value == 0:
+        return True
+    is_constant = np.isfinite(value) and (wanted == wanted[0]).all()
+    return wanted.size >= min(_SHORTEST_RUN, trial.layout.columns) and not is_constant
+
+
+def _run(trial: Trial, place: int, value: Any, reach: int) -> Span | None:
+    """The first and last column of the run of `value` around this place in `actual`; None if it holds another."""
+    column = place % trial.layout.columns
     start, stop = max(column - reach, 0), min(column + reach + 1, trial.layout.columns)
-    offset = row * trial.layout.columns
-    actual = trial.pair.actual.read(offset + start, offset + stop).astype(type(value))
+    actual = trial.pair.actual.read(place - column + start, place - column + stop).astype(type(value))
     others = np.flatnonzero(~np.isnan(actual) if np.isnan(value) else actual != value) + start
-    place = int(others.searchsorted(column))
-    if place < others.size and others[place] == column:
+    if column in others:
         return None
-    return int(others[place - 1]) + 1 if place else start, int(
-        others[place]
-    ) - 1 if place < others.size else stop - 1
+    before, after = others[others < column], others[others > column]
+    return int(before.max(initial=start - 1)) + 1, int(after.min(initial=stop)) - 1
 
 
-def _fits(seen: Observed, rows: int, span: Span) -> bool:
-    """Whether a region this large can hold every bad element."""
-    return seen.errors.misses + seen.errors.nonfinite <= rows * (span[1] - span[0] + 1)
+def _shared_run(trial: Trial, rows: Sequence[int], column: int, value: Any, within: Span) -> Span | None:
+    """The columns of `within` that hold the value in each of a few of `rows`, evenly spaced."""
+    left, right = within
+    for row in {rows[(len(rows) - 1) * probe // (_PROBES - 1)] for probe in range(_PROBES)}:
+        span = _run(trial, row * trial.layout.columns + column, value, _PROBE_REACH)
+        if span is None:
+            return None
+        if span[0] > column - _PROBE_REACH:
+            left = max(left, span[0])
+        if span[1] < column + _PROBE_REACH:
+            right = min(right, span[1])
+    return left, right
 
 
-def _columns(layout: Layout, first: int, last: int) -> str:
-    if layout.rows > 1:
-        return f"{column_span(first, last)} {'is' if first == last else 'are'} all"
-    return f"element {first} is" if first == last else f"elements {first}–{last} are all"
+def _region(layout: Layout, rows: Sequence[int], span: Span) -> str:
+    """The start of a sentence, such as "rows 3–5 are all"."""
+    left, right = span
+    if len(rows) == 1 and left == right:
+        return f"element {layout.element(rows[0] * layout.columns + left)} is"
+    if layout.rows == 1:
+        return f"elements {left}–{right} are all"
+    if len(rows) == layout.rows:
+        return f"{column_span(left, right)} {'is' if left == right else 'are'} all"
+    if span == (0, layout.columns - 1):
+        names = listed([layout.row_span(*each) for each in spans(np.array(rows))])
+        return f"{names} {'is' if len(rows) == 1 else 'are'} all"
+    return f"the tile at {layout.row_span(rows[0], rows[-1])}, {column_span(left, right)} is all"
 
 
 def spans(numbers: Array) -> list[Span]:
@@ -406,5 +346,36 @@ def listed(names: list[str]) -> str:
     return ", ".join(names[:_LISTED]) + (" and more" if len(names) > _LISTED else "")
 
 
-def listed_lines(layout: Layout, lines: Array) -> str:
-    return listed([layout.lines(*span) for span in spans(lines)])
+# ---- The error map ------------------------------------------------------------------------------------------
+
+
+def _sample_ratios(trial: Trial, seen: Observed) -> Array:
+    """Each sampled element's gap over its size."""
+    (actual, expected, places), scales, width = trial.sample, seen.scales, trial.layout.width
+    floor = scales.line[places // width] * (1 if scales.column is None else scales.column[places % width])
+    gaps = np.abs(actual * scales.shrink - expected * scales.shrink)
+    return np.where(gaps > 0, gaps / (scales.weight * np.abs(expected * scales.shrink) + floor), 0)
+
+
+def error_map(trial: Trial, seen: Observed, limits: Limits) -> ErrorMap:
+    layout, elementwise = trial.layout, trial.options.elementwise
+    limit = 1.0 if elementwise else limits.element
+    tiles = _multiples(seen.errors.tiles, limit)
+    if not elementwise:
+        _show_lines(tiles, _multiples(seen.rows, limits.row), layout.tile[0])
+        if seen.columns is not None:
+            _show_lines(tiles.T, _multiples(seen.columns, limits.column), layout.tile[1])
+    histogram, _ = np.histogram(_multiples(_sample_ratios(trial, seen), limit), _EDGES)
+    rows = layout.height if layout.folded else layout.rows
+    return ErrorMap(rows, layout.period, tiles.round(4).tolist(), list(_EDGES), histogram.tolist())
+
+
+def _multiples(values: Array, limit: float) -> Array:
+    return np.where(values == 0, 0, np.fmin(values / np.float64(limit), _CEILING))
+
+
+def _show_lines(tiles: Array, multiples: Array, step: int) -> None:
+    """A line can fail although none of its elements does."""
+    worst = np.maximum.reduceat(multiples, np.arange(0, multiples.size, step))
+    hidden = (worst > 1) & (tiles.max() <= 1)
+    tiles[hidden] = worst[hidden, None]
