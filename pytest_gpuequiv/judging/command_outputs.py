@@ -54,15 +54,19 @@ def _file_name(result: CommandResult, name: str) -> str:
 def with_file_names(
     part: Comparison, name: str, actual: CommandResult, expected: CommandResult
 ) -> Comparison:
-    """Where a glob is all that names an output, say if its lone matches have different names. Those may hold a date."""
+    """Where a glob is all that names an output, the names of its lone matches must be equal too."""
     if name not in actual.files or name not in expected.files:
         return part
     ours, theirs = _file_name(actual, name), _file_name(expected, name)
     glob = PurePath(name).name
     if ours == theirs or not (fnmatchcase(ours, glob) and fnmatchcase(theirs, glob)):
         return part
-    note = f"this target wrote {ours}, and the baseline {theirs}."
-    return combine(part.check, [replace(leaf, notes=(*leaf.notes, note)) for leaf in part.leaves()])
+    finding = f"this target wrote {ours}, and the baseline {theirs}."
+    hint = (
+        f"if the file's name may vary, name the output: outputs={{'result': {name!r}}} (--output NAME=GLOB)."
+    )
+    names = Comparison(part.check, "differs", findings=(finding,), hints=(hint,))
+    return combine(part.check, [names, *(leaf for leaf in part.leaves() if not leaf.passed)])
 
 
 def expected_outputs(expected: Any, actual: CommandResult) -> dict[str, Any]:

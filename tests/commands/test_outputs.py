@@ -111,6 +111,7 @@ def test_passes(result, name):
         ("unused", "it raised"),
         ("series_differs", "first at [1]: 1.55e-09 against 1.25e-09"),
         ("series_is_shorter", "actual has 1 value, and expected 2"),
+        ("other_name", "this target wrote o_2.dat, and the baseline o_1.dat"),
         ("forbid_in_colour", "matches forbid"),
         ("reopened_log", "matches forbid"),
     ],
@@ -137,11 +138,6 @@ def test_only_the_file_that_one_side_lacks_is_blamed(result, name, side):
     parts = result.cells(f"test_{name}")["cpu/baseline"]["judgements"][0]["comparison"]["parts"]
     [blamed] = [part for part in parts if part["verdict"] == "differs"]
     assert "o_2.dat" in blamed["path"] and blamed["findings"] == [f"only {side} has it."]
-
-
-def test_lone_matches_pair_and_their_names_are_noted(result):
-    assert result.outcome("test_other_name") == "passed"
-    assert "this target wrote o_2.dat, and the baseline o_1.dat" in str(result.cells("test_other_name"))
 
 
 def test_a_log_that_was_cut_short_is_an_error(project):
