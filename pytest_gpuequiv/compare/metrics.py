@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..formats.digits import same_as_printed
-from .apply import compare_values, verdict_of
+from ..formats.digits import Padding, padding_of
+from .apply import compare_values
 from .close import assert_aggregate_close
+from .defaults import LIMIT_NAMES
+from .elements import from_python
+from .quantities.column import NumberColumn, verdict_on
+from .quantities.judge import judge_columns
 from .registry import Check
-from .result import Comparison, Draft, Measure
+from .result import Comparison, Draft
 from .wording import counted
-
-_FLOAT32_SUM = 800 * 2.0**-23  # how far apart `assert_aggregate_close` lets two lone float32 values be
 
 
 @dataclass(frozen=True)
@@ -23,57 +25,38 @@ class Metric:
     value: Any
     step: Any = 0.0
 
+    @property
+    def values(self) -> list[Any]:
+        return list(np.array(self.value, object).reshape(-1).tolist())
+
+    @property
+    def padding(self) -> Padding:
+        return padding_of(self.values, np.broadcast_to(self.step, len(self.values)).tolist())
+
 
 def compare_metrics(
     check: Check, actual: Metric, expected: Any, options: Mapping[str, Any], noise: Sequence[Metric] | None
 ) -> Comparison:
-    """By default: equal to the printed digit; failing that, within the noise, or as close as float32 sums are.
-
-    `expected` may be a plain number, or a list of them.
-    """
-    if not isinstance(expected, Metric):
+    """By default, a metric is a printed column like any other. `expected` may be a plain number, or a list."""
+    printed = isinstance(expected, Metric)
+    if not printed:
         expected = Metric(expected)
-    ours, theirs = actual.value, expected.value
-    reruns = None if noise is None else [metric.value for metric in noise]
-    if check is not assert_aggregate_close or options:
-        return compare_values(check, ours, theirs, options, reruns)
-    if np.ndim(ours) or np.ndim(theirs):
-        return _compare_series(actual, expected, reruns)
-    if same_as_printed(ours, theirs, (actual.step, expected.step)):
-        return Draft("metric", "metric").finish(identical=ours == theirs)
-    if reruns is not None:
-        first, second, *others = (np.array([value], float) for value in (ours, theirs, *reruns))
-        result = verdict_of(assert_aggregate_close, first, second, aggregates=["mean"], noise=others)
-    elif isinstance(ours - theirs, int):
-        result = Comparison("metric", "differs", measures=(Measure("gap", abs(ours - theirs), 0),))
-    else:
-        result = verdict_of(assert_aggregate_close, float(ours), float(theirs), precision="float32")
-    if not result.passed:
-        result = replace(result, findings=(f"{ours!r} against {theirs!r}.",))
-    return replace(result, subject="metric")
+    if check is not assert_aggregate_close or options.keys() - {*LIMIT_NAMES}:
+        values = None if noise is None else [metric.value for metric in noise]
+        return compare_values(check, actual.value, expected.value, options, values)
 
-
-def _compare_series(actual: Metric, expected: Metric, reruns: Sequence[Any] | None) -> Comparison:
-    """Each value is held to its own size, since a residual may fall through many orders of magnitude."""
-    ours, theirs = (np.array(side.value, object).reshape(-1).tolist() for side in (actual, expected))
-    draft = Draft("metric", f"series of {counted(len(ours), 'value')}")
-    if len(ours) != len(theirs):
-        return draft.fail(f"actual has {counted(len(ours), 'value')}, and expected {len(theirs):,}.")
-    steps = zip(*(np.broadcast_to(side.step, len(ours)).tolist() for side in (actual, expected)), strict=True)
-    wrong = [index for index, pair in enumerate(zip(ours, theirs, steps, strict=True)) if not _agree(*pair)]
-    if not wrong:
-        return draft.finish(identical=ours == theirs)
-    first = wrong[0]
-    finding = f"{len(wrong):,} of them differ, first at [{first}]: {ours[first]!r} against {theirs[first]!r}."
-    if reruns is None or any(len(rerun) != len(theirs) for rerun in reruns):
-        return draft.fail(finding)
-    result = verdict_of(assert_aggregate_close, ours, theirs, noise=reruns)
-    return replace(result, subject=draft.subject)
-
-
-def _agree(ours: float, theirs: float, steps: tuple[float, float]) -> bool:
-    if same_as_printed(ours, theirs, steps):
-        return True
-    return not isinstance(ours - theirs, int) and abs(ours - theirs) < _FLOAT32_SUM * min(
-        abs(ours), abs(theirs)
-    )
+    ours, theirs, *reruns = (from_python(metric.values) for metric in (actual, expected, *(noise or ())))
+    is_series = bool(np.ndim(actual.value) or np.ndim(expected.value))
+    draft = Draft("metric", f"series of {counted(ours.size, 'value')}" if is_series else "metric")
+    if ours.size != theirs.size:
+        return draft.fail(f"actual has {counted(ours.size, 'value')}, and expected {theirs.size:,}.")
+    if {ours.dtype.kind, theirs.dtype.kind} == {"i", "f"}:  # %g prints 3.0 as 3
+        ours, theirs = ours.astype(float), theirs.astype(float)
+    paddings = actual.padding, expected.padding if printed else None
+    column = NumberColumn("value", "", ours, theirs, lambda index: f"[{index}]", paddings, options, {})
+    if reruns and all(rerun.size == theirs.size for rerun in reruns) and not verdict_on(column).passed:
+        # One value's reruns say little by the array's measures, and more as a statistic.
+        column = replace(
+            column, reruns=reruns, general=options if is_series or options else {"aggregates": ["mean"]}
+        )
+    return draft.finish(identical=judge_columns(lambda: [column], draft))

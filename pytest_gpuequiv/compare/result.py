@@ -233,8 +233,6 @@ class EquivalenceError(AssertionError):
 class LooseToleranceWarning(UserWarning):
     """A check's limits are too wide for its pass to mean much: an output of zeros would have met them.
 
-    A table also gets it when many rows moved the same way by their last printed digit.
-
     Example:
         To fail such checks, make it an error:
 

@@ -9,6 +9,8 @@ from ..formats.arrays import is_extended
 from .elements import builtin
 from .result import figure
 
+NOTHING = "nothing was compared"  # how every check starts its finding about an output with no values
+
 _LONGEST_SHOWN = 1024  # bits of an integer that is printed in full: about four lines
 
 

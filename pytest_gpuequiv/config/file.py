@@ -68,6 +68,7 @@ _PREFLIGHT: dict[str, Parser] = {
     "call": _each(FUNCTION),
 }
 _CARD: dict[str, Parser] = dict.fromkeys(CARD_KEYS, lambda value: value)  # `described_card` checks the values
+_MAX_DEPTH = 100  # of tables and lists
 _FLAG_KEYS = (
     "archs",
     "as",
@@ -164,13 +165,28 @@ def load_config(start: Path) -> Config:
     return Config()
 
 
+def _parse_toml(text: str) -> dict[str, Any]:
+    problem = f"it is nested more than {_MAX_DEPTH} levels deep, the limit"
+    try:
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise ValueError(problem) from None
+    level: list[Any] = [data]
+    for _ in range(_MAX_DEPTH + 1):
+        containers = [item.values() if isinstance(item, dict) else item for item in level]
+        level = [item for items in containers for item in items if isinstance(item, dict | list)]
+    if level:
+        raise ValueError(problem)
+    return data
+
+
 def _read_table(path: Path) -> Any:
     """Our table in a TOML file; None if it has none."""
     text = path.read_text(json.detect_encoding(path.read_bytes()), errors="replace")
     own = path.name == "gpuequiv.toml"
     if not own and "gpuequiv" not in text:
         return None
-    data = tomllib.loads(text)
+    data = _parse_toml(text)
     if own and "tool" not in data:
         return data
     for name in ("pytest-gpuequiv", "pytest_gpuequiv"):

@@ -15,6 +15,7 @@ from .errors import reading
 Index = tuple[Any, ...]
 
 DIMENSIONS = "DIMENSION_LIST"  # HDF5's attribute for a dataset's axes. It is read as their names
+EMPTY_GROUP = "an empty group"
 
 _BLOCK = 1 << 16  # elements
 _WINDOW = 16 << 20  # bytes of a compressed dataset that each thread keeps unpacked
@@ -31,9 +32,19 @@ _DEFAULT_FILLS = {
 }
 
 
+def escaped(name: str) -> str:
+    """Return a dataset's name without "@", which marks an attribute."""
+    return name.replace("@", "%40")
+
+
+def is_unsigned(attributes: Mapping[str, Any]) -> bool:
+    """NetCDF 3 has only signed integers, and marks those that stand for unsigned ones."""
+    return "true" in str(attributes.get("_Unsigned")).lower()
+
+
 def with_default_fill(attributes: Mapping[str, Any], stored_type: np.dtype[Any]) -> Mapping[str, Any]:
     """The attributes by which a NetCDF variable is read."""
-    if stored_type.name not in _DEFAULT_FILLS:
+    if stored_type.name not in _DEFAULT_FILLS or is_unsigned(attributes):
         return attributes
     return {"_FillValue": np.array(_DEFAULT_FILLS[stored_type.name], stored_type), **attributes}
 
@@ -68,15 +79,21 @@ class Dataset(StoredArray):
     ) -> None:
         """`chunks` is given for a compressed one, and `position` for one whose bytes lie in the file as they are."""
         self.position = position
+        self.has_storage = True  # HDF5 allocates none until something is written
         self.path, self.fetch, self.shape, self.stored_type = path, fetch, shape, stored_type
         self.attributes, self.chunks = attributes or {}, chunks
         numeric = self.stored_type.kind in "iuf"
+        self._meant_type = stored_type.newbyteorder("=")
+        if stored_type.kind == "i" and is_unsigned(self.attributes):
+            self._meant_type = np.dtype(f"u{stored_type.itemsize}")
         self.scale = self.offset = 0.0
         if numeric and "scale_factor" in self.attributes and self.stored_type.kind != "f":
             self.scale = next(iter(self._numbers("scale_factor")), 0.0)
             self.offset = next(iter(self._numbers("add_offset")), 0.0)
-        self.dtype = np.dtype(np.float64) if self.scale else self.stored_type.newbyteorder("=")
+        self.dtype = np.dtype(np.float64) if self.scale else self._meant_type
         self.fills = [*self._numbers("_FillValue"), *self._numbers("missing_value")] if numeric else []
+        if self._meant_type.kind != stored_type.kind:  # the attribute has the stored type, so 65535 reads -1
+            self.fills = [fill + 256**stored_type.itemsize if fill < 0 else fill for fill in self.fills]
         self.size = math.prod(self.shape)
         self._cache = threading.local()
 
@@ -91,6 +108,7 @@ class Dataset(StoredArray):
             return self._unpacked(np.asarray(self.fetch(index)))
 
     def _unpacked(self, stored: Array) -> Array:
+        stored = stored.astype(self._meant_type, copy=False)
         values = stored.astype(self.dtype, copy=False)
         if self.scale:
             values = np.asarray(values * self.scale + self.offset)
@@ -170,8 +188,8 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Index]:
     """The few indices that together select the elements `start:stop` in C order."""
     if start >= stop:
         return
-    if len(shape) == 1:
-        yield (slice(start, stop),)
+    if len(shape) <= 1:
+        yield (slice(start, stop),) * len(shape)
         return
     inner = math.prod(shape[1:])
     (first, head), (last, tail) = divmod(start, inner), divmod(stop, inner)

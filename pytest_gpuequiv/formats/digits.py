@@ -1,46 +1,159 @@
-"""The one model of the last printed digit, for numbers in logs and in text tables.
+"""The one rule for the last printed digit, for numbers in logs, tables, JSON and metrics.
 
-Printing rounds. Two results that are all but equal can fall on either side of a rounding boundary, and then
-read one step apart, where a step is one unit of the last printed digit. So a gap of one step is no difference.
-A number in a log shows its own step. A column's step is inferred from many values, as writers drop zeros.
+Printing rounds. Two results that are all but equal can fall on either side of a rounding boundary, and then read
+one step apart, where a step is one unit of the last printed digit. Writers drop zeros, so a number does not show
+its own step: 2.5 may be exact, or 2.50000 as %g prints it. The step is therefore inferred for a whole column.
 """
 
+import math
 import re
-from dataclasses import dataclass
-from decimal import Context, Decimal, DecimalTuple
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
 from .arrays import Array
 
-_ALL_DIGITS = 17  # enough to tell any two float64 values apart
-_CONTEXT = Context(prec=_ALL_DIGITS)
+ALL_DIGITS = 17  # enough to tell any two float64 values apart
 _USUAL_DIGITS = 6  # of printf's %g and of C++ streams
-_FEWEST_STEPS = 99.9  # in a lone number: with under three digits, a step is too much to put down to printing
-_SAMPLE = 1024  # values of a column from which its digits are inferred
 _FULL_SHARE = 0.7  # rounded values use every digit nine times in ten; the rest end in a zero that is dropped
 _LAST_DIGITS = 5  # distinct last digits that show rounding, as opposed to steps of a half
-_MANY_STEPS = 9999.9  # five digits: a number that was printed so far is rounded, unless its column has more
-# In any column: four digits, if both are padded to one place. Else six, since 1 against 1.001 is a change.
-_STEPS_IF_ALIKE, _STEPS_IF_UNLIKE = 999.9, 99999.9
-_FINE_STEP = 1.1e-6  # %g and Python never print a short number with six decimals, so the format fixed them
-_FEWEST_DECIMALS_STEP = 0.011  # one decimal all down a column may be 0.5, 1.5, 2.5, which is not rounded
-_FEWEST_IN_COLUMN = 3
+_FEWEST_DIGITS = 4  # in a value that shows by itself that it was rounded. With a padding zero, one fewer
+_FEWEST_DECIMALS = 2  # one decimal may be Python's 250.0, which is neither rounded nor padded
+_FEWEST_PADDED = 3  # values that show their padding to be a format, however few digits they have
+
+_PADDED = re.compile(r"[-+]?(\d*)[.,](\d+0|(?<![1-9].)0000\d+)([eEdD][-+]?\d+|[-+]\d{3})?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,' \u00a0\u202f\u2009])\d{3}(?:\1\d{3})*(?:\.\d*)?")
 _POINTS_FOR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})")
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:[dD](?=[-+]?\d)|(?=[-+]\d{3}$))")
 
 
-def allowance(step: Any, expected: Any) -> Any:
-    """The largest gap that printing explains: one step, and a little more as it is not exact in binary."""
-    with np.errstate(invalid="ignore"):
-        return np.where(step > 0, step * (1 + 1e-9) + np.spacing(np.abs(expected).astype(np.float64)), 0.0)
+class Padding(NamedTuple):
+    """The precision that a column's spelling shows, where it has zeros that a shortest spelling lacks.
+
+    `1.50` shows 2 `decimals`, `0.000012` shows 6, and `1.500e+00` shows 4 significant `digits`. Both are 0
+    where no number shows them.
+    """
+
+    decimals: int = 0
+    digits: int = 0
+
+    @classmethod
+    def shown_by(cls, spellings: Iterable[str]) -> "Padding":
+        decimals = digits = 0
+        for match in filter(None, map(_PADDED.fullmatch, spellings)):
+            whole, fraction, exponent = match.groups()
+            if exponent:
+                digits = max(digits, len((whole + fraction).lstrip("0")))
+            else:
+                decimals = max(decimals, len(fraction))
+        return cls(decimals, digits)
+
+    @classmethod
+    def widest(cls, paddings: Iterable["Padding | None"]) -> "Padding":
+        return cls(*map(max, zip(*(padding or cls() for padding in paddings), strict=True)))
+
+
+class Digits(NamedTuple):
+    """How a column was rounded: to `significant` digits, and to `decimals` places if that is not None."""
+
+    significant: int
+    decimals: int | None = None
+    varied: bool = False  # whether many different last digits leave no doubt of it
+
+    def steps(self, values: Array) -> Array:
+        """Return one unit of each value's last printed place. A value that has more digits gets a finer one."""
+        finest = 0.0 if self.decimals is None else 10.0**-self.decimals
+        with np.errstate(all="ignore"):
+            steps = np.maximum(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - self.significant), finest)
+            units = values / steps
+            return np.where(np.abs(units - np.rint(units)) <= 1e-14 * np.abs(units), steps, finest)
+
+    def __str__(self) -> str:
+        if self.decimals is None:
+            return f"{self.significant} significant digits"
+        return f"{self.decimals} decimals"
+
+
+class _Spelling(NamedTuple):
+    """The shortest spelling of a value. 0.0125 has the `length` 3, 4 `places`, and the `last` digit 5."""
+
+    value: float
+    length: int
+    places: int
+    last: str
+
+
+class Sample:
+    """Some values of a printed column, which show how it was rounded and what type it had."""
+
+    def __init__(self, values: Iterable[float], padding: Padding) -> None:
+        self._padding = padding
+        self._spellings = [_shortest(size) for size in set(map(abs, values)) if 0 < size < math.inf]
+
+    def digits(self) -> Digits:
+        """Infer the rounding. Values that are short only because they are round are taken to have six digits."""
+        lengths = [each.length for each in self._spellings]
+        places = [each.places for each in self._spellings]
+        longest = max([self._padding.digits, *lengths])
+        deepest = max([self._padding.decimals, *places])
+        by_length, by_place = self._endings(lengths, longest), self._endings(places, deepest)
+        varied = deepest > 0 and max(len(by_length), len(by_place)) >= _LAST_DIGITS
+
+        def shows_rounding(endings: set[str]) -> bool:
+            is_long = longest >= _FEWEST_DIGITS and deepest >= _FEWEST_DECIMALS
+            return (deepest > 0 and len(endings) >= _LAST_DIGITS) or (is_long and bool(endings - {"5"}))
+
+        significant = max(longest, _USUAL_DIGITS)
+        if self._padding.digits or shows_rounding(by_length):
+            significant = longest
+        if self._padding.decimals and not self._padding.digits and self._padding_is_a_format(deepest):
+            whole_digits = max((each.length - each.places for each in self._spellings), default=0)
+            if not by_length or by_place:  # otherwise the digits are fixed and the point moves, as with %#g
+                significant = max(longest, whole_digits + deepest)
+            return Digits(significant, deepest, varied)
+        return Digits(significant, deepest if shows_rounding(by_place) else None, varied)
+
+    def _endings(self, counts: Sequence[int], most: int) -> set[str]:
+        """Return the last digits of the values that reach that count, if most do."""
+        endings = [each.last for each, count in zip(self._spellings, counts, strict=True) if count == most]
+        return set(endings) if len(endings) >= _FULL_SHARE * len(counts) else set()
+
+    def _padding_is_a_format(self, deepest: int) -> bool:
+        """A lone 0.010 against 0.011 is too far apart to put down to printing. What %f prints never is."""
+        shown = max((each.length - each.places + deepest for each in self._spellings), default=0)
+        return (
+            shown >= _FEWEST_DIGITS - 1 or len(self._spellings) >= _FEWEST_PADDED or deepest >= _USUAL_DIGITS
+        )
+
+    def could_be_float32(self) -> bool:
+        """Whether each value is some float32, rounded to as many digits as it was printed with."""
+        with np.errstate(over="ignore"):
+            singles = np.array([each.value for each in self._spellings], np.float32).tolist()
+        for each, single in zip(self._spellings, singles, strict=True):
+            length = max(each.length, self._padding.digits)
+            if self._padding.decimals:
+                length = max(length, each.length - each.places + self._padding.decimals)
+            if float(f"{single:.{length}g}") != each.value:
+                return False
+        return True
+
+
+def _shortest(value: float) -> _Spelling:
+    mantissa, _, exponent = repr(value).partition("e")
+    whole, _, fraction = mantissa.partition(".")
+    digits = (whole + fraction).rstrip("0")
+    return _Spelling(
+        value, len(digits.lstrip("0")), len(digits) - len(whole) - int(exponent or 0), digits[-1]
+    )
 
 
 def parse_printed(text: str) -> tuple[float, float]:
-    """A number and its step. An integer is exact, and stays an int. Raises ValueError for any other text.
+    """Return a number and one unit of its last digit. An integer is exact, and stays an int.
 
     Thousands may be set off, as in 1,234,567.5 or 1.234.567,5. The comma of 1,234 is taken for such a mark.
+    Raises ValueError for any other text.
     """
     grouped = _THOUSANDS.fullmatch(text)
     if grouped:
@@ -49,9 +162,8 @@ def parse_printed(text: str) -> tuple[float, float]:
         text = text.replace(".", "").replace(",", ".")
     if re.fullmatch(r"[-+]?\d+", text):
         return int(text), 0.0
-    text = re.sub(r"(?<=[\d.])[dD](?=[-+]?\d)", "e", text)  # Fortran's exponent
     try:
-        number = Decimal(text)
+        number = Decimal(_FORTRAN_EXPONENT.sub("e", text) if "." in text else text)
     except ArithmeticError:
         raise ValueError(f"{text!r} is not a number") from None
     if not number.is_finite():
@@ -59,180 +171,9 @@ def parse_printed(text: str) -> tuple[float, float]:
     return float(number), float(f"1e{number.as_tuple().exponent}")
 
 
-def same_as_printed(actual: float, expected: float, steps: tuple[float, float]) -> bool:
-    """Whether two lone numbers are at most one step apart. The finer step counts, as %g drops zeros."""
-    step, size = min(filter(None, steps), default=0.0), max(abs(actual), abs(expected))
-    if not step or size < step * _FEWEST_STEPS:
-        return actual - expected == 0  # not ==, which would take two infinities for a match
-    return bool(abs(actual - expected) <= allowance(step, float(expected)))
-
-
-class PrintedNumbers(NamedTuple):
-    """Numbers from a text, each with its step. That is 0 for one with no fraction, such as 12 or 1e-05."""
-
-    values: Array
-    steps: Array
-    scientific: Array
-
-    def select(self, which: Array) -> "PrintedNumbers":
-        if which.dtype == bool and which.all():
-            return self
-        return PrintedNumbers(*(part[which] for part in self))
-
-    @property
-    def integers(self) -> Array:
-        return np.asarray((self.steps == 0) & ~self.scientific & np.isfinite(self.values))
-
-    @property
-    def digits(self) -> Array:
-        """How many significant digits each shows."""
-        with np.errstate(all="ignore"):
-            units = np.abs(self.values) / np.where(self.steps > 0, self.steps, 1.0)
-            return np.asarray(np.nan_to_num(np.floor(np.log10(units + 0.5)) + 1, posinf=0.0))
-
-
-class ColumnStyle(NamedTuple):
-    """For each of some numbers, how the numbers with a fraction in its column were printed."""
-
-    fractions: Array  # how many they are
-    finest: Array  # step
-    coarsest: Array
-    most_digits: Array
-
-    @classmethod
-    def of(cls, numbers: PrintedNumbers, columns: Array, wanted: Array) -> "ColumnStyle":
-        """`columns` numbers the column of each of `numbers`, and `wanted` those to describe."""
-        count = int(max(columns.max(initial=0), wanted.max(initial=0))) + 1
-        columns, numbers = columns[numbers.steps > 0], numbers.select(numbers.steps > 0)
-        finest, coarsest, most_digits = np.full(count, np.inf), np.zeros(count), np.zeros(count)
-        np.minimum.at(finest, columns, numbers.steps)
-        np.maximum.at(coarsest, columns, numbers.steps)
-        np.maximum.at(most_digits, columns, numbers.digits)
-        fractions = np.bincount(columns, minlength=count)
-        return cls(fractions[wanted], finest[wanted], coarsest[wanted], most_digits[wanted])
-
-    @property
-    def is_of_floats(self) -> Array:
-        """Whether a whole number there is a float whose zeros were dropped: %g prints 3.0 as 3."""
-        return np.asarray(self.fractions >= _FEWEST_IN_COLUMN - 1)
-
-
-def finer_step(ours: PrintedNumbers, theirs: PrintedNumbers) -> Array:
-    """Of each pair, since %g drops zeros: 2.5 against 2.50001 is one step."""
-    finer = np.minimum(ours.steps, theirs.steps)
-    return np.where(finer > 0, finer, np.maximum(ours.steps, theirs.steps))
-
-
-def own_step(ours: PrintedNumbers, theirs: PrintedNumbers, *, padded: bool) -> Array:
-    """The step of each pair that shows enough digits for it to count in any column; 0 for the others."""
-    step = finer_step(ours, theirs)
-    needed = np.where(padded & (ours.steps == theirs.steps), _STEPS_IF_ALIKE, _STEPS_IF_UNLIKE)
-    return np.where(np.maximum(np.abs(ours.values), np.abs(theirs.values)) >= step * needed, step, 0.0)
-
-
-def step_in_column(
-    ours: PrintedNumbers, theirs: PrintedNumbers, style: ColumnStyle, *, padded: bool
-) -> Array:
-    """The step that printing explains for each pair; 0 where a number is short only because it is round.
-
-    0.012 against 0.013 is one step among 0.250 and 1.375, and a real difference among 0.5 and 0.123456.
-    `padded` says that a number with no column to tell may have been printed to a fixed precision.
-    """
-    digits = np.maximum(ours.digits, theirs.digits)
-    as_long = ours.digits == theirs.digits  # such as 1.000e+00 and 9.990e-01
-    step = np.where(as_long, np.maximum(ours.steps, theirs.steps), finer_step(ours, theirs))
-    size = np.maximum(np.abs(ours.values), np.abs(theirs.values))
-    has_column = style.fractions >= _FEWEST_IN_COLUMN
-    drops_zeros = (style.finest < step) & (style.most_digits > digits)
-    fixed = ((step < _FINE_STEP) & (padded | has_column)) | (
-        has_column & (style.finest == style.coarsest) & (step < _FEWEST_DECIMALS_STEP)
-    )
-    fixed &= (ours.steps == theirs.steps) & ~(ours.scientific | theirs.scientific)
-    alike = as_long | (ours.steps == theirs.steps)
-    if padded:
-        rounded = (size >= step * _MANY_STEPS) | ((alike | has_column) & (size >= step * _FEWEST_STEPS))
-    else:
-        rounded = has_column & (size >= step * _STEPS_IF_ALIKE)
-    step = np.maximum(
-        np.where((fixed | rounded) & ~drops_zeros, step, 0.0), own_step(ours, theirs, padded=padded)
-    )
-    # %g prints 123456.7 as 123457.
-    cut_at_the_point = style.is_of_floats & (digits >= _USUAL_DIGITS) & (digits == style.most_digits)
-    return np.where(ours.integers & theirs.integers & cut_at_the_point, 1.0, step)
-
-
-@dataclass(frozen=True)
-class Digits:
-    """How a column was printed: rounded to `significant` digits, and to `decimals` places if that is not 0."""
-
-    significant: int
-    decimals: int = 0
-    evident: bool = False  # as opposed to assumed, for values that are short because they are round
-
-    def step(self, values: Array) -> Array:
-        """One unit of the last printed place; 0 for a value that proves finer than that."""
-        with np.errstate(all="ignore"):
-            step = 10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - self.significant)
-            if self.decimals:
-                step = np.maximum(step, 10.0**-self.decimals)
-            units = values / step
-            return np.where(np.abs(units - np.rint(units)) <= 1e-14 * np.abs(units), step, 0.0)
-
-    def __str__(self) -> str:
-        if self.decimals:
-            return f"{self.decimals} decimals"
-        return f"{self.significant} significant digits"
-
-
-def spread_sample(values: Array) -> Array:
-    """Distinct sizes from all over a column, in order: finite and not zero."""
-    sample = values[:: 1 + values.size // _SAMPLE]
-    if np.count_nonzero(np.isfinite(sample) & (sample != 0)) < _SAMPLE // 8:
-        sample = values[np.isfinite(values) & (values != 0)]
-        sample = sample[:: 1 + sample.size // _SAMPLE]
-    sizes = np.abs(sample.astype(np.float64))
-    return np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
-
-
-def _shortest(value: float) -> DecimalTuple:
-    return Decimal(repr(value)).normalize(_CONTEXT).as_tuple()
-
-
-def could_be_float32(sample: Array) -> bool:
-    """Whether each value is some float32, rounded to as many digits as the value has."""
-    with np.errstate(over="ignore"):
-        pairs = zip(sample.tolist(), sample.astype(np.float32).tolist(), strict=True)
-    return all(float(f"{single:.{len(_shortest(value).digits)}g}") == value for value, single in pairs)
-
-
-def infer_digits(sample: Array, padded_decimals: int, padded_digits: int) -> Digits:
-    """From a `spread_sample`, and from the width to which the writer padded with zeros, if it did."""
-    shapes = [_shortest(value) for value in sample.tolist()]
-    lengths = [len(shape.digits) for shape in shapes]
-    places = [-int(shape.exponent) for shape in shapes]
-    longest, deepest = max(lengths, default=0), max(places, default=0)
-    if padded_decimals:
-        return Digits(max(padded_digits or _ALL_DIGITS, longest), max(padded_decimals, deepest), True)
-    if padded_digits:
-        return Digits(max(padded_digits, longest), 0, True)
-
-    def is_a_limit(counts: list[int], most: int) -> bool:
-        """Whether most values stop at that count, with last digits that look rounded."""
-        endings = [shape.digits[-1] for shape, count in zip(shapes, counts, strict=True) if count == most]
-        varied = len(set(endings)) >= _LAST_DIGITS or (longest >= 4 and deepest >= 2 and set(endings) != {5})
-        return deepest > 0 and len(endings) >= _FULL_SHARE * len(counts) and varied
-
-    by_length = is_a_limit(lengths, longest)
-    significant = longest if by_length else max(longest, _USUAL_DIGITS)
-    if is_a_limit(places, deepest):
-        return Digits(significant, deepest, True)
-    return Digits(significant, 0, by_length)
-
-
-def column_step(digits: tuple[Digits | None, Digits | None], ours: Array, theirs: Array) -> Array:
-    """The coarser side decides. A side whose digits are only assumed yields to one that printed more."""
-    step = np.zeros(ours.shape)
-    for own, other, values in ((digits[0], digits[1], ours), (digits[1], digits[0], theirs)):
-        if own and (own.evident or not other or own.significant >= other.significant):
-            step = np.maximum(step, own.step(values.astype(np.float64)))
-    return step
+def padding_of(values: Sequence[float], steps: Sequence[float]) -> Padding:
+    """Return the padding of numbers that `parse_printed` read. Their notation is lost, so their steps tell it."""
+    printed = [(value, -round(math.log10(step))) for value, step in zip(values, steps, strict=True) if step]
+    if len({places for _, places in printed}) == 1:
+        return Padding.shown_by(f"{value:.{max(places, 0)}f}" for value, places in printed)
+    return Padding.shown_by(f"{round(Decimal(value), places):e}" for value, places in printed)

@@ -37,18 +37,15 @@ def reading(path: Path, damage: tuple[type[Exception], ...], what: str = "") -> 
     except damage as error:
         # Decompressors raise OSError with no number and NetCDF with its own. A damaged offset makes a seek invalid.
         from_system = isinstance(error, OSError) and error.errno in errno.errorcode.keys() - {errno.EINVAL}
-        if from_system or isinstance(error, UnreadableFile | MissingExtra):
+        if from_system or isinstance(error, UnreadableFile | CannotOpen):
             raise
         raise UnreadableFile(f"{path}{what}: {error}") from None
 
 
-class MissingExtra(ValueError):
-    """The library that reads a kind of file is not installed."""
-
-    def __init__(self, path: Path, kind: str, extra: str) -> None:
-        super().__init__(f"{path} is {kind}, which needs an extra: pip install 'pytest-gpuequiv[{extra}]'")
+class CannotOpen(ValueError):
+    """A file may be sound, but its reader's library is not installed, or opening it would run its code."""
 
 
 def require_extra(module: str, path: Path, kind: str, extra: str) -> None:
     if find_spec(module) is None:
-        raise MissingExtra(path, kind, extra)
+        raise CannotOpen(f"{path} is {kind}, which needs an extra: pip install 'pytest-gpuequiv[{extra}]'")

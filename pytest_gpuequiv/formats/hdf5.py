@@ -1,7 +1,7 @@
 """Reads HDF5 files with h5py. A NetCDF 4 file is one too."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .datasets import DIMENSIONS, Dataset, Elsewhere, with_default_fill
+from .datasets import DIMENSIONS, EMPTY_GROUP, Dataset, Elsewhere, escaped, with_default_fill
 from .errors import PastLimit, reading, require_extra
 from .limits import require_items_fit, require_size
 from .tree import MAX_DEPTH
 
 # The libraries' own bookkeeping: their versions, and the addresses of dimensions.
 _INTERNAL = {"_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", DIMENSIONS, "REFERENCE_LIST"}
-_UNWRITTEN_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+_UNWRITTEN_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_COMPLEX_FIELDS = (("real", "imag"), ("re", "im"), ("real", "imaginary"))  # h5py itself knows "r" and "i"
 _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 
 
@@ -59,21 +60,21 @@ class _Walk:
             return
         attributes = {key: self._plain(node.attrs[key]) for key in node.attrs if key not in _INTERNAL}
         if isinstance(node, h5py.Dataset):
-            if str(attributes.get("NAME")).count(_UNWRITTEN_DIMENSION.decode()):
+            if _UNWRITTEN_DIMENSION in str(attributes.get("NAME")) and not node.id.get_storage_size():
                 return
-            self.items[name] = self._dataset(name, node, attributes)
-            if labels := h5py.check_enum_dtype(node.dtype):
-                attributes["ENUM_LABELS"] = "\n".join(
-                    f"{label} = {labels[label]}" for label in sorted(labels)
-                )
+            self.items[name] = self._dataset(node, attributes)
+            if labels := _enum_labels(node.dtype):
+                attributes["ENUM_LABELS"] = "\n".join(labels)
             if DIMENSIONS in node.attrs:
                 axes = node.attrs[DIMENSIONS]
                 attributes[DIMENSIONS] = ", ".join(" and ".join(map(self._scale_name, axis)) for axis in axes)
         self.items |= {f"{name}@{key}": value for key, value in attributes.items()}
         if not isinstance(node, h5py.Group):
             return
+        if name and not len(node):
+            self.items[name] = EMPTY_GROUP
         for key in node:
-            link, below = node.get(key, getlink=True), f"{name}/{key}".lstrip("/")
+            link, below = node.get(key, getlink=True), escaped(f"{name}/{key}").lstrip("/")
             if isinstance(link, h5py.ExternalLink):
                 self.items[below] = Elsewhere(link.filename, [f"a link to {link.filename}:{link.path}"])
             elif isinstance(link, h5py.SoftLink):  # its path may lead through an external link
@@ -90,7 +91,7 @@ class _Walk:
             self._scales[hash(scale)] = str(scale.name).lstrip("/")
         return self._scales[hash(scale)]
 
-    def _dataset(self, name: str, node: Any, attributes: dict[str, Any]) -> Any:
+    def _dataset(self, node: Any, attributes: Mapping[str, Any]) -> Any:
         if elsewhere := _elsewhere(node):
             return elsewhere
         if node.shape is None:
@@ -101,19 +102,26 @@ class _Walk:
         if not streamed:  # text or lists of any length, or references
             require_size(node.nbytes, self._path.stat().st_size)
             return self._plain(node[()])
-        shape = node.shape + node.dtype.shape
+        name, shape, stored_type = node.name, node.shape + node.dtype.shape, _as_complex(node.dtype)
         if node.dtype.shape:  # each element is an array
             return Dataset(self._path, lambda index: self._open(name)[()][index], shape, node.dtype.base)
+
+        def fetch(index: Any) -> Any:
+            return np.asarray(self._open(name)[index]).view(stored_type)
+
         chunks = node.chunks if node.id.get_create_plist().get_nfilters() else None
-        return Dataset(
-            self._path,
-            lambda index: self._open(name)[index],
-            shape,
-            node.dtype,
-            with_default_fill(attributes, node.dtype) if self._is_netcdf(node) else attributes,
-            chunks,
-            self._position(node),
-        )
+        attributes = self._with_fill(node, attributes)
+        dataset = Dataset(self._path, fetch, shape, stored_type, attributes, chunks, self._position(node))
+        dataset.has_storage = bool(node.id.get_storage_size())
+        return dataset
+
+    def _with_fill(self, node: Any, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """HDF5 keeps a fill value among a dataset's properties. 0, 1 and -1 are as often a first value as a mark."""
+        if self._is_netcdf(node):
+            return with_default_fill(attributes, node.dtype)
+        if node.dtype.kind in "iuf" and abs(float(node.fillvalue)) not in (0, 1):
+            return {"_FillValue": node.fillvalue, **attributes}
+        return attributes
 
     def _is_netcdf(self, node: Any) -> bool:
         """Before version 4.4.1 the library did not sign its files, but it did set each variable's fill."""
@@ -151,6 +159,27 @@ class _Walk:
         if items and all(isinstance(item, np.ndarray) for item in items):
             return {"lengths": np.array([len(item) for item in items]), "values": np.concatenate(items)}
         return np.array(items, object).reshape(value.shape)
+
+
+def _enum_labels(dtype: np.dtype[Any], field: str = "") -> list[str]:
+    """Return lines such as "OK = 0", for an enum or for those in a record."""
+    import h5py
+
+    if dtype.names:
+        return [line for name in dtype.names for line in _enum_labels(dtype[name].base, f"{field}{name}.")]
+    labels = h5py.check_enum_dtype(dtype) or {}
+    return [f"{field}{label} = {labels[label]}" for label in sorted(labels)]
+
+
+def _as_complex(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the complex type that a record such as {real, imag} stands for; any other type as it is."""
+    names = dtype.names or ()
+    if tuple(name.lower() for name in names) not in _COMPLEX_FIELDS:
+        return dtype
+    part = dtype[0]
+    if part.kind != "f" or part.itemsize < 4 or dtype != np.dtype([(name, part) for name in names]):
+        return dtype
+    return np.dtype(f"{part.byteorder}c{dtype.itemsize}")
 
 
 def _elsewhere(node: Any) -> Elsewhere | None:

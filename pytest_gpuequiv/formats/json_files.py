@@ -1,30 +1,99 @@
-"""Reads a JSON document as its leaves. Numbers keep their spelling, which says how far they were rounded."""
+"""Reads a JSON document by column: all the leaves whose paths differ only in the indices of lists."""
 
 import json
+import math
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .errors import PastLimit
-from .tree import MAX_DEPTH, Keys
-
-MAX_LEAVES = 1_000_000  # each takes about half a kilobyte. A longer document is compared as text
+from .arrays import Array
+from .decoding import Text, read_start, read_text
+from .digits import Padding
+from .errors import PastLimit, reading
+from .series import MOST_QUANTITIES, WIDEST_TABLE
+from .tree import MAX_DEPTH, Keys, path_of
 
 _CONTAINER = re.compile(rb'\s*+(\{\s*+["}]|\[\s*+([\[\]{"]|[-+.\w]++\s*+[,\]]))')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _NOT_BRACKETS = bytes(sorted({*range(256)} - {*b"[]{}"}))
+_LONGEST_INTEGER = 2**53  # a longer one would lose digits as a float, so it is kept as text
+_PADDING_SAMPLE = 256
 
 
-@dataclass(frozen=True)
-class JsonDocument:
-    """Each leaf by the keys that lead to it: a number as the bytes that spell it, anything else as JSON text."""
+class Leaves(NamedTuple):
+    """The numbers, or else the other leaves, whose paths have one form."""
 
-    leaves: dict[Keys, bytes | str]
+    form: Keys  # with ... for each list's index
+    indices: Array  # a row for each leaf, with its index in each list
+    values: Array  # floats; or objects, each the JSON text of a leaf
+    integers: Array  # which of the numbers were integers
+    padding: Padding = Padding()
+
+    def select(self, kept: Array) -> "Leaves":
+        return Leaves(self.form, self.indices[kept], self.values[kept], self.integers[kept], self.padding)
+
+    def keys(self, leaf: int) -> Keys:
+        indices = iter(self.indices[leaf].tolist())
+        return tuple(next(indices) if key is ... else key for key in self.form)
+
+    def text(self, leaf: int) -> str:
+        value = self.values[leaf]
+        if isinstance(value, str):
+            return value
+        return json.dumps(int(value) if self.integers[leaf] else value)
+
+    @property
+    def name(self) -> str:
+        return name_of_form(self.form)
+
+    @property
+    def are_numbers(self) -> bool:
+        return bool(self.values.dtype != object)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.are_numbers and {*self.values} <= {"[]", "{}", "null"}
+
+    def split(self, apart: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """Yield a label and the leaves of each quantity. Those that `apart` marks are kept from the others.
+
+        A quantity runs along the outermost long list, or else the outermost. So 40 rows of [time, value] are
+        two, and so is [times, values] with 40 items in each.
+        """
+        if len(self.indices) == 1:
+            yield (*self.indices[0, 1:].tolist(), int(apart[0])), np.zeros(1, int)
+            return
+        lengths = self.indices.max(axis=0) + 1
+        along = int((lengths > MOST_QUANTITIES).argmax())
+        across = [axis for axis, length in enumerate(lengths) if axis != along and length <= WIDEST_TABLE]
+        labels = [*(self.indices[:, axis] for axis in across), apart]
+        order = np.lexsort(labels[::-1]).astype(np.int32)
+        changes = np.any([label[order[1:]] != label[order[:-1]] for label in labels], axis=0)
+        for rows in np.split(order, np.flatnonzero(changes) + 1):
+            yield tuple(int(label[rows[0]]) for label in labels), rows
 
 
-def require_shallow_json(text: bytes | bytearray) -> None:
+def name_of_form(form: Keys) -> str:
+    """Options know the `y` of every item of `points` as `points.y`."""
+    return path_of(tuple(key for key in form if key is not ...))
+
+
+Document = dict[tuple[Keys, bool], Leaves]  # by form, and by whether they are numbers
+
+
+class _PaddedFloat(float):
+    """A number whose spelling has zeros that its value does not show."""
+
+    __slots__ = ("spelling",)
+    spelling: str
+
+
+def require_shallow_json(text: Text) -> None:
     """The parsers recurse, and pyarrow's has no limit."""
     if text.count(b"[") + text.count(b"{") - text.count(b"}\n{") <= MAX_DEPTH:
         return
@@ -34,24 +103,41 @@ def require_shallow_json(text: bytes | bytearray) -> None:
         raise PastLimit(f"it is nested more than {MAX_DEPTH} levels deep, the limit")
 
 
-def parse_json(text: bytes) -> JsonDocument | None:
-    """None if it is not one JSON object or list whose keys are unique, or is too long to hold as leaves."""
-    if not _CONTAINER.match(text) or text.count(b",") > MAX_LEAVES:
+def read_json(paths: Sequence[Path], named: Collection[str]) -> list[Document] | None:
+    """Return None unless each file is one JSON object or list whose keys are unique."""
+    documents = []
+    for path in paths:
+        with reading(path, (ValueError,)):
+            start = read_start(path, 256)
+            value = _parse(path) if b"{" in start or b"[" in start or start.isspace() else None
+            if value is None:
+                return None
+            documents.append(by_column(value, named))
+            del value  # before the next is parsed
+    return documents
+
+
+def _parse(path: Path) -> Any:
+    text = read_text(path, strict=False)
+    if not _CONTAINER.match(text):
         return None
     require_shallow_json(text)
+    decoded = text.decode(errors="surrogateescape")
+    del text
     try:
-        document = json.loads(
-            text.decode(errors="surrogateescape"),
-            parse_int=str.encode,
-            parse_float=str.encode,
-            parse_constant=str.encode,
-            object_pairs_hook=_object,
-        )
+        return json.loads(decoded, parse_float=_float, object_pairs_hook=_object)
     except ValueError:
         return None
-    leaves: dict[Keys, bytes | str] = {}
-    _add_leaves(document, (), leaves)
-    return JsonDocument(leaves)
+
+
+def _float(spelling: str) -> float:
+    if not (spelling[-1] == "0" or "e" in spelling or "E" in spelling or "0.0000" in spelling):
+        return float(spelling)
+    number = _PaddedFloat(spelling)
+    if math.isinf(number):
+        raise ValueError("a number is too large for a float")
+    number.spelling = spelling
+    return number if any(Padding.shown_by([spelling])) else float(number)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -61,11 +147,72 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return items
 
 
-def _add_leaves(value: Any, keys: Keys, leaves: dict[Keys, bytes | str]) -> None:
-    if isinstance(value, bytes):
-        leaves[keys] = value
-    elif value and isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _add_leaves(item, (*keys, key), leaves)
-    else:
-        leaves[keys] = json.dumps(value, ensure_ascii=False)
+def by_column(value: Any, named: Collection[str] = ()) -> Document:
+    """Split dicts and lists into columns. A list's item that a path in `named` picks, as `t[0]` does, is its own."""
+    picks = [path for path in named if "[" in path]
+    columns = _columns((), [value], np.zeros((1, 0), np.int32), picks)
+    return {(leaves.form, leaves.are_numbers): leaves for leaves in columns}
+
+
+def _kind(item: Any) -> type:
+    if isinstance(item, float) or (type(item) is int and abs(item) < _LONGEST_INTEGER):
+        return float
+    if isinstance(item, dict | list | tuple) and item:
+        return dict if isinstance(item, dict) else list
+    return str
+
+
+def _columns(form: Keys, items: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:
+    """`items` are all the values whose path has this form, and `indices` has a row for each."""
+    if {*map(type, items)} == {float}:  # the usual case, and many times quicker
+        yield Leaves(form, indices, np.array(items), np.zeros(len(items), bool))
+        return
+    kinds = list(map(_kind, items))
+    for kind in dict.fromkeys(kinds):
+        own, at = items, indices
+        if kinds.count(kind) < len(items):
+            own = [item for item, each in zip(items, kinds, strict=True) if each is kind]
+            at = indices[[each is kind for each in kinds]]
+        if kind is dict:
+            yield from _fields(form, own, at, picks)
+        elif kind is list:
+            yield from _items(form, own, at, picks)
+        elif kind is float:
+            padding = Padding.shown_by(getattr(item, "spelling", "") for item in own[:_PADDING_SAMPLE])
+            yield Leaves(
+                form, at, np.array(own, float), np.array([type(item) is int for item in own]), padding
+            )
+        else:
+            texts = [json.dumps(item, ensure_ascii=False, default=str) for item in own]
+            yield Leaves(form, at, np.array(texts, object), np.zeros(len(own), bool))
+
+
+def _fields(form: Keys, objects: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:
+    values: dict[str, list[Any]] = defaultdict(list)
+    for fields in objects:
+        for key, value in fields.items():
+            values[key].append(value)
+    owners: dict[str, list[int]] = {key: [] for key in values if len(values[key]) < len(objects)}
+    for owner, fields in enumerate(objects if owners else ()):
+        for key in filter(owners.__contains__, fields):
+            owners[key].append(owner)
+    for key, items in values.items():
+        yield from _columns((*form, key), items, indices[owners[key]] if key in owners else indices, picks)
+
+
+def _items(form: Keys, lists: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:
+    lengths = np.fromiter(map(len, lists), np.int32, len(lists))
+    places = np.arange(lengths.sum(), dtype=np.int32)
+    places -= np.repeat(np.cumsum(lengths, dtype=np.int32) - lengths, lengths)
+    indices = np.column_stack([np.repeat(indices, lengths, axis=0), places])
+    items = list(chain.from_iterable(lists))
+    del places
+    matches = (re.match(re.escape(path_of(form)) + r"\[(\d+)\]", path) for path in picks)
+    for index in {int(match[1]) for match in matches if match}:
+        is_picked = indices[:, -1] == index
+        if is_picked.any():
+            yield from _columns(
+                (*form, index), [items.pop(is_picked.argmax())], indices[is_picked, :-1], picks
+            )
+            indices = indices[~is_picked]
+    yield from _columns((*form, ...), items, indices, picks)

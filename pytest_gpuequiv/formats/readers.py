@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from . import array_files
+from . import array_files, images, workspaces
+from .decoding import looks_like_text, read_start
 from .errors import UnreadableFile, reading
 from .hdf5 import open_hdf5
 from .netcdf import open_netcdf
@@ -21,7 +22,6 @@ _TABLE_SUFFIXES = ".csv .tsv .tab .psv .jsonl .ndjson .parquet .pq .arrow .arrow
 _COMPRESSION_SUFFIXES = ("", ".gz", ".bz2", ".xz", ".zst")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_OFFSETS = (0, *(512 << power for power in range(7)))  # a block of the user's own may come first
-_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 # An Arrow stream starts with -1, as raw integers may, and so the start of its schema must follow.
 _ARROW_OR_PARQUET = re.compile(rb"PAR1\x15|ARROW1\0|\xff{4}.{3}\0[\x04\x0c\x10\x14]\0{3}", re.DOTALL)
 _START = 1 << 16  # bytes that tell a file's kind
@@ -53,9 +53,18 @@ TEXT = Reader(Path.read_bytes, "text")
 HDF5 = Reader(open_hdf5, "HDF5", stays_open=True)
 NETCDF = Reader(open_netcdf, "NetCDF", stays_open=True)
 VTK = Reader(read_vtk, "binary VTK")
+TORCH = Reader(workspaces.read_torch, "a PyTorch file")
+MATLAB = Reader(workspaces.read_matlab, "a MATLAB file")
+PNG = Reader(images.read_png, "a PNG image")
+TIFF = Reader(images.read_tiff, "a TIFF image")
 DATASETS = (HDF5, NETCDF, VTK)  # they give a flat dict of datasets, by path
 
-_readers = dict.fromkeys(array_files.SUFFIXES, ARRAYS)
+_SIGNATURES = {
+    re.compile(rb"CDF[\x01\x02\x05]"): NETCDF,
+    workspaces.MATLAB_START: MATLAB,
+    images.PNG_START: PNG,
+}
+_readers = dict.fromkeys(array_files.SUFFIXES, ARRAYS) | dict.fromkeys(images.TIFF_SUFFIXES, TIFF)
 for _compression in _COMPRESSION_SUFFIXES:
     _readers |= {suffix + _compression: TABLE for suffix in _TABLE_SUFFIXES.split()}
 
@@ -101,12 +110,13 @@ def _reader_by_content(path: Path) -> Reader | None:
         start = file.read(_START)
     if any(start.startswith(_HDF5, offset) for offset in _HDF5_OFFSETS):
         return HDF5
-    if start.startswith(_NETCDF):
-        return NETCDF
     if is_binary_vtk(path, start):
         return VTK
-    from .text.lines import looks_like_text, read_start  # it imports pyarrow, which is slow
-
+    if path.suffix.lower() in workspaces.TORCH_SUFFIXES and workspaces.TORCH_START.match(start):
+        return TORCH
+    for signature, reader in _SIGNATURES.items():
+        if signature.match(start):
+            return reader
     try:
         start = read_start(path, _START)
     except UnreadableFile:  # raw numbers may start as compressed data does

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from vtkmodules import vtkIOLegacy, vtkIOXML
 from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
+from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow, vtkVersion
 
 _ATTRIBUTE_KINDS = ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields")
 _OWN_MEMORY = 512 << 20  # bytes that Python and the libraries may take
@@ -59,7 +59,8 @@ def geometry(data: Any) -> dict[str, Any]:
         }
     elif data.IsA("vtkUnstructuredGrid") and data.GetNumberOfCells():
         lists = {"cells": data.GetCells(), "faces": data.GetPolyhedronFaces()}
-        items["cells/types"] = values(data.GetCellTypes())
+        renamed = vtkVersion.GetVTKMajorVersion() > 9 or vtkVersion.GetVTKMinorVersion() > 5
+        items["cells/types"] = values(data.GetCellTypes() if renamed else data.GetCellTypesArray())
     for name, cells in lists.items():
         if cells and cells.GetNumberOfCells():
             items[f"{name}/offsets"] = values(cells.GetOffsetsArray())
@@ -75,7 +76,8 @@ def arrays(data: Any) -> dict[str, Any]:
     for name, group in groups.items():
         for index in range(group.GetNumberOfArrays()):
             array = group.GetAbstractArray(index)
-            items[f"{name}/{array.GetName() or index}"] = values(array)
+            key = f"{name}/{array.GetName() or index}".replace("@", "%40")  # "@" marks an attribute
+            items[key] = values(array)
     return items
 
 

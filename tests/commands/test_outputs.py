@@ -46,7 +46,7 @@ def test_series(gpuequiv):
     runs.assert_equivalent()
 
 def series(gpuequiv, *texts): sh(gpuequiv, either(*texts), metrics={"r[]": r"r=(\S+)"}).assert_equivalent()
-def test_series_differs(gpuequiv): series(gpuequiv, "r=900.5 r=1.25e-9 r=2.5", "r=900.5 r=1.55e-9 r=2.5")
+def test_series_differs(gpuequiv): series(gpuequiv, "r=900.5 r=1.25 r=2.5", "r=900.5 r=1.55 r=2.5")
 def test_series_is_shorter(gpuequiv): series(gpuequiv, "r=1 r=1", "r=1")
 
 def writes(gpuequiv, native, other, outputs="o_*.dat"):
@@ -109,7 +109,7 @@ def test_passes(result, name):
     ("name", "words"),
     [
         ("unused", "it raised"),
-        ("series_differs", "first at [1]: 1.55e-09 against 1.25e-09"),
+        ("series_differs", "at [1]: actual 1.55, expected 1.25"),
         ("series_is_shorter", "actual has 1 value, and expected 2"),
         ("other_name", "this target wrote o_2.dat, and the baseline o_1.dat"),
         ("forbid_in_colour", "matches forbid"),

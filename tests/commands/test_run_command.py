@@ -36,7 +36,7 @@ def test_expected_file(gpuequiv):
     runs.assert_equivalent(assert_tables_close, expected=Path("want.csv"), key="k")
 
 def test_last_digit(gpuequiv):
-    script = "echo t=9; [ ${mode} = native ] && echo t=1.25 || echo t=1.26"
+    script = "echo t=9; [ ${mode} = native ] && echo t=1.251 || echo t=1.252"
     sh(gpuequiv, script, metrics={"t": "t=(.*)"}).assert_equivalent()
 
 def test_metric_differs(gpuequiv):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import LooseToleranceWarning, assert_files_close
+from pytest_gpuequiv.compare.files import trees
 from pytest_gpuequiv.formats import errors
 from tests.files.helpers import failure, verdict, write
 
@@ -104,7 +105,9 @@ def test_packed_and_missing_values(tmp_path, kind):
         return netcdf(tmp_path / name, values, kind, stored="i2", scale_factor=1e-3, add_offset=1.0)
 
     old = packed("old", FIELD)
-    assert (verdict(packed("a", FIELD + 4e-4), old), verdict(packed("b", WRONG), old)) == ("close", "differs")
+    jitter = np.random.default_rng(0).uniform(-4e-4, 4e-4, FIELD.shape)
+    assert verdict(packed("a", FIELD + jitter), old) == "close"
+    assert verdict(packed("b", WRONG), old) == verdict(packed("c", FIELD + 1e-3), old) == "differs"
 
     def with_land(name, values):
         return netcdf(
@@ -135,15 +138,66 @@ def test_structure_attributes_and_ignoring_by_path(tmp_path):
     assert verdict(renumbered, old, atol={"mesh/ids": 1}) == "close"
 
 
-@pytest.mark.parametrize("items", [{}, {"x": np.empty(0)}, {"x": np.full(9, np.nan), "x@units": "m"}])
-def test_a_file_with_no_values_is_no_pass(tmp_path, items):
+@pytest.mark.parametrize(
+    "items",
+    [
+        {},
+        {"@energy": 1.5},
+        {"x": np.empty(0)},
+        {"x": np.full(9, np.nan), "x@units": "m"},
+        {"step": [1, 2], "density": np.full(9, np.nan)},
+    ],
+)
+def test_a_file_whose_results_hold_no_values_is_no_pass(tmp_path, items):
     assert "nothing was compared" in failure(hdf5(tmp_path / "a", items), hdf5(tmp_path / "b", items))
 
 
-def test_a_dataset_of_nan_beside_others_gives_a_warning(tmp_path):
-    path = hdf5(tmp_path / "a", {"x": [1.5], "density": np.full(9, np.nan)})
-    with pytest.warns(LooseToleranceWarning, match="density: nothing was compared"):
-        assert verdict(path, path) == "identical"
+def made(path, make):
+    with h5py.File(path, "w") as file:
+        make(file)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("make", "beside_results"),
+    [
+        (lambda file: file.create_dataset("T@wall", data=np.full(9, np.nan)), "differs"),
+        (lambda file: file.create_dataset("x", (9,), "f4", fillvalue=-9999.0), "differs"),
+        (lambda file: file.create_dataset("x", (9,), "i4", fillvalue=-9999), "differs"),
+        (lambda file: file.create_dataset("x", (9,), "f4"), "identical"),
+        (lambda file: file.create_dataset("crs", (), "i4", fillvalue=-9999), "identical"),
+        (lambda file: file.create_group("fields"), "identical"),
+    ],
+)
+def test_what_was_never_written_is_no_result(tmp_path, make, beside_results):
+    path = made(tmp_path / "a", make)
+    assert "nothing was compared" in failure(path, path)
+    with h5py.File(path, "a") as file:
+        file["energy"] = [1.5]
+    assert verdict(path, path) == beside_results
+    assert verdict(path, hdf5(tmp_path / "b", {"energy": [1.5]})) == "differs"
+
+
+def test_a_dataset_named_like_an_attribute_is_not_lost(tmp_path):
+    def make(value):
+        def fill(file):
+            file["T@wall"], file["T"] = [value], [2.5]
+            file["T"].attrs["wall"] = 1
+
+        return made(tmp_path / str(value), fill)
+
+    assert "T%40wall" in failure(make(1.5), make(1.6))
+
+
+@pytest.mark.parametrize("fields", [("r", "i"), ("real", "imag"), ("Re", "Im")])
+def test_a_record_of_two_parts_is_a_complex_number(tmp_path, fields):
+    def psi(name, imaginary):
+        values = np.zeros(70_000, [(field, "f8") for field in fields])
+        values[fields[0]], values[fields[1]] = 1.5, imaginary
+        return hdf5(tmp_path / name, {"psi": values})
+
+    old = psi("old", 1e-16)
+    assert (verdict(psi("a", -1e-16), old), verdict(psi("b", 1e-3), old)) == ("close", "differs")
 
 
 def test_records_are_compared_by_field_or_paired_by_key(tmp_path):
@@ -318,15 +372,79 @@ def test_aggregates_of_one_field_of_a_record_excuse_no_other(tmp_path, name):
 
 
 def test_the_command_warns_in_one_plain_line(project, tmp_path):
-    path = str(hdf5(tmp_path / "a", {"x": [1.5], "density": np.full(9, np.nan)}))
+    path = str(pointing(tmp_path / "a", "link", 1))
     result = project.gpuequiv("compare", path, path)
     assert result.code == 0 and ".py" not in result.out and "warn_loose" not in result.out
-    assert result.out.splitlines()[-1].startswith("gpuequiv compare: warning: density: nothing was compared")
+    assert result.out.splitlines()[-1].startswith("gpuequiv compare: warning: link was not compared")
 
 
-def test_the_labels_of_an_enum_count(tmp_path):
-    new, old = (
-        hdf5(tmp_path / labels[0], {"e": [0, 1]}, dtype=h5py.enum_dtype({labels[0]: 0, labels[1]: 1}))
-        for labels in (["OK", "BAD"], ["BAD", "OK"])
-    )
-    assert verdict(old, old) == "identical" and "'BAD = 1'" in failure(new, old)
+@pytest.mark.parametrize("in_record", [False, True])
+def test_the_labels_of_an_enum_count(tmp_path, in_record):
+    def labelled(*labels):
+        kind = h5py.enum_dtype({labels[0]: 0, labels[1]: 1})
+        values = np.ones(2, [("status", kind), ("x", "f4")] if in_record else kind)
+        return hdf5(tmp_path / labels[0], {"e": values})
+
+    new, old = labelled("OK", "BAD"), labelled("BAD", "OK")
+    assert verdict(old, old) == "identical" and "BAD = 1'" in failure(new, old)
+
+
+@pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF4"])
+@pytest.mark.parametrize("slab", [1 << 24, 40_000])
+def test_each_file_may_be_packed_by_its_own_range(tmp_path, monkeypatch, kind, slab):
+    monkeypatch.setattr(trees, "_SLAB", slab)
+
+    def packed(name, values, levels=65_000):
+        packing = {"scale_factor": np.ptp(values) / levels, "add_offset": (values.max() + values.min()) / 2}
+        return netcdf(tmp_path / name, values, kind, stored="i2", **packing)
+
+    field = FIELD - np.float32(1.5)  # so that the offset is what a cancellation left
+    old = packed("old", field)
+    assert verdict(packed("a", field + (NOISY - FIELD)), old) == "close"
+    assert verdict(packed("b", field * 1.001), old) == verdict(packed("c", field, 200), old) == "differs"
+
+
+@pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_unsigned_values_in_signed_storage(tmp_path, kind):
+    def stored(first):
+        path = tmp_path / str(first)
+        with pytest.importorskip("netCDF4").Dataset(path, "w", format=kind) as file:
+            file.createDimension("x", 3)
+            variable = file.createVariable("t", "i2", ("x",), fill_value=-2)
+            variable.set_auto_maskandscale(False)
+            variable.setncatts({"_Unsigned": "true", "scale_factor": 0.01})
+            variable[:] = np.array([first, 5, 9], "u2").view("i2")
+        return path
+
+    assert "655.35" in failure(stored(0), stored(65535))
+    assert verdict(stored(32767), stored(32768)) == verdict(stored(32769), stored(32770)) == "close"
+    assert "NaN" in failure(stored(65533), stored(65534))
+
+
+@pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
+def test_netcdf_3_that_lacks_its_last_values_is_refused(tmp_path, kind):
+    whole = variable(tmp_path / "whole", kind, FIELD[0, :10, :10], units="°C", range=[1.0, 2.0])
+    assert verdict(whole, whole) == "identical"
+    with pytest.raises(errors.UnreadableFile, match="cut short"):
+        verdict(write(tmp_path / "cut", whole.read_bytes()[:-4]), whole)
+
+
+def test_an_unstructured_grid_has_its_cells_compared(tmp_path):
+    pytest.importorskip("vtkmodules")
+    from vtkmodules import vtkCommonCore, vtkCommonDataModel, vtkIOXML
+
+    def grid(name, cell_type):
+        data, points = vtkCommonDataModel.vtkUnstructuredGrid(), vtkCommonCore.vtkPoints()
+        for point in np.eye(4, 3):
+            points.InsertNextPoint(point)
+        data.SetPoints(points)
+        data.InsertNextCell(cell_type, 4, range(4))
+        writer = vtkIOXML.vtkXMLUnstructuredGridWriter()
+        writer.SetFileName(str(tmp_path / name))
+        writer.SetInputData(data)
+        writer.Write()
+        return tmp_path / name
+
+    old = grid("old.vtu", vtkCommonDataModel.VTK_TETRA)
+    assert verdict(old, old) == "identical"
+    assert "cells/types" in failure(grid("new.vtu", vtkCommonDataModel.VTK_QUAD), old)

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from pytest_gpuequiv.config.file import load_config
 from pytest_gpuequiv.formats.errors import PastLimit
 from tests.files.helpers import pair, verdict, write
 
@@ -33,7 +34,12 @@ def huge_vtk(path):
     )
 
 
+def deep_folders(path):
+    write(path.joinpath(*"d" * 101, "x.log"), "1")
+
+
 CASES = {
+    "deep": (deep_folders, "nested more than 100"),
     "a.csv.gz": (lambda path: write(path, packed(b"a,b\n", b"1,2\n")), "expands to more than 512 MiB"),
     "a.log.gz": (lambda path: write(path, packed(b"", b"t 1\n")), "expands to more than 512 MiB"),
     "a.jsonl": (lambda path: write(path, "".join(f'{{"k{i}":1}}\n' for i in range(25_000))), "25,000"),
@@ -56,6 +62,13 @@ def test_past_a_limit(project, name):
     )
     out, _ = process.communicate()
     assert process.returncode == 2 and words in out and name in out, out
+
+
+@pytest.mark.parametrize("setting", ["a = " + "[" * 5000 + "]" * 5000, "outputs." + "a." * 5000 + "a = 1"])
+def test_a_config_file_that_is_nested_too_deeply(tmp_path, setting):
+    write(tmp_path / "gpuequiv.toml", setting)
+    with pytest.raises(ValueError, match=r"gpuequiv\.toml: it is nested more than 100"):
+        load_config(tmp_path)
 
 
 def test_a_line_past_the_limit(tmp_path):

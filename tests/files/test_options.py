@@ -43,7 +43,7 @@ ALL = "--key p --ignore-lines elapsed --dtype float32 --for *.npy --rel-l2 0.01"
         (f"--key q {ALL}", 2, "no output used key='q'"),
         (f"{ALL} --key p", 2, "options for '*.npy': no output used key='p'"),
         (f"{ALL} --for *.h5 --rtol 1", 2, "there are options for '*.h5', but the outputs are"),
-        (f"{ALL} --for *.csv --rel-l2 1", 2, "tables take rtol and atol"),
+        (f"{ALL} --for *.csv --modulus 7", 2, "it applies to arrays of integers"),
         (f"{ALL} --for *.csv", 2, "put its flags after it"),
         (f"--ignore absent {ALL}", 2, "ignore='absent'"),
         (f"--rtol -1 {ALL}", 2, "rtol=-1"),
@@ -60,10 +60,10 @@ def test_each_output_gets_the_flags_that_it_can_use(folders, capsys, flags, code
         ("x.npy", {"key": "p"}),
         ("x.npy", {"ignore_lines": "a"}),
         ("x.npy", {"shape": 3}),
-        ("people.csv", {"precision": "tf32"}),
+        ("people.csv", {"mask": True}),
         ("people.csv", {"group_by": "p"}),
         ("logs/run.log", {"key": "p"}),
-        ("logs/run.log", {"rtol": {"e": 0.1}}),
+        ("logs/run.log", {"rtol": {"energy": 0.1}}),
         ("logs/run.log", {"modulus": 7}),
         ("field.bin", {"rtol": 0.1}),
         ("field.bin", {"noise": ["old/field.bin"] * 2}),
@@ -136,11 +136,19 @@ def test_folders_with_nothing_in_them_are_no_pass(tmp_path):
     assert "nothing was compared" in failure(new.parent, old.parent)
 
 
+@pytest.mark.parametrize("content", ["", "\n", "\ufeff", "p,v\n"])
+def test_an_empty_table_is_noted_beside_results(tmp_path, content):
+    files = pair(tmp_path, content, content, "errors.csv")
+    assert "nothing was compared" in failure(*files)
+    pair(tmp_path, "p,v\n1,0.5\n", "p,v\n1,0.5\n", "people.csv")
+    assert verdict(tmp_path / "new", tmp_path / "old", key="p") == "identical"
+
+
 def test_raw_binary(tmp_path):
     wrong = X.copy()
     wrong[31] *= 1.05
     files = pair(tmp_path, wrong.astype(">f4").tobytes(), X.astype(">f4").tobytes(), "field")
-    assert "first at offset 125" in failure(*files) and "byte for byte" in failure(*files)
+    assert "first at offset 125" in failure(*files) and "register_reader" in failure(*files)
     assert "[10, 1]" in failure(*files, dtype=">f4", shape=(-1, 3))
     assert verdict(*files, dtype=">f4", rtol=0.06) == "close"
     for options, words in (

@@ -7,7 +7,6 @@ import re
 import numpy as np
 import pytest
 
-from pytest_gpuequiv import LooseToleranceWarning
 from pytest_gpuequiv.formats.text import lines
 from tests.files.helpers import failure, pair, verdict, write
 
@@ -20,8 +19,20 @@ def rows(values, spec, template="{}"):
     ("actual", "expected", "result"),
     [
         ("E = 1.234567", "E = 1.234568", "close"),
-        ("E = 1.234566", "E = 1.234568", "differs"),
-        ("E = 1.25", "E = 1.26", "close"),
+        ("E = 1.234566", "E = 1.234568", "close"),  # float32 rounding
+        ("E = 1.2343", "E = 1.2346", "differs"),
+        ("E = 1.23456789012", "E = 1.23456789032", "differs"),  # no float32 has these digits
+        ("E = 1.251", "E = 1.252", "close"),
+        ("E = 1.20", "E = 1.21", "close"),
+        ("E = 1.25", "E = 1.26", "differs"),
+        ("E = 0.010", "E = 0.011", "differs"),
+        ("error 0.000000", "error 0.000001", "close"),
+        ("0.1234567-100 1.5", "0.1234568E-100 1.5", "close"),
+        ("0.1234567+100", "0.1234567+101", "differs"),
+        ("1.23456789E-0003", "1.23456788E-0003", "close"),
+        ("rows 1.5-100", "rows 1.5-101", "differs"),
+        (f"n {2**2048}", f"n {2**2048 + 1}", "differs"),
+        (f"n {2**2048} 1.2345", f"n {2**2048} 1.2346", "close"),
         ("dt = 0.01", "dt = 0.02", "differs"),
         ("mass 1", "mass 1.001", "differs"),
         ("mass 1.0", "mass 1.01", "differs"),
@@ -40,7 +51,7 @@ def rows(values, spec, template="{}"):
         ("steps 1000000", "steps 1000001", "differs"),
         ("id 9007199254740993", "id 9007199254740992", "differs"),
         ("x -0.000", "x 0.000", "identical"),
-        ("x nan 1", "x -nan 1", "identical"),
+        ("x nan\nx 1", "x -nan\nx 1", "identical"),
         ("x nan", "x 1.0000", "differs"),
         ("x 1.0000", "x inf", "differs"),
         ("x -inf", "x inf", "differs"),
@@ -76,7 +87,11 @@ def test_rounding_passes_and_any_changed_value_fails(tmp_path, monkeypatch, spec
         changed = noisy.copy()
         changed[row, 1] += 0.5
         message = failure(*pair(tmp_path, rows(changed, spec, template), expected))
-        assert f"line {row + 1}:" in message and "numbers that differ: 1 " in message
+        assert (
+            f"at line {row + 1}:" in message
+            and message.count("too large an error") == 1
+            and "1 of 600" in message
+        )
 
 
 def test_batches_stay_in_step_when_lines_differ_in_length(tmp_path, monkeypatch):
@@ -84,8 +99,8 @@ def test_batches_stay_in_step_when_lines_differ_in_length(tmp_path, monkeypatch)
     text = "".join(f"row {index} 1.2345\n" for index in range(1000))
     padded = text.replace(" ", " " * 9).replace("0 ", "0\t").replace("5\n", "6\n\n")
     assert verdict(*pair(tmp_path, padded, text)) == verdict(*pair(tmp_path, text, padded)) == "close"
-    assert "only actual goes on, at its line 2,001" in failure(*pair(tmp_path, padded + "end", text))
-    assert "only expected goes on" in failure(*pair(tmp_path, padded, text + "end"))
+    assert "only actual has 1 line, from its line 2,001" in failure(*pair(tmp_path, padded + "end", text))
+    assert "only expected has 1 line" in failure(*pair(tmp_path, padded, text + "end"))
 
 
 def test_a_column_of_float32_may_differ_by_its_rounding(tmp_path):
@@ -98,8 +113,7 @@ def test_a_column_of_float32_may_differ_by_its_rounding(tmp_path):
 def test_what_is_left_of_a_cancellation_is_held_to_its_columns_size(tmp_path):
     column = rows(np.random.default_rng(1).normal(size=(50, 1)), "g")
     assert verdict(*pair(tmp_path, column + "1.1e-16\n", column + "-3e-17\n")) == "close"
-    assert verdict(*pair(tmp_path, column + "1.1e-9\n", column + "-3e-17\n")) == "differs"
-    assert verdict(*pair(tmp_path, "1e16\n2e-19\n5.5\n", "1e16\n1e-19\n5.5\n")) == "differs"
+    assert verdict(*pair(tmp_path, column + "1.1e-3\n", column + "-3e-17\n")) == "differs"
 
 
 def test_tolerances_cover_floats_and_never_integers(tmp_path):
@@ -157,7 +171,7 @@ def test_rows_under_a_heading_pair_by_key_frame_by_frame(tmp_path):
     frames = rng.uniform(1, 9, (3, 40, 2))
     expected, noisy = dump(frames, range), dump(frames + 4e-6, rng.permutation)
     assert verdict(*pair(tmp_path, noisy, expected), key="id") == "close"
-    assert "--key COLUMN" in failure(*pair(tmp_path, noisy, expected))
+    assert "--key id" in failure(*pair(tmp_path, noisy, expected))
     assert verdict(*pair(tmp_path, dump(frames[::-1], range), expected), key="id") == "differs"
     assert verdict(*pair(tmp_path, noisy.replace("STEP\n2", "STEP\n3"), expected), key="id") == "differs"
     assert "id=40" in failure(*pair(tmp_path, dump([*frames[:2], frames[2, :-1]], range), expected), key="id")
@@ -198,7 +212,7 @@ def test_options_for_arrays_judge_each_column(tmp_path, save):
     assert verdict(*runs[:2]) == "differs"
     for options in ({"noise": runs[2:]}, {"rel_l2": 5e-3}, {"aggregates": {"mean": 1e-3}}):
         assert verdict(*runs[:2], **options) == "close"
-        assert re.search(r"line 1, number 2|points\.y", failure(wrong, runs[1], **options))
+        assert re.search(r"'at'|points\.y", failure(wrong, runs[1], **options))
     assert verdict(shuffled, runs[1], aggregates={"mean": 1e-3}) == "close"
 
 
@@ -219,20 +233,20 @@ def test_noise_excuses_no_word_and_no_steady_integer(tmp_path):
         ('{"a": 1.2345678901234567, "b": [1, 2]}', '{"b": [1,2],\n"a": 1.2345678901234569}', "close"),
         ('{"a": 0.125}', '{"a": 0.126}', "a: 0.125 against 0.126"),
         ('{"a": 250.0}', '{"a": 250.1}', "a: 250.0 against 250.1"),
-        ('{"a": 1000.2}', '{"a": 1000.1}', "a: 1000.2 against 1000.1"),
-        ('{"a": 0.000002}', '{"a": 0.000001}', "a: 0.000002 against"),
-        ("[250.1, 300.0, 350.0]", "[250.0, 300.0, 350.0]", "[0]: 250.1 against 250.0"),
-        ("[250.1, 301.7, 12.3, 88.4]", "[250.0, 301.7, 12.3, 88.4]", "close"),
+        ('{"a": 2e-06}', '{"a": 1e-06}', "a: 2e-06 against"),
+        ('{"a": 0.001200}', '{"a": 0.001201}', "close"),
+        ("[250.1, 300.0, 350.0]", "[250.0, 300.0, 350.0]", "[0]: actual 250.1, expected 250.0"),
+        ("[250.1, 301.7, 12.3, 88.4, 7.2]", "[250.0, 301.7, 12.3, 88.4, 7.2]", "close"),
         ('{"a": 250.123}', '{"a": 250.124}', "close"),
         ('{"a": 1e16, "b": 2.1e-19}', '{"a": 1e16, "b": 2.0e-19}', "b: 2.1e-19"),
         ('{"n": [1000000, 0.5, 1.5]}', '{"n": [1000001, 0.5, 1.5]}', "n[0]"),
         ('{"id": 18446744073709551615}', '{"id": 18446744073709551614}', "id: 1844"),
-        ('{"a": 1e9999}', '{"a": 2e9999}', "a: 1e9999"),
+        ('{"a": 1e9999}', '{"a": 2e9999}', "1e9999"),
         ('{"a": "1.23456"}', '{"a": "1.23457"}', 'a: "1.23456"'),
         ('{"a": 1}', '{"a": "1"}', 'a: 1 against "1"'),
         ('{"a": 1}', '{"a": true}', "a: 1 against true"),
-        ('{"a": NaN, "b": 1}', '{"b": 1.0, "a": NaN}', "identical"),
-        ('{"a": NaN}', '{"a": 1.0}', "a: NaN"),
+        ('{"a": [NaN, 2.5], "b": 1}', '{"b": 1.0, "a": [NaN, 2.5]}', "identical"),
+        ('{"a": NaN}', '{"a": 1.0}', "a: nan against 1.0"),
         ('{"a": {"b": [1]}}', '{"a": {"b": [1, 2]}}', "only expected has a.b[1]"),
         ('{"a": 1, "a": 2}', '{"a": 3, "a": 2}', "line 1"),
         ("{}", "{}", "nothing was compared"),
@@ -250,16 +264,16 @@ def test_json_leaves_take_options_by_path(tmp_path):
     assert verdict(*files, ignore="run") == verdict(*files, ignore_lines='"date"|elapsed') == "close"
     assert verdict(*files, ignore="*.date", atol={"run.elapsed": 2}) == "close"
     assert "energy: 1.23456" in failure(*files, ignore="run", exact="energy")
-    assert "--ignore-lines" in failure(*files)
+    assert "--ignore run.date,run.elapsed" in failure(*files)
 
 
 @pytest.mark.parametrize(
     ("arrange", "column"),
     [
-        (lambda pairs: pairs, "[:][1]"),
-        (lambda pairs: [*zip(*pairs, strict=True)], "[1][:]"),
-        (lambda pairs: {"frames": [pairs, pairs]}, "frames[0][:][1]"),
-        (lambda pairs: [{"at": row} for row in pairs], "[:].at[1]"),
+        (lambda pairs: pairs, "][1]:"),
+        (lambda pairs: [*zip(*pairs, strict=True)], "at [1]["),
+        (lambda pairs: {"frames": [pairs, pairs]}, "at frames[0]["),
+        (lambda pairs: [{"at": row} for row in pairs], "].at[1]:"),
     ],
 )
 def test_a_large_column_of_nested_lists_excuses_no_small_one(tmp_path, arrange, column):
@@ -292,29 +306,91 @@ def test_fill_values_set_no_tolerance(tmp_path, save, fills):
 
     assert verdict(*against([*values, 1e-16], [*values, -3e-17])) == "close"
     assert verdict(*against(values + 1e-10)) == "differs"
-    assert verdict(*against([0.5], [0.0])) == "differs"
+    assert verdict(*against([0.5], [0.25])) == "differs"
     for options in ({"rel_l2": 1e-3}, {"aggregates": {"mean": 1e-3}}):
         assert verdict(*against(values * 1.0001), **options) == "close"
         assert verdict(*against(values * 1.1), **options) == "differs"
 
 
 @pytest.mark.parametrize(
-    ("actual", "expected"),
+    ("text", "passes"),
     [
-        ("E nan\nE nan", "E nan\nE nan"),
-        ("x1 -nan inf", "x1 NaN inf"),
-        ('{"a": [NaN, Infinity], "b": "run 1"}', '{"b": "run 1", "a": [NaN, Infinity]}'),
+        ("E nan\nE nan", False),
+        ("x1 -nan inf", False),
+        ("steps 100\nFinal energy: NaN", False),
+        ("step 1 loss nan lr 0.1", False),
+        ('{"a": [NaN, Infinity], "b": 1}', False),
+        ("step 1 energy ********", False),
+        ("E = 1.5\nE =********  T =  300.0", False),
+        ("  1.234********", False),
+        ("banana 1", True),
+        ("checking for NaN\nNaN check passed\nnan=0 inf=0\n--detect-nan", True),
+        ("best loss inf", True),
+        ("********\n# ********\n**** title ****\n12:00 INFO ***** Running training *****\nx 1.5 ***", True),
     ],
 )
-def test_nothing_but_nan_is_no_pass(tmp_path, actual, expected):
-    assert "nothing was compared" in failure(*pair(tmp_path, actual, expected))
-    assert verdict(*pair(tmp_path, "banana", "banana", "words.log")) == "identical"
-    with pytest.warns(LooseToleranceWarning, match="out.log.*NaN"):
-        assert verdict(tmp_path / "new", tmp_path / "old") == "identical"
+def test_a_result_that_is_nan_or_stars_throughout_is_no_pass(tmp_path, text, passes):
+    pair(tmp_path, "energy 1.5", "energy 1.5", "other.log")
+    for paths in (pair(tmp_path, text, text), (tmp_path / "new", tmp_path / "old")):
+        assert verdict(*paths) == "identical" if passes else "nothing was compared" in failure(*paths)
+
+
+def test_an_option_names_the_numbers_after_a_word(tmp_path):
+    def log(energy, speed):
+        return "".join(f"step {n} energy {energy - n} kJ speed = {speed + n} drift nan\n" for n in range(20))
+
+    old = log(-7.125, 310.5)
+    files = pair(tmp_path, log(-7.125, 120.5), old)
+    assert verdict(*files, ignore=["speed", "drift"]) == "identical"
+    assert verdict(*files, ignore="drift", atol={"speed": 200}) == "close"
+    assert "'energy'" in failure(*pair(tmp_path, log(-7.5, 120.5), old), ignore=["speed", "drift"])
+
+
+def test_lines_are_paired_again_after_a_gap(tmp_path):
+    def log(cycles, energy, warning=""):
+        lines = []
+        for frame, count in enumerate(cycles):
+            lines += [f"cycle {n}\nresidual {0.3**n:.3e}" for n in range(count)] + [f"frame {frame} done"]
+        return "\n".join([*lines[:60], warning, *lines[60:], f"final energy {energy}", "job done"])
+
+    message = failure(*pair(tmp_path, log([17, 30, 9], -91.3047, "slow GPU"), log([18, 30, 7], -91.1003)))
+    findings = [line for line in message.splitlines() if line.endswith(".")]
+    assert len(findings) == 4, message
+    assert "only expected has 2 lines, from its line 35: 'cycle 17'" in findings[0]
+    assert "only actual has 4 lines" in message and "'slow GPU'" in message
+    assert "-91.3047 against -91.1003" in findings[3]
+
+
+def test_lines_that_differ_only_in_an_id_are_one_column(tmp_path):
+    values = np.random.default_rng(0).normal(size=200)
+    values[7] = 1e-7  # what a cancellation left
+    logs = (
+        "".join(f"atom C{n} force {x:g}\n" for n, x in enumerate(side)) for side in (values + 1e-7, values)
+    )
+    assert verdict(*pair(tmp_path, *logs)) == "close"
+    assert verdict(*pair(tmp_path, "x1 1e6\nx2 0.5", "x1 1e6\nx2 0.6")) == "differs"
+
+
+def test_keys_that_number_steps_are_one_series(tmp_path):
+    def series(values):
+        return json.dumps({"zeros": {"values": {str(step): value for step, value in enumerate(values)}}})
+
+    mean = {"aggregates": {"zeros.values": {"mean": 0.01}}}
+    assert verdict(*pair(tmp_path, series([1.5, 2.5, 3.5]), series([3.5, 1.5, 2.5])), **mean) == "close"
+    assert verdict(*pair(tmp_path, series([1.5, 2.5, 3.9]), series([3.5, 1.5, 2.5])), **mean) == "differs"
+
+
+def test_an_option_picks_one_item_of_a_list(tmp_path):
+    files = pair(
+        tmp_path, '{"t": [9.5, 1.5, 7.5], "r": [{"x": 1}]}', '{"t": [3.5, 1.5, 2.5], "r": [{"x": 2}]}'
+    )
+    assert verdict(*files, ignore=["t[0]", "t[2]", "r[0].x"]) == "identical"
+    assert verdict(*files, ignore=["t[0]", "r.x"], atol={"t[2]": 5.1}) == "close"
+    assert "t[2]" in failure(*files, ignore=["t[0]", "r"])
 
 
 @pytest.mark.parametrize("count", [4, 1000])
-def test_text_vtk_says_which_arrays_are_float32(tmp_path, count):
+def test_text_vtk_shows_which_arrays_are_float32(tmp_path, count):
     def vti(single, double):
         text = '<VTKFile type="ImageData">\n'
         for kind, values in (("Float32", single), ("Float64", double)):

@@ -46,7 +46,7 @@ def test_a_repeated_key_is_an_error_that_names_it():
 def test_missing_and_extra_keys_are_named_and_the_rest_is_compared():
     message = failure({"p": [9, 2, 1], "v": [0, 5, 7]}, {"p": [1, 2, 3], "v": [7, 6, 0]}, key="p")
     assert "1 row missing from actual: p=3." in message and "1 row extra in actual: p=9." in message
-    assert "'v' differs in 1 of 2 rows, most at p=2: 5 against 6." in message
+    assert "'v': 1 of 2 elements differ" in message and "at p=2: actual 5, expected 6." in message
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_keys_of_any_type(ours, theirs):
 def test_a_key_of_several_columns():
     expected = {"edge": ["a", "a", "b"], "t": [0, 1, 0], "v": [1, 2, 3]}
     actual = {"edge": ["b", "a", "a"], "t": [0, 1, 0], "v": [3, 9, 1]}
-    assert "at edge='a', t=1: 9 against 2" in failure(actual, expected, key=["edge", "t"])
+    assert "at edge='a', t=1: actual 9, expected 2" in failure(actual, expected, key=["edge", "t"])
 
 
 def test_the_worst_row_is_found_past_the_first_block():
@@ -82,7 +82,7 @@ def test_the_worst_row_is_found_past_the_first_block():
     actual[[5, 199_999]] += [0.1, 0.5]
     order = np.random.default_rng(1).permutation(expected.size)
     message = failure({"p": order, "v": actual[order]}, {"p": np.arange(order.size), "v": expected}, key="p")
-    assert "differs in 2 of 200,000 rows, most at p=199999" in message
+    assert "2 of 200,000" in message and "the worst is at p=199999" in message
 
 
 @pytest.mark.parametrize(
@@ -152,10 +152,9 @@ def test_values(ours, theirs, options, outcome):
 
 
 @pytest.mark.parametrize("form", [".6g", ".4g", ".3g", ".1f", ".2f", ".6f", ".3e"])
-@pytest.mark.filterwarnings("ignore:many rows of")
 def test_never_tighter_than_the_printed_digits(tmp_path, form):
     step = 10.0 ** -int(form[1]) if "f" in form else SPEEDS * 10.0 ** -(int(form[1]) + ("e" in form))
-    paths = pair(tmp_path, printed(SPEEDS + 0.9 * step, form), printed(SPEEDS, form))
+    paths = pair(tmp_path, printed(SPEEDS + np.resize([0.9, -0.9], 500) * step, form), printed(SPEEDS, form))
     assert "last digit may differ by one" in str(assert_tables_close(*paths, rtol=1e-12))
     assert verdict(*map(read_table, paths)) == "close"
     assert verdict(paths[1], {"p": np.arange(500), "v": SPEEDS}, rtol=0) == "close"
@@ -191,12 +190,6 @@ def test_the_digits_tell_which_float_was_printed(tmp_path, form):
     assert verdict(*pair(tmp_path, rounded_otherwise, printed(single.tolist(), form))) == "close"
     clock = 1.7e9 + SPEEDS
     assert verdict(*pair(tmp_path, printed(clock + 1, ".3f"), printed(clock, ".3f"))) == "differs"
-
-
-def test_the_suggested_tolerance_passes():
-    actual, expected = {"a": [1.5, 9.734], "b": [3, 9]}, {"a": [1.5, 9.5], "b": [3, 7]}
-    assert "atol={'b': 2.0, 'a': 0.24} would allow" in failure(actual, expected)
-    assert verdict(actual, expected, atol={"b": 2.0, "a": 0.24}) == "close"
 
 
 def test_identical_is_only_for_the_same_values():

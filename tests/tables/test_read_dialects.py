@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_gpuequiv import read_table
-from pytest_gpuequiv.formats.tables import delimited, text
+from pytest_gpuequiv.formats import decoding
+from pytest_gpuequiv.formats.tables import delimited
 from tests.tables.helpers import write
 
 CLEAN = "p,origin,mode,avg_v(mph)\n0,4019009287,car,64\n1,65307354,bus,44.5\n2,7,van,-1250.25\n"
@@ -84,7 +85,7 @@ def test_dialect(tmp_path, name):
 
 @pytest.mark.parametrize("name", DIALECTS)
 def test_dialect_across_block_ends(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(text, "_CHUNK", 7)
+    monkeypatch.setattr(decoding, "_CHUNK", 7)
     monkeypatch.setattr(delimited, "_FAST_BLOCK", 48)
     assert read_table(write(tmp_path, DIALECTS[name])).equals(pa.table(TABLE))
 

@@ -50,7 +50,7 @@ def test_a_simulators_files(tmp_path):
 
 def test_exact_columns_and_keys_still_count():
     moved = VALID | {"origin": VALID["origin"] + (VALID["p"] == 3)}
-    assert "'origin' differs in 1 of" in failure(moved, EXPECTED, noise=NOISE, **SIMULATOR)
+    assert "'origin': 1 of" in failure(moved, EXPECTED, noise=NOISE, **SIMULATOR)
     assert "missing from actual: p=0" in failure(
         rows(VALID, slice(1, None)), EXPECTED, noise=NOISE, **SIMULATOR
     )
@@ -76,7 +76,7 @@ def test_stated_limits_need_no_reruns():
     fewer = rows(VALID, slice(1, None))
     assert "actual has 6,006 rows" in failure(fewer, EXPECTED, aggregates=limits)
     assert verdict(fewer, EXPECTED, aggregates={"travel_time": {"mean": 1e-3, "count": 1e-3}}) == "close"
-    assert "'co' differs" in failure(VALID, EXPECTED, aggregates=limits, rtol=1e-3)
+    assert "'co': " in failure(VALID, EXPECTED, aggregates=limits, rtol=1e-3)
 
 
 def test_groups_show_a_change_that_the_whole_hides():
@@ -126,7 +126,7 @@ def test_noise_alone_finds_the_columns_that_vary():
     assert "statistics judge them: 'travel_time', 'co', 'active'" in str(result)
     assert "travel_time mean" in failure(SLOWER, EXPECTED, key="p", noise=NOISE)
     moved = VALID | {"links": np.roll(VALID["links"], 1)}
-    assert "'links' differs" in failure(moved, EXPECTED, key="p", noise=NOISE)
+    assert "'links': " in failure(moved, EXPECTED, key="p", noise=NOISE)
 
 
 def test_statistics_of_nothing_do_not_pass():

@@ -48,9 +48,9 @@ def assert_files_close(
 ) -> Comparison:
     """Assert that two files agree in what they hold; or two folders, file by file.
 
-    It reads any text with numbers in it, tables, JSON, NumPy, safetensors, HDF5, NetCDF and VTK. Words and
-    integers must be equal. Floats may differ by rounding, or by one unit of their last printed digit. Any
-    other file must have equal bytes. Each option goes to the files that can use it.
+    It reads any text with numbers in it, tables, JSON, NumPy, safetensors, PyTorch, MATLAB, HDF5, NetCDF,
+    VTK, PNG and TIFF. Words and integers must be equal. Floats are judged as arrays are, with room for what
+    printing lost. Any other file must have equal bytes. Each option goes to the files that can use it.
 
     Args:
         actual: a file or a folder.
@@ -134,7 +134,7 @@ def _compare_folders(
         if options is None:
             continue
         if name in ours and name in theirs:
-            part = compare_file(ours[name], theirs[name], [rerun / name for rerun in reruns], options)
+            part = compare_file(actual / name, expected / name, [rerun / name for rerun in reruns], options)
         else:
             options.take_all()
             part = Draft(CHECK).fail(f"only {'actual' if name in ours else 'expected'} has it.")

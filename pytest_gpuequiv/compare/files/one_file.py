@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...formats import readers
-from ...formats.errors import MissingExtra
+from ...formats.errors import CannotOpen
 from ...formats.readers import Reader, reader_of
 from ..result import Comparison
 from .options import OutputOptions
@@ -52,7 +52,7 @@ def compare_file(
 
     if as_table or reader is readers.TABLE or len(files) < len(sides):
         return compare_table_files(actual, sides[1], sides[2:], options)
-    return compare_text_files(actual, files[1], files[2:], options)
+    return compare_text_files(files, options)
 
 
 def _compare_arrays(sides: Sequence[Any], reader: Reader, options: OutputOptions) -> Comparison:
@@ -66,7 +66,7 @@ def _compare_arrays(sides: Sequence[Any], reader: Reader, options: OutputOptions
                 else side
                 for side in sides
             )
-        except MissingExtra:
+        except CannotOpen:
             if not (isinstance(sides[1], Path) and filecmp.cmp(sides[0], sides[1], shallow=False)):
                 raise
             options.take_all()

@@ -1,12 +1,13 @@
 """Hands each option to the outputs that can use it, and notices one that none did."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from ...formats.tables.options import column_names, listed
 from ...suggest import did_you_mean, nearest
+from ..defaults import LIMIT_NAMES
 from ..output_options import (
     OPTION_NAMES,
     configured_outputs,
@@ -15,12 +16,13 @@ from ..output_options import (
     validate_outputs,
 )
 
+BY_NAME = ("ignore", "exact", "rtol", "atol", "aggregates")  # the options that may name a column of numbers
+
 _LISTS_OF_NAMES = ("key", "exact", "ignore", "group_by")
 _MAPPINGS_BY_NAME = ("rtol", "atol", "where", "aggregates")
 _RELATIVE, _ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _USERS = {
-    **dict.fromkeys(("rtol", "atol"), "floats in arrays, tables and text"),
-    **dict.fromkeys((*_RELATIVE, "outliers"), "floats in arrays and text (tables take rtol and atol)"),
+    **dict.fromkeys(LIMIT_NAMES, "floats in arrays, tables and text"),
     **dict.fromkeys(("mask", "truth"), "arrays"),
     **dict.fromkeys(("schema", "read", "false_alarm"), "tables"),
     **dict.fromkeys(("dtype", "shape"), "raw binary"),
@@ -108,6 +110,7 @@ class OutputOptions:
         self.kind = "left out"  # these three are for the message about an option that nothing used
         self.parts: dict[str, None] = {}
         self.problem = ""
+        self.suggestions: dict[str, str] = {}  # options that might mend a failure, each still to be tried
 
     def has(self, *options: str) -> bool:
         return any(setting.option in options for setting in self._settings)
@@ -123,6 +126,19 @@ class OutputOptions:
     def take(self, *options: str) -> dict[str, Any]:
         """Those of these options that are set for the whole output."""
         return {setting.option: setting.value for setting in self._use(options, [None])}
+
+    def take_general(self) -> dict[str, Any]:
+        """The limits for every column of a text or a document. Their reruns count as used too."""
+        self.take("noise")
+        return self.take(*LIMIT_NAMES, "aggregates")
+
+    def names_in(self, option: str) -> list[str]:
+        return [setting.part for setting in self._settings if setting.option == option and setting.part]
+
+    def with_option(self, option: str, value: str) -> "OutputOptions":
+        """A copy with one option more, to try it out."""
+        settings = [*map(replace, self._settings), *_settings({option: value})]
+        return OutputOptions(self.name, settings, self._own, self.is_alone)
 
     def line_patterns(self) -> list[Any]:
         return [setting.value for setting in self._use(["ignore_lines"], [None])]
@@ -143,9 +159,9 @@ class OutputOptions:
         patterns = [pattern for pattern in self.named_parts() if covers(pattern, path)]
         return {setting.option: setting.value for setting in self._use(options, patterns)}
 
-    def take_all(self) -> None:
-        """For equal files that cannot be opened here: nothing says which options they could have used."""
-        for setting in self._settings:
+    def take_all(self, *, only_own: bool = False) -> None:
+        """For files that are empty, or cannot be opened here: nothing says which options they could have used."""
+        for setting in self._own if only_own else self._settings:
             setting.used = True
 
     def _use(self, options: Collection[str], parts: Collection[str | None]) -> list[Setting]:

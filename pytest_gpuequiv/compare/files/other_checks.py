@@ -31,8 +31,8 @@ def apply_to_files(
         return _compare_exactly(actual, expected, {**bound_options(check), **options})
     if reader in (None, readers.TEXT) or (reader is readers.TABLE and known.built_in):
         raise TypeError(
-            f"{known.name} needs arrays, and {actual.name} is not a .npy, .npz, .safetensors, HDF5, NetCDF or "
-            "binary VTK file. For another kind, see register_reader"
+            f"{known.name} needs arrays, and {actual.name} is no file of arrays, such as .npy or HDF5. "
+            "For a kind of your own, see register_reader"
         )
     assert reader
     ours, theirs, *reruns = (_contents(value, reader) for value in (actual, expected, *(noise or ())))

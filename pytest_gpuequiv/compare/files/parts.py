@@ -1,20 +1,22 @@
 """Joins the verdicts on the parts of a file, or on the files of a folder."""
 
+import re
 from dataclasses import replace
 
-from ..result import Comparison, combine, warn_loose
+from ..result import Comparison, combine
+from ..wording import NOTHING
 
 CHECK = "assert_files_close"
-NOTHING = "nothing was compared"  # how every check starts its finding about an output with no values
-ONLY_NAN = f"{NOTHING}: both sides have NaN, and no finite number."
 UNSTABLE = "the baseline's reruns differ among themselves"
 
+# An empty output may be an answer. NaN throughout is none, and a filter that leaves nothing is a mistake.
+_BLANK = re.compile(rf"{NOTHING}: (it is a link|(both|every|the output) .*(empty|blank|no rows))")
 _MOST_LISTED = 50  # parts that pass. A file may hold a hundred thousand
 
 
 def gather(parts: list[Comparison]) -> Comparison:
     """A part that is empty on both sides is only noted, as long as another held something to compare."""
-    if not all(map(_is_blank, parts)):
+    if not all(map(is_blank, parts)):
         parts = [_as_noted(part) for part in parts]
     if sum(part.passed for part in parts) > _MOST_LISTED:
         quiet = [part for part in parts if part.passed and not part.notes]
@@ -25,18 +27,13 @@ def gather(parts: list[Comparison]) -> Comparison:
     return combine(CHECK, parts)
 
 
-def _is_blank(part: Comparison) -> bool:
-    """Both sides are empty, all NaN or all ignored. A mask or a `where` that leaves nothing is a mistake."""
-    if len(part.findings) != 1 or not part.findings[0].startswith(NOTHING):
-        return False
-    return not any(words in part.findings[0] for words in ("no row has", "the mask", "between reruns"))
+def is_blank(part: Comparison) -> bool:
+    return len(part.findings) == 1 and bool(_BLANK.match(part.findings[0]))
 
 
 def _as_noted(part: Comparison) -> Comparison:
-    if not _is_blank(part):
+    if not is_blank(part):
         return part
-    if "finite" in part.findings[0] or "NaN" in part.findings[0]:  # both runs may have blown up
-        warn_loose(f"{part.path}: {part.findings[0]}")
     return replace(part, verdict="identical", findings=(), hints=(), notes=(*part.notes, *part.findings))
 
 

@@ -14,12 +14,13 @@ from ...formats.errors import UnreadableFile
 from ..elements import NUMBER_KINDS, count_true, kind_of
 from ..result import Comparison, Draft, Measure
 from ..validation import require_integer
-from .parts import CHECK, NOTHING, as_unstable
+from ..wording import NOTHING
+from .parts import CHECK, as_unstable
 
 _BLOCK = 1 << 22
 _UNKNOWN_KIND = (
     "its kind is unknown, so it was compared byte for byte. dtype= and shape= (--dtype, --shape) read it as "
-    "an array, and register_reader teaches a format of your own."
+    'an array. To compare what it holds, give its suffix a reader: register_reader(".ext", function).'
 )
 
 

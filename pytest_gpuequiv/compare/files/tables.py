@@ -8,15 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...formats.decoding import blank_lines, is_blank_file
 from ...formats.tables import read_table
 from ...formats.tables.options import ReadOptions
 from ...formats.tables.sources import load
-from ...formats.text.lines import blank_lines
+from ...formats.xml_records import WITHIN
 from ..apply import verdict_of
-from ..result import Comparison
+from ..defaults import LIMIT_NAMES
+from ..result import Comparison, Draft
 from ..tables import assert_tables_close
 from ..tables.assert_tables import read_options
+from ..wording import NOTHING
 from .options import OutputOptions
+from .parts import CHECK, gather
 
 
 def read_table_file(source: Any, options: OutputOptions) -> pa.Table:
@@ -30,6 +34,9 @@ def read_table_file(source: Any, options: OutputOptions) -> pa.Table:
 def compare_table_files(
     actual: Path, expected: Any, reruns: Sequence[Path], options: OutputOptions
 ) -> Comparison:
+    if all(isinstance(side, Path) and is_blank_file(side) for side in (actual, expected)):
+        options.take_all(only_own=True)
+        return Draft(CHECK, "table").fail(f"{NOTHING}: both files are empty.")
     ours, theirs = read_table_file(actual, options), read_table_file(expected, options)
     sources: Sequence[Any] = reruns  # the check reads them one at a time
     if options.has("ignore_lines"):
@@ -43,6 +50,21 @@ def compare_tables(
     actual, expected = read_table(actual), read_table(expected)
     chosen |= _table_options(actual, expected, reruns, options)
     return verdict_of(assert_tables_close, actual, expected, **chosen)
+
+
+def compare_xml(documents: Sequence[dict[str, pa.Table]], options: OutputOptions) -> Comparison:
+    """`documents` are actual, expected and its reruns. Records pair by their key within the element that holds them."""
+    parts = []
+    for tags in documents[1] | documents[0]:
+        tables = [document[tags] for document in documents if tags in document]
+        if tags not in documents[0] or tags not in documents[1]:
+            part = Draft(CHECK).fail(f"only {'actual' if tags in documents[0] else 'expected'} has it.")
+        else:
+            chosen = _table_options(tables[0], tables[1], tables[2:], options)
+            chosen["key"].append(WITHIN)
+            part = verdict_of(assert_tables_close, tables[0], tables[1], **chosen)
+        parts.append(replace(part, path=tags))
+    return gather(parts)
 
 
 def compare_records(actual: Any, expected: Any, reruns: Sequence[Any], options: OutputOptions) -> Comparison:
@@ -64,8 +86,8 @@ def compare_records(actual: Any, expected: Any, reruns: Sequence[Any], options: 
     chosen |= {"aggregates": None, "group_by": [], "ignore": [*chosen["ignore"], *sorted(summarised)]}
     others = verdict_of(assert_tables_close, actual, expected, **chosen)
     if not others.passed:
-        hint = "fields that aggregates= does not name are compared too: ignore= (--ignore) leaves one out."
-        return replace(others, notes=_without_left_out(others), hints=(*others.hints, hint))
+        note = "fields that aggregates= does not name are compared too."
+        return replace(others, notes=(*_without_left_out(others), note))
     verdict = result.verdict if others.verdict == "identical" else others.verdict
     return replace(result, verdict=verdict, notes=_without_left_out(result) + _without_left_out(others))
 
@@ -80,7 +102,7 @@ def _table_options(
 ) -> dict[str, Any]:
     """An option that names columns applies to those of them that this table has."""
     columns = dict.fromkeys([*expected.column_names, *actual.column_names])
-    chosen = options.take("schema", "false_alarm")
+    chosen = options.take("schema", "false_alarm", *({*LIMIT_NAMES} - {"rtol", "atol"}))
     if reruns and options.take("noise"):
         chosen["noise"] = list(reruns)
     for name in ("key", "exact", "ignore"):

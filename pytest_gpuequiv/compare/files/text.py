@@ -1,227 +1,116 @@
-"""Compares two texts line by line: words must be equal, and numbers close."""
+"""Compares two texts line by line: words must be equal, and each column of numbers close."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from ...formats.arrays import Array
-from ...formats.tables.buffers import arrow_array, values_of
-from ...formats.text.lines import Batch, LineReader
-from ...formats.text.tokens import Tokens, read_numbers
-from ...formats.vtk import float32_lines
-from ..result import Comparison, Draft, combine
+from ...formats.decoding import Text
+from ...formats.text.lines import Series, TextLines, first_overflow
+from ...formats.text.pairing import LinePairs, pair_lines
+from ..quantities.column import Limits, NumberColumn
+from ..quantities.judge import judge_columns
+from ..quantities.timings import timing_pattern
+from ..result import Comparison, Draft
 from ..threads import map_on_threads, thread_count
-from ..wording import counted
-from .options import OutputOptions
-from .parts import CHECK, NOTHING, ONLY_NAN, as_unstable
-from .printed import (
-    Columns,
-    Surroundings,
-    Tally,
-    Tolerance,
-    allowed_gaps,
-    column_options,
-    judge_columns,
-    tolerance_of,
-)
-from .timings import timing_hint
+from ..wording import NOTHING, counted
+from .options import BY_NAME, OutputOptions
+from .parts import CHECK, as_unstable
 
-_CONTEXT = 16  # lines beyond each end of a batch, which show how its first and last columns are printed
-_SHOWN, _KEPT = 5, 100  # lines that differ: described, and searched for timings
-_LINES_FOR_A_THREAD = 500
+_SHOWN = 5  # gaps that a failure describes
 _WIDTH = 120  # characters of a line that a finding quotes
-_FINITE = re.compile(rb"\b[0-9]")
-_NAN = re.compile(rb"\bnan\b", re.IGNORECASE)
+_BYTES_FOR_A_THREAD = 1 << 16
+_MOST_TIMINGS = 8  # forms of line that one hint leaves out
+# "checking for NaN" and "nan=0" speak of NaN, and are not results.
+_ABOUT_NAN = re.compile(
+    r"(\w-|\b(no|not|for|of|or|and|on|any|with|without) |^\W*(?=nan [a-z]))nan\b"
+    r"|\bnan ?([:=/]|-[a-z]|check|count|detect|guard|value|or\b|and\b)",
+    re.IGNORECASE,
+)
 
 
-def compare_texts(
-    actual: bytes,
-    expected: bytes,
-    reruns: Sequence[bytes],
-    options: OutputOptions,
-    *,
-    beside_blocks: bool = False,
-) -> Comparison:
-    """Blank lines and the amount of space between words do not count."""
-    tolerance, limits = tolerance_of(options.take("rtol", "atol")), column_options(options, reruns)
+def compare_texts(texts: Sequence[Text], options: OutputOptions, subject: str = "") -> Comparison:
+    """`texts` are actual, expected and its reruns. Blank lines and the amount of space do not count."""
+    actual, expected = texts[:2]
+    draft = Draft(CHECK, subject or "text, " + counted(actual.count(b"\n"), "line"))
+    general = options.take_general()
     if all(not text or text.isspace() for text in (actual, expected)):
-        return Draft(CHECK, "text").fail(f"{NOTHING}: every line is blank or ignored.")
-    subject = "text, " + counted(actual.count(b"\n"), "line")
-    if beside_blocks:
-        subject = "the text around the rows"
-    same = Comparison(CHECK, "identical", subject)
-    if not (beside_blocks or _FINITE.search(expected)) and _NAN.search(expected):
-        same = Draft(CHECK, subject).fail(ONLY_NAN)
+        return draft.fail(f"{NOTHING}: every line is blank or ignored.")
+    if overflow := first_overflow(expected):
+        return draft.fail(
+            f"{NOTHING} at expected's line {overflow:,}: its stars are a number too wide to print."
+        )
+    is_named = any(name.encode(errors="replace") in expected for name in options.named_parts())
+    if actual == expected and not is_named and b"nan" not in expected.lower():
+        return draft.finish(identical=True)
+
+    sides = map_on_threads(TextLines, texts, thread_count(min(2, len(expected) // _BYTES_FOR_A_THREAD)))
+    pairs = pair_lines(sides[0], sides[1])
+    for rerun in sides[2:]:
+        between = pair_lines(rerun, sides[1])
+        if between.gaps and actual != expected:
+            _report_gaps(rerun, sides[1], between, draft)
+            return as_unstable(draft.finish())
     if actual == expected:
-        return same
-    scan = _Scan(actual, expected, tolerance)
-    result = scan.verdict(subject)
-    if result.passed and not same.passed:
-        return same
-    if result.passed or not limits:
-        return result
+        sides = sides[:2]
+    _report_gaps(sides[0], sides[1], pairs, draft)
+    series = list(sides[1].series(pairs.theirs))
+    names = dict.fromkeys(each.name for each in series)
+    named = {option: options.take_for_columns(option, names) for option in BY_NAME}
 
-    others = []
-    for rerun in reruns:
-        others.append(_Scan(rerun, expected, tolerance, keep=True))
-        if others[-1].words_differ:
-            return as_unstable(others[-1].verdict(subject))
-    if scan.words_differ:
-        return result
-    columns = _Scan(actual, expected, tolerance, keep=True).columns()
+    def columns() -> Iterator[NumberColumn]:
+        for each in series:
+            own = {option: values[each.name] for option, values in named.items() if each.name in values}
+            if "ignore" not in own and (column := _column(sides, pairs, each, general, own)):
+                yield column
 
-    def describe(index: int) -> str:
-        line, word = columns.places[index]
-        return f"the column of line {line:,}, number {word + 1}"
-
-    with np.errstate(all="ignore"):
-        parts = list(
-            judge_columns(columns, [other.columns().ours for other in others], limits, tolerance, describe)
-        )
-    hints = timing_hint(scan.differing)
-    return combine(
-        CHECK, [part if part.passed else replace(part, hints=(*part.hints, *hints)) for part in parts]
-    )
+    same = judge_columns(columns, draft)
+    if not draft.passed and (timings := _timings(sides[0], sides[1], pairs)):
+        options.suggestions["ignore_lines"] = timings
+    return draft.finish(identical=same)
 
 
-class _Scan:
-    """One pass over two texts, a batch of lines at a time. With `keep`, it keeps every number for `columns`."""
+def _column(
+    sides: Sequence[TextLines], pairs: LinePairs, series: Series, general: Limits, own: Limits
+) -> NumberColumn | None:
+    """Return None where the word NaN is no result."""
+    lines = pairs.ours[series.rows], pairs.theirs[series.rows]
+    indices = [np.add.outer(side.starts[lines[at > 0]], series.offsets) for at, side in enumerate(sides)]
+    values = [side.numbers.values[where] for side, where in zip(sides, indices, strict=True)]
+    if all(np.isnan(each.flat[0]) and np.isnan(each).all() for each in values):
+        if _ABOUT_NAN.search(sides[1].text(lines[1][0])):
+            return None
+    elif all(side.numbers.integers[where].all() for side, where in zip(sides, indices, strict=True)):
+        values = [each.astype(np.int64) for each in values]
 
-    def __init__(self, actual: bytes, expected: bytes, tolerance: Tolerance, *, keep: bool = False) -> None:
-        self.differing: list[tuple[str, str]] = []  # the first lines that differ, from both sides
-        self._tolerance, self._keep = tolerance, keep
-        self._tally, self._wrong_lines = Tally(), 0
-        self._examples: list[str] = []
-        self._kept: list[tuple[Array, ...]] = []
-        self._heading = 0
-        self._float32_lines = np.array(float32_lines(expected), int)
-        readers = LineReader(actual), LineReader(expected)
-        judged = 0  # lines at the start of this batch that the last one has judged
-        while True:
-            ours, theirs = (reader.peek(judged + 1) for reader in readers)
-            count = min(len(ours), len(theirs))
-            if count == judged:
-                break
-            stop, done = count, count
-            if count > 4 * _CONTEXT and not (ours.ends_at(count) or theirs.ends_at(count)):
-                stop, done = count - _CONTEXT, count - 2 * _CONTEXT
-            with np.errstate(all="ignore"):
-                self._add(ours.first(count), theirs.first(count), judged, stop)
-            for reader, batch in zip(readers, (ours, theirs), strict=True):
-                reader.advance(batch, done)
-            judged = stop - done
-        self._left_over = ""
-        for side, batch in (("actual", ours), ("expected", theirs)):
-            if len(batch) > count:
-                line = batch.text(count)
-                self._left_over = (
-                    f"only {side} goes on, at its line {batch.numbers[count]:,}: {line!r:.{_WIDTH}}."
-                )
-                self.differing.append((line, line))
+    def place(index: int) -> str:
+        row, number = divmod(index, np.size(series.offsets))
+        line = _name_lines(sides[0], lines[0][row], sides[1], lines[1][row])
+        return f"{line}, number {number + 1}" if np.ndim(series.offsets) else line
 
-    @property
-    def words_differ(self) -> bool:
-        return bool(self._wrong_lines or self._left_over)
+    title = repr(series.name) if series.name else f"column {series.position + 1}"
+    paddings = sides[0].padding(indices[0]), sides[1].padding(indices[1])
+    return NumberColumn(title, series.name, values[0], values[1], place, paddings, general, own, values[2:])
 
-    def _add(self, ours: Batch, theirs: Batch, start: int, stop: int) -> None:
-        """Judge the lines `start:stop` of two batches of one length."""
-        wanted = np.zeros(len(ours), bool)
-        wanted[start:stop] = self._keep or values_of(pc.not_equal(ours.lines, theirs.lines))[start:stop]
-        if not wanted.any():
-            return
-        threads = thread_count(min(2, len(ours) // _LINES_FOR_A_THREAD))  # one for each side
-        left, right = map_on_threads(Tokens, [ours.lines, theirs.lines], threads)
-        wrong = wanted & (left.counts != right.counts)
-        paired = wanted & ~wrong
-        ours_at, at = (np.flatnonzero(np.repeat(paired, tokens.counts)) for tokens in (left, right))
-        words = [left.take(ours_at), right.take(at)]
-        unequal = values_of(pc.not_equal(*words))
-        chosen = np.flatnonzero(unequal | right.numeric[at] if self._keep else unequal)
-        ours_at, at, unequal = ours_at[chosen], at[chosen], unequal[chosen]
 
-        first, second = map_on_threads(
-            lambda side: read_numbers(side.take(arrow_array(chosen))), words, threads
-        )
-        are_numbers = first.valid & second.valid & first.has_units_of(second)
-        wrong[right.lines[at[unequal & ~are_numbers]]] = True
-        ours_at, at, unequal = ours_at[are_numbers], at[are_numbers], unequal[are_numbers]
-        a, b = first.numbers.select(are_numbers), second.numbers.select(are_numbers)
+def _name_lines(actual: TextLines, ours: int, expected: TextLines, theirs: int) -> str:
+    if actual.line_numbers[ours] == expected.line_numbers[theirs]:
+        return f"line {actual.line_numbers[ours]:,}"
+    return f"line {actual.line_numbers[ours]:,} (expected's {expected.line_numbers[theirs]:,})"
 
-        def surroundings(indices: Array) -> Surroundings:
-            near = np.flatnonzero(right.numeric)
-            _, columns = np.unique(right.labels(), return_inverse=True)
-            return read_numbers(right.take(near)).numbers, columns[near], columns[at[indices]]
 
-        def place(index: int) -> str:
-            return f"line {ours.numbers[right.lines[at[index]]]:,}"
-
-        def spelled(index: int) -> str:
-            return f"{left.text(ours_at[index])} against {right.text(at[index])}"
-
-        float32 = None
-        if self._float32_lines.size:
-            float32 = np.searchsorted(self._float32_lines, theirs.numbers[right.lines[at]], "right") % 2 == 1
-        allowed = allowed_gaps(a, b, self._tolerance, surroundings, padded=True, float32=float32)
-        allowed = np.where(unequal, allowed, 0.0)
-        failed = self._tally.add(a, b, allowed, place)
-        wrong[right.lines[at[failed & ~right.numeric[at]]]] = True  # expected has nan or inf there
-        self._wrong_lines += int(wrong.sum())
-        self._describe(
-            ours, theirs, wrong, right.lines[at[failed]], lambda n: spelled(np.flatnonzero(failed)[n])
-        )
-        if self._keep:
-            ranks = np.cumsum(right.numeric) - right.numeric
-            lines = right.lines[at]
-            places = np.stack([ours.numbers[lines], ranks[at] - ranks[right.line_starts[lines]]], axis=1)
-            fields = (
-                right.labels(self._heading)[at],
-                a.values,
-                b.values,
-                a.integers & b.integers,
-                failed,
-                places,
-            )
-            self._kept.append(tuple(field[right.numeric[at]] for field in fields))
-            self._heading = int(right.headings(self._heading)[stop - 1])
-
-    def _describe(
-        self, ours: Batch, theirs: Batch, wrong: Array, failed_lines: Array, spelled: Callable[[int], str]
-    ) -> None:
-        """Keep the first lines that differ. `failed_lines` has the line of each number that does."""
-        for line in np.union1d(np.flatnonzero(wrong), failed_lines)[: _KEPT - len(self.differing)].tolist():
-            left, right = ours.text(line), theirs.text(line)
-            self.differing.append((left, right))
-            if len(self._examples) == _SHOWN:
-                continue
-            where = f"line {ours.numbers[line]:,}"
-            if ours.numbers[line] != theirs.numbers[line]:
-                where += f" (expected's {theirs.numbers[line]:,})"
-            if wrong[line]:
-                self._examples.append(f"{where} has other words: {_from_the_difference(left, right)}.")
-            else:
-                numbers = spelled(int(np.searchsorted(failed_lines, line)))
-                self._examples.append(f"{where}: {numbers}, in {left!r:.{_WIDTH}}.")
-
-    def verdict(self, subject: str) -> Comparison:
-        draft = Draft(CHECK, subject)
-        draft.count("lines with other words", self._wrong_lines)
-        self._tally.report(draft, self._examples)
-        timings = timing_hint(self.differing)
-        if timings or self.words_differ:
-            draft.hints = timings  # a tolerance would not help
-        if self._tally.integers > _KEPT:
-            draft.hints.append(
-                "if rows under a heading come in another order, --key COLUMN (key=) pairs them."
-            )
-        if self._left_over:
-            draft.findings.append(self._left_over)
-        return draft.finish(identical=not self._tally.unequal)
-
-    def columns(self) -> Columns:
-        return Columns(*map(np.concatenate, zip(*self._kept, strict=True)))
+def _report_gaps(actual: TextLines, expected: TextLines, pairs: LinePairs, draft: Draft) -> None:
+    draft.count("lines with other words", sum(max(map(len, gap)) for gap in pairs.gaps))
+    for ours, theirs in pairs.gaps[:_SHOWN]:
+        if ours and theirs:
+            where = _name_lines(actual, ours[0], expected, theirs[0])
+            quotes = _from_the_difference(actual.text(ours[0]), expected.text(theirs[0]))
+            draft.findings.append(f"{where} has other words: {quotes}.")
+            continue
+        side, lines, gap = ("actual", actual, ours) if ours else ("expected", expected, theirs)
+        start = f"its line {lines.line_numbers[gap[0]]:,}: {lines.text(gap[0])!r:.{_WIDTH}}"
+        draft.findings.append(f"only {side} has {counted(len(gap), 'line')}, from {start}.")
 
 
 def _from_the_difference(ours: str, theirs: str) -> str:
@@ -230,3 +119,18 @@ def _from_the_difference(ours: str, theirs: str) -> str:
     if common > _WIDTH // 2:
         ours, theirs = ("..." + line[common - _WIDTH // 4 :] for line in (ours, theirs))
     return f"{ours[:_WIDTH]!r} against {theirs[:_WIDTH]!r}"
+
+
+def _timings(actual: TextLines, expected: TextLines, pairs: LinePairs) -> str:
+    """Return a pattern for the lines that differ and hold only a timing or a date. It matches no other line."""
+    firsts: Array = np.unique(expected.form_of[pairs.theirs], return_index=True)[1]
+    lines = [*zip(pairs.ours[firsts], pairs.theirs[firsts], strict=True)]
+    lines += [(ours[0], theirs[0]) for ours, theirs in pairs.gaps if ours and theirs]
+    texts = [(actual.text(ours)[:500], expected.text(theirs)[:500]) for ours, theirs in lines]
+    patterns = [timing_pattern(ours, theirs) if ours != theirs else None for ours, theirs in texts]
+    pattern = "|".join([*dict.fromkeys(filter(None, patterns))][:_MOST_TIMINGS])
+    others = (theirs for (_, theirs), own in zip(texts, patterns, strict=True) if not own)
+    dropped = [expected.form_of[theirs] for (_, theirs), own in zip(lines, patterns, strict=True) if own]
+    if np.isin(expected.form_of, dropped).sum() > max(_MOST_TIMINGS, len(expected) // 2):
+        return ""  # these are the records, each with a time stamp
+    return "" if any(re.search(pattern, line) for line in others) else pattern

@@ -1,73 +1,102 @@
-"""Chooses how to compare two texts: as JSON, as a table, as blocks of rows among other lines, or line by line."""
+"""Chooses how to compare two texts: as JSON, XML records, a table, blocks of rows, or line by line."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...formats.decoding import Text, blank_lines, read_text
 from ...formats.errors import UnreadableFile, reading
-from ...formats.json_files import parse_json
+from ...formats.json_files import read_json
 from ...formats.text.blocks import Block, split_blocks
-from ...formats.text.lines import blank_lines, read_any_text
-from ..result import Comparison, Draft
+from ...formats.xml_records import xml_tables
+from ..result import Comparison, Draft, combine
 from ..tables.columns import is_number
 from ..tables.keys import RowPairs
-from .json_leaves import compare_json
+from ..wording import counted
+from .json_files import compare_json
 from .options import OutputOptions
 from .parts import CHECK, gather
 from .raw import compare_unknown
-from .tables import compare_table_files, compare_tables, read_table_file
+from .tables import compare_table_files, compare_tables, compare_xml, read_table_file
 from .text import compare_texts
 
 _ONLY_FOR_TABLES = ("read", "schema", "false_alarm")
 _LINE_THAT_IS_NO_COMMENT = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
+_ID = re.compile(rb"\sid[\s=]")
+_HINTS = {
+    "ignore_lines": "if these lines are timings or dates, leave them out: --ignore-lines '{}' (ignore_lines=).",
+    "key": "the records are in another order: --key {} (key=) pairs them.",
+}
 
 
-def compare_text_files(
-    actual: Path, expected: Path, reruns: Sequence[Path], options: OutputOptions
-) -> Comparison:
-    paths = [actual, expected, *reruns]
-    texts, documents = [], []
+def compare_text_files(paths: Sequence[Path], options: OutputOptions) -> Comparison:
+    """`paths` are actual, expected and its reruns. An option is offered only if the files then pass."""
+    result = _compare(paths, options)
+    for option, value in () if result.passed else options.suggestions.items():
+        if _compare(paths, options.with_option(option, value)).passed:
+            parts = [
+                part if part.passed else replace(part, hints=(_HINTS[option].format(value),))
+                for part in result.leaves()
+            ]
+            return combine(CHECK, parts)
+    return result
+
+
+def _compare(paths: Sequence[Path], options: OutputOptions) -> Comparison:
+    documents = None if options.has(*_ONLY_FOR_TABLES) else read_json(paths, options.named_parts())
+    if documents:
+        options.kind = "JSON"
+        return compare_json(documents, options)
+    whole = []
     for path in paths:
         with reading(path, (ValueError,)):
-            texts.append(read_any_text(path))
-            documents.append(parse_json(texts[-1]))
-    if any(b"\0" in text for text in texts[:2]):
+            whole.append(read_text(path, strict=False))
+        if not whole[-1].endswith(b"\n"):
+            whole[-1] += b"\n"
+    if any(b"\0" in text for text in whole[:2]):
         options.kind = "text with binary data in it, which is compared as bytes"
-        return compare_unknown(actual, expected, reruns)
-    if None not in documents and not options.has(*_ONLY_FOR_TABLES):
-        options.kind = "JSON"
-        return compare_json([*filter(None, documents)], options)
+        return compare_unknown(paths[0], paths[1], paths[2:])
 
     options.kind = "text"
+    if not options.has("key") and _ID.search(whole[1], 0, 1 << 16):
+        options.suggestions["key"] = "id"
     patterns = options.line_patterns()
-    texts = [blank_lines(text, patterns) for text in texts]
+    texts = [blank_lines(text, patterns) for text in whole]
+    result = _compare_by_layout(paths, texts, options)
+    if not patterns or result.parts:
+        return result
+    before, after = (len(_LINE_THAT_IS_NO_COMMENT.findall(text)) for text in (whole[0], texts[0]))
+    note = f"ignore_lines left out {before - after:,} of {counted(before, 'line')}."
+    return replace(result, notes=(*result.notes, note)) if 2 * after < before else result
+
+
+def _compare_by_layout(paths: Sequence[Path], texts: list[Text], options: OutputOptions) -> Comparison:
+    if records := xml_tables(paths, texts, options.names_in("key")):
+        options.kind = "XML"
+        return compare_xml(records, options)
     names = options.named_parts()
     blocks, rest = split_blocks(texts[1], names)
     # A heading and its rows, with nothing but comments beside them, are a table like any other.
     is_plain = not blocks or (len(blocks) == 1 and len(_LINE_THAT_IS_NO_COMMENT.findall(rest)) <= 1)
-    if is_plain and _reads_as_table(expected, texts[1], options):
+    if is_plain and _reads_as_table(paths[1], texts[1], options):
         options.kind = "a table"
-        return compare_table_files(actual, expected, reruns, options)
+        return compare_table_files(paths[0], paths[1], paths[2:], options)
     if blocks:
-        split = [
-            split_blocks(texts[0], names),
-            (blocks, rest),
-            *(split_blocks(text, names) for text in texts[2:]),
-        ]
+        split = [split_blocks(text, names) for text in texts]
         in_order, columns = None, {name for block in blocks for name in block.names}
-        if not (reruns or options.has(*_ONLY_FOR_TABLES) or columns & {*options.named_parts(but="key")}):
+        if not (paths[2:] or options.has(*_ONLY_FOR_TABLES) or columns & {*options.named_parts(but="key")}):
             in_order = _in_order_of(split[0][0], blocks, texts[1], options)
         if in_order is None:
             return _compare_blocks(paths, split, options)
         texts[1] = in_order
-    with reading(actual, ()):
-        return compare_texts(texts[0], texts[1], texts[2:], options)
+    with reading(paths[0], ()):
+        return compare_texts(texts, options)
 
 
 def _in_order_of(
-    ours: list[Block], theirs: list[Block], expected: bytes, options: OutputOptions
-) -> bytes | None:
+    ours: list[Block], theirs: list[Block], expected: Text, options: OutputOptions
+) -> Text | None:
     """`expected`, with each block's rows in actual's order of keys. None if they do not all pair."""
     if [block.names for block in ours] != [block.names for block in theirs]:
         return None
@@ -85,10 +114,10 @@ def _in_order_of(
             if len(rows) != len(other.rows):  # the reader of tables passed over a line
                 return None
             text[other.start : other.start + len(rows)] = rows
-    return bytes(text)
+    return text
 
 
-def _reads_as_table(path: Path, text: bytes, options: OutputOptions) -> bool:
+def _reads_as_table(path: Path, text: Text, options: OutputOptions) -> bool:
     """Whether the options ask for a table, and this is one that they suit."""
     names = options.named_parts()
     wanted = [name for name in names if name.encode(errors="replace") in text or name.startswith("column_")]
@@ -108,11 +137,10 @@ def _reads_as_table(path: Path, text: bytes, options: OutputOptions) -> bool:
 
 
 def _compare_blocks(
-    paths: Sequence[Path], split: Sequence[tuple[list[Block], bytes]], options: OutputOptions
+    paths: Sequence[Path], split: Sequence[tuple[list[Block], Text]], options: OutputOptions
 ) -> Comparison:
     """The blocks pair in their order, as the frames of a trajectory do. `split` has each text's, and its rest."""
-    ours, theirs, *others = (rest for _, rest in split)
-    parts = [compare_texts(ours, theirs, others, options, beside_blocks=True)]
+    parts = [compare_texts([rest for _, rest in split], options, "the text around the rows")]
     counts = [len(blocks) for blocks, _ in split]
     if counts[0] != counts[1]:
         finding = f"actual has {counts[0]:,} blocks of rows, and expected {counts[1]:,}."

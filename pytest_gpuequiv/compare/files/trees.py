@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from ...formats.arrays import StoredArray, describe, dtype_of
-from ...formats.datasets import DIMENSIONS, Dataset, Elsewhere
+from ...formats.datasets import DIMENSIONS, EMPTY_GROUP, Dataset, Elsewhere
 from ...formats.tree import ABSENT, Keys, Pair, follow, pairs, path_of
 from ..apply import verdict_of
 from ..close import assert_aggregate_close
+from ..close.column import compare_column
 from ..defaults import LIMIT_NAMES
-from ..elements import NUMBER_KINDS, kind_of
+from ..elements import NUMBER_KINDS, kind_of, slabs
 from ..exact import assert_exact
+from ..quantities.timings import is_timing
 from ..result import Comparison, Draft, combine, warn_loose
+from ..sparse import is_sparse
+from ..wording import NOTHING
 from .options import OutputOptions
-from .parts import CHECK, NOTHING, as_unstable, gather
+from .parts import CHECK, as_unstable, gather
 
 _SMALL = 1 << 16  # elements of a dataset that is read whole, which is quicker than in passes
+_SLAB = 1 << 24  # elements of a packed dataset that are judged together
+_PACKING = ("scale_factor", "add_offset")
 
 
 def compare_trees(
@@ -30,13 +36,17 @@ def compare_trees(
     """
     parts = []
     for pair, noise in _leaves(actual, expected, reruns, options):
+        if datasets and not options.has("bits") and _only_packs(path_of(pair.keys), actual, expected):
+            continue
         if pair.actual is not None or pair.expected is not None:
             parts += _Leaf(pair, noise, options, datasets).compare()
     if not datasets:
         return combine(CHECK, parts)
     if all(part.passed for part in parts if "@" in part.path):
         data = gather([part for part in parts if "@" not in part.path])
-        if not data.passed and any("@" not in part.path for part in parts):
+        if not data.parts:
+            return Draft(CHECK).fail(f"{NOTHING}: the file has no dataset.")
+        if not data.passed:
             return data  # attributes that agree do not make up for datasets that hold nothing
     return gather(parts)
 
@@ -54,6 +64,16 @@ def _leaves(
             yield from _leaves(ours, theirs, others, options, pair.keys)
         else:
             yield pair, noise
+
+
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, Dataset) and bool(value.scale)
+
+
+def _only_packs(path: str, *files: Any) -> bool:
+    """Each file may pack a variable by its own range, so the unpacked values count and these attributes do not."""
+    owner, _, attribute = path.rpartition("@")
+    return attribute in _PACKING and all(_is_packed(follow(file, (owner,))) for file in files)
 
 
 def _fields(value: Any) -> tuple[str, ...]:
@@ -99,10 +119,11 @@ class _Leaf:
 
     def compare(self) -> list[Comparison]:
         result = self._compare()
-        if not result.passed and self._datasets and ("@" in self._path or result.subject == "text"):
-            harmless = "it is a date or a timing"
-            if self._path.endswith(f"@{DIMENSIONS}"):
-                harmless = "the dimensions were only renamed"
+        is_dated = is_timing(self._path) or (
+            result.subject == "text" and any(map(is_timing, result.findings))
+        )
+        if not result.passed and self._datasets and (is_dated or self._path.endswith(f"@{DIMENSIONS}")):
+            harmless = "it is a date or a timing" if is_dated else "the dimensions were only renamed"
             hint = f"if {harmless}, ignore={self._path!r} (--ignore) leaves it out."
             result = replace(result, hints=(*result.hints, hint))
         return [replace(leaf, path=self._path + leaf.path) for leaf in result.leaves()]
@@ -115,6 +136,8 @@ class _Leaf:
         if isinstance(ours, Elsewhere) and isinstance(theirs, Elsewhere) and ours.places == theirs.places:
             warn_loose(f"{self._path} was not compared, since it is {ours!r}: compare that file too")
             return Draft(CHECK).fail(f"{NOTHING}: it is {ours!r}, and other files are never opened.")
+        if ours is EMPTY_GROUP and theirs is EMPTY_GROUP:
+            return Draft(CHECK).fail(f"{NOTHING}: both groups are empty.")
         if _is_table(ours, self._options) or _is_table(theirs, self._options):
             from .tables import compare_records, compare_tables  # it imports pyarrow, which is slow
 
@@ -147,11 +170,20 @@ class _Leaf:
         check, limits = self._array_check()
         sides = self._ours, self._theirs
         result = self._apply(check, limits)
-        if result.passed and all(isinstance(side, Dataset) and side.is_unwritten() for side in sides):
+        if not all(isinstance(side, Dataset) and side.size for side in sides):
+            return result
+        unwritten = all(side.is_unwritten() for side in sides)
+        is_untouched = result.passed and not (unwritten or any(side.has_storage for side in sides))
+        # A lone fill is how NetCDF stores a variable that only carries attributes, such as a map projection.
+        if is_untouched or (unwritten and not sides[0].shape):
+            return Draft(CHECK, result.subject).fail(f"{NOTHING}: both were left empty.")
+        if unwritten and result.passed:
             return Draft(CHECK, result.subject).fail(f"{NOTHING}: both sides are all fill values or NaN.")
         return result
 
     def _apply(self, check: Any, limits: dict[str, Any]) -> Comparison:
+        if check is assert_aggregate_close and limits.keys() <= {*LIMIT_NAMES} and _is_packed(self._theirs):
+            return _compare_packed(self._ours, self._theirs, limits)
         ours, theirs = (_loaded(_read_for(limits, side)) for side in (self._ours, self._theirs))
         if "noise" in limits:
             limits = limits | {"noise": [_read_for(limits, rerun) for rerun in limits["noise"]]}
@@ -161,7 +193,9 @@ class _Leaf:
 
     def _array_check(self) -> tuple[Any, dict[str, Any]]:
         options = self._options
-        floats = any(kind_of(dtype_of(side)) in "fc" for side in (self._ours, self._theirs))
+        floats = any(
+            is_sparse(side) or kind_of(dtype_of(side)) in "fc" for side in (self._ours, self._theirs)
+        )
         if options.has("modulus") and not (floats and self._datasets):
             exact = options.take("bits", "modulus")
             return assert_exact, exact | {"modulus": follow(exact["modulus"], self._keys)}
@@ -182,15 +216,28 @@ class _Leaf:
         if self._noise and not (named and limits.keys() & {"rtol", "atol"}):
             options.take("noise")
             limits["noise"] = self._noise
-        if not limits and isinstance(self._theirs, Dataset) and self._theirs.scale:
-            limits = {"atol": abs(self._theirs.scale) * 1.001}  # packing rounds, as printing does
         return assert_aggregate_close, limits
+
+
+def _compare_packed(actual: Any, expected: Dataset, limits: Mapping[str, Any]) -> Comparison:
+    """Packing rounds, as printing does. Each file may have a scale of its own, and expected's sets the limit."""
+    options = {"lost": 1.01 * abs(expected.scale), "dtype": "float32", **limits}
+    if expected.size <= _SLAB or np.shape(actual) != expected.shape:
+        return compare_column(np.asarray(actual), np.asarray(expected), **options)
+    results: list[Comparison] = []
+    for index in slabs(expected.shape, _SLAB):
+        ours, theirs = actual[index], expected[index]
+        if not (np.isnan(ours).all() and np.isnan(theirs).all()):
+            results.append(
+                replace(compare_column(ours, theirs, **options), path=f" (part {len(results) + 1})")
+            )
+    return combine(CHECK, results)
 
 
 def _holds_numbers(value: Any) -> bool:
     if isinstance(value, str | bytes | Mapping | Elsewhere | None):
         return False
-    return kind_of(dtype_of(value)) in NUMBER_KINDS
+    return is_sparse(value) or kind_of(dtype_of(value)) in NUMBER_KINDS
 
 
 def _read_for(limits: Mapping[str, Any], value: Any) -> Any:

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ...formats.digits import spread_sample
+from ...formats.digits import Sample
 from ...formats.tables.buffers import Array, arrow_array, values_of
+from ...formats.tables.marks import field_padding
 from ..noise.distribution import Distribution, StatisticLimits
 from ..noise.prediction import ROUNDING_STEPS, Interval, count_interval
 from ..noise.statistics import Shift, judge_count, judge_distribution, judge_value, report_shifts
 from ..result import Draft
 from ..wording import counted
-from .columns import is_number, printed_digits
+from .columns import is_number
 from .keys import encode, name_row
 from .plan import SHARES, TablePlan
 
@@ -22,6 +23,7 @@ _MOST_CLASSES = (
 )
 # With no limit and no noise, the rows that `where` selects may change by this share, or by chance.
 _SELECTION_SHARE, _SELECTION_DEVIATIONS = 0.05, 5
+_SAMPLE = 1024  # values that show how a column was printed
 
 
 def judge_aggregates(tables: Iterable[pa.Table], plan: TablePlan, draft: Draft, *, same: bool) -> None:
@@ -190,11 +192,13 @@ def _values(column: pa.ChunkedArray, name: str, limits: StatisticLimits) -> Arra
 
 def _rounding(field: pa.Field, values: Array) -> float:
     """The relative size of the last printed digit, for a typical value."""
-    if not pa.types.is_floating(field.type):
+    padding = field_padding(field)
+    if padding is None or not pa.types.is_floating(field.type):
         return 0.0
-    sample = spread_sample(values)
-    digits = printed_digits(field, sample)
-    if not digits or not sample.size:
+    sample = values[np.isfinite(values) & (values != 0)]
+    sample = np.unique(np.abs(sample[:: 1 + sample.size // _SAMPLE]))
+    if not sample.size:
         return 0.0
     # The noise model allows several roundings a value, which one unit of a printed digit already covers.
-    return float(np.median(digits.step(sample) / sample)) / ROUNDING_STEPS
+    steps = Sample(sample.tolist(), padding).digits().steps(sample)
+    return float(np.median(steps / sample)) / ROUNDING_STEPS

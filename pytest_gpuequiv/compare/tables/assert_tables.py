@@ -14,6 +14,7 @@ from ...formats.tables import read_table
 from ...formats.tables.marks import is_open_ended
 from ...formats.tables.options import listed
 from ...suggest import did_you_mean
+from ..defaults import validate_options
 from ..noise.distribution import StatisticLimits
 from ..noise.prediction import FALSE_ALARM, count_interval, require_enough_reruns, rerun_list
 from ..result import Comparison, Draft
@@ -21,9 +22,9 @@ from ..validation import require_number
 from ..wording import counted
 from .aggregates import judge_aggregates
 from .columns import align_schemas, comparable, is_number, with_columns
-from .differences import column_gaps, judge_columns, same_values, selected_pairs
-from .keys import RowPairs, key_hint
-from .plan import SHARES, ColumnLimits, TablePlan, Where, parse_aggregates, parse_names
+from .differences import PairedCells, judge_values
+from .keys import RowPairs, likely_key
+from .plan import SHARES, TablePlan, Where, parse_aggregates, parse_by_column, parse_names
 
 _READ_OPTIONS = [name for name in inspect.signature(read_table).parameters if name not in ("path", "columns")]
 _USUAL_STATISTICS = ("mean", "std", "median")  # of a column of numbers that differs between reruns
@@ -40,6 +41,10 @@ def assert_tables_close(
     ignore: str | Sequence[str] = (),
     rtol: float | Mapping[str, float] | None = None,
     atol: float | Mapping[str, float] | None = None,
+    rel_l2: float | None = None,
+    precision: Any = None,
+    scale: float | None = None,
+    outliers: float | None = None,
     where: Mapping[str, Any] | None = None,
     aggregates: Mapping[str, Any] | None = None,
     group_by: str | Sequence[str] = (),
@@ -51,7 +56,7 @@ def assert_tables_close(
     """Assert that two tables, or the files that hold them, agree.
 
     By default the columns must be the same, and rows pair by position. Integers and text must be equal.
-    Floats may differ by rounding, or by one unit of the last digit that a text file printed.
+    Each column of floats is judged as `assert_aggregate_close` judges an array, with room for what printing lost.
 
     Args:
         actual: a table's path; a pyarrow, pandas or polars table; or a dict of columns.
@@ -62,6 +67,10 @@ def assert_tables_close(
         rtol: cells may differ by `atol + rtol * abs(expected)`. Give one number for every float column, or
             numbers by column name. It is never tighter than the digits that a file printed.
         atol: see `rtol`.
+        rel_l2: as for `assert_aggregate_close`. It applies to each column of floats.
+        precision: likewise.
+        scale: likewise.
+        outliers: likewise.
         where: the rows whose values count: `{"active": 2}`, `{"mode": ["car", "bus"]}`, `{"time": {">": 0}}`.
         aggregates: statistics by column, with limits (`{"time": {"mean": 1e-3}}`) or with limits from the
             noise (`{"time": ["mean", "p95"], "mode": ["shares"]}`). Only the columns that `exact`, `rtol`
@@ -88,23 +97,55 @@ def assert_tables_close(
     """
     __tracebackhide__ = True
     reader = _Reader(read, noise)
-    relative, absolute = ColumnLimits("rtol", rtol), ColumnLimits("atol", atol)
+    general = {
+        "rel_l2": rel_l2,
+        "precision": precision,
+        "scale": scale,
+        "outliers": outliers,
+        "rtol": rtol,
+        "atol": atol,
+    }
+    limits = validate_options(
+        {
+            name: value
+            for name, value in general.items()
+            if name not in ("rtol", "atol") or not isinstance(value, Mapping)
+        }
+    )
     plan = TablePlan(
         key=parse_names("key", key),
         exact=parse_names("exact", exact),
         ignore=parse_names("ignore", ignore),
-        rtol=relative,
-        atol=absolute,
+        limits=limits,
+        rtol=parse_by_column("rtol", rtol),
+        atol=parse_by_column("atol", atol),
         where=Where({} if where is None else where),
         aggregates=parse_aggregates(aggregates, noisy=bool(noise)),
         group_by=parse_names("group_by", group_by),
         false_alarm=require_number("false_alarm", false_alarm),
         schema=schema,
-        pairs_the_rest=aggregates is None or (relative.for_floats, absolute.for_floats) != (None, None),
+        pairs_the_rest=aggregates is None or bool(limits),
     )
     if plan.group_by and not (aggregates or noise):
         raise ValueError(f"group_by={group_by!r} has no effect without aggregates=")
-    return _compare(reader.load(actual), reader.load(expected), plan, reader).checked()
+    actual, expected = reader.load(actual), reader.load(expected)
+    result = _compare(actual, expected, plan, reader)
+    for hint, other_plan in () if result.passed else _other_plans(actual, expected, plan):
+        if _compare(actual, expected, other_plan, reader).passed:
+            result = replace(result, hints=(hint,))
+            break
+    return result.checked()
+
+
+def _other_plans(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Iterator[tuple[str, TablePlan]]:
+    """Yield the hints that are worth trying. None lets a column of expected go missing."""
+    if plan.schema == "same" and actual.schema != expected.schema:
+        yield 'schema="names" lets the order and the width of columns change.', replace(plan, schema="names")
+    if plan.schema != "common" and {*actual.column_names} > {*expected.column_names}:
+        yield 'schema="common" compares only the columns that both have.', replace(plan, schema="common")
+    key = None if plan.key else likely_key(actual, expected)
+    if key is not None and key not in (*plan.ignore, *plan.named_for_pairing()):
+        yield f"the rows are in another order: key={key!r} pairs them.", replace(plan, key=(key,))
 
 
 def read_options(options: Any) -> dict[str, Any]:
@@ -177,10 +218,13 @@ def _compare(actual: pa.Table, expected: pa.Table, plan: TablePlan, reader: _Rea
 
     pairs = _pair_rows(actual, expected, plan, reader, draft)
     if pairs and paired:
-        same &= judge_columns(paired, pairs, plan, draft)
-        if draft.findings and not plan.key:
-            draft.hints += key_hint(actual, expected)
-    same = same and pairs is not None and pairs.complete and same_values(unpaired, pairs, plan)
+        same &= judge_values(paired, pairs, plan, draft)
+    same = (
+        same
+        and pairs is not None
+        and pairs.complete
+        and all(map(PairedCells(pairs, plan, selected=False).are_equal, unpaired))
+    )
     if plan.aggregates:
         names = list(dict.fromkeys([*plan.where.columns, *plan.group_by, *plan.aggregates]))
         tables = itertools.chain(
@@ -243,16 +287,16 @@ def _steady_columns(names: Sequence[str], rerun: pa.Table, expected: pa.Table, p
         return []
     pairs = RowPairs(rerun, expected, plan.key)
     names = [name for name in names if expected[name].type != pa.null() or rerun[name].type == pa.null()]
-    return [
-        gaps.name
-        for gaps in column_gaps(names, pairs, plan, selected_pairs(pairs, plan))
-        if not gaps.failures
-    ]
+    return list(filter(PairedCells(pairs, plan).passes, names))
 
 
 def _usual_statistics(column: pa.ChunkedArray) -> StatisticLimits:
     if is_number(column.type):
         return dict.fromkeys(_USUAL_STATISTICS)
-    if column.type != pa.null() and pc.count_distinct(column).as_py() <= _FEW_CATEGORIES:
+    if (
+        column.type != pa.null()
+        and not pa.types.is_nested(column.type)
+        and pc.count_distinct(column).as_py() <= _FEW_CATEGORIES
+    ):
         return {SHARES: None}
     return {}

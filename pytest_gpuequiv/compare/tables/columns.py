@@ -1,18 +1,14 @@
 """Checks that two tables have the same columns, and brings those that they share to comparable types."""
 
 import contextlib
-import json
 
 import pyarrow as pa
 
-from ...formats.digits import Digits, infer_digits
-from ...formats.tables.buffers import Array, numpy_type
-from ...formats.tables.marks import Printed
+from ...formats.tables.buffers import numpy_type
+from ...formats.tables.marks import field_padding
 from ...formats.tables.options import listed
+from ..quantities.judge import LISTED
 from ..result import Draft
-
-LISTED = 8  # columns that a report describes
-_NAMES_HINT = 'schema="names" lets the order and the width of columns change.'
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -21,14 +17,6 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def printed_digits(field: pa.Field, sample: Array) -> Digits | None:
-    """How a column was printed; None for one that did not come from text."""
-    printed = Printed.of(field)
-    if printed is None:
-        return None
-    return infer_digits(sample, printed.decimals, printed.digits)
 
 
 def align_schemas(
@@ -45,8 +33,6 @@ def align_schemas(
             changes.append(f"{name!r} is {_kind(fields[0])} in actual and {_kind(fields[1])} in expected.")
         if pair is not None:
             ours[name], theirs[name] = pair
-            if resized and not draft.hints:
-                draft.hints.append(_NAMES_HINT)
     draft.count("columns of another type", len(changes))
     draft.findings += changes[:LISTED]
     return with_columns(actual, ours), with_columns(expected, theirs)
@@ -73,20 +59,19 @@ def _judge_names(ours: list[str], theirs: list[str], schema: str, draft: Draft) 
         draft.count("missing columns", len(missing))
         draft.count("extra columns", len(extra))
         draft.findings += sentences
-        draft.hints.append('schema="common" compares only the columns that both have.')
     elif schema == "same" and ours != theirs:
         place = next(place for place, name in enumerate(ours) if name != theirs[place])
         draft.findings.append(
             f"the columns are in another order: column {place + 1} is {ours[place]!r} in actual and "
             f"{theirs[place]!r} in expected."
         )
-        draft.hints.append(_NAMES_HINT)
 
 
 def comparable(actual: pa.Table, expected: pa.Table, name: str) -> tuple[pa.ChunkedArray, ...] | None:
     """The two columns as numbers, or in one type; None if they hold different kinds of thing."""
     ours, theirs = _plain(actual[name]), _plain(expected[name])
-    if ours.type == theirs.type or (is_number(ours.type) and is_number(theirs.type)):
+    kinds = ours.type, theirs.type
+    if kinds[0] == kinds[1] or all(map(is_number, kinds)) or all(map(pa.types.is_nested, kinds)):
         return ours, theirs
     ours = _cast_if_sound(ours, actual.field(name), theirs.type)
     theirs = _cast_if_sound(theirs, expected.field(name), ours.type)
@@ -96,17 +81,14 @@ def comparable(actual: pa.Table, expected: pa.Table, name: str) -> tuple[pa.Chun
 
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Without the encodings that do not change a value. Lists and structs become JSON text."""
+    """Without the encodings that do not change a value."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         parts = [_plain(pa.chunked_array([part.dictionary])).take(part.indices) for part in column.chunks]
         empty = _plain(pa.chunked_array([], kind.value_type))
         return pa.chunked_array([chunk for part in parts for chunk in part.chunks], empty.type)
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        cells = (
-            None if v is None else json.dumps(v, sort_keys=True, default=str) for v in column.to_pylist()
-        )
-        return pa.chunked_array([pa.array(cells, pa.large_string())])
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain(pa.chunked_array([part.storage for part in column.chunks], kind.storage_type))
     if kind == pa.binary_view():
         return column.cast(pa.large_binary())
     if is_text(kind):
@@ -116,7 +98,7 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _cast_if_sound(column: pa.ChunkedArray, field: pa.Field, kind: pa.DataType) -> pa.ChunkedArray:
     """A text file has no types of its own, so its column may take the other side's: a date, say."""
-    from_text = Printed.of(field) is not None
+    from_text = field_padding(field) is not None
     if column.null_count == len(column) and (column.type == pa.null() or from_text):
         return pa.chunked_array([pa.nulls(len(column), kind)])
     related = column.type.id == kind.id  # times in another unit
@@ -129,7 +111,7 @@ def _cast_if_sound(column: pa.ChunkedArray, field: pa.Field, kind: pa.DataType) 
 
 def _resized(first: pa.Field, second: pa.Field) -> bool:
     """Whether two typed sources disagree on a number's type. In text, 64 may be an integer or a float."""
-    typed = all(Printed.of(field) is None and is_number(field.type) for field in (first, second))
+    typed = all(field_padding(field) is None and is_number(field.type) for field in (first, second))
     return typed and first.type != second.type
 
 
@@ -138,6 +120,6 @@ def _kind(field: pa.Field) -> str:
         return "text"
     if not is_number(field.type):
         return str(field.type)
-    if Printed.of(field) is None:
+    if field_padding(field) is None:
         return numpy_type(field.type).name
     return "numeric"

@@ -1,292 +1,173 @@
-"""Judges columns row by row: how far apart two cells may lie, how far they do, and where."""
+"""Judges the cells of paired rows. Numbers go by column to the one judge, and all else must be equal."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...formats.digits import Digits, allowance, column_step, could_be_float32, spread_sample
+from ...formats.digits import ALL_DIGITS, Padding
+from ...formats.json_files import Document, by_column
+from ...formats.series import series_names
 from ...formats.tables.buffers import Array, arrow_array, values_of
+from ...formats.tables.marks import field_padding
 from ...formats.tables.options import listed
-from ..elements import count_true, finite_peak, has_long_integers, zeros_would_pass
-from ..result import Draft, Measure, warn_loose
-from ..threads import map_on_threads, thread_count
-from ..wording import counted
-from .columns import LISTED, is_number, printed_digits
+from ...formats.tree import Keys, path_of
+from ..elements import count_true, has_long_integers
+from ..quantities.column import NumberColumn, verdict_on
+from ..quantities.documents import compare_structure, number_columns
+from ..quantities.judge import LISTED, judge_columns
+from ..result import Draft
+from ..wording import NOTHING, counted
+from .columns import is_number, is_text
 from .keys import RowPairs, name_row, show_cell
 from .plan import TablePlan
 
-# The default rtol in epsilons, by a float's size in bytes. Arithmetic on 16-bit floats is done in 32 bits.
-_EPSILONS = {2: 4, 4: 100, 8: 1000}
-_SMALL = 0.1  # the quantile of a column's sizes below which values may be what is left of a cancellation
-_COARSE = 1e-3  # a last printed digit that is more than this share of its value can hide a real shift
-_DRIFT_SHARE, _DRIFT_DEVIATIONS = 0.25, 6  # rounding moves fewer rows, or moves them both ways as by chance
-_WIDESPREAD = 0.1  # a share of differing rows that suggests a race more than a fault
-_BLOCK = 1 << 16  # pairs at a time, so that they stay in cache
-_GLANCE = 256  # rows that usually answer a question about a whole column
+_MOST_LABELS = 100  # a first column of text with more values names items, and not quantities
+_GLANCE = 1024  # rows that usually show it
 
 
-@dataclass(frozen=True)
-class CellTolerance:
-    """A pair may differ by `atol + rtol * |expected|`, or by one unit of the last printed digit."""
+class PairedCells:
+    """The cells of two tables, in the order of their pairs. With `where`, only the pairs that it selects."""
 
-    rtol: float = 0.0
-    atol: float = 0.0
-    digits: tuple[Digits | None, Digits | None] = (None, None)
-    whole: bool = False  # counts or ids, whatever their type: a difference of 1 is no rounding
+    def __init__(self, pairs: RowPairs, plan: TablePlan, *, selected: bool = True) -> None:
+        self._tables, self._plan = (pairs.actual, pairs.expected), plan
+        self._rows, self.size = [pairs.ours, pairs.theirs], pairs.size
+        if plan.where and selected:  # a pair counts if either of its rows is selected
+            rows = [np.arange(self.size) if each is None else each for each in self._rows]
+            kept = plan.where.select(pairs.actual)[rows[0]] | plan.where.select(pairs.expected)[rows[1]]
+            self._rows, self.size = [each[kept] for each in rows], count_true(kept)
 
-    def allowed(self, ours: Array, theirs: Array) -> Array:
-        limit: Array = self.atol + self.rtol * np.abs(theirs)
-        if not any(self.digits):
-            return limit
-        step = column_step(self.digits, ours, theirs)
-        if self.whole:
-            step[step <= 1] = 0
-        return np.asarray(np.maximum(limit, allowance(step, theirs)))
+    def judge(self, names: Sequence[str], draft: Draft) -> bool:
+        """Add the verdict on these columns to `draft`. Return whether their numbers are all equal."""
+        changed = [name for name in names if not self._judge_all_but_numbers(name, draft)]
+        return judge_columns(lambda: chain.from_iterable(map(self._numbers, names)), draft, changed)
 
+    def passes(self, name: str) -> bool:
+        numbers_pass = all(verdict_on(column).passed for column in self._numbers(name))
+        return numbers_pass and self._judge_all_but_numbers(name, Draft(""))
 
-def _take(values: Array, index: Array | None, part: slice = slice(None)) -> Array:
-    if index is None:
-        return values[part]
-    return values.take(index[part])
-
-
-class _Numbers:
-    """One table's column of numbers, read in the order of the pairs."""
-
-    def __init__(self, table: pa.Table, name: str, index: Array | None) -> None:
-        self.field, self.values, self._index = table.field(name), values_of(table[name]), index
-        self.missing = values_of(table[name].is_null()) if table[name].null_count else None
-
-    def empty(self, part: slice) -> Array | bool:
-        return self.missing is not None and _take(self.missing, self._index, part)
-
-    def block(self, part: slice, dtype: np.dtype[Any]) -> Array:
-        """If `dtype` is not their own, it is a float type, and the empty cells are NaN."""
-        values = _take(self.values, self._index, part).astype(dtype, copy=False)
-        if self.missing is None:
-            return values
-        return np.where(self.empty(part), np.nan, values)
-
-
-def _tolerance(name: str, plan: TablePlan, ours: _Numbers, theirs: _Numbers) -> CellTolerance:
-    floats = [side.values.dtype.kind == "f" for side in (ours, theirs)]
-    given = plan.tolerance(name, floats=any(floats))
-    if name in plan.exact:
-        return CellTolerance()
-    if not any(floats):
-        return CellTolerance(*given or ())
-    samples = spread_sample(ours.values), spread_sample(theirs.values)
-    digits = printed_digits(ours.field, samples[0]), printed_digits(theirs.field, samples[1])
-    whole = _all_whole(ours.values) and _all_whole(theirs.values)
-    if given or whole:
-        return CellTolerance(*(given or (0.0, 0.0)), digits, whole)
-    rtol = max(map(_default_rtol, (ours.values, theirs.values), samples, digits))
-    if not samples[1].size:
-        return CellTolerance(rtol, 0.0, digits)
-    return CellTolerance(rtol, rtol * float(samples[1][int(_SMALL * samples[1].size)]), digits)
-
-
-def _default_rtol(values: Array, sample: Array, digits: Digits | None) -> float:
-    dtype = values.dtype
-    if dtype.kind != "f":
-        return 0.0
-    if digits and could_be_float32(sample):  # text does not name its type, and is read as float64
-        dtype = np.dtype(np.float32)
-    return _EPSILONS[dtype.itemsize] * float(np.finfo(dtype).eps)
-
-
-def _all_whole(values: Array) -> bool:
-    """Whole, and not merely too large to hold a fraction."""
-    if values.dtype.kind != "f":
-        return True
-    for part in (values[:_GLANCE], values):
-        part = part[np.isfinite(part)]
-        if (part != np.rint(part)).any() or (np.abs(part) > 2.0 ** np.finfo(values.dtype).nmant).any():
+    def are_equal(self, name: str) -> bool:
+        """Whether a column holds the same values on both sides. An empty cell is not NaN."""
+        ours, theirs = self._cells(name)
+        if not np.array_equal(values_of(ours.is_null()), values_of(theirs.is_null())):
             return False
-    return True
+        columns = (replace(column, own={"exact": True}) for column in self._numbers(name))
+        return self._judge_all_but_numbers(name, Draft("")) and all(map(_same_values, columns))
 
+    def _cells(self, name: str) -> list[pa.ChunkedArray]:
+        sides = zip(self._tables, self._rows, strict=True)
+        return [table[name] if rows is None else table[name].take(arrow_array(rows)) for table, rows in sides]
 
-class ColumnGaps:
-    """How one column differs between the paired rows. Only the `selected` pairs are judged; None selects all."""
+    def _place(self, pair: int, among: Array | None = None) -> str:
+        pair = pair if among is None else among[pair]
+        row = pair if self._rows[1] is None else self._rows[1][pair]
+        return name_row(self._tables[1], self._plan.key, row)
 
-    def __init__(self, name: str, pairs: RowPairs, plan: TablePlan, selected: Array | None) -> None:
-        self.name, self._pairs, self._plan, self._selected = name, pairs, plan, selected
-        self.tolerance: CellTolerance | None = None  # found only once two numbers differ
-        self.same = True  # in every pair, selected or not
-        self.failures = 0
-        self.worst = 0  # the pair whose gap is the largest multiple of what it is allowed
-        self.excess = self.gap = self.allowed = 0.0  # that multiple, that gap, and its limit
-        self.largest_gap = 0.0  # among the failures
-        self.drift = 0  # pairs that rose, less those that fell, by a coarse printed digit
-        kind = pairs.expected[name].type
-        if is_number(kind):
-            self._add_numbers(
-                _Numbers(pairs.actual, name, pairs.ours), _Numbers(pairs.expected, name, pairs.theirs)
-            )
-        elif kind != pa.null():
-            self._add_others(pairs.actual[name], pairs.expected[name])
+    def _describe(self, keys: Keys) -> str:
+        """Name a leaf inside a cell. Its keys start with its column and its pair."""
+        return f"{path_of((keys[0], *keys[2:]))} of {self._place(keys[1])}"
 
-    def _add_others(self, ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> None:
-        if self._pairs.ours is not None:
-            ours = ours.take(arrow_array(self._pairs.ours))
-        if self._pairs.theirs is not None:
-            theirs = theirs.take(arrow_array(self._pairs.theirs))
-        unequal = values_of(pc.not_equal(ours, theirs)) | values_of(pc.xor(ours.is_null(), theirs.is_null()))
-        self.same = not unequal.any()
-        places = self._only_selected(np.flatnonzero(unequal), 0)
-        if places.size:
-            self._add(places, np.full(places.size, np.inf), np.zeros(places.size))
+    def _documents(self, name: str) -> list[Document]:
+        return [by_column({name: cells.to_pylist()}) for cells in self._cells(name)]
 
-    def _add_numbers(self, ours: _Numbers, theirs: _Numbers) -> None:
-        wide: np.dtype[Any] = np.dtype(np.float64)
-        if has_long_integers(ours.values) or has_long_integers(theirs.values):
-            wide = np.dtype(np.longdouble)
-        dtype = wide
-        if ours.values.dtype == theirs.values.dtype and ours.missing is None and theirs.missing is None:
-            dtype = ours.values.dtype  # only the pairs that differ need to be widened
-        for start in range(0, self._pairs.size, _BLOCK):
-            part = slice(start, start + _BLOCK)
-            a, b = ours.block(part, dtype), theirs.block(part, dtype)
-            places = np.flatnonzero(a != b)
-            places = places[~(np.isnan(a[places]) & np.isnan(b[places]))]
-            if places.size or np.any(ours.empty(part) != theirs.empty(part)):
-                self.same = False
-            places = self._only_selected(places, start)
-            if places.size:
-                self.tolerance = self.tolerance or _tolerance(self.name, self._plan, ours, theirs)
-                a, b = a[places].astype(wide, copy=False), b[places].astype(wide, copy=False)
-                gaps = np.abs(a - b)
-                self._add(start + places, gaps, self.tolerance.allowed(a, b))
-                coarse = gaps > self.tolerance.atol + max(self.tolerance.rtol, _COARSE) * np.abs(b)
-                self.drift += int(np.sign(a - b)[coarse].sum())
-
-    def _only_selected(self, places: Array, start: int) -> Array:
-        if self._selected is None:
-            return places
-        return np.asarray(places[self._selected[start + places]])
-
-    def _add(self, places: Array, gaps: Array, allowed: Array) -> None:
-        """Take in pairs that differ. NaN or infinity against anything else never passes."""
-        gaps = np.where(np.isnan(gaps), np.inf, gaps)
-        allowed = np.where(np.isinf(gaps), 0.0, allowed)
-        failed, excess = gaps > allowed, gaps / allowed
-        self.failures += count_true(failed)
-        self.largest_gap = max(self.largest_gap, float(gaps.max(where=failed, initial=0.0)))
-        top = int(np.where(excess == excess.max(), gaps, -1.0).argmax())
-        if (excess[top], gaps[top]) > (self.excess, self.gap):
-            self.worst, self.excess = int(places[top]), float(excess[top])
-            self.gap, self.allowed = float(gaps[top]), float(allowed[top])
-
-    def report(self, draft: Draft, judged_rows: int) -> None:
-        name, pairs, tolerance = self.name, self._pairs, self.tolerance
-        our_row, their_row = (
-            self.worst if i is None else int(i[self.worst]) for i in (pairs.ours, pairs.theirs)
-        )
-        ours, theirs = pairs.actual[name][our_row].as_py(), pairs.expected[name][their_row].as_py()
-        where = name_row(pairs.expected, pairs.key, their_row)
-        if self.allowed:
-            draft.measures.append(Measure(f"{name} difference", self.gap, self.allowed, where))
-        else:
-            draft.measures.append(Measure(f"{name} rows that differ", self.failures, 0, where))
-        if self.failures:
-            which = "most" if math.isfinite(self.gap) else "first"
-            draft.findings.append(
-                f"{name!r} differs in {self.failures:,} of {counted(judged_rows, 'row')}, "
-                f"{which} at {where}: {show_cell(ours)} against {show_cell(theirs)}."
-            )
-        elif tolerance and any(tolerance.digits) and self.gap > tolerance.atol + tolerance.rtol * abs(theirs):
-            digits = max(filter(None, tolerance.digits), key=lambda digits: digits.evident)
-            draft.notes.append(f"{name!r} is printed to {digits}, so its last digit may differ by one.")
-
-
-def selected_pairs(pairs: RowPairs, plan: TablePlan) -> Array | None:
-    """A pair counts if `where` selects either of its rows. None stands for all."""
-    if not plan.where:
-        return None
-    ours, theirs = plan.where.select(pairs.actual), plan.where.select(pairs.expected)
-    return np.asarray(_take(ours, pairs.ours) | _take(theirs, pairs.theirs))
-
-
-def column_gaps(
-    names: Sequence[str], pairs: RowPairs, plan: TablePlan, selected: Array | None
-) -> list[ColumnGaps]:
-    return map_on_threads(
-        lambda name: ColumnGaps(name, pairs, plan, selected), names, thread_count(len(names))
-    )
-
-
-def same_values(names: Sequence[str], pairs: RowPairs, plan: TablePlan) -> bool:
-    """Whether these columns are equal in every pair. It stops at the first that is not."""
-    return all(column_gaps([name], pairs, plan, np.zeros(pairs.size, bool))[0].same for name in names)
-
-
-def judge_columns(names: Sequence[str], pairs: RowPairs, plan: TablePlan, draft: Draft) -> bool:
-    """Judge these columns row by row. Returns whether they hold the same values."""
-    _check_tolerances(pairs.expected, names, plan)
-    selected = selected_pairs(pairs, plan)
-    rows = pairs.size if selected is None else count_true(selected)
-    columns = (table[name] for name in names for table in (pairs.actual, pairs.expected))
-    if pairs.size and not rows:
-        draft.findings.append(f"nothing was compared: no row has {plan.where}.")
-    elif not plan.aggregates and all(map(_is_blank, columns)):
-        draft.findings.append("nothing was compared: every value is empty or NaN.")
-    elif plan.where:
-        draft.notes.append(f"where= leaves {rows:,} of {counted(pairs.size, 'row')} to pair.")
-    results = column_gaps(names, pairs, plan, selected)
-    differing = sorted((gaps for gaps in results if gaps.gap), key=lambda gaps: -gaps.excess)
-    failing = [gaps for gaps in differing if gaps.failures]
-    for gaps in (failing or differing)[:LISTED]:
-        gaps.report(draft, rows)
-    if len(failing) > LISTED:
-        draft.findings.append(
-            f"these columns differ too: {listed([gaps.name for gaps in failing[LISTED:]])}."
-        )
-    most_drift = max(_DRIFT_SHARE * rows, _DRIFT_DEVIATIONS * math.sqrt(rows))
-    drifting = [gaps.name for gaps in differing if not gaps.failures and abs(gaps.drift) > most_drift]
-    if drifting:
-        message = f"many rows of {listed(drifting)} moved the same way by their last printed digit: print more digits"
-        draft.notes.append(f"{message}.")
-        warn_loose(message)
-    draft.hints += _hints(failing, plan, rows)
-    return all(gaps.same for gaps in results)
-
-
-def _check_tolerances(expected: pa.Table, names: Sequence[str], plan: TablePlan) -> None:
-    loose = []
-    for name in names:
-        column = expected[name]
-        given = plan.tolerance(name, floats=pa.types.is_floating(column.type))
-        if given is None or name in plan.exact or column.null_count == len(column):
-            continue
-        if not is_number(column.type):
+    def _judge_all_but_numbers(self, name: str, draft: Draft) -> bool:
+        kinds = [table[name].type for table in self._tables]
+        if pa.types.is_nested(kinds[1]):
+            ours, theirs = self._documents(name)
+            return not compare_structure(ours, theirs, draft, self._describe)
+        if kinds[1] == pa.null() or any(map(pa.types.is_floating, kinds)):
+            return True
+        if not is_number(kinds[1]) and (name in self._plan.rtol or name in self._plan.atol):
             raise ValueError(f"rtol= or atol= names the column {name!r}, which does not hold numbers")
-        if finite_peak(values_of(column[:_GLANCE])) * (1 - given[0]) > given[1]:
-            continue  # the first rows already hold a value that zero would miss
-        if zeros_would_pass(finite_peak(values_of(column)), *given):
-            loose.append(name)
-    if loose:
-        warn_loose(f"rtol and atol are so wide that zeros would pass in {listed(loose)}")
+        if is_number(kinds[1]) and not any(table[name].null_count for table in self._tables):
+            return True
+        ours, theirs = self._cells(name)
+        unequal = values_of(pc.xor(ours.is_null(), theirs.is_null()))
+        if not is_number(kinds[1]):
+            unequal = unequal | values_of(pc.not_equal(ours, theirs))
+        if unequal.any() and len(draft.findings) < LISTED:
+            first = int(unequal.argmax())
+            share = f"{count_true(unequal):,} of {counted(self.size, 'row')}"
+            cells = " against ".join(show_cell(side[first].as_py()) for side in (ours, theirs))
+            draft.findings.append(f"{name!r} differs in {share}, first at {self._place(first)}: {cells}.")
+        return not unequal.any()
+
+    def _numbers(self, name: str) -> Iterator[NumberColumn]:
+        fields = [table.field(name) for table in self._tables]
+        general, own = self._plan.limits, self._plan.own_limits(name)
+        paddings = field_padding(fields[0]), field_padding(fields[1])
+        if pa.types.is_nested(fields[1].type):
+            # A typed value was never rounded. Whether it is a float32 shows in its digits.
+            ours, theirs = (Padding(digits=ALL_DIGITS) if each is None else each for each in paddings)
+            for column in number_columns(self._documents(name), general, lambda _: own, self._describe):
+                yield replace(column, name=name, paddings=(ours, theirs))
+        elif is_number(fields[1].type) and self.size:
+            actual, expected = self._values(name)
+            whole = NumberColumn(repr(name), name, actual, expected, self._place, paddings, general, own)
+            yield from self._by_quantity(whole) or [whole]
+
+    def _values(self, name: str) -> list[Array]:
+        """An empty cell is NaN beside floats. Text has no types, so there 64 beside 64.5 is a float."""
+        columns = [table[name] for table in self._tables]
+        floats = any(pa.types.is_floating(column.type) for column in columns)
+        values = []
+        for column, rows in zip(columns, self._rows, strict=True):
+            is_integer = pa.types.is_integer(column.type)
+            if floats and is_integer and (column.null_count or not has_long_integers(values_of(column))):
+                column = column.cast(pa.float64(), safe=False)
+            values.append(values_of(column) if rows is None else values_of(column).take(rows))
+        return values
+
+    def _by_quantity(self, column: NumberColumn) -> list[NumberColumn]:
+        """Return the column's part for each quantity that differs, if the table has several."""
+        if not column.is_of_floats or "outliers" in column.limits or len(self._quantities) < 2:
+            return []
+        parts = []
+        for rows in self._quantities:
+            actual, expected = column.actual[rows], column.expected[rows]
+            if not np.array_equal(actual, expected, equal_nan=True):
+                place = partial(self._place, among=rows)
+                parts.append(replace(column, actual=actual, expected=expected, place=place))
+        return parts
+
+    @cached_property
+    def _quantities(self) -> list[Array]:
+        """The pairs of each quantity, where a text column names them, as in `lr,1e-4` and `tokens,2e6`."""
+        name = next((field.name for field in self._tables[1].schema if is_text(field.type)), None)
+        if name is None or pc.count_distinct(self._tables[1][name][:_GLANCE]).as_py() > _MOST_LABELS:
+            return []
+        encoded = self._cells(name)[1].combine_chunks().dictionary_encode("encode")
+        if len(encoded.dictionary) > _MOST_LABELS:
+            return []
+        labels = series_names([str(label) for label in encoded.dictionary.to_pylist()])
+        groups = np.array([labels.index(label) for label in labels], np.int8)[values_of(encoded.indices)]
+        return [np.flatnonzero(groups == labels.index(label)) for label in dict.fromkeys(labels)]
 
 
-def _is_blank(column: pa.ChunkedArray) -> bool:
-    return all(pc.all(part.is_null(nan_is_null=True)).as_py() for part in (column[:1], column))
+def _same_values(column: NumberColumn) -> bool:
+    if column.actual.dtype != column.expected.dtype:
+        return verdict_on(column).verdict == "identical"
+    return np.array_equal(column.actual, column.expected, equal_nan=column.is_of_floats)
 
 
-def _hints(failing: Sequence[ColumnGaps], plan: TablePlan, rows: int) -> Iterator[str]:
-    sized = [gaps for gaps in failing if math.isfinite(gaps.largest_gap) and gaps.name not in plan.exact]
-    if sized and len(sized) == len(failing) <= LISTED:
-        round_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal
-        needed = {gaps.name: float(round_up(repr(gaps.largest_gap))) for gaps in sized}
-        yield f"atol={needed} would allow these differences."
-    for gaps in sized:
-        if gaps.tolerance == CellTolerance() and any(plan.tolerance(gaps.name, floats=True) or ()):
-            yield f"{gaps.name!r} holds only integers, which rtol and atol cover only if they name it."
-            break
-    if any(gaps.failures > max(1, _WIDESPREAD * rows) for gaps in sized):
-        yield 'if reruns on one card differ too, compare statistics: aggregates= with noise="repeats".'
+def judge_values(names: Sequence[str], pairs: RowPairs, plan: TablePlan, draft: Draft) -> bool:
+    """Judge these columns row by row. Return whether they hold the same values, in unselected rows too."""
+    cells = PairedCells(pairs, plan)
+    gaps = {name: pairs.actual[name].null_count + pairs.expected[name].null_count for name in names}
+    empty = [name for name in names if gaps[name] == len(pairs.actual) + len(pairs.expected)]
+    if pairs.size and not cells.size:
+        draft.findings.append(f"{NOTHING}: no row has {plan.where}.")
+    elif len(empty) == len(names) and not plan.aggregates:
+        draft.findings.append(f"{NOTHING}: every cell is empty or NaN.")
+    elif plan.where:
+        draft.notes.append(f"where= leaves {cells.size:,} of {counted(pairs.size, 'row')} to pair.")
+    if empty and draft.passed:
+        draft.notes.append(f"empty on both sides: {listed(empty)}.")
+    if not (cells.judge(names, draft) and draft.passed):
+        return False
+    unsure = [name for name in names if plan.where or gaps[name]]
+    return all(map(PairedCells(pairs, plan, selected=False).are_equal, unsure))

@@ -1,6 +1,7 @@
 """Pairs the rows of two tables by key, and names the keys that are missing, extra or repeated."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,14 +92,16 @@ class RowPairs:
         return [f"{counted(rows.size, 'row')} {problem}: {some_of(examples, rows.size)}."]
 
 
-def key_hint(actual: pa.Table, expected: pa.Table) -> list[str]:
-    """Suggests a column that holds the same unique values in another order."""
+def likely_key(actual: pa.Table, expected: pa.Table) -> str | None:
+    """Return a column that holds the same unique values in another order."""
     for name in expected.column_names[:_GUESSES]:
-        if pa.types.is_integer(expected[name].type) or is_text(expected[name].type):
+        if name in actual.column_names and (
+            pa.types.is_integer(expected[name].type) or is_text(expected[name].type)
+        ):
             pairs = RowPairs(actual, expected, [name])
             if pairs.complete and pairs.ours is not None:
-                return [f"the rows seem to be in another order: key={name!r} pairs them."]
-    return []
+                return str(name)
+    return None
 
 
 def show_cell(value: Any) -> str:
@@ -139,6 +142,12 @@ def _encode_column(columns: Sequence[pa.ChunkedArray]) -> tuple[list[Array], int
 
 def _in_one_type(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
     """The same values in a type that holds them all; as text, if no other does."""
+    if any(pa.types.is_nested(column.type) for column in columns):
+        texts = (
+            [json.dumps(cell, sort_keys=True, default=str) for cell in column.to_pylist()]
+            for column in columns
+        )
+        return [pa.chunked_array([cells], pa.large_string()) for cells in texts]
     kinds = list(dict.fromkeys(column.type for column in columns))
     if all(is_number(kind) or kind == pa.null() for kind in kinds):
         if any(map(pa.types.is_floating, kinds)):

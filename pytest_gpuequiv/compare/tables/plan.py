@@ -25,24 +25,6 @@ _CONTRADICTIONS = [
 ]
 
 
-class ColumnLimits:
-    """`rtol` or `atol`: one number for every float column, or numbers by column name."""
-
-    def __init__(self, option: str, value: Any) -> None:
-        self.for_floats: float | None = None
-        self.named: dict[str, float] = {}
-        if isinstance(value, Mapping):
-            for name in column_names(option, list(value)):
-                self.named[name] = require_number(f"{option}[{name!r}]", value[name])
-        elif value is not None:
-            self.for_floats = require_number(option, value)
-
-    def of(self, name: str, floats: bool) -> float | None:
-        if floats and name not in self.named:
-            return self.for_floats
-        return self.named.get(name)
-
-
 class Where:
     """The option `where`: plain data in, a mask of rows out. It is false if it has no condition."""
 
@@ -118,8 +100,9 @@ class TablePlan:
     key: tuple[str, ...]
     exact: tuple[str, ...]
     ignore: tuple[str, ...]
-    rtol: ColumnLimits
-    atol: ColumnLimits
+    limits: dict[str, Any]  # those for every column of floats
+    rtol: dict[str, float]  # by column
+    atol: dict[str, float]
     where: Where
     aggregates: dict[str, StatisticLimits]
     group_by: tuple[str, ...]
@@ -138,7 +121,7 @@ class TablePlan:
 
     def _named(self) -> dict[str, Sequence[str]]:
         named = {option: list(getattr(self, option)) for option in ("key", "exact", "ignore")}
-        named |= {"rtol": list(self.rtol.named), "atol": list(self.atol.named), "where": self.where.columns}
+        named |= {"rtol": list(self.rtol), "atol": list(self.atol), "where": self.where.columns}
         return {**named, "aggregates": list(self.aggregates), "group_by": self.group_by}
 
     def require_columns(self, present: Sequence[str]) -> None:
@@ -150,7 +133,7 @@ class TablePlan:
         return list(dict.fromkeys([*self.key, *self.where.columns, *self.group_by, *self.aggregates]))
 
     def named_for_pairing(self) -> set[str]:
-        return {*self.exact, *self.rtol.named, *self.atol.named}
+        return {*self.exact, *self.rtol, *self.atol}
 
     def paired(self, names: Sequence[str]) -> list[str]:
         """Those of these columns that are compared row by row."""
@@ -159,12 +142,23 @@ class TablePlan:
             wanted |= set(names) - {*self.ignore, *self.aggregates}
         return [name for name in names if name in wanted and name not in self.key]
 
-    def tolerance(self, name: str, *, floats: bool) -> tuple[float, float] | None:
-        """(rtol, atol) as the user set them for this column, if they did."""
-        rtol, atol = self.rtol.of(name, floats), self.atol.of(name, floats)
-        if rtol is None and atol is None:
-            return None
-        return rtol or 0.0, atol or 0.0
+    def own_limits(self, name: str) -> dict[str, Any]:
+        """The options that name this column."""
+        own = {
+            option: named[name]
+            for option, named in (("rtol", self.rtol), ("atol", self.atol))
+            if name in named
+        }
+        return {"exact": True} if name in self.exact else own
+
+
+def parse_by_column(option: str, value: Any) -> dict[str, float]:
+    """`rtol` or `atol`, where it is a mapping."""
+    if not isinstance(value, Mapping):
+        return {}
+    return {
+        name: require_number(f"{option}[{name!r}]", value[name]) for name in column_names(option, list(value))
+    }
 
 
 def parse_names(option: str, value: Any) -> tuple[str, ...]:

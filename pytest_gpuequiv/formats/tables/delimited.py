@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from ..decoding import LINE_LIMIT, BadLineError, Text
+from ..digits import Padding
 from .buffers import arrow_copy, strings, values_of
 from .cells import MISSING, BadCell, convert, is_word, may_be_rounded, may_have_overflowed, null_where
 from .dialect import SAMPLE_ROWS, Dialect, count_fields, find_dialect, shows_decimal_comma
-from .marks import Printed, mark_open_ended
+from .marks import mark_open_ended, printed_field
 from .options import WHITESPACE, ReadOptions, require_columns
 from .rows import contains, numbered_rows, require_closed_quotes, split_fields, squeeze, tidy
-from .text import LINE_LIMIT, BadLineError, Text
 
 _FAST_BLOCK = 2 << 20  # bytes that pyarrow gives a thread. Larger blocks are slower, but fit longer rows
 _PIECE = 32 << 20  # bytes copied for pyarrow at a time, so that the text is not in memory twice
@@ -152,10 +153,7 @@ def _convert_text(table: pa.Table, dialect: Dialect, options: ReadOptions, top: 
             if name in dialect.unnamed and not options.columns:
                 continue
             column = pa.nulls(len(column))
-        printed = Printed()
-        if column.type == pa.float64():
-            printed = Printed.shown_by(dialect.sample[name])
-        fields.append(printed.field(name, column.type))
+        fields.append(printed_field(name, column.type, dialect.sample[name]))
         columns.append(column)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
@@ -206,12 +204,17 @@ def _refuse_cut_value(text: Text, dialect: Dialect) -> None:
         )
 
 
+def _shape(number: str) -> str:
+    """Return what a fixed format repeats in every number: -12.50 and 3.25 are both ".00"."""
+    return re.sub(r"\d", "0", re.sub(r"^[-+]?\d*|(?<=[eEdD])[-+]?\d+$", "", number))
+
+
 def _looks_cut(value: str, above: list[str]) -> bool:
     if not value or value.count("[") > value.count("]"):
         return True
     if not (value[-1].isdigit() or value[-1] in ".,") or not all(cell[-1].isdigit() for cell in above):
         return False
-    printed = Printed.shown_by(above)
-    if printed != Printed() and len(above) > 1:
-        return Printed.shown_by([*above, value]) != printed
+    shapes = {_shape(cell) for cell in above}
+    if any(Padding.shown_by(above)) and len(shapes) == 1 and len(above) > 1:
+        return _shape(value) not in shapes
     return value[-1] in ".," or (len(above) >= _ENOUGH_ROWS and len(value) < min(map(len, above)))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from ..decoding import BadLineError, Text
 from ..limits import require_columns_fit
 from .cells import ANY_NUMBER, GROUPING, MISSING, is_word, plain_type
 from .options import WHITESPACE, ReadOptions, repeated
 from .rows import is_comment, numbered_rows, split_fields
-from .text import BadLineError, Text
 
 SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2 << 20  # the sample is split in Python, so a wide one stops early...

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from ..decoding import LINE_LIMIT, BadLineError, Text
 from ..json_files import require_shallow_json
 from ..limits import expansion_limit, require_columns_fit
 from .buffers import Column, arrow_copy, values_of
 from .cells import LARGEST_EXACT_FLOAT, float_would_round
-from .marks import Printed
+from .marks import printed_field
 from .options import repeated
 from .rows import contains
-from .text import LINE_LIMIT, BadLineError, Text
 
 Records = dict[int, dict[str, Any]]  # by line
 
@@ -58,7 +58,7 @@ def read_json_lines(text: Text) -> pa.Table:
         if _may_hold_rounded_ids(column) and _LONG_INTEGER.search(text):
             records = records or _parse_records(text)
             columns[name] = _with_every_digit(name, column, records)
-    fields = [Printed().field(name, column.type) for name, column in columns.items()]
+    fields = [printed_field(name, column.type) for name, column in columns.items()]
     return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
 
 

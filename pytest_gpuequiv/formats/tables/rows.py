@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from ..decoding import BadLineError, Text
 from .cells import ANY_NUMBER
 from .options import WHITESPACE
-from .text import BadLineError, Text
 
 _ANY_SEPARATOR = ",;\t|: "
 _COMMENT = r"[ \t]*(?:#(?!\w)|% |// )[^\n]*"

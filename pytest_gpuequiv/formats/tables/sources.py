@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from ..arrays import framework_of, is_extended, to_numpy
+from ..decoding import BadLineError, Text, open_bytes, read_start, read_text, require_short_lines
 from ..errors import reading
 from ..limits import require_columns_fit, require_size
 from .buffers import arrow_copy
 from .delimited import read_delimited
 from .json_lines import is_json_lines, read_json_lines
 from .options import ReadOptions, repeated, require_columns
-from .text import open_bytes, read_text
 
-Edit = Callable[[bytes], bytes]
+Edit = Callable[[Text], Text]
 
 _ARROW_STREAM = b"\xff\xff\xff\xff"
 # A control character follows the magic word, which tells it from a header that starts with the same letters.
@@ -56,16 +56,19 @@ def _selected(table: pa.Table, options: ReadOptions) -> pa.Table:
 
 
 def _from_file(path: Path, options: ReadOptions, edit: Edit | None) -> pa.Table:
-    with open_bytes(path) as stream:
-        magic = stream.read(max(map(len, _NOT_TABLES)))
+    magic = read_start(path, max(map(len, _NOT_TABLES)))
     if _ARROW_OR_PARQUET.match(magic):
         return _from_binary(path, magic, options)
     for start, what in _NOT_TABLES.items():
         if magic.startswith(start):
             raise ValueError(f"it is {what}")
-    text = read_text(path, options.encoding, options.skip)
+    text = read_text(path, options.encoding, options.skip, strict=True)
+    if b"\0" in text:
+        line = text.count(b"\n", 0, text.index(b"\0")) + 1
+        raise BadLineError(line, "holds a NUL byte: the file is binary, or was not written to its end")
+    require_short_lines(text)
     if edit:
-        text = bytearray(edit(bytes(text)))
+        text = bytearray(edit(text))
     if is_json_lines(text):
         return read_json_lines(text)
     return read_delimited(text, options)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ..arrays import Array
+from ..decoding import Text
 from ..tables.delimited import read_delimited
 from ..tables.options import WHITESPACE, ReadOptions, repeated
 
@@ -34,13 +35,14 @@ class Block(NamedTuple):
         return b"".join([*(filled[index] for index in order.tolist()), *filter(bytes.isspace, rows)])
 
 
-def split_blocks(content: bytes, wanted: Collection[str]) -> tuple[list[Block], bytes]:
+def split_blocks(content: Text, wanted: Collection[str]) -> tuple[list[Block], Text]:
     """The blocks that have any of these columns, and the text with their rows left blank.
 
     A heading's last words name the columns. The rows end where a line has other fields than the first.
     """
     if not wanted:
         return [], content
+    content = bytes(content)
     words = b"|".join(re.escape(name.encode(errors="surrogateescape")) for name in wanted)
     mention = re.compile(rb"(?:%s)(?!\S)" % words)
     blocks, rest, position, kept, line = [], [], 0, 0, 1

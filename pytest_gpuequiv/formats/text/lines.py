@@ -1,137 +1,116 @@
-"""A text file as the lines that count: those that are neither blank nor ignored."""
+"""Reads a text as its lines' forms and numbers. Blank lines and the amount of space do not count."""
 
-import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Array
-from ..colour import without_colour
-from ..errors import PastLimit
-from ..limits import require_size
-from ..tables.buffers import arrow_array, binaries, values_of
-from ..tables.text import LINE_LIMIT, open_bytes
+from ..decoding import Text, require_short_lines
+from ..digits import Padding
+from ..series import MOST_QUANTITIES, WIDEST_TABLE, series_names
+from ..tables.buffers import binaries, values_of
+from .tokens import NUMBER, Numbers, split_lines
 
-_BLOCK = 1 << 22
 _BATCH = 1 << 19  # bytes. Its tokens take about twenty times as much, and should stay in the cache
-_CONTROL = re.compile(
-    rb"[\x00-\x06\x0e-\x19\x1c-\x1f]"
-)  # but for those that logs hold: bell, escape and such
-_MOST_FOREIGN = 0.1  # the share of bytes that are not UTF-8: accents in an old encoding, and not raw floats
+_FEW_LINES = 3  # fewer long lines of bare numbers are vectors, and not the rows of a table
+_WORD = re.compile(r"(?<!\S)[-+]?([^\W\d]\S*)")
+_PADDING_SAMPLE = 256
+# Fortran fills a field with stars if the number does not fit. A title between stars, or a long rule, is no field.
+_OVERFLOW = re.compile(rb"[^\w*]*+\w[^*]*(?<=[\s\d=:])\*{4,25}(?!\*)(?!\s*[A-Za-z][^=:*]*\*)")
 
 
-def read_start(path: Path, size: int) -> bytes:
-    with open_bytes(path) as stream:
-        return bytes(stream.read(size))
+class Series(NamedTuple):
+    """The numbers at one place in lines of one form, under headings of one form."""
+
+    name: str  # the last word before them, if any
+    position: int  # among the numbers of their lines, from 0
+    rows: Array  # indices into the lines that `TextLines.series` was given
+    offsets: Array | int  # from each line's first number. Several make a matrix
 
 
-def looks_like_text(start: bytes) -> bool:
-    encoding = json.detect_encoding(start)
-    if encoding in ("utf-16", "utf-32"):  # by a byte order mark
-        start = start.decode(encoding, "ignore").encode("ascii", "ignore") or b"\0"
-    return not _CONTROL.search(start) and start.decode(errors="replace").count(
-        "\ufffd"
-    ) <= _MOST_FOREIGN * len(start)
+class TextLines:
+    """The lines of a text that are not blank."""
 
+    def __init__(self, text: Text) -> None:
+        require_short_lines(text)
+        self._text = text
+        known: dict[bytes, int] = {b"": 0}
+        batches = [self._read_batch(start, stop, known) for start, stop in _batches(text)]
+        forms, offsets, counts, *numbers = map(np.concatenate, zip(*batches, strict=True))
+        kept = np.flatnonzero(forms)
+        self.forms = [form.decode(errors="surrogateescape") for form in known]
+        self.form_of: Array = forms[kept]  # for each line, an index into `forms`
+        self.line_numbers: Array = kept + 1
+        self.starts: Array = np.concatenate([[0], np.cumsum(counts[kept])])  # of each line's numbers
+        self.numbers = Numbers(*numbers)
+        self._offsets = offsets[kept]
 
-def read_any_text(path: Path) -> bytes:
-    """UTF-8, or bytes of an unknown encoding, with no colour codes and with "\\n" after every line."""
-    stored = path.stat().st_size
-    with open_bytes(path) as stream:
-        blocks, size = [stream.read(stored)], stored  # one read, unless it is compressed
-        while block := stream.read(_BLOCK):
-            blocks.append(block)
-            size += len(block)
-            require_size(size, stored)
-    content = b"".join(blocks)
-    del blocks
-    encoding = json.detect_encoding(content)
-    if encoding in ("utf-8-sig", "utf-16", "utf-32"):
-        content = content.decode(encoding, "surrogateescape").encode(errors="surrogateescape")
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if b"\x1b" in content:
-        content = without_colour(content.decode("latin-1")).encode("latin-1")
-    if content and not content.endswith(b"\n"):
-        content += b"\n"
-    return content
-
-
-def blank_lines(content: bytes, patterns: Sequence[re.Pattern[str]]) -> bytes:
-    """The text with each matching line left blank, so that line numbers stay true."""
-    if not patterns:
-        return content
-    blocks, start = [], 0
-    while start < len(content):
-        stop = content.find(b"\n", start + _BLOCK) + 1 or len(content)
-        lines = content[start:stop].decode(errors="surrogateescape").split("\n")
-        for pattern in patterns:
-            for index, match in enumerate(map(pattern.search, lines)):
-                if match:
-                    lines[index] = ""
-        blocks.append("\n".join(lines).encode(errors="surrogateescape"))
-        start = stop
-    return b"".join(blocks)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Some lines that are not blank. `numbers` has each one's place in the file, from 1."""
-
-    lines: pa.Array
-    numbers: Array
-    ends: Array  # the offset in the text after each
-    is_last: bool
+    def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
+        part = bytes(self._text[start:stop]).removesuffix(b"\n") + b"\n"
+        offsets = np.concatenate([[0], np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n")) + 1])
+        forms, counts, numbers = split_lines(binaries(offsets, part))
+        encoded = pc.dictionary_encode(forms)
+        ids = np.array([known.setdefault(form, len(known)) for form in encoded.dictionary.to_pylist()])
+        return ids[values_of(encoded.indices)], start + offsets[:-1], counts, *numbers
 
     def __len__(self) -> int:
-        return self.numbers.size
+        return self.form_of.size
 
-    def ends_at(self, count: int) -> bool:
-        """Whether the text ends after so many of these lines."""
-        return self.is_last and count == len(self)
+    def text(self, line: int) -> str:
+        """Return one line, with single spaces."""
+        start = self._offsets[line]
+        stop = self._text.find(b"\n", start) + 1 or len(self._text)
+        return " ".join(self._text[start:stop].decode(errors="replace").split())
 
-    def first(self, count: int) -> "Batch":
-        return Batch(self.lines[:count], self.numbers[:count], self.ends[:count], self.ends_at(count))
+    def padding(self, indices: Array) -> Padding:
+        """Return the padding that the numbers at these indices show."""
+        sample = indices.flat[:_PADDING_SAMPLE]
+        return Padding(int(self.numbers.decimals[sample].max()), int(self.numbers.digits[sample].max()))
 
-    def text(self, index: int) -> str:
-        """One line, with single spaces."""
-        return " ".join(self.lines[index].as_py().decode(errors="replace").split())
+    def series(self, lines: Array) -> Iterator[Series]:
+        """Group the numbers of these lines by the quantity that they stand for, in the order of the text."""
+        forms, widths = self.form_of[lines], np.diff(self.starts)[lines]
+        # Lines such as "car7 1.5" come from one print statement too, though each has a form of its own.
+        rare = np.flatnonzero(np.bincount(forms, minlength=len(self.forms)) <= MOST_QUANTITIES).tolist()
+        pooled, firsts = np.arange(len(self.forms)), dict[str, int]()
+        for form, name in zip(rare, series_names([self.forms[form] for form in rare]), strict=True):
+            pooled[form] = firsts.setdefault(name, form)
+        wordless = np.array([not _WORD.search(form) for form in self.forms])[forms]
+        headings = np.maximum.accumulate(np.where(wordless, 0, np.arange(lines.size)))
+        kinds = pooled[forms[headings]] * len(self.forms) + pooled[forms]
+
+        order = np.flatnonzero(widths)
+        order = order[np.argsort(kinds[order], kind="stable")]
+        groups = np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if order.size else []
+        for rows in sorted(groups, key=lambda rows: rows[0]):
+            width = int(widths[rows[0]])
+            if wordless[rows[0]] and width > (MOST_QUANTITIES if rows.size < _FEW_LINES else WIDEST_TABLE):
+                yield Series("", 0, rows, np.arange(width))
+                continue
+            name = ""
+            for position, before in enumerate(self.forms[forms[rows[0]]].split(NUMBER)[:width]):
+                words = _WORD.findall(before.partition(" ")[2] if position else before)  # past the last unit
+                name = words[-1].rstrip(".") if words else name
+                yield Series(name, position, rows, position)
 
 
-class LineReader:
-    """Reads a text in batches. `peek` gives the next, and `advance` says how much of it is done with."""
+def _batches(text: Text) -> Iterator[tuple[int, int]]:
+    """There is one even for an empty text."""
+    start, stop = 0, -1
+    while stop < len(text):
+        stop = text.find(b"\n", start + _BATCH) + 1 or len(text)
+        yield start, stop
+        start = stop
 
-    def __init__(self, content: bytes) -> None:
-        self._content, self._offset, self._line = content, 0, 1
 
-    def peek(self, least: int = 1) -> Batch:
-        """It has at least `least` lines, unless the text ends first."""
-        start, line = self._offset, self._line
-        pieces: list[tuple[pa.Array, Array, Array]] = []
-        while not pieces or (start < len(self._content) and sum(len(piece[0]) for piece in pieces) < least):
-            stop = self._content.find(b"\n", start + _BATCH) + 1 or len(self._content)
-            part = self._content[start:stop]
-            offsets = np.concatenate([[0], np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n")) + 1])
-            if np.diff(offsets).max(initial=0) > LINE_LIMIT:
-                raise PastLimit(
-                    f"line {line + offsets.size - 2:,} is longer than {LINE_LIMIT >> 20} MiB, the limit"
-                )
-            lines = binaries(offsets, part)
-            kept = np.flatnonzero(values_of(pc.match_substring_regex(lines, r"[^\s\v]")))
-            pieces.append((lines.take(arrow_array(kept)), line + kept, start + offsets[kept + 1]))
-            start, line = stop, line + len(lines)
-        texts, numbers, ends = zip(*pieces, strict=True)
-        return Batch(
-            pa.concat_arrays(texts),
-            np.concatenate(numbers),
-            np.concatenate(ends),
-            start == len(self._content),
-        )
-
-    def advance(self, batch: Batch, count: int) -> None:
-        self._offset, self._line = int(batch.ends[count - 1]), int(batch.numbers[count - 1]) + 1
+def first_overflow(text: Text) -> int | None:
+    """Return the first line, counted from 1, that has stars in place of a number."""
+    end = 0
+    while (stars := text.find(b"****", end)) >= 0:
+        start, end = text.rfind(b"\n", 0, stars) + 1, text.find(b"\n", stars) + 1 or len(text)
+        if _OVERFLOW.match(text, start, end):
+            return text.count(b"\n", 0, start) + 1
+    return None

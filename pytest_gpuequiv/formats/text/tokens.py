@@ -1,17 +1,17 @@
-"""Splits lines into words, punctuation and numbers, and reads the numbers with their printed digits."""
+"""Splits lines into words, punctuation and numbers, and reads the numbers with their padding."""
 
 import string
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrays import Array
-from ..digits import PrintedNumbers
 from ..tables.buffers import arrow_array, binaries, binary_parts, values_of
 from ..tables.rows import contains
+
+NUMBER = "\x01"  # stands for each number in a line's form
 
 _SPACE, _MARK, _SIGN, _LETTER, _EXPONENT, _DIGIT = range(6)  # a decimal point counts as a digit
 
@@ -27,103 +27,68 @@ def _byte_classes() -> bytes:
 
 _CLASSES = _byte_classes()
 _ONE_EXPONENT = bytes.maketrans(b"EdD", b"eee")  # Fortran writes D
-_NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]{1,3})?|(?i:nan|inf(?:inity)?))"
+_BARE_EXPONENT = r"(\.[0-9]{3,})([-+][1-3][0-9][0-9])([^0-9.]|$)"  # and no letter in 0.1234-100
+_NOT_FINITE = r"(?i:nan|inf(?:inity)?)"
+_NUMBER = rf"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]{{1,4}})?|{_NOT_FINITE})"
 # A unit or a full stop may follow: 1.25ms. A second point makes a word of it: 1.2.3.
 _NUMBER_AND_UNIT = rf"^(?P<number>{_NUMBER})(?P<unit>\.*|[^0-9.][^.]*\.*)$"
-_LONGEST_EXPONENT = 3  # digits. A longer one is part of a digest, such as 12e4567
-_WIDE_LINE = 16  # tokens. So many numbers on a line with no others like it are a vector
-_FEW_LINES = 3
+_LONGEST_INTEGER = 2.0**53  # a longer one would lose digits as a float, so it stays a word
 _GLANCE = 64
-_LEAST_POWER = -323
-_POWERS_OF_TEN = 10.0 ** np.arange(_LEAST_POWER, 309)  # a look-up is several times quicker than a power
-_MIX = np.int64(0x5851F42D4C957F2D)  # an odd multiplier for hashing
 
 
-class Tokens:
-    """The tokens of some lines. A punctuation mark is one by itself, and a sign starts one: 1.5-2.5 is two."""
+class Numbers(NamedTuple):
+    """The numbers of some lines, in their order."""
 
-    def __init__(self, lines: pa.Array) -> None:
-        offsets, content = binary_parts(lines)
-        classes = np.frombuffer(b"\0\0" + content.translate(_CLASSES), np.uint8)
-        own, before = classes[2:], classes[1:-1]
-        in_exponent = (before == _EXPONENT) & (classes[:-2] == _DIGIT)
-        edges = (before <= _MARK) | (own <= _MARK) | ((own == _SIGN) & ~in_exponent)
-        edges &= (own | before) != _SPACE
-        bounds = np.flatnonzero(edges)
-        first_classes = own[bounds]
-        self._pieces = binaries(bounds, content)  # tokens, and the spaces between them
-        self._places = np.flatnonzero(first_classes != _SPACE)
-        starts = bounds[self._places]
-        self._first = first_classes[self._places]
-        self._second = own[starts + 1]
-        self.line_starts: Array = np.searchsorted(starts, offsets)
-        self.counts: Array = np.diff(self.line_starts)
-
-    def take(self, indices: Array) -> pa.Array:
-        return self._pieces.take(arrow_array(self._places[indices]))
-
-    def text(self, index: int) -> str:
-        return str(self._pieces[int(self._places[index])].as_py().decode(errors="replace")[:80])
-
-    @cached_property
-    def lines(self) -> Array:
-        """Each token's line."""
-        return np.repeat(np.arange(self.counts.size), self.counts)
-
-    @cached_property
-    def positions(self) -> Array:
-        """Each token's place in its line."""
-        return np.asarray(np.arange(self._places.size) - self.line_starts[self.lines])
-
-    @cached_property
-    def numeric(self) -> Array:
-        """Which tokens start as a number does."""
-        return np.asarray((self._first == _DIGIT) | ((self._first == _SIGN) & (self._second == _DIGIT)))
-
-    @cached_property
-    def wordless(self) -> Array:
-        """Which lines hold only numbers and punctuation."""
-        words = ~self.numeric & (self._first > _SIGN)
-        return np.asarray(np.bincount(self.lines[words], minlength=self.counts.size) == 0)
-
-    @cached_property
-    def shapes(self) -> Array:
-        """For each line, a hash of all but its numbers. Lines of one shape came from one print statement."""
-        others = np.flatnonzero(~self.numeric)
-        encoded = self.take(others).dictionary_encode()
-        hashes = np.array([hash(word) for word in encoded.dictionary.to_pylist()], np.int64)
-        shapes = self.counts * _MIX
-        np.add.at(
-            shapes, self.lines[others], hashes[values_of(encoded.indices)] * (2 * self.positions[others] + 1)
-        )
-        return np.asarray(shapes)
-
-    def headings(self, first: int = 0) -> Array:
-        """For each line, the shape of the last one with words in it. `first` is that of the lines before these."""
-        last = np.maximum.accumulate(np.where(self.wordless, -1, np.arange(self.counts.size)))
-        return np.where(last < 0, first, self.shapes[last])
-
-    def labels(self, first_heading: int = 0) -> Array:
-        """For each token, a hash of its column: one place, in lines of one shape, under headings of one shape."""
-        kinds = self.headings(first_heading) * _MIX + self.shapes
-        _, which, counts = np.unique(kinds, return_inverse=True, return_counts=True)
-        is_vector = (counts[which] < _FEW_LINES) & (self.counts > _WIDE_LINE) & self.wordless
-        return np.asarray(kinds[self.lines] * _MIX + np.where(is_vector[self.lines], 0, self.positions))
+    values: Array
+    integers: Array  # which are spelled as integers
+    decimals: Array  # with `digits`, each one's `Padding`
+    digits: Array
 
 
-@dataclass(frozen=True)
-class NumberTokens:
-    """Tokens read as numbers. `valid` is false for a word, and `units` is None if no number has one."""
+def split_lines(lines: pa.Array) -> tuple[pa.Array, Array, Numbers]:
+    """Return each line's form, how many numbers it has, and the numbers.
 
-    numbers: PrintedNumbers
-    valid: Array
-    units: pa.Array | None
+    A form is a line's tokens with `NUMBER` for each number. Lines of one form came from one print statement.
+    """
+    if pc.any(pc.match_substring_regex(lines, _BARE_EXPONENT)).as_py():
+        lines = pc.replace_substring_regex(lines, _BARE_EXPONENT, r"\1e\2\3")
+    tokens, line_starts, numeric = _split(lines)
+    words = np.flatnonzero(~numeric)
+    not_finite = pc.match_substring_regex(tokens.take(arrow_array(words)), rf"^[-+]?{_NOT_FINITE}\.*$")
+    numeric[words[values_of(not_finite)]] = True
+    candidates = np.flatnonzero(numeric)
+    numbers, valid, marks = _read_numbers(tokens.take(arrow_array(candidates)))
 
-    def has_units_of(self, other: "NumberTokens") -> Array:
-        if self.units is None and other.units is None:
-            return np.ones(self.valid.size, bool)
-        none = binaries(np.zeros(self.valid.size + 1, np.int64), b"")
-        return values_of(pc.equal(*(none if side.units is None else side.units for side in (self, other))))
+    places, chosen = candidates[valid], np.arange(len(tokens))
+    chosen[places] = len(tokens) + (np.flatnonzero(valid) if len(marks) > 1 else 0)
+    marked = pa.concat_arrays([tokens, marks]).take(arrow_array(chosen))
+    forms = pc.binary_join(pa.LargeListArray.from_arrays(arrow_array(line_starts), marked), _scalar(" "))
+    counts = np.diff(np.searchsorted(places, line_starts))
+    return forms, counts, Numbers(*(part[valid] for part in numbers))
+
+
+def _scalar(text: str) -> pa.Scalar:
+    return binaries(np.array([0, len(text)]), text.encode())[0]
+
+
+def _split(lines: pa.Array) -> tuple[pa.Array, Array, Array]:
+    """Return the tokens, the index of each line's first, and which start as a number does.
+
+    A punctuation mark is a token by itself, and a sign starts one: 1.5-2.5 is two.
+    """
+    offsets, content = binary_parts(lines)
+    classes = np.frombuffer(b"\0\0" + content.translate(_CLASSES), np.uint8)
+    own, before = classes[2:], classes[1:-1]
+    in_exponent = (before == _EXPONENT) & (classes[:-2] == _DIGIT)
+    edges = (before <= _MARK) | (own <= _MARK) | ((own == _SIGN) & ~in_exponent)
+    edges &= (own | before) != _SPACE
+    bounds = np.flatnonzero(edges)
+    places = np.flatnonzero(own[bounds] != _SPACE)  # the other pieces are the spaces between tokens
+    starts = bounds[places]
+    first = own[starts]
+    numeric = (first == _DIGIT) | ((first == _SIGN) & (own[starts + 1] == _DIGIT))
+    bounds = np.append(bounds, len(content))
+    return binaries(bounds, content).take(arrow_array(places)), np.searchsorted(starts, offsets), numeric
 
 
 def _as_floats(tokens: pa.Array) -> tuple[pa.Array, Array]:
@@ -146,30 +111,34 @@ def _find(tokens: pa.Array, offsets: Array, data: Array, character: str) -> Arra
     return values_of(pc.find_substring(tokens, character))
 
 
-def read_numbers(tokens: pa.Array) -> NumberTokens:
-    valid, units = np.ones(len(tokens), bool), None
+def _read_numbers(tokens: pa.Array) -> tuple[Numbers, Array, pa.Array]:
+    """Return the tokens as numbers, which of them are valid, and the mark for each: `NUMBER` and its unit.
+
+    If no number has a unit, there is one mark for all.
+    """
+    valid, marks = np.ones(len(tokens), bool), binaries(np.array([0, 1]), NUMBER.encode())
     try:
         tokens, values = _as_floats(tokens)
     except pa.ArrowInvalid:
         parts = pc.extract_regex(tokens, _NUMBER_AND_UNIT)
         valid = values_of(parts.is_valid())
-        zero = binaries(np.array([0, 1]), b"0")[0]
-        numbers, units = (part.fill_null(zero) for part in parts.flatten())
+        numbers, units = (part.fill_null(_scalar("0")) for part in parts.flatten())
+        marks = pc.binary_join_element_wise(marks[0], units, _scalar(""))
         tokens, values = _as_floats(numbers)
     offsets, content = binary_parts(tokens)
     data, lengths = np.frombuffer(content, np.uint8), np.diff(offsets)
     point, letter = (_find(tokens, offsets, data, character) for character in ".e")
-    scientific = letter >= 0
-    decimals = np.where(point < 0, 0, np.where(scientific, letter, lengths) - point - 1)
+    scientific, sizes = letter >= 0, np.abs(values)
+    spelled_out = data[offsets[1:] - 1] > ord("9")  # nan and inf
+    integers = (point < 0) & ~scientific & ~spelled_out
+    # A digest such as 12e4567 overflows, and 12e-4567 would read as zero.
+    valid = valid & (np.isfinite(values) | spelled_out) & ~(scientific & (point < 0) & (values == 0))
+    valid &= ~(integers & (sizes >= _LONGEST_INTEGER))
 
-    exponents: Array = np.zeros(lengths.size, np.int16)
-    if scientific.any():
-        after = data[np.minimum(offsets[:-1] + letter + 1, data.size - 1)]
-        width = np.where(scientific, lengths - letter - 1 - (after < ord("0")), 0)
-        for place in range(min(width.max(), _LONGEST_EXPONENT)):
-            digits = (data[offsets[1:] - (1 + place)] - ord("0")) * (place < width)
-            exponents += digits * np.int16(10**place)
-        exponents = np.where(after == ord("-"), -exponents, exponents)
-        valid = valid & ~(scientific & ((width > _LONGEST_EXPONENT) | np.isinf(values)))
-    steps = _POWERS_OF_TEN.take(exponents - decimals - _LEAST_POWER, mode="clip") * (decimals > 0)
-    return NumberTokens(PrintedNumbers(values, steps, scientific), valid, units)
+    end = np.where(scientific, letter, lengths)  # of the mantissa
+    places = np.where(point < 0, 0, end - point - 1).clip(0, 100).astype(np.int8)
+    padded = (places > 1) & (data[offsets[:-1] + end - 1] == ord("0"))
+    decimals = places * (~scientific & (padded | (sizes < 1e-4)))
+    leading = data[offsets[:-1] + np.maximum(point - 1, 0)] > ord("0")  # C has a digit there, and Fortran a 0
+    digits = (places + leading) * (scientific & padded & (sizes > 0))
+    return Numbers(values, integers, decimals, digits), valid, marks

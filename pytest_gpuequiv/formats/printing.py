@@ -1,0 +1,74 @@
+"""Works out what printing did to a column: the type that its values had, and how far it may have parted them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Array
+from .digits import Digits, Padding, Sample
+
+_SAMPLE = 64  # values from all over a column, and as many that differ, from which its digits are inferred
+_LARGEST_COUNT = 2**24  # past it, every float32 is a whole number
+_FEWEST_MOVED, _FEWEST_MOVED_VALUES = 8, 4  # so many do not all round the same way by chance
+
+
+class Printing(NamedTuple):
+    dtype: str | None  # None leaves it to the arrays' own types
+    digits: Digits | None = None
+    lost: Array | float = 0.0  # for each pair, the gap that printing explains
+
+
+def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], unequal: Array) -> Printing:
+    """Text names no type, so a column is float32 unless some value has digits that no float32 would give.
+
+    Args:
+        sides: actual and expected.
+        paddings: what each side's spelling shows; None for a side that was never printed.
+        unequal: the flat indices at which they differ.
+    """
+    size = sides[0].size
+    chosen = np.concatenate(
+        [np.arange(0, size, 1 + size // _SAMPLE), unequal[:: 1 + unequal.size // _SAMPLE]]
+    )
+    samples = [side.flat[chosen].astype(float).tolist() for side in sides]
+    sizes = [abs(value) for value in (*samples[0], *samples[1]) if math.isfinite(value)]
+    is_whole = all(map(float.is_integer, sizes))
+    are_counts = is_whole and max(sizes, default=0) <= _LARGEST_COUNT  # or ids: a gap of 1 is no rounding
+    printed = [side for side in (0, 1) if paddings[side] is not None]
+    if not printed:
+        return Printing("float64" if are_counts else None)
+
+    both = Sample([value for side in printed for value in samples[side]], Padding.widest(paddings))
+    digits = both.digits()
+    if paddings[1] is not None and not digits.varied and size > 1:
+        saved = Sample(samples[1], paddings[1]).digits()  # a saved result may have fewer than a new one
+        digits = saved if saved.varied else digits
+    reference = np.asarray(sides[printed[-1]], float)
+    steps = digits.steps(reference)
+    if is_whole:
+        steps[steps <= 1] = 0
+    dtype = "float32" if both.could_be_float32() and (steps.any() or not are_counts) else "float64"
+    if len(printed) == 1 and sides[1 - printed[0]].dtype.name in ("float16", "float32"):
+        dtype = sides[1 - printed[0]].dtype.name
+    if _moved_one_way(sides[0], sides[1], unequal):
+        steps[...] = 0
+    # A step is not exact in binary, and nor are the values.
+    steps *= 1 + 1e-9
+    steps += np.spacing(np.abs(reference))
+    return Printing(dtype, digits, np.fmax(steps, 0, out=steps))
+
+
+def _moved_one_way(actual: Array, expected: Array, unequal: Array) -> bool:
+    """Whether all values became zero, or most rose and none fell, or the reverse. Printing does not do that."""
+    if unequal.size < _FEWEST_MOVED:
+        return False
+    if not actual.any():
+        return True
+    if 2 * unequal.size < expected.size:
+        return False
+    rose = actual.flat[unequal] > expected.flat[unequal]
+    return (
+        bool(rose.all() or not rose.any()) and np.unique(expected.flat[unequal]).size >= _FEWEST_MOVED_VALUES
+    )
