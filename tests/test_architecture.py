@@ -32,7 +32,7 @@ MAY_IMPORT = {
     "recording": "execution formats frameworks",
     "report": "compare.result",
     "config": "compare.defaults compare.output_options execution hardware",
-    "watch": "compare.result formats report.model",
+    "watch": "compare formats report.model",
     "judging": "compare config execution formats hardware.cards instruments recording report watch",
     "session": "compare config execution formats hardware instruments judging recording report",
     "doctor": "config execution hardware session",

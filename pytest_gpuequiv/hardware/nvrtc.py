@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
+from ..cache import cache_folder, cache_key, publishing
 from . import driver
 from .libraries import find_libraries, major_of, why_absent
 
@@ -76,9 +77,22 @@ def compile_cubin(source: str, arch: int, options: tuple[str, ...] = ()) -> byte
 def _cubin_or_reason(source: str, arch: int, options: tuple[str, ...]) -> bytes | str:
     """A failure is remembered too, or each comparison would compile again."""
     try:
-        return compile_cubin(source, arch, options)
+        return _kept_cubin(source, arch, options)
     except CompileError as error:
         return str(error)
+
+
+def _kept_cubin(source: str, arch: int, options: tuple[str, ...]) -> bytes:
+    """Compiling takes about a second, which each target of a wrapped suite would spend for each dtype."""
+    library = library_for(arch, driver.major_version())
+    key = cache_key(source, arch, options, str(library), library.stat().st_mtime_ns)
+    path = cache_folder(fallback=Path(os.devnull)) / "kernels" / f"{key}.cubin"
+    with suppress(OSError):
+        return path.read_bytes()
+    cubin = compile_cubin(source, arch, options)
+    with suppress(OSError), publishing(path) as draft:
+        draft.write_bytes(cubin)
+    return cubin
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from ..model.states import RunStatus
 from ..model.targets import TargetId
 from ..report.model import Judgement
 from ..watch import limits as watch_limits
+from ..watch import omissions
 from .fallbacks import fallbacks
 from .outputs import compare_outputs, same_output
 from .request import WRAP, CheckRequest
@@ -174,7 +175,10 @@ class _Judging:
         others = [result for result in self._ran if result is not baseline]
         for result in others:
             self._hold(result, first, label)
-            for remark in watch_limits.remarks(result.runs[0].output, first, label):
+        for result in self._ran:
+            for repeat, comparison in omissions.compared_nothing(result, baseline):
+                self._add(result, Judgement(label, comparison, repeat))
+            for remark in omissions.remarks(result, baseline):
                 self.findings.remarks.append((result.target, remark))
         for result in others:
             if not observations_agree(first, result.runs[0].output):

@@ -10,18 +10,19 @@ MAX_ROWS = 15  # in the terminal, without -v
 def headline(report: Report) -> str:
     """'Audit of 1,713 comparisons: zeros would pass 114, and a 5% gain 453'."""
     ratings = report.audit
-    text = (
-        f"Audit of {counted(sum(rating.comparisons for rating in ratings), 'comparison')}: "
-        f"zeros would pass {sum(rating.zeros_pass for rating in ratings):,}, "
-        f"and a {GAIN:.0%} gain {sum(rating.gain_passes for rating in ratings):,}"
-    )
+    total = sum(rating.comparisons for rating in ratings)
     empty = sum(rating.nothing_finite for rating in ratings)
+    unrated = sum(rating.comparisons - rating.nothing_finite for rating in ratings if rating.atol is None)
+    parts = ["none could be rated"]
+    if empty + unrated < total:
+        zeros = sum(rating.zeros_pass for rating in ratings)
+        gains = sum(rating.gain_passes for rating in ratings)
+        parts = [f"zeros would pass {zeros:,}, and a {GAIN:.0%} gain {gains:,}"]
     if empty:
-        text += f"; {empty:,} compared nothing finite"
-    unrated = sum(rating.comparisons for rating in ratings if rating.atol is None)
+        parts.append(f"{empty:,} compared nothing finite")
     if unrated:
-        text += f"; {unrated:,} have no rtol and atol to rate"
-    return text
+        parts.append(f"{unrated:,} {'has' if unrated == 1 else 'have'} no rtol and atol to rate")
+    return f"Audit of {counted(total, 'comparison')}: {'; '.join(parts)}"
 
 
 def rows(report: Report) -> list[list[str]]:

@@ -29,7 +29,8 @@ def _rating(item: Observation, *, counts: bool) -> Rating:
         return rating
     rating.comparisons, rating.nothing_finite = 1, int(not gap.finite)
     # Where the reference is zeros, so is the right answer, and a gain changes nothing.
-    if item.rtol is not None and item.atol is not None and min(gap.rms):
+    reference_rms = min(gap.rms) if item.reference is None else gap.rms[item.reference]
+    if item.rtol is not None and item.atol is not None and reference_rms:
         rating.zeros_pass = int((1 - item.rtol) * gap.peak <= item.atol)
         rating.gain_passes = int((GAIN - item.rtol) * gap.peak <= item.atol)
     return rating

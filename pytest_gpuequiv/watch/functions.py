@@ -9,39 +9,65 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from ..patching import after_import
-from .watcher import watcher
+from .arguments import Parameters, compared_by_approx
+from .watcher import Watched, watcher
 
 # By the module that holds them. A function that calls one of these is listed so that its caller's line counts.
 _FUNCTIONS = {
-    "torch": ("allclose", "Tensor.allclose"),
+    "torch": ("allclose", "Tensor.allclose", "isclose", "Tensor.isclose"),
     "torch.testing": ("assert_close", "assert_allclose"),
+    "torch.testing._internal.common_utils": ("TestCase.assertEqual",),
     "triton.testing": ("assert_close",),
-    "numpy": ("allclose",),
+    "math": ("isclose",),
+    "numpy": ("allclose", "isclose"),
     "numpy.testing": ("assert_allclose", "assert_array_almost_equal", "assert_almost_equal"),
-    "cupy": ("allclose",),
+    "cupy": ("allclose", "isclose"),
     "cupy.testing": ("assert_allclose", "assert_array_almost_equal"),
 }
 # PyTorch's compiled functions do not tell theirs.
 _ALLCLOSE = inspect.signature(lambda input, other, rtol=1e-5, atol=1e-8, equal_nan=False: None)
+_NUMPYS_DISPATCH = np.ndarray.__array_function__
 
 
 class _Twin:
     """Equal to its original, since NumPy's and PyTorch's overrides look functions up in tables."""
 
-    def __init__(self, original: Any) -> None:
+    def __init__(self, original: Any, name: str = "", owner: Any = None) -> None:
+        """`name` is the "module:function" under which `owner`, a module or a class, will hold the twin."""
         functools.update_wrapper(self, original)
-        self._original = original
+        self._original, self._name, self._owner = original, name, owner
         try:
-            self._signature = inspect.signature(original)
+            signature = inspect.signature(original)
         except ValueError:
-            self._signature = _ALLCLOSE
+            signature = _ALLCLOSE
+        module, _, path = name.partition(":")
+        self._is_frameworks = module in _FUNCTIONS
+        is_basic = self._is_frameworks and path.endswith("isclose")
+        self._watched = Watched(original, Parameters(signature).compared, is_basic)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if _is_being_traced():
             return self._original(*args, **kwargs)
-        return watcher.call(self._original, self._signature, sys._getframe(1), args, kwargs)
+        function = self._original
+        if self._is_frameworks and _has_override((*args, *kwargs.values())):
+            function = self._call_as_original
+        return watcher.call(self._watched, function, sys._getframe(1), args, kwargs)
+
+    def _call_as_original(self, *args: Any, **kwargs: Any) -> Any:
+        """An override is handed the original, and may ask whether it `is np.allclose`. So it is, for this call."""
+        __tracebackhide__ = True
+        attribute = self._name.replace(":", ".").rpartition(".")[2]
+        if vars(self._owner).get(attribute) is not self:
+            return self._original(*args, **kwargs)
+        setattr(self._owner, attribute, self._original)
+        try:
+            return self._original(*args, **kwargs)
+        finally:
+            setattr(self._owner, attribute, self)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None or not hasattr(self._original, "__get__"):
@@ -58,7 +84,16 @@ class _Twin:
         return repr(self._original)
 
     def __reduce__(self) -> Any:
-        return pkgutil.resolve_name, (vars(self)["_name"],)
+        return pkgutil.resolve_name, (self._name,)
+
+
+def _has_override(arguments: tuple[Any, ...]) -> bool:
+    """Whether NumPy or PyTorch may hand the call to an argument's class, or to a mode."""
+    for value in arguments:
+        if getattr(type(value), "__array_function__", _NUMPYS_DISPATCH) is not _NUMPYS_DISPATCH:
+            return True
+    core = getattr(sys.modules.get("torch"), "_C", None)
+    return core is not None and bool(core._has_torch_function(arguments))
 
 
 def _is_being_traced() -> bool:
@@ -71,6 +106,7 @@ def watch_frameworks() -> None:
     """Each as it is imported. None is imported for this."""
     for module, names in _FUNCTIONS.items():
         after_import(module, functools.partial(_watch_in, module, names, was_imported=module in sys.modules))
+    after_import("pytest", _watch_approx)
 
 
 def _watch_in(module: str, names: Sequence[str], *, was_imported: bool) -> None:
@@ -82,6 +118,26 @@ def _watch_in(module: str, names: Sequence[str], *, was_imported: bool) -> None:
     if module == "torch":  # TorchScript knows its operators by their identity
         torch = sys.modules["torch"]
         torch.jit._builtins._register_builtin(torch.allclose, "aten::allclose")
+        torch.jit._builtins._register_builtin(torch.isclose, "aten::isclose")
+
+
+def _watch_approx() -> None:
+    """`pytest.approx` compares in `==`, and has a class for each kind of value."""
+    approx = sys.modules["pytest"].approx
+    kinds: set[Any] = {type(approx(example)) for example in (1.0, [1.0], {"": 1.0}, np.ones(1))}
+    for kind in kinds:
+        kind.__eq__ = _watched_equals(kind.__eq__)
+
+
+def _watched_equals(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    watched = Watched(original, lambda args, _: compared_by_approx(*args), is_basic=True)
+
+    @functools.wraps(original)
+    def equals(approx: Any, actual: Any) -> Any:
+        __tracebackhide__ = True
+        return watcher.call(watched, original, sys._getframe(1), (approx, actual), {})
+
+    return equals
 
 
 def watch_helpers(names: Sequence[str], folder: Path) -> None:
@@ -105,8 +161,7 @@ def _replace(name: str) -> _Twin:
     original = getattr(owner, last)
     if isinstance(original, _Twin):
         return original
-    twin = _Twin(original)
-    vars(twin)["_name"] = name
+    twin = _Twin(original, name, owner)
     is_static = isinstance(inspect.getattr_static(owner, last, None), staticmethod | classmethod)
     setattr(owner, last, staticmethod(twin) if is_static else twin)
     return twin

@@ -1,182 +1,286 @@
-"""Measures the gap between two arrays, block by block. PyTorch's GPU tensors stay where they are."""
+"""Sums up two arrays as a `Gap`, with the passes of `assert_aggregate_close`. Arrays on a GPU stay there."""
 
-import functools
 import math
+import numbers
 import sys
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ..formats.arrays import dtype_named, framework_of, is_extended, on_gpu, to_numpy
-from ..model.observations import Gap
+from ..compare.close.measure import LineSizes, Trial, passing_measures, ratios
+from ..compare.close.operands import Pair, Source
+from ..compare.close.options import Options
+from ..compare.close.policy import Limits
+from ..compare.close.sums import Scales, rms_errors
+from ..compare.precision import Format, format_of
+from ..formats.arrays import Array, dtype_named, framework_of
+from ..formats.tree import children
+from ..model.observations import Gap, Structure
+from .sampling import LEAST_BITS, mantissa_bits, own_bits, precision_of, sample
 
-_HOST_BLOCK, _GPU_BLOCK = 1 << 16, 1 << 23  # elements: one stays in the cache, the other needs few launches
-_SAMPLES = 4
-# A mask's fill, such as -1e4 or the dtype's least value, would outweigh the rest. It is left out, like an infinity.
-_LEAST_FILL, _FILL_GAP = 9e3, 100
-_TIGHT_STEPS = 2  # the rtol that the audit suggests, in steps of the dtype
-_FLOAT32_BITS, _FLOAT64_BITS, _BFLOAT16_BITS = 23, 52, 7
-
-
-class _Block(NamedTuple):
-    """The figures of one block. Norms can be joined without overflow, where sums of squares cannot."""
-
-    finite: int
-    peak: float
-    norms: tuple[float, float] = (0.0, 0.0)
-    fourth_norm: float = 0.0
-    error_norm: float = 0.0
-    max_error: float = 0.0
-    needed_atol: float = 0.0
-    bits: tuple[int, int] = (0, 0)
-    unmatched: int = 0
+_TIGHT_STEPS = 2  # the rtol that the audit suggests, in epsilons of the dtype
+_FAR = 0.25  # sides that differ by this share of a line's size no longer agree on that size
+_LARGEST_FIGURE = 1e30  # stands for an error over a size of zero
+_CANCELLED = 4  # the accumulator's epsilons of the peak: a line with this error always passes
+_MOST_SEARCHES = 8
+_DEFAULTS = Options()
 
 
-def measure(first: Any, second: Any, rtol: float | None) -> Gap | None:
-    """None unless at least one holds floats, and both are plain arrays or numbers."""
-    if not (_is_plain(first) and _is_plain(second)):
+def measure(first: Any, second: Any, rtol: float | None, *, audits: bool = False) -> Gap | None:
+    """Both sides must be `is_measurable`. Returns None unless they hold numbers, and one holds floats."""
+    pair = _pair_of(first, second)
+    if pair is None:
         return None
-    if _stays_on_gpu(first) and _stays_on_gpu(second) and first.device == second.device:
-        library, block_size = sys.modules["torch"], _GPU_BLOCK
-        first, second = library.broadcast_tensors(first.detach(), second.detach())
-    else:
-        library, block_size = np, _HOST_BLOCK
-        first, second = np.broadcast_arrays(_real(to_numpy(first)), _real(to_numpy(second)))
-    floats = {name: epsilon(name) for side in (first, second) if "float" in (name := dtype_name(side))}
-    if not floats:
-        return None
-    dtype = max(floats, key=floats.__getitem__)
-    tight_rtol = min(_TIGHT_STEPS * floats[dtype], math.inf if rtol is None else rtol)
-    wide = library.float64 if 8 in (first.itemsize, second.itemsize) else library.float32
-    shape, first, second = tuple(first.shape), first.reshape(-1), second.reshape(-1)
-    blocks = []
+    number = format_of(pair.actual.dtype, pair.expected.dtype)
+    tight_rtol = min(_TIGHT_STEPS * number.eps, math.inf if rtol is None else rtol)
     with np.errstate(all="ignore"):
-        for start in range(0, len(first), block_size):
-            pair = [_cast(side[start : start + block_size], wide) for side in (first, second)]
-            blocks.append(_measure_block(library, pair[0], pair[1], tight_rtol))
-    step = len(first) // _SAMPLES + 1
-    samples = [_cast(side[step // 2 :: step], wide).tolist() for side in (first, second)]
-    return _joined(blocks or [_Block(0, 0.0)], dtype, shape, samples, tight_rtol)
+        if math.prod(pair.expected.shape) <= 1:
+            return _of_one_value(pair, number, tight_rtol)
+        return _of_arrays(pair, number, tight_rtol, audits=audits)
 
 
-def dtype_name(array: Any) -> str:
-    return str(array.dtype.name if isinstance(array, np.ndarray) else array.dtype).removeprefix("torch.")
+def _pair_of(first: Any, second: Any) -> Pair | None:
+    try:
+        actual, expected = Source(first, "first"), Source(second, "second")
+    except TypeError:  # text or objects, which assertEqual takes too
+        return None
+    if actual.kind in "biu" and expected.kind in "biu":
+        return None
+    if actual.shape != expected.shape:
+        shape = np.broadcast_shapes(actual.shape, expected.shape)
+        actual, expected = _broadcast(actual, shape), _broadcast(expected, shape)
+    return Pair(actual, expected)
 
 
-@functools.cache
-def epsilon(name: str) -> float:
-    dtype = dtype_named(name)
-    if not is_extended(dtype):
-        return float(np.finfo(dtype).eps)
-    import ml_dtypes  # a slow import
+def is_measurable(value: Any) -> bool:
+    """Whether this leaf is a number, a list of them, or an array that can be read."""
+    if framework_of(value):
+        return is_readable(value)
+    if isinstance(value, list):
+        return children(value) is None
+    return isinstance(value, numbers.Number) or hasattr(type(value), "__array__")
 
-    return float(ml_dtypes.finfo(dtype).eps)
 
+def is_readable(value: Any) -> bool:
+    """Reading a distributed, fake or sparse tensor could hang, fail or fill the memory.
 
-def _is_plain(value: Any) -> bool:
-    """Reading a distributed, fake or sparse tensor could hang, fail or fill the memory."""
-    if framework_of(value) != "torch":
+    Reading any array on a GPU would spoil a CUDA graph that is being captured.
+    """
+    framework = framework_of(value)
+    if framework == "cupy":
+        return not sys.modules["cupy"].cuda.get_current_stream().is_capturing()
+    if framework != "torch":
         return not isinstance(value, np.ma.MaskedArray)
     torch = sys.modules["torch"]
-    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+    if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided:
+        return False
+    if value.is_meta or value.is_nested or value.is_quantized:
+        return False
+    if torch._C._functorch.is_functorch_wrapped_tensor(value):
+        return False
+    return not (value.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _stays_on_gpu(value: Any) -> bool:
-    return framework_of(value) == "torch" and on_gpu(value) and not value.is_complex()
+def _broadcast(source: Source, shape: tuple[int, ...]) -> Source:
+    """A view, so that no kernel is launched."""
+    if source.shape == shape:
+        return source
+    framework = framework_of(source.value)
+    if framework in ("torch", "cupy"):
+        return Source(sys.modules[framework].broadcast_to(source.value, shape), "broadcast")
+    values = source.read(0, math.prod(source.shape)).reshape(source.shape)
+    return Source(np.broadcast_to(values, shape), "broadcast")
 
 
-def _real(array: Any) -> Any:
-    if array.dtype.kind == "c":
-        return np.stack([array.real, array.imag], axis=-1)
-    return np.asarray(array)
-
-
-def _cast(array: Any, dtype: Any) -> Any:
-    return array.astype(dtype, copy=False) if isinstance(array, np.ndarray) else array.to(dtype)
-
-
-def _floats(library: Any, *scalars: Any) -> list[float]:
-    """On a GPU, with one wait for all."""
-    if library is np:
-        return [float(scalar) for scalar in scalars]
-    values: list[float] = library.stack([scalar.double() for scalar in scalars]).tolist()
-    return values
-
-
-def _measure_block(library: Any, first: Any, second: Any, tight_rtol: float) -> _Block:
-    sizes = abs(first), abs(second)
-    larger = library.maximum(*sizes)
-    peak = float(larger.max())
-    if not math.isfinite(peak):
-        finite = library.isfinite(larger)
-        unmatched = int((library.isfinite(first) != library.isfinite(second)).sum())
-        return _measure_part(library, first, second, finite, tight_rtol)._replace(unmatched=unmatched)
-    if peak >= _LEAST_FILL:
-        is_rest = (larger < peak) | (first != second)
-        rest = float(library.where(is_rest, larger, 0).max())
-        if rest * _FILL_GAP < peak and (rest or float(first.min()) == -peak):
-            return _measure_part(library, first, second, is_rest, tight_rtol)._replace(finite=len(first))
-    if not peak:
-        return _Block(len(first), 0.0)
-    error = abs(first - second)
-    scale = max(peak, float(library.finfo(first.dtype).tiny))
-    squares = [(part / scale) ** 2 for part in (first, second, error)]
-    *sums, fourth, max_error, needed_atol, first_step, second_step = _floats(
-        library,
-        *(part.sum() for part in squares),
-        (library.maximum(squares[0], squares[1]) ** 2).sum(),
-        error.max(),
-        (error - tight_rtol * library.minimum(*sizes)).max(),
-        _lowest_bit(library, first),
-        _lowest_bit(library, second),
-    )
-    norms = [scale * math.sqrt(total) for total in sums]
-    width = _FLOAT64_BITS if first.itemsize == 8 else _FLOAT32_BITS
-    bits = width - int(math.log2(first_step)), width - int(math.log2(second_step))
-    return _Block(
-        len(first), peak, (norms[0], norms[1]), scale * fourth**0.25, norms[2], max_error, needed_atol, bits
-    )
-
-
-def _measure_part(library: Any, first: Any, second: Any, chosen: Any, tight_rtol: float) -> _Block:
-    if not chosen.any():
-        return _Block(0, 0.0)
-    return _measure_block(library, first[chosen], second[chosen], tight_rtol)
-
-
-def _lowest_bit(library: Any, values: Any) -> Any:
-    """The lowest bit that is set in any mantissa, or the one above the mantissa if none is."""
-    if values.itemsize == 8:
-        words = values.view(library.int64) | 1 << _FLOAT64_BITS
-    else:
-        words = values.view(library.int32) | 1 << _FLOAT32_BITS
-    return (words & -words).min()
-
-
-def _joined(
-    blocks: list[_Block], dtype: str, shape: tuple[int, ...], samples: list[list[float]], tight_rtol: float
-) -> Gap:
-    finite, peak = sum(block.finite for block in blocks), max(block.peak for block in blocks)
-    root = math.sqrt(finite or 1)
-    norms = [math.hypot(*(block.norms[side] for block in blocks)) for side in (0, 1)]
-    effective_size = 1.0
-    if max(norms):
-        effective_size = 1 / sum((block.fourth_norm / max(norms)) ** 4 for block in blocks)
-    coarse, fine = sorted(max(block.bits[side] for block in blocks) for side in (0, 1))
-    # One side that is coarser than any 16-bit float is an exact reference, such as ones.
-    bits = coarse if coarse >= _BFLOAT16_BITS else fine
+def _of_one_value(pair: Pair, number: Format, tight_rtol: float) -> Gap:
+    """One value has nothing to sum, and suites compare thousands of them. An empty array has nothing finite."""
+    shape = pair.expected.shape
+    nothing = Gap(number.name, shape, 0, 0, 0, (0.0, 0.0), 0.0, 1.0, ((), ()), 0.0, 0.0, tight_rtol, 0.0)
+    if 0 in shape:
+        return nothing
+    sides = pair.window(0, 1)
+    first, second = sides[0].item(), sides[1].item()
+    sizes, error = (abs(first), abs(second)), abs(first - second)
+    if not all(map(math.isfinite, sizes)):
+        return replace(nothing, unmatched=int(any(map(math.isfinite, sizes))))
     return Gap(
-        dtype=dtype,
+        dtype=number.name,
         shape=shape,
-        finite=finite,
-        unmatched=sum(block.unmatched for block in blocks),
-        bits=min(bits, round(-math.log2(epsilon(dtype)))),
-        rms=[norm / root for norm in norms],
-        peak=peak,
-        effective_size=max(1.0, effective_size),
-        samples=[[value if abs(value) <= peak else 0.0 for value in side] for side in samples],
-        rms_error=math.hypot(*(block.error_norm for block in blocks)) / root,
-        max_error=max(block.max_error for block in blocks),
+        finite=1,
+        unmatched=0,
+        bits=min(_bits_of(*sides), own_bits(number.name)),
+        rms=sizes,
+        peak=max(sizes),
+        effective_size=1.0,
+        samples=((first.real,), (second.real,)),
+        rms_error=error,
+        max_error=error,
         tight_rtol=tight_rtol,
-        needed_atol=max(0.0, *(block.needed_atol for block in blocks)),
+        needed_atol=max(0.0, error - tight_rtol * min(sizes)),
     )
+
+
+def _of_arrays(pair: Pair, number: Format, tight_rtol: float, *, audits: bool) -> Gap:
+    first, second = sample(pair.actual), sample(pair.expected)
+    bits = _bits_of(first.values, second.values)
+    if bits < LEAST_BITS <= own_bits(number.name):
+        bits = max(bits, _bits_of_heaviest_line(pair, number))
+    bits = min(bits, own_bits(number.name))
+    rounded = format_of(pair.actual.dtype, pair.expected.dtype, dtype_named(precision_of(bits, number.name)))
+    rounded = replace(rounded, wide=number.wide) if rounded.wide != number.wide else rounded
+
+    # A trial takes its sizes from the second side. Where the first would give others, both are tried.
+    trials = [Trial(pair, rounded, _DEFAULTS)]
+    if _sides_disagree(trials[0]):
+        trials.append(Trial(Pair(pair.expected, pair.actual), rounded, _DEFAULTS))
+    rms_error, max_error = map(max, zip(*map(_errors, trials), strict=True))
+    peak = max(trial.sizes.peak for trial in trials)
+    return Gap(
+        dtype=number.name,
+        shape=pair.expected.shape,
+        finite=_finite_in_both(trials),
+        unmatched=trials[0].with_fills.totals.nonfinite,
+        bits=bits,
+        rms=(trials[1].sizes.rms if len(trials) > 1 else _rms_of_first(trials[0]), trials[0].sizes.rms),
+        peak=peak,
+        effective_size=_brief(max(_effective_size(trial, second.values) for trial in trials)),
+        samples=[[value if abs(value) <= peak else 0.0 for value in side.few] for side in (first, second)],
+        rms_error=rms_error,
+        max_error=max_error,
+        tight_rtol=tight_rtol,
+        needed_atol=_least_atol(trials[0], tight_rtol) if audits else max_error,
+        structure=_structure(trials),
+    )
+
+
+def _bits_of(first: Array, second: Array) -> int:
+    """The coarser side's. A side that is coarser than any 16-bit float is an exact reference, such as ones."""
+    coarse, fine = sorted((mantissa_bits(first), mantissa_bits(second)))
+    return coarse if coarse >= LEAST_BITS else fine
+
+
+def _bits_of_heaviest_line(pair: Pair, number: Format) -> int:
+    """For an array whose sample may have met only its zeros, or its mask."""
+    trial = Trial(pair, number, _DEFAULTS)
+    start = trial.sums.totals.top_line * trial.layout.width
+    return _bits_of(*pair.window(start, min(start + trial.layout.width, trial.layout.size)))
+
+
+def _sides_disagree(trial: Trial) -> bool:
+    sums = trial.sums
+    if sums.totals.nonfinite or sums.totals.gap > _FAR * sums.totals.peak:
+        return True
+    far = _FAR * sums.plan.error_unit
+    return any(lines.error > far * lines.size for lines in (*sums.rows, *sums.columns))
+
+
+def _errors(trial: Trial) -> tuple[float, float]:
+    """The RMS error and the largest gap. The sums leave fills out, but one that is absent is an error too."""
+    rms_error = trial.overall(trial.sums, trial.sizes)[0]
+    whole_gap = trial.with_fills.totals.gap
+    if trial.fills and whole_gap >= trial.sums.plan.cut:
+        return max(rms_error, whole_gap / math.sqrt(trial.layout.size)), whole_gap
+    return rms_error, trial.sums.totals.gap
+
+
+def _finite_in_both(trials: list[Trial]) -> int:
+    """Each trial skips what is not finite on its second side, and both count the places where the sides differ."""
+    forward, backward = trials[0].with_fills.totals, trials[-1].with_fills.totals
+    return max(0, trials[0].layout.size - (forward.skipped + backward.skipped + forward.nonfinite) // 2)
+
+
+def _effective_size(trial: Trial, sampled: Array) -> float:
+    """The passes give a low estimate. That matters only for a small array, and its sample holds all of it."""
+    sizes = trial.sizes
+    if sampled.size < trial.layout.size or trial.sums.totals.skipped or not sizes.peak:
+        return sizes.shares.elements
+    squares = np.square(np.abs(sampled).astype(np.float64) / sizes.peak)
+    return max(sizes.shares.elements, float(squares.sum() ** 2 / squares.dot(squares)))
+
+
+def _rms_of_first(trial: Trial) -> float:
+    """From the second side and the error, by the law of cosines."""
+    _, l2, gain = trial.overall(trial.sums, trial.sizes)
+    size = max(trial.sizes.rms, trial.number.tiny)
+    second = trial.sizes.rms / size
+    return size * math.sqrt(max(0.0, second * second + 2 * gain * second + l2 * l2))
+
+
+def _structure(trials: list[Trial]) -> Structure:
+    """Each measure is the worse of the trials'."""
+    gain = max(abs(trial.overall(trial.sums, trial.sizes)[2]) for trial in trials)
+    row, column, element = map(max, zip(*map(_worst_parts, trials), strict=True))
+    shares = trials[0].sizes.shares
+    return Structure(
+        gain=_brief(gain),
+        row=_brief(row[0]),
+        column=_brief(column[0]),
+        element=_brief(element[0]),
+        row_at=row[1],
+        column_at=column[1],
+        element_at=element[1],
+        rows=_brief(shares.rows),
+        columns=_brief(shares.columns),
+        elements=_brief(shares.elements),
+    )
+
+
+def _worst_parts(trial: Trial) -> list[tuple[float, int]]:
+    """The figure and the place of the worst row, column and element."""
+    sums = trial.sums
+    if not sums.totals.gap:
+        return [(0.0, 0)] * 3
+    limits = trial.limits(_DEFAULTS)
+    # Figures that are far within the default limits can fail against no baseline, so they need no place. The census
+    # bounds them, and the sums of single lines then stay on the GPU.
+    quick = passing_measures(trial, limits)
+    worst = {each.name: each for each in quick[0] if each.name.startswith("worst")} if quick else {}
+    if worst and all(2 * each.observed <= (each.allowed or 0) for each in worst.values()):
+        row = worst.get("worst row") or worst.get("worst block")
+        parts = row, worst.get("worst column"), worst["worst element"]
+        return [(part.observed if part else 0.0, 0) for part in parts]
+
+    sizes, column = _line_sizes(trial, limits), (0.0, 0)
+    if sums.column_lines is not None and sizes.columns is not None:
+        column = _worst(ratios(rms_errors(sums.column_lines), sizes.columns, sums.plan))
+    errors = trial.scan(trial.backend, sums, trial.scales(sizes.rows, sizes.column_factors, limits.element))
+    by_row = ratios(rms_errors(sums.row_lines), sizes.rows, sums.plan)
+    return [_worst(by_row), column, (errors.worst, errors.worst_at)]
+
+
+def _line_sizes(trial: Trial, limits: Limits) -> LineSizes:
+    """The fixture's sizes, with a floor under which a line may be what is left of terms as large as the peak.
+
+    The gradient of a confident loss holds `p - 1`. The baseline may round `p` just as the reference does, and a
+    correct target one step away. Such a line's error is a step of the peak, however small the line is.
+    """
+    sizes = trial.line_sizes(limits, trial.sizes)
+    floor = trial.number.accumulator_eps * trial.sizes.peak * _CANCELLED
+    columns = None if sizes.columns is None else np.maximum(sizes.columns, floor / limits.column)
+    return replace(sizes, rows=np.maximum(sizes.rows, floor / limits.row), columns=columns)
+
+
+def _worst(figures: Array) -> tuple[float, int]:
+    place = int(figures.argmax())
+    return float(figures[place]), place
+
+
+def _brief(figure: float) -> float:
+    """To four digits, which keeps a recording small."""
+    return float(f"{min(figure, _LARGEST_FIGURE):.4g}")
+
+
+def _least_atol(trial: Trial, rtol: float) -> float:
+    """Raise `atol` to what the worst element needs, until none misses. That takes two or three passes."""
+    atol, gap = rtol * trial.sizes.rms / 2, trial.with_fills.totals.gap  # the audit suggests no less
+    if gap <= atol:
+        return gap
+    for _ in range(_MOST_SEARCHES):
+        scales = Scales(rtol, np.full(trial.layout.height, atol), None, limit=1.01)
+        errors = trial.scan(trial.backend, trial.sums, scales)
+        if not errors.misses:
+            return atol
+        first, second = trial.pair.window(errors.worst_at, errors.worst_at + 1)
+        atol = float(abs(first[0] - second[0]) - rtol * abs(second[0]))
+    return gap

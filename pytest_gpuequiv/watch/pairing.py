@@ -1,44 +1,77 @@
 """Finds, for each comparison that a test made on one target, the same one on the baseline."""
 
+import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..model.observations import Observation
 
+_LAYOUT = re.compile(r"""^assert\b|[\s,()'"\\]""")  # what a formatter may add or take away
+_TELLING = 80  # characters. A long call is cut, at a place that depends on its spaces.
 
-class Pair(NamedTuple):
+
+class Partners(NamedTuple):
     ours: Observation
     theirs: Observation | None
     place: str  # "tests/test_softmax.py:41 #2"
 
 
+@functools.cache
+def _bare(code: str) -> str:
+    return _LAYOUT.sub("", code)[:_TELLING]
+
+
 def _exact(item: Observation) -> object:
-    return item.key, item.code
+    return item.key, _bare(item.code)
 
 
 def _by_line(item: Observation) -> object:
     """A test may choose its dtype or its sizes by the card."""
-    return item.site, item.code
+    return item.site, _bare(item.code)
+
+
+def _moved(item: Observation) -> object:
+    """A recording from another commit may have the call on another line."""
+    return _by_code(item), item.key[1:]
 
 
 def _by_code(item: Observation) -> object:
-    """A recording from another commit may have it on another line."""
-    return item.site.rpartition(":")[0], item.code
+    return item.site.rpartition(":")[0], _bare(item.code)
 
 
-def pairs(ours: Sequence[Observation], baseline: Sequence[Observation]) -> Iterator[Pair]:
-    """By the strictest likeness that gives a partner, and then by order."""
-    left, others = list(ours), list(baseline)
-    for likeness in (_exact, _by_line, _by_code):
+def _edited(item: Observation) -> object:
+    """A recording from another commit may have the call with another tolerance, or other names."""
+    return item.key
+
+
+def pairs(ours: Sequence[Observation], baseline: Sequence[Observation]) -> Iterator[Partners]:
+    """Pair by the strictest likeness that gives a partner, and then by order."""
+    groups, unpaired, _ = match(ours, baseline)
+    for items, others in groups:
+        yield from _in_order(items, others)
+    for item in unpaired:
+        yield Partners(item, None, item.site)
+
+
+class Matching(NamedTuple):
+    groups: list[tuple[list[Observation], list[Observation]]]  # ours and the baseline's, of one call
+    only_ours: list[Observation]
+    only_theirs: list[Observation]
+
+
+def match(ours: Sequence[Observation], baseline: Sequence[Observation]) -> Matching:
+    groups, left, others = [], list(ours), list(baseline)
+    for likeness in (_exact, _by_line, _moved, _by_code, _edited):
         our_groups, their_groups = _grouped(left, likeness), _grouped(others, likeness)
         left = []
         for key, items in our_groups.items():
             if key in their_groups:
-                yield from _in_order(items, their_groups.pop(key))
+                groups.append((items, their_groups.pop(key)))
             else:
                 left += items
         others = [item for items in their_groups.values() for item in items]
-    yield from (Pair(item, None, item.site) for item in left)
+    return Matching(groups, left, others)
 
 
 def _grouped(
@@ -50,8 +83,8 @@ def _grouped(
     return groups
 
 
-def _in_order(items: list[Observation], others: list[Observation]) -> Iterator[Pair]:
+def _in_order(items: list[Observation], others: list[Observation]) -> Iterator[Partners]:
     if len(others) != len(items):  # the runs took different paths, so order means nothing
         others = [max(others, key=lambda item: (not item.passed, item.gap.relative_error))] * len(items)
     for number, (item, other) in enumerate(zip(items, others, strict=True), 1):
-        yield Pair(item, other, item.site + (f" #{number}" if len(items) > 1 else ""))
+        yield Partners(item, other, item.site + (f" #{number}" if len(items) > 1 else ""))

@@ -1,43 +1,58 @@
 """Keeps an `Observation` of each comparison that the running test makes."""
 
 import functools
-import inspect
-import linecache
-import numbers
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compare.close.operands import Source
 from ..formats.arrays import framework_of
 from ..formats.tree import pairs
 from ..model.observations import Observation, Observations
-from .measuring import dtype_name, measure
+from .arguments import Compared, tolerance
+from .measuring import is_measurable, is_readable, measure
+from .reading import call_text, loads_arrays
+from .sampling import sample
 
 MOST_OCCURRENCES = 1000  # of one line in one test. Past that, only the worst is kept.
-_LONGEST_CODE = 160
-_NOT_COMPARED = ("self", "cls", "rtol", "atol")
-# What torch.testing.assert_close allows by default, as (rtol, atol).
-_TORCH_TOLERANCES = {
-    "float16": (1e-3, 1e-5),
-    "bfloat16": (1.6e-2, 1e-5),
-    "float32": (1.3e-6, 1e-5),
-    "complex64": (1.3e-6, 1e-5),
-    "float64": (1e-7, 1e-7),
-    "complex128": (1e-7, 1e-7),
-}
+
+
+@dataclass(frozen=True)
+class Watched:
+    """A function that compares."""
+
+    original: Callable[..., Any]
+    compared: Callable[[tuple[Any, ...], dict[str, Any]], Compared | None]  # from a call's arguments
+    # Libraries build their other comparisons on it, as on `isclose`. It counts only where the project calls it.
+    is_basic: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class WatchedTest:
+    """What the watcher knows of the running test."""
+
+    root: Path
+    test_file: Path
+    loads: bool = False  # its code loads arrays from files
+    audits: bool = False
+
+
+class _Site(NamedTuple):
+    place: str
+    code: str
+    file: str
 
 
 class _Call(threading.local):
     """The outermost watched call of this thread. What it calls in turn is known by its line."""
 
-    site: tuple[str, str] | None = None
+    site: _Site | None = None
     observed = 0
 
 
@@ -45,138 +60,138 @@ class Watcher:
     """There is one in a process. It looks on only between `start` and `stop`."""
 
     def __init__(self) -> None:
-        self.last_refused: tuple[Any, ...] = ()  # the arrays of the latest comparison, if that said no
+        self.last_refused: tuple[Any, ...] = ()  # the arrays of the latest comparison, if that failed
         self.trouble = ""  # about a comparison of this test that passed, and was not observed
-        self._seen: dict[object, list[Observation]] | None = None
-        self._root = self._test_file = Path()
+        self.in_shared_fixture = False
+        self._seen: dict[object, list[Observation]] = {}
+        self._test: WatchedTest | None = None
         self._call = _Call()
 
-    def start(self, root: Path, test_file: Path) -> None:
-        self._seen, self._root, self._test_file = {}, root, test_file
+    def start(self, test: WatchedTest) -> None:
+        self._seen, self._test = {}, test
 
     def stop(self) -> Observations:
-        seen, self._seen, self.last_refused = self._seen or {}, None, ()
-        self.trouble = ""
-        return Observations(tuple(item for items in seen.values() for item in items))
+        items = tuple(item for items in self._seen.values() for item in items)
+        self._seen, self._test = {}, None
+        self.last_refused, self.trouble = (), ""
+        return Observations(items)
 
     def call(
         self,
+        watched: Watched,
         function: Callable[..., Any],
-        signature: inspect.Signature,
         caller: FrameType,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        """Call a watched function, and observe it unless it has called another."""
+        """Call `function`, which runs the watched one. Observe the call, unless it has made a watched call itself."""
         __tracebackhide__ = True
-        outer, observed = self._call.site, self._call.observed
-        site = outer or self._site(caller)
-        if site is None:
+        test, outer, observed = self._test, self._call.site, self._call.observed
+        site = _site_of(caller, test) if test else None
+        if outer and (site or not watched.is_basic):
+            site = outer
+        if test is None or site is None:
             return function(*args, **kwargs)
-        self._call.site, passed = site, False
+        self._call.site, result, raised = site, None, True
         try:
             result = function(*args, **kwargs)
-            passed = not _is_no(result)
+            raised = False
             return result
         finally:
             self._call.site = outer
             if self._call.observed == observed:
                 try:
-                    with _unnoticed():
-                        self._observe(site, passed, signature.bind(*args, **kwargs), function)
+                    with _Unnoticed():
+                        passed = not (raised or _is_no(result, watched))
+                        self._observe(test, site, passed, watched, watched.compared(args, kwargs))
                 except Exception as error:  # whatever the arguments are, the test must go on as it would have
-                    if passed:
-                        self.trouble = f"the comparison at {site[0]} could not be measured: {error!r:.200}"
-
-    def _site(self, caller: FrameType) -> tuple[str, str] | None:
-        """The caller's place and its code; None if it is a library's, whose comparisons are its own affair."""
-        name = self._seen is not None and _name_of(caller.f_code.co_filename, self._root, self._test_file)
-        if not name:
-            return None
-        code = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
-        return f"{name}:{caller.f_lineno}", code[:_LONGEST_CODE]
+                    if not raised and result is not False:
+                        self.trouble = f"the comparison at {site.place} could not be measured: {error!r:.200}"
 
     def _observe(
-        self, site: tuple[str, str], passed: bool, bound: inspect.BoundArguments, function: Any
+        self, test: WatchedTest, site: _Site, passed: bool, watched: Watched, sides: Compared | None
     ) -> None:
-        bound.apply_defaults()
-        arguments = {**bound.arguments, **bound.kwargs}
-        first, second = _operands(bound)
-        self.last_refused = () if passed else (first, second)
-        for pair in pairs(first, second):
-            rtol, atol = _tolerances(function, arguments, pair.actual, pair.expected)
-            gap = measure(pair.actual, pair.expected, rtol)
+        if sides is None:
+            return
+        self.last_refused = () if passed else (sides.first, sides.second)
+        loads = test.loads or loads_arrays(site.file)
+        for _, first, second in pairs(sides.first, sides.second):
+            if not (is_measurable(first) and is_measurable(second)):
+                continue
+            rtol, atol = tolerance(watched.original, sides.arguments, first, second)
+            gap = measure(first, second, rtol, audits=test.audits)
             if gap:
                 self._call.observed += 1
-                self._keep(Observation(*site, passed, rtol, atol, gap))
+                self._keep(
+                    Observation(
+                        site.place,
+                        site.code,
+                        passed,
+                        rtol,
+                        atol,
+                        gap,
+                        sides.reference,
+                        loads,
+                        self.in_shared_fixture,
+                    )
+                )
 
     def _keep(self, item: Observation) -> None:
-        assert self._seen is not None
         items = self._seen.setdefault(item.key, [])
         if len(items) < MOST_OCCURRENCES:
             items.append(item)
-        elif item.passed and item.gap.relative_error > items[-1].gap.relative_error:
+        elif _badness(item) > _badness(items[-1]):
             items[-1] = item
 
 
 watcher = Watcher()
 
 
-@contextmanager
-def _unnoticed() -> Iterator[None]:
-    """The test may be looking out for warnings, or counting PyTorch's operators."""
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+def _badness(item: Observation) -> tuple[bool, int, float]:
+    return item.passed, -item.gap.finite, item.gap.relative_error
+
+
+class _Unnoticed:
+    """Hides our reading of tensors from a test that counts PyTorch's operators."""
+
+    def __enter__(self) -> None:
+        self._guards: list[Any] = []
         if "torch" in sys.modules:
-            stack.enter_context(sys.modules["torch"]._C.DisableTorchFunction())
-            stack.enter_context(sys.modules["torch"]._C._DisableTorchDispatch())
-        yield
+            core = sys.modules["torch"]._C
+            self._guards = [core.DisableTorchFunction(), core._DisableTorchDispatch()]
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
+
+
+def _site_of(caller: FrameType, test: WatchedTest) -> _Site | None:
+    """Returns None if the caller is a library, whose comparisons are its own affair."""
+    file = caller.f_code.co_filename
+    name = name_of(file, test.root, test.test_file)
+    if not name:
+        return None
+    return _Site(f"{name}:{caller.f_lineno}", call_text(caller), file)
 
 
 @functools.cache
-def _name_of(file: str, root: Path, test_file: Path) -> str:
-    """The same on every machine. Empty for a file that is not the project's."""
+def name_of(file: str, root: Path, test_file: Path) -> str:
+    """A file's name, which is the same on every machine. It is empty for a file that is not the project's."""
     path = Path(file)
     if path.is_relative_to(root) and not {"site-packages", "dist-packages"}.intersection(path.parts):
         return path.relative_to(root).as_posix()
     return path.name if path.parent == test_file.parent else ""
 
 
-def _is_no(result: Any) -> bool:
-    is_boolean = isinstance(result, bool) or "bool" in str(getattr(result, "dtype", ""))
-    return is_boolean and getattr(result, "ndim", 0) == 0 and not result
-
-
-def _operands(bound: inspect.BoundArguments) -> list[Any]:
-    """The first two arguments that hold numbers. `self` counts if it is an array."""
-    values = []
-    for name, value in bound.arguments.items():
-        kind = bound.signature.parameters[name].kind
-        if kind is inspect.Parameter.VAR_POSITIONAL:
-            values += value
-        elif kind is not inspect.Parameter.VAR_KEYWORD and (name not in _NOT_COMPARED or framework_of(value)):
-            values.append(value)
-    holders = (numbers.Number, list, tuple, Mapping)
-    return [
-        item
-        for item in values
-        if isinstance(item, holders) or hasattr(item, "__array__") or framework_of(item)
-    ][:2]
-
-
-def _tolerances(
-    function: Any, arguments: Mapping[str, Any], first: Any, second: Any
-) -> tuple[float, float] | tuple[None, None]:
-    rtol, atol = arguments.get("rtol"), arguments.get("atol")
-    if isinstance(rtol, numbers.Real) and isinstance(atol, numbers.Real):
-        return float(rtol), float(atol)
-    module = getattr(function, "__module__", None) or ""
-    if module.startswith("numpy.testing") and "decimal" in arguments:
-        return 0.0, 1.5 * 10.0 ** -arguments["decimal"]
-    if module.startswith("torch.testing"):
-        names = [dtype_name(side if framework_of(side) else np.asarray(side)) for side in (first, second)]
-        # It compares in the wider of the two dtypes.
-        return min(
-            (_TORCH_TOLERANCES[name] for name in names if name in _TORCH_TOLERANCES), default=(0.0, 0.0)
-        )
-    return None, None
+def _is_no(result: Any, watched: Watched) -> bool:
+    """`isclose` answers for each element, and a test may allow a few misses. It says no if most of a sample miss."""
+    if isinstance(result, bool | np.bool_):
+        return not result
+    if not (framework_of(result) and "bool" in str(result.dtype) and is_readable(result)):
+        return False
+    if result.ndim and not watched.is_basic:
+        return False
+    answers = sample(Source(result, "result")).values
+    return 2 * int(np.count_nonzero(answers)) < answers.size

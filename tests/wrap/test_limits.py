@@ -171,3 +171,131 @@ def test_what_cancelling_leaves_is_not_judged():
 def test_rounding_may_move_quantised_values_by_a_level():
     levels = (3 * X).round()
     assert passes(((3 * X.astype(bfloat16).astype("f4")).round(), levels), (levels, levels))
+
+
+GRID = np.random.default_rng(0).standard_normal((1024, 256))
+GRID[7] /= 50
+
+
+def failing_measures(ours, baseline):
+    comparison = compare([observed(*ours)], [observed(*baseline)], "baseline")
+    return {
+        item.name: item.where for leaf in comparison.leaves() for item in leaf.measures if not item.passed
+    }
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["reference second", "reference first"])
+@pytest.mark.parametrize("upcast", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "place", "factor", "name", "where"),
+    [
+        (np.float16, np.s_[-1], 1.005, "worst row", "row 1023"),
+        (np.float16, np.s_[:, 3], 1.005, "worst column", "column 3"),
+        (bfloat16, np.s_[:], 1.01, "gain", ""),
+        (bfloat16, np.s_[7], 0, "worst row", "row 7"),
+        (bfloat16, np.s_[7], 30, "worst row", "row 7"),
+    ],
+)
+def test_a_fault_that_rel_l2_hides_is_named(dtype, place, factor, name, where, upcast, order):
+    def pair(values):
+        out = values.astype(dtype)
+        return (out.astype("f4") if upcast else out, GRID)[::order]
+
+    wrong = GRID.copy()
+    wrong[place] *= factor
+    assert failing_measures(pair(wrong), pair(GRID))[name] == where
+
+
+def test_a_row_that_is_as_wrong_on_the_baseline_is_no_difference():
+    def pair(factor):
+        out = GRID.copy()
+        out[8] *= factor
+        return out.astype(bfloat16), GRID
+
+    assert passes(pair(1.2), pair(0.9)) and not passes(pair(1.2), pair(1))
+
+
+def test_a_baseline_from_an_old_recording_is_held_to_what_it_has():
+    def old(first, second):
+        item = observed(first, second)
+        return replace(item, gap=replace(item.gap, structure=None))
+
+    wrong = GRID.astype("f2")
+    wrong[5, 5] += 0.1
+    baseline = [old(GRID.astype("f2"), GRID)]
+    (leaf,) = compare([observed(wrong, GRID)], baseline, "golden").leaves()
+    assert [(item.name, item.passed) for item in leaf.measures] == [("rel L2", True), ("largest gap", False)]
+
+
+def with_nan(values, count):
+    return np.where(np.arange(values.size) < count, np.nan, values)
+
+
+@pytest.mark.parametrize(
+    ("ours", "baseline"),
+    [
+        pytest.param((with_nan(X, 1),) * 2, (X, X), id="one of many, on both sides"),
+        pytest.param((with_nan(X[:3], 1),) * 2, (X[:3],) * 2, id="one of three"),
+        pytest.param((np.nan, np.nan), (2.3, 2.3), id="a loss"),
+        pytest.param((with_nan(0 * X, 1),) * 2, (0 * X,) * 2, id="among zeros"),
+        pytest.param((with_nan(X, 3),) * 2, (with_nan(X, 2),) * 2, id="one more than the baseline"),
+    ],
+)
+def test_nan_that_the_baseline_lacks_differs(ours, baseline):
+    assert passes(baseline, baseline) and not passes(ours, baseline)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_absent_fill_differs(order):
+    filled = masked(X, -1e9)
+    wrong = filled.copy()
+    wrong[3] = 0.5
+    assert not passes((wrong, filled)[::order], (filled, filled))
+
+
+def test_an_exact_baseline_does_not_show_that_the_work_was_in_float64():
+    reference, next_up = X.astype(float) / 3, np.nextafter(X, np.float32(9)).astype(float) / 3
+    assert passes((next_up, reference), (reference, reference))
+    assert not passes((1.001 * reference, reference), (reference, reference))
+    assert not passes((reference.astype("f4").astype(float), reference), (reference, reference))
+
+
+def test_a_reference_that_may_be_the_baselines_saved_output_sets_no_tight_limit():
+    def judged(ours, baseline):
+        return compare([observed(ours, X)], [replace(observed(baseline, X), loads=True)], "b").passed
+
+    assert judged(1.003 * X, X) and not judged(0 * X, X)
+    assert not judged(1.003 * X, np.nextafter(X, np.float32(9)))
+
+
+def test_a_sample_of_zeros_does_not_pass_for_a_coarse_type():
+    sparse = np.zeros((64, 1024), "f4")
+    sparse[3, 500:600] = X[:100]
+    assert not passes((1.001 * sparse, sparse), (sparse, sparse))
+
+
+@pytest.mark.parametrize(
+    ("site", "code"),
+    [
+        ("test.py:1", "assert_close(out, ref['a'], rtol=0.1)"),
+        ("test.py:9", 'assert_close( out, ref["a"], rtol=0.1, )'),
+        ("test.py:1", "assert_close(out, ref['a'], rtol=0.2)"),
+    ],
+)
+def test_a_comparison_is_found_after_an_edit(site, code):
+    recorded = replace(observed(X, X), code="assert_close(out,ref['a'],rtol=0.1)")
+    assert not compare([replace(observed(1.04 * X, X), site=site, code=code)], [recorded], "golden").passed
+
+
+def test_another_branchs_comparison_is_no_partner():
+    branch = replace(observed(1.04 * X, X), site="test.py:3", code="assert_close(fp8, ref)")
+    assert compare([branch], [replace(observed(X, X), code="assert_close(out, ref)")], "b") is None
+
+
+def test_the_audit_finds_the_least_atol():
+    reference = softmax(np.random.default_rng(0))
+    out = (reference + 1e-6 * np.random.default_rng(1).standard_normal(reference.shape)).astype("f2")
+    gap = measure(out, reference, None, audits=True)
+    least = (abs(out - reference) - gap.tight_rtol * reference).max()
+    assert gap.needed_atol == pytest.approx(max(least, gap.tight_rtol * max(gap.rms) / 2), rel=0.1)
+    assert gap.needed_atol < gap.max_error / 2

@@ -159,3 +159,116 @@ def test_a_comparison_that_cannot_be_measured_is_noted(project):
     assert result.code == 0 and "the comparison at suite/test_it.py:2 could not be measured" in result.out, (
         result
     )
+
+
+LOOSE = """
+import math, os, numpy as np, pytest
+X = np.linspace(1, 2, 256, dtype="float32")
+OUT = X * np.float32(1.004 if os.environ.get("ATEN_CPU_CAPABILITY") == "default" else 1)
+
+def test_isclose(): assert np.isclose(OUT, X, rtol=1e-2).all()
+def test_math(): assert math.isclose(OUT[1], X[1], rel_tol=1e-2)
+def test_approx_array(): assert OUT == pytest.approx(X, rel=1e-2)
+def test_approx_list(): assert pytest.approx(X.tolist(), abs=1e-2) == OUT.tolist()
+def test_approx_tuple(): assert tuple(OUT) == pytest.approx(tuple(X), rel=1e-2)
+def test_approx_dict(): assert {"loss": OUT[1], "steps": 3} == pytest.approx({"loss": X[1], "steps": 3}, rel=1e-2)
+def test_approx_scalar(): assert OUT[1] == pytest.approx(X[1], rel=1e-2)
+def test_sound():
+    assert not np.isclose(2 * OUT, X).any() and 2 * OUT[1] != pytest.approx(X[1])
+    assert not None == pytest.approx(1.0) and not [1.0] == pytest.approx([1.0, 2.0]) and 3 == pytest.approx(3)
+"""
+LOOSE_TORCH = """
+import torch
+from torch.testing._internal.common_utils import TestCase
+OURS, THEIRS = torch.from_numpy(OUT), torch.from_numpy(X)
+
+def test_torch(): assert torch.isclose(OURS, THEIRS, rtol=1e-2).all()
+def test_tensor(): assert OURS.isclose(THEIRS, rtol=1e-2).float().mean() > 0.99
+class TestIt(TestCase):
+    def test_equal(self): self.assertEqual([OURS, None], [THEIRS, None], rtol=1e-2, atol=0)
+    def test_sound_too(self):
+        self.assertEqual(OURS.shape, (256,)); self.assertEqual("a", "a"); self.assertEqual({1}, {1})
+        self.assertEqual(OURS.to("meta"), OURS.to("meta")); self.assertEqual([], []); self.assertEqual(None, None)
+        self.assertNotEqual(2 * OURS, THEIRS)
+"""
+
+
+@pytest.mark.parametrize("with_torch", [False, True])
+def test_isclose_approx_and_assert_equal_are_watched(project, with_torch):
+    if with_torch and not (find_spec("torch") and find_spec("expecttest")):
+        pytest.skip("needs torch and expecttest")
+    project.write("suite/test_it.py", LOOSE + LOOSE_TORCH * with_torch)
+    result = project.pytest("--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-audit")
+    assert len(result.report["tests"]) == 8 + 4 * with_torch and not result.report["notes"], result
+    for test in result.report["tests"]:
+        verdict = test["calls"][0]["cells"][1]["verdict"]
+        assert verdict in (("passed", "close") if "sound" in test["id"] else ("differs",)), (
+            test["id"],
+            result,
+        )
+    # Each is one comparison, and not one for each element or for each function that it calls.
+    assert {rating["comparisons"] for rating in result.report["audit"]} == {1}
+    tolerances = {(rating["rtol"], rating["atol"]) for rating in result.report["audit"]}
+    assert tolerances == {(1e-2, 1e-8), (1e-2, 0), (1e-2, 1e-12), (0, 1e-2)}
+
+
+UNDISTURBED = """
+import warnings, numpy as np
+
+class Quantised:
+    def __array_function__(self, func, types, args, kwargs): return func is np.allclose or NotImplemented
+
+def test_dispatch(): assert np.allclose(Quantised(), Quantised())
+
+def test_warns_once():
+    def old(): warnings.warn("old")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        old(); assert np.allclose([1e308, 1.0, np.inf], [1e308, 1.0, np.inf]); old()
+    assert len(caught) == 1
+"""
+UNDISTURBED_TORCH = """
+import math, torch
+
+def test_mode():
+    class Own(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return "own" if func is torch.isclose else func(*args, **kwargs or {})
+    x = torch.ones(2)
+    with Own(): assert torch.isclose(x, x) == "own"
+
+def near(x): return torch.isclose(x, x) & x.isclose(x)
+def scaled(x): return x * 2 if math.isclose(0.1, 0.1) else x
+
+def test_transforms():
+    x = torch.rand(3, 4)
+    assert torch.jit.script(near)(x).all() and torch.vmap(near)(x).all() and torch.fx.symbolic_trace(near)(x).all()
+    assert torch.compile(near, backend="eager", fullgraph=True)(x).all()
+    assert torch.equal(torch.compile(scaled, backend="eager", fullgraph=True)(x), 2 * x)
+"""
+
+
+def test_watching_changes_no_outcome(project):
+    project.write("suite/test_it.py", UNDISTURBED + UNDISTURBED_TORCH * bool(find_spec("torch")))
+    result = project.pytest("--gpuequiv-audit")
+    assert result.code == 0 and not result.report["notes"], result
+
+
+def test_the_audit_tells_an_output_of_zeros_from_a_reference_of_zeros(project):
+    tests = """
+        import numpy as np
+        SMALL, ZEROS = np.full(9, 1e-4), np.zeros(9)
+        def test_output(): np.testing.assert_allclose(ZEROS, SMALL, atol=1e-2)
+        def test_reference(): np.testing.assert_allclose(SMALL, ZEROS, atol=1e-2)
+    """
+    project.write("suite/test_it.py", tests)
+    audit = project.pytest("--gpuequiv-audit").report["audit"]
+    assert {rating["site"][-1]: rating["zeros_pass"] for rating in audit} == {"3": 1, "4": 0}
+
+
+def test_an_audit_that_rated_nothing_says_so(project):
+    project.write(
+        "suite/test_it.py", "import utils, numpy\ndef test_it(): utils.assert_ratio(*numpy.ones((2, 9)), 1)"
+    )
+    result = project.pytest("--gpuequiv-audit")
+    assert "Audit of 1 comparison: none could be rated; 1 has no rtol and atol to rate." in result.out, result

@@ -1,0 +1,73 @@
+"""What a wrapped test left uncompared on a target: it fails the target, or is said in its cell."""
+
+import json
+from collections.abc import Iterator
+
+from ..compare.result import Comparison
+from ..model.observations import Observation
+from ..model.results import Run, TargetRuns
+from .limits import CHECK, may_be_saved
+from .pairing import match
+
+
+def compared_nothing(result: TargetRuns, baseline: TargetRuns) -> Iterator[tuple[int, Comparison]]:
+    """Fail each run that made none of the baseline's comparisons, as when a kernel returns no results.
+
+    A test may take another branch on another card, and compare something else there. On a stand-in it may also take
+    a branch with no comparison, since that cannot run all of its card's code. Those get `remarks` instead.
+    """
+    theirs = [item for item in _own(baseline.runs[0]) if item.passed]
+    if not theirs or result.target.stand_in:
+        return
+    for repeat, run in enumerate(result.runs):
+        ours = run.output.items
+        if not ours:
+            advice = "If this card has nothing to check, call pytest.skip."
+        elif baseline.target.is_golden and not match(ours, theirs).groups:
+            advice = "If the test has changed, record it again."
+        else:
+            continue
+        finding = f"it made none of the comparisons that {baseline.target.label} made. {advice}"
+        findings = (f"{finding}\n{theirs[0].code}",)
+        yield repeat, Comparison(CHECK, "differs", path=theirs[0].site, findings=findings)
+
+
+def remarks(result: TargetRuns, baseline: TargetRuns) -> list[str]:
+    """Say what was not held against the baseline. The summary gives each distinct remark once."""
+    run = result.runs[0]
+    if result is baseline:
+        return _unwatched(run)
+    label = baseline.target.label
+    groups, only_ours, only_theirs = match(_own(run), _own(baseline.runs[0]))
+    found = []
+    if only_ours:
+        found.append(
+            f"it made a comparison that {label} did not, which only the test's own tolerance judged."
+        )
+    skipped = only_theirs + [others[0] for items, others in groups if len(items) < len(others)]
+    if skipped:
+        found.append(f"it made fewer comparisons than {label} at {skipped[0].site}.")
+    for items, others in groups:
+        if any(map(may_be_saved, others)) and any(item.gap.max_error for item in items):
+            found.append(
+                f"{label} equals a reference that may have been saved on it, so small errors are left to "
+                "the test's own tolerance."
+            )
+            break
+    return found
+
+
+def _own(run: Run) -> list[Observation]:
+    return [item for item in run.output.items if not item.shared]
+
+
+def _unwatched(run: Run) -> list[str]:
+    helpers = run.output.unwatched
+    if helpers is None or not (run.evidence and run.evidence.launches):
+        return []
+    remark = (
+        "it launched kernels and made no watched comparison of floats, so only its own asserts judged it."
+    )
+    if helpers:
+        return [f"{remark} To watch its helper, add to the config file: watch = {json.dumps(helpers)}"]
+    return [remark]
