@@ -1,6 +1,7 @@
 """False alarms and missed bugs on fixtures/corpus/pairs.npz, for this package and its peers, with no tuning.
 
 python benchmarks/corpus.py    # a peer that is not installed (torch, polygraphy) is left out
+python benchmarks/corpus.py --wrap [FIRST_SEED SEEDS]    # the fixture beside wrapped tests; it needs torch
 """
 
 import sys
@@ -18,6 +19,9 @@ from pytest_gpuequiv.formats.arrays import from_numpy, is_extended
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.close.corpus import corpus
+from tests.wrap.judges import JUDGES, generated_cases, mistakes, real_cases
+
+SHAPES = (1, 1), (1, 33), (3, 2), (5, 129), (17, 16), (96, 40), (500, 5), (130, 257)
 
 
 def widened(check):
@@ -79,7 +83,22 @@ def score(check):
     return wrong[True], wrong[False]
 
 
-if __name__ == "__main__":
+def both_judges(first_seed=70000, count=3):
+    """On the real pairs, and on the generated operators. Small shapes are counted apart."""
+    seeds = range(first_seed, first_seed + count)
+    groups = {
+        "real": real_cases(),
+        "generated, small": generated_cases(SHAPES[:3], seeds),
+        "generated, larger": generated_cases(SHAPES[3:], seeds),
+    }
+    for name, cases in groups.items():
+        totals, wrong = mistakes(cases)
+        rows = [(judge, len(wrong[judge, True]), len(wrong[judge, False])) for judge in JUDGES]
+        headers = name, f"False alarms of {totals[True]:,}", f"Bugs missed of {totals[False]:,}"
+        print(tabulate(rows, headers, "github"), end="\n\n")
+
+
+def beside_peers():
     valid = sum(case.valid for case in corpus())
     rows = [(name, *score(check)) for name, check in checks()]
     print(
@@ -88,3 +107,10 @@ if __name__ == "__main__":
         )
     )
     target("no false alarm and no missed bug", "{} and {}".format(*rows[0][1:]), rows[0][1:] == (0, 0))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--wrap"]:
+        both_judges(*map(int, sys.argv[2:]))
+    else:
+        beside_peers()

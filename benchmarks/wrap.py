@@ -2,6 +2,7 @@
 
 python benchmarks/wrap.py [PYTEST ARGUMENTS]: they choose the suite. The default is a small Triton library's.
 python benchmarks/wrap.py --memory: what each test adds to the largest process. It needs no GPU.
+python benchmarks/wrap.py --comparison [cuda]: what watching adds to one comparison. Without `cuda` it needs no GPU.
 """
 
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 from measure import target, whole_process
@@ -82,6 +84,28 @@ def memory(folder: Path) -> None:
     )
 
 
+def comparison(folder: Path, device: str) -> None:
+    """Microseconds that one `torch.allclose` of float32 takes longer when it is watched."""
+    import torch
+
+    from pytest_gpuequiv.watch.functions import watch_frameworks
+    from pytest_gpuequiv.watch.watcher import WatchedTest, watcher
+
+    watch_frameworks()
+    for shape in [(), (64,), (128, 128), (512, 512), (2048, 2048)]:
+        reference = torch.randn(shape, device=device)
+        out = reference * (1 + 1e-7)
+
+        def best(pair: tuple = (out, reference)) -> float:
+            return min(timeit.repeat(lambda: torch.allclose(*pair), number=1, repeat=100)) * 1e6
+
+        plain = best()
+        watcher.start(WatchedTest(Path(__file__).parent, folder))
+        added = best() - plain
+        assert watcher.stop().items
+        print(f"{shape}: {added:,.0f} µs, added to {plain:,.0f}")
+
+
 def main(folder: Path, suite: list[str]) -> None:
     subprocess.check_call(
         [sys.executable, "-c", "import torch, triton"]
@@ -114,6 +138,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         if sys.argv[1:] == ["--memory"]:
             memory(Path(name))
+        elif sys.argv[1:2] == ["--comparison"]:
+            comparison(Path(name), sys.argv[-1] if sys.argv[2:] else "cpu")
         else:
             Path(name, "test_norm.py").write_text(SUITE)
             main(Path(name), sys.argv[1:] or [f"--rootdir={name}", name])

@@ -57,6 +57,8 @@ class Parameters:
                 sides.append((name, value))
             if len(sides) == 2:
                 (first_name, first), (second_name, second) = sides
+                if "self" in given and type(first) is list and not first:
+                    return None  # `assertEqual([], [])` is seldom about floats
                 return Compared(first, second, _reference(first_name, second_name), self._defaults | given)
         return None
 

@@ -68,7 +68,7 @@ def on_gpus(suite, mock_gpus):
 
 def test_a_stand_in_may_take_a_branch_with_no_comparison(on_gpus):
     cell = on_gpus.cells("test_short_branch")["sm90/as-a100"]
-    assert on_gpus.code == 0 and cell["verdict"] != "close", on_gpus
+    assert on_gpus.outcome("test_short_branch") == "passed" and cell["verdict"] != "close", on_gpus
     assert "it made fewer comparisons than sm90/native" in cell["reason"]
 
 
