@@ -92,12 +92,13 @@ def comparison(folder: Path, device: str) -> None:
     from pytest_gpuequiv.watch.watcher import WatchedTest, watcher
 
     watch_frameworks()
-    for shape in [(), (64,), (128, 128), (512, 512), (2048, 2048)]:
+    clock = time.process_time if device == "cpu" else time.perf_counter
+    for shape in [(), (64,), (128, 128), (512, 512)]:
         reference = torch.randn(shape, device=device)
         out = reference * (1 + 1e-7)
 
         def best(pair: tuple = (out, reference)) -> float:
-            return min(timeit.repeat(lambda: torch.allclose(*pair), number=1, repeat=100)) * 1e6
+            return min(timeit.repeat(lambda: torch.allclose(*pair), timer=clock, number=1, repeat=100)) * 1e6
 
         plain = best()
         watcher.start(WatchedTest(Path(__file__).parent, folder))
