@@ -48,6 +48,8 @@ _OPTIONS = {
     "golden": ("DIR", "take this recording, from any commit, as the baseline"),
     "shard": ("I/N", "run only the Ith of N shares of the tests"),
     "worker_setup": ("MODULE:FUNC", "a function that each worker runs first"),
+    "locate": ("N", "rerun the first N distinct failures to find their kernel; 0 for none (default: 5)"),
+    "repro": ("DIR", "write a script that replays each located launch into this folder"),
     "json": ("FILE", "write the report as JSON"),
     "markdown": ("FILE", "write the report as Markdown"),
     "html": ("FILE", "write the report as one HTML page"),
@@ -172,6 +174,8 @@ def _given_options(config: pytest.Config, flags: argparse.Namespace) -> dict[str
         elif name in _PATHS:
             value = _absolute(value if isinstance(value, str) else value[0], base)
         given[name] = value
+    if "GPUEQUIV_EXEC" in os.environ:  # this process is the one target, whatever the project's options say
+        return {name: value for name, value in given.items() if name in ("audit", "locate")}
     return given
 
 
@@ -212,7 +216,8 @@ class _Switch:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         _void_old_reports(self._config, self._config.option)  # a conftest file may have loaded us late
-        if _given_options(self._config, self._config.option) or _has_config_file(self._config):
+        given = _given_options(self._config, self._config.option)
+        if given.keys() - {"locate"} or _has_config_file(self._config):
             self.turn_on()
 
     def pytest_report_header(self) -> list[str]:

@@ -50,6 +50,8 @@ class Project:
         for folder in (self.path, self.temp):
             folder.mkdir(parents=True, exist_ok=True)
         self.env = {"TMPDIR": str(self.temp), "COLUMNS": "160", "GPUEQUIV_COMMIT": "c0ffee", **(env or {})}
+        # Locating reruns each failure in new processes, so only the tests of it turn it on.
+        self.env.setdefault("PYTEST_ADDOPTS", "-o gpuequiv_locate=0")
         self.write("pytest.ini", "[pytest]\n")
 
     def write(self, name, text, *, executable=False):

@@ -26,7 +26,8 @@ MAY_IMPORT = {
     "hardware": "compare.result",
     "compare": "formats hardware",
     "probe": "hardware",
-    "frameworks": "formats hardware probe",
+    "tracing": "compare.cuda formats hardware probe",
+    "frameworks": "formats hardware probe tracing",
     "instruments": "formats hardware probe",
     "execution": "compare.result formats frameworks hardware instruments probe",
     "recording": "execution formats frameworks",
@@ -34,13 +35,14 @@ MAY_IMPORT = {
     "config": "compare.defaults compare.output_options execution hardware",
     "watch": "compare formats report.model",
     "judging": "compare config execution formats hardware.cards instruments recording report watch",
-    "session": "compare config execution formats hardware instruments judging recording report",
+    "locating": "compare execution formats instruments judging report tracing",
+    "session": "compare config execution formats hardware instruments judging locating recording report",
     "doctor": "config execution hardware session",
     "samples": "config execution hardware judging report session",
-    "pytest_hooks": "compare config doctor execution hardware instruments judging plugin probe recording "
+    "pytest_hooks": "compare config doctor execution hardware instruments judging locating plugin probe recording "
     "report session watch",
     "slurm": "config hardware report session",
-    "cli": "compare config doctor execution formats hardware judging recording report samples session slurm",
+    "cli": "compare config doctor execution formats hardware judging probe recording report samples session slurm",
 }
 # Exceptions that are still to be mended. Add nothing to them.
 IMPORTS_THAT_CLOSE_A_CIRCLE = {

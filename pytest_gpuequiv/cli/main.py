@@ -15,6 +15,7 @@ VERBS = {
     "inspect": "show what a binary or wheel holds, and where it will load",
     "compare": "compare two files, two folders, or recordings",
     "run": "run a command on every target and compare its outputs",
+    "exec": "run a command as one target in this terminal, for a debugger or a profiler",
     "submit": "record on each arch through Slurm, then compare",
     "samples": "build and run a tree of CUDA samples on every target",
 }
@@ -45,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments[:1] == [name]:
             module = import_module(f"{__package__}.{name}")
             module.add_arguments(verb)
-            verb.add_argument("--json", action="store_true", help="print the result as JSON")
+            if getattr(module, "PRINTS_JSON", True):
+                verb.add_argument("--json", action="store_true", help="print the result as JSON")
             verb.set_defaults(run=module.run)
     args = parser.parse_args(arguments)
     if hasattr(args, "html"):

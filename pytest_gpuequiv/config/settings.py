@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from ..execution.environment import parse_changes
 from ..execution.executor import DEFAULT_TIMEOUT, EVIDENCE_LEVELS
@@ -13,7 +15,7 @@ from ..hardware.cards import parse_cards
 from ..model.cards import Card
 from ..model.targets import Changes
 from .file import FUNCTION, Config
-from .forms import COUNT, SECONDS, Parser, one_of, parse_table, parse_value
+from .forms import COUNT, SECONDS, Form, Parser, one_of, parse_table, parse_value
 
 EVIDENCE = one_of(*EVIDENCE_LEVELS)
 
@@ -52,6 +54,8 @@ class Settings:
     poison: bool = True
     wrap: bool = False
     audit: bool = False
+    locate: int = 5
+    repro: Path | None = None
 
 
 def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> Settings:
@@ -64,11 +68,12 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         "devices": _text,
         "baseline": lambda value: parse_baseline(_text(value), config),
         **dict.fromkeys(("allow_missing", "wrap", "audit"), bool),
-        **dict.fromkeys(("record", "golden", "json", "markdown", "html"), _path),
+        **dict.fromkeys(("record", "golden", "json", "markdown", "html", "repro"), _path),
         "timeout": SECONDS,
         "evidence": EVIDENCE,
         "replay": lambda values: tuple(map(_path, values)),
         "shard": _shard,
+        "locate": Form(Annotated[int, msgspec.Meta(ge=0)], "a whole number, 0 or more", from_text=int),
         "worker_setup": FUNCTION,
     }
     parsed: dict[str, Any] = {"worker_setup": config.worker_setup}
@@ -76,6 +81,10 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         if value is not None:
             flag = flag_prefix + name.replace("_", "-")
             parsed["stand_ins" if name == "as" else name] = parse_value(flag, value, parsers[name])
+    if parsed.get("repro") and parsed.get("locate") == 0:
+        raise ValueError(
+            f"{flag_prefix}repro writes scripts for located failures, and {flag_prefix}locate is 0"
+        )
     return Settings(**parsed)
 
 

@@ -1,5 +1,6 @@
 """Runs one job on many targets: different GPUs at the same time, and the calls on one GPU in turn."""
 
+import copy
 import itertools
 import os
 import threading
@@ -53,6 +54,7 @@ class Job:
 
     builds = False  # whether it compiles for each target, as `ptx80` needs
     needs_lock = True  # whether the executor holds the GPU's lock for the whole of each run
+    shares_files = False  # whether its runs wrote files that the session's later runs may need
 
     @property
     def family(self) -> str:
@@ -67,6 +69,10 @@ class Job:
     ) -> AbstractContextManager[Run | Attempt]:
         """Gives the callable that makes one run, or the failed run that says why there can be none."""
         raise NotImplementedError
+
+    def again(self) -> "Job | None":
+        """The same work, to be traced once it has failed; None if it cannot be."""
+        return None
 
     def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
         """What says whether two of its outputs are the same but for rounding."""
@@ -142,6 +148,20 @@ class Executor:
 
         results = self.in_parallel(run_device, list(devices.values()))
         return [pair for group in results for pair in group]
+
+    def run_once(self, job: Job, target: Target, policy: Policy, variation: Variation) -> Run:
+        """One run with just these settings. Its evidence is not held against it."""
+        with job.prepare(self, target, policy) as attempt:
+            if isinstance(attempt, Run):
+                return attempt
+            with self.gpu_lock(target) if job.needs_lock else nullcontext():
+                return attempt(variation)
+
+    def with_own_workers(self) -> "Executor":
+        """One that shares all but its pool with this one. Close only that pool."""
+        other = copy.copy(self)
+        other.pool = Pool(self.scratch, DEFAULT_POOL_SIZE, self.progress)
+        return other
 
     def in_parallel(self, action: Callable[[T], R], items: Sequence[T], limit: int | None = None) -> list[R]:
         """Map over threads. An interrupt, or an exception in one, stops the processes of all."""

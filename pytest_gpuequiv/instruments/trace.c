@@ -1,17 +1,26 @@
-/* Sends every launch, allocation and free, in the order that the program made them. */
+/* Hands each launch to Python, where tracing/native.py looks at its arrays before and after. */
 #include "probe.h"
 
-static void send_launch(const Launch *launch, int result) {
-    const unsigned *grid = launch->grid, *block = launch->block;
-    if (result) return;
-    emit("Launched\t%.480s\t%u %u %u\t%u %u %u\t%u\t%lu", launch->name, grid[0], grid[1], grid[2], block[0], block[1],
-         block[2], launch->shared, (uintptr_t)launch->stream);
+static void (*tell_before)(const Launch *launch, void **arguments);
+static void (*tell_after)(void);
+static __thread int muted; /* above 0 inside a launch that Python has seen for itself */
+static int captures;       /* streams that are being captured into graphs */
+
+EXPORT void gpuequiv_trace_listen(void *before, void *after) { tell_before = before, tell_after = after; }
+EXPORT void gpuequiv_trace_mute(int change) { muted += change; }
+EXPORT int gpuequiv_trace_captures(void) { return captures; }
+
+static void before(const Launch *launch) {
+    if (tell_before && !muted) tell_before(launch, launch->arguments);
 }
 
-static void send_allocation(const Allocation *allocation) {
-    emit("Allocated\t%lu\t%zu\t%lu", allocation->address, allocation->size, (uintptr_t)allocation->stream);
+static void after(const Launch *launch, int result) {
+    if (tell_after && !muted && launch->call) tell_after();
 }
 
-static void send_free(uint64_t address) { emit("Freed\t%lu", address); }
+static void count_captures(const ApiCall *call) {
+    if (STARTS(call->function, "cuStreamBeginCapture") && !*call->result) captures++;
+    if (STARTS(call->function, "cuStreamEndCapture") && captures) captures--;
+}
 
-INSTRUMENT(trace, .after_launch = send_launch, .on_allocation = send_allocation, .on_free = send_free)
+INSTRUMENT(trace, .before_launch = before, .after_launch = after, .after_call = count_captures)

@@ -31,6 +31,7 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
     target, run = result.target, result.last
     verdict = CellVerdict.UNCHECKED if result.ok else CellVerdict(run.status)
     cell = Cell(target.label, verdict, run.reason, seconds=sum(run.seconds for run in result.runs))
+    cell.located, cell.rerun = log.located.get(target), log.reruns.get(target, "")
     evidence = _evidence_of(result)
     if run.evidence:
         cell.evidence = evidence.to_dict()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ..model.results import CallResults
 from ..model.states import Outcome
 from ..model.targets import TargetId
+from ..report.model import Located
 from .judge import Findings, returned_findings
 
 
@@ -26,6 +27,8 @@ class CallLog:
     example_of: str = ""  # the line that made it, if it is one of many examples from Hypothesis
     raised: int = 0  # how many of `findings` the test has been told of by an exception
     message: str = ""  # that of the last such exception
+    located: dict[TargetId, Located] = field(default_factory=dict)  # where a target's failure starts
+    reruns: dict[TargetId, str] = field(default_factory=dict)  # the command that reruns it alone
 
     @classmethod
     def of(cls, results: CallResults) -> "CallLog":

@@ -35,33 +35,6 @@ class KernelRan(Event):
 
 
 @dataclass(frozen=True)
-class Launched(Event):
-    """One launch. Only the instrument `trace` sends these, and the next two."""
-
-    kernel: str
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    shared: int  # bytes of dynamic shared memory
-    stream: int
-
-
-@dataclass(frozen=True)
-class Allocated(Event):
-    """Device memory from the driver, or a block from a framework's pool."""
-
-    address: int
-    size: int
-    stream: int
-
-
-@dataclass(frozen=True)
-class Freed(Event):
-    """Memory went back to the driver. A block that goes back to a pool is only seen when it is handed out again."""
-
-    address: int
-
-
-@dataclass(frozen=True)
 class DeviceUsed(Event):
     """The process launched its first kernel on this GPU."""
 

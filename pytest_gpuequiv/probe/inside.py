@@ -19,6 +19,7 @@ from .settings import PROCESS_SETTINGS, from_lines
 from .stream import STREAM_PATH, EventStream
 
 LIBRARY_PATH = "GPUEQUIV_PROBE"  # the variable that names the compiled probe
+IN_EXEC = "GPUEQUIV_EXEC"  # under `gpuequiv exec`, this variable holds the target's label
 
 _PROCESS = from_lines(os.environ.get(PROCESS_SETTINGS, ""))
 HOST_ARCH = int(_PROCESS.get("probe", {}).get("host_arch", 0))  # of the real GPU
@@ -62,6 +63,12 @@ def settings(instrument: str) -> dict[str, str]:
     stream = _stream()
     of_run = from_lines(os.fsdecode(stream.header.settings)) if stream else {}
     return _PROCESS.get(instrument, {}) | of_run.get(instrument, {})
+
+
+def run_number() -> int:
+    """It changes as each run starts, and is 0 before the first."""
+    stream = _stream()
+    return stream.header.run if stream else 0
 
 
 def emit(event: Event) -> None:

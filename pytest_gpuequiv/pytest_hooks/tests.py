@@ -24,6 +24,7 @@ from ..report.files import to_json
 from ..session.core import Session
 from ..session.ledger import Ledger
 from .fixture import GpuEquiv
+from .locating import add_location
 from .patches import PatchWatcher
 from .payload import editing_payload
 
@@ -298,6 +299,7 @@ def _name_the_cause(test: _Test, report: pytest.TestReport, call: pytest.CallInf
         raised = pytest.CallInfo.from_call(lambda: pytest.fail(message, pytrace=False), call.when)
         assert raised.excinfo
         report.longrepr = raised.excinfo.getrepr(style="value")
+    add_location(test.item, report, test.ledger, told[-1])
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash is None:
         return

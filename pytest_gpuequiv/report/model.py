@@ -48,7 +48,7 @@ class Symptom(enum.StrEnum):
     """What the traced rerun of a failure showed. The first four blame a launch, and the others blame none."""
 
     DIFFERS = "differs"  # its inputs agree with the baseline's, and an output does not
-    NAN = "nan"  # its inputs hold no NaN, and an output does
+    NAN = "nan"  # its inputs hold no NaN and an output does, or it leaves part of one unwritten
     FAULT = "fault"  # it was running when the GPU faulted, or the process crashed
     HANG = "hang"  # it was running when time ran out
     ROUNDING = "rounding"  # launches differ, but none by more than rounding

@@ -18,6 +18,7 @@ from ..hardware.driver import DriverError
 from ..hardware.platforms import CUDA
 from ..hardware.query import ask_cuda
 from ..judging.outputs import agree_by_default
+from ..locating.locator import Locator
 from ..model.devices import Device
 from ..model.observations import Observations
 from ..model.results import CallResults, Run, TargetRuns
@@ -46,6 +47,7 @@ class Session:
         self.writer: Writer | None = None
         self.problems: list[str] = []  # failures of no one test, found while the tests ran
         self._progress = progress
+        self.locator = Locator(settings.locate, settings.repro, root)
         recorded = open_recordings(settings.replay)
         golden = open_recordings([settings.golden] if settings.golden else [])
         replayed = [device.arch for recording in recorded for device in recording.devices()]
@@ -233,10 +235,12 @@ class Session:
         if "executor" not in vars(self):
             return []
         self.executor.pool.close()
+        self.locator.close()
         return self.executor.pool.problems
 
     def close(self) -> None:
         if "executor" in vars(self):
+            self.locator.close()
             self.executor.close()
             del self.executor
 

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,9 +18,10 @@ from ..judging.judge import Findings, judge, required_findings
 from ..judging.outcome import CallLog, Decision, Rules, decide
 from ..judging.request import WRAP, CheckRequest, stored
 from ..judging.rounding import measure_every_device, with_default_noise
+from ..locating.reruns import Repeatable
 from ..model.results import CallResults, TargetRuns
 from ..model.states import Outcome
-from ..model.targets import TargetId
+from ..model.targets import Target, TargetId
 from ..recording import fingerprint
 from ..recording.reader import RecordedTest
 from ..recording.schema import CallEntry, Json, TestEntry
@@ -73,6 +75,9 @@ class Ledger:
         self._meant_to_fail: list[Json] = []  # stored checks that raised, should the test pass all the same
         self._folders: list[Path] = []
         self._calls = 0
+        self._jobs: dict[
+            CallLog, tuple[Callable[[], Job], CallOptions]
+        ] = {}  # of calls that may yet be located
 
     @functools.cached_property
     def _recorded(self) -> dict[RecordedDevice, RecordedTest | None]:
@@ -84,7 +89,8 @@ class Ledger:
         """Run or replay one call on every target. Raises `NothingToDo` if none can."""
         index, self._calls = self._calls, self._calls + 1
         inputs = work.fingerprint() if self._writer or self._recorded else {}
-        live = self.session.run_live(work.job, options)
+        job = functools.cache(work.job)
+        live = self.session.run_live(job, options)
         self._folders += [run.folder for result in live for run in result.runs if run.folder]
         rerunner = work.moved_job and Rerunner(self.session, work.moved_job, options, int(self.key[:8], 16))
         if rerunner:
@@ -96,6 +102,8 @@ class Ledger:
         log.unmet += self.session.unmet(results)
         self.logs.append(log)
         self._own[log] = log
+        self._jobs[log] = job, options
+        weakref.finalize(results, self._forget_job_if_passed, log)
         if self.examples:
             log.example_of = work.line
         if work.command and work.command.require:
@@ -112,6 +120,23 @@ class Ledger:
         if not (log.ran or log.failed):
             raise NothingToDo(self._why_nothing_ran(results, options))
         return results, log
+
+    def _forget_job_if_passed(self, log: CallLog) -> None:
+        """Once a call's outputs are gone, no check can fail it, and its job may hold large arguments."""
+        if not (log.failed or log.differing):
+            self._jobs.pop(log, None)
+
+    def targets_of(self, log: CallLog) -> list[Target]:
+        """The live targets of a failed call that this test made."""
+        return self.session.targets(self._jobs[log][1]) if log in self._jobs else []
+
+    def locate(self, log: CallLog) -> None:
+        """Run a failed call again, to find the launch at which its failure starts."""
+        session, targets = self.session, self.targets_of(log)
+        if targets:
+            job, options = self._jobs[log]
+            call = Repeatable(job(), targets, session.policy(options))
+            session.locator.locate(self.test_id, log, call, session.executor)
 
     def _replayed(
         self, work: Work, index: int, inputs: Mapping[str, str], options: CallOptions
@@ -210,6 +235,7 @@ class Ledger:
 
     def close(self, outcome: Outcome, message: str) -> Report:
         """Record the test if asked to, and give a report of it alone."""
+        self._jobs.clear()
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)  # it leaves a kept folder alone: that is a link by now
         if self.session.writer:

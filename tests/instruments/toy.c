@@ -11,4 +11,14 @@ static void check_grid(const Launch *launch) {
     if (most_blocks && launch->blocks > most_blocks) emit("GridTooWide\t%s\t%lu", launch->name, launch->blocks);
 }
 
-INSTRUMENT(toy, .before_run = read_limit, .on_load = see_load, .before_launch = check_grid)
+static void see_launch(const Launch *launch, int result) {
+    const unsigned *grid = launch->grid;
+    if (most_blocks) emit("ToyLaunch\t%s\t%u %u %u\t%d", launch->name, grid[0], grid[1], grid[2], launch->stream != NULL);
+}
+
+static void see_allocation(const Allocation *allocation) { emit("ToySaw\tallocate %zu", allocation->size); }
+
+static void see_free(uint64_t address) { emit("ToySaw\tfree"); }
+
+INSTRUMENT(toy, .before_run = read_limit, .on_load = see_load, .before_launch = check_grid, .after_launch = see_launch,
+           .on_allocation = see_allocation, .on_free = see_free)

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from pytest_gpuequiv.instruments.base import Instrument
-from pytest_gpuequiv.model.events import Allocated, Event, Freed, Launched
+from pytest_gpuequiv.model.events import Event
 from pytest_gpuequiv.model.states import RunStatus
 from pytest_gpuequiv.probe.inside import emit, settings
 
@@ -23,6 +23,13 @@ class GridTooWide(Event):
     blocks: int
 
 
+@dataclass(frozen=True)
+class ToyLaunch(Event):
+    kernel: str
+    grid: tuple[int, ...]
+    has_own_stream: bool
+
+
 class Toy(Instrument):
     name = "toy"
     is_mode = True
@@ -35,7 +42,7 @@ class Toy(Instrument):
         return {"arch": run.target.arch}
 
     def runs(self, attempts):
-        return attempts.repeated({"toy": {"most_blocks": 100}, "trace": {}})
+        return attempts.repeated({"toy": {"most_blocks": 100}})
 
     def explain(self, run, target):
         if not self.is_asked_for(target, {}):
@@ -53,12 +60,8 @@ def told(event):
             return what
         case GridTooWide(kernel, blocks):
             return f"{kernel} has {blocks} blocks"
-        case Launched(kernel, grid, _, _, stream):
-            return f"launch {kernel}{grid} on {'its own' if stream else 'the default'} stream"
-        case Allocated(_, size):
-            return f"allocate {size}"
-        case Freed():
-            return "free"
+        case ToyLaunch(kernel, grid, has_own_stream):
+            return f"launch {kernel}{grid} on {'its own' if has_own_stream else 'the default'} stream"
 
 
 def patch():

@@ -179,7 +179,7 @@ def _monitored_launch(
     env = executor.environment(target, variation) | {"PWD": str(work)}
     monitor = None
     if probe:
-        monitor = Monitor(probe, log.parent, _instrumented(env, target, variation))
+        monitor = Monitor(probe, log.parent, instrumented(env, target, variation))
         monitor.start_run(variation)
     has_context: bool | None = None
 
@@ -208,7 +208,7 @@ def _monitored_launch(
     return ended, run
 
 
-def _instrumented(env: dict[str, str], target: Target, variation: Variation) -> dict[str, str]:
+def instrumented(env: dict[str, str], target: Target, variation: Variation) -> dict[str, str]:
     """Any Python that the command starts is set up as a worker is."""
     if not (target.card or variation):
         return env

@@ -56,6 +56,9 @@ class FunctionJob(Job):
         if root:
             self._path.append(str(root))
 
+    def again(self) -> Job:
+        return self
+
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
         cwd = os.getcwd()
         task = FunctionTask(self._seed, cwd, self._states, self._patches)

@@ -1,5 +1,6 @@
 """One test of an unchanged suite as a job."""
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -72,6 +73,15 @@ class TestJob(Job):
         self._invocation, self._test_id, self._next_id = invocation, test_id, next_id
         self._writers, self._agree, self._isolate = writers, agree, isolate
         self._random_states: dict[str, Any] | None = None
+        self._turn: AbstractContextManager[object] = nullcontext()
+
+    def again(self) -> Job:
+        """It starts from the same random states. Its workers may start side by side, but they run in turn."""
+        job = TestJob(
+            self._invocation, FileWriters(), self._test_id, self._next_id, self._agree, isolate=False
+        )
+        job._random_states, job._turn = self._random_states, threading.Lock()
+        return job
 
     def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
         return self._agree
@@ -87,7 +97,8 @@ class TestJob(Job):
                     return replace(uncollected, evidence=ready.evidence if uncollected.failed else None)
                 task = TestTask(self._test_id, self._next_id, self._random_states)
                 request = Request(self._test_id, target, variation, self._invocation.path, task)
-                ended = worker.run(request, Packed(), policy.timeout, executor.lock())
+                with self._turn:
+                    ended = worker.run(request, Packed(), policy.timeout, executor.lock())
                 if target.device.exclusive and ended.reply.has_context is not False:
                     worker.retired = True  # its context shuts every other process out
             return self._run_of(ended, target)
@@ -111,6 +122,7 @@ class TestJob(Job):
         self._random_states = self._random_states or details.random_states
         run = replace(run, log=reply.traceback, shared_fixtures=tuple(details.shared_fixtures))
         self._writers.add(target.label, details.files)
+        self.shares_files |= bool(details.shared_fixtures and details.files.written)
         clash = self._writers.clash(target.label, details.files)
         if clash:
             return replace(run, status=RunStatus.ERROR, reason=clash, skipped=False)

@@ -137,6 +137,8 @@ class Torch(Framework):
         return [bytes(generator.get_state().numpy()) for generator in self._generators()]
 
     def set_random_state(self, state: list[bytes]) -> None:
+        if len(state) > 1 and target_has_gpu():
+            self.module.cuda.init()  # a new worker must draw what the others draw
         for generator, data in zip(self._generators(), state, strict=False):
             generator.set_state(self.module.frombuffer(bytearray(data), dtype=self.module.uint8))
 

@@ -1,0 +1,167 @@
+"""A sketch is 104 bytes from which the distance between two arrays can be estimated, however large they are.
+
+It holds eight sums of the elements, each element with a fixed random weight. The sums of two arrays differ by about
+the L2 norm of the arrays' difference, even if that lies in one element. Elements that still hold the pattern of
+fresh memory count as zero, so unwritten padding is alike on every target. sketch.cu does the same on a GPU.
+"""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compare.cuda import runtime
+from ..formats.arrays import Array
+from ..hardware import driver, nvrtc
+from .buffers import Buffer, unwritten_bits
+
+_SUMS = 8
+_BLOCK = 1 << 16  # elements. The weights repeat after it, times a factor for each block.
+_LAYOUT = struct.Struct(f"4Q{1 + _SUMS}d")
+_MOST_BLOCKS = 2048  # of a grid
+_ELEMENTS_A_THREAD = 8
+_SKETCHES_AT_ONCE = 256
+_FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e5m2", "float8_e4m3fn")  # as `Kind` has them
+_UNSIGNED, _SIGNED, _FIRST_FLOAT = range(3)
+_WEIGHT_RMS = 3**-0.5  # they are uniform in -1..1
+LEAST_DISTANCE = 1e-17  # between arrays that differ at all
+
+
+class Sketch(NamedTuple):
+    digest: int  # of the bits: it is the same only for equal arrays
+    nans: int
+    infinities: int
+    unwritten: int
+    energy: float  # the sum of the squares of the finite elements
+    sums: tuple[float, ...]
+
+    @classmethod
+    def of(cls, packed: bytes) -> "Sketch":
+        digest, nans, infinities, unwritten, energy, *sums = _LAYOUT.unpack(packed)
+        return cls(digest, nans, infinities, unwritten, energy, tuple(sums))
+
+
+def same_bits(first: bytes, second: bytes) -> bool:
+    """Whether two packed sketches have one digest."""
+    return first[:8] == second[:8]
+
+
+def distance(actual: bytes, expected: bytes) -> float:
+    """An estimate of the relative L2 error, from two packed sketches. It is 0 only for equal arrays."""
+    if same_bits(actual, expected):
+        return 0.0
+    ours, theirs = Sketch.of(actual), Sketch.of(expected)
+    if (ours.nans, ours.infinities) != (theirs.nans, theirs.infinities):
+        return math.inf
+    size = math.sqrt(max(ours.energy, theirs.energy))
+    if not 0 < size < math.inf:
+        return LEAST_DISTANCE
+    return max(math.dist(ours.sums, theirs.sums) / _WEIGHT_RMS / size, LEAST_DISTANCE)
+
+
+def _as_numbers(buffer: Buffer) -> Buffer:
+    """The same memory, in a type that the kernel reads. Complex values become pairs, and unusual types bits."""
+    name, size = buffer.dtype, buffer.itemsize
+    if name in _FLOATS or name.startswith(("int", "uint")):
+        return buffer
+    if name.startswith("complex"):
+        strides = *(2 * stride for stride in buffer.strides), 1
+        return Buffer(
+            buffer.address, (*buffer.shape, 2), strides, f"float{4 * size}", size // 2, buffer.device
+        )
+    return Buffer(buffer.address, buffer.shape, buffer.strides, f"uint{8 * size}", size, buffer.device)
+
+
+# ---- On the host --------------------------------------------------------------------------------------------
+
+
+@functools.cache
+def _tables() -> tuple[Array, Array, Array]:
+    """For each place in a block: its weight in the digest, its weight in its sum, and which sum that is."""
+    bits = np.arange(1, _BLOCK + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    bits = (bits ^ bits >> 15) * np.uint32(0x85EBCA6B)
+    bits ^= bits >> 13
+    return 2 * bits.astype(np.uint64) + 1, bits * 2.0**-31 - 1, np.arange(_BLOCK) % _SUMS
+
+
+def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
+    buffer = _as_numbers(buffer)
+    array = buffer.elements(buffer.read()).reshape(-1)
+    fresh = unwritten_bits(pattern, buffer.itemsize)
+    odd_weights, weights, sum_of = _tables()
+    digest = nans = infinities = unwritten = 0
+    energy, sums = 0.0, np.zeros(_SUMS)
+    with np.errstate(all="ignore"):
+        for block, start in enumerate(range(0, array.size, _BLOCK)):
+            part = array[start : start + _BLOCK]
+            count = part.size
+            values, bits = part.astype(np.float64), part.view(f"u{buffer.itemsize}")
+            terms = np.add(bits ^ bits >> 32 if buffer.itemsize == 8 else bits, 1, dtype=np.uint64)
+            if fresh is not None and (is_fresh := bits == fresh).any():
+                values[is_fresh] = terms[is_fresh] = 0
+                unwritten += int(is_fresh.sum())
+            digest += int(terms.dot(odd_weights[:count])) * (2 * block + 1)
+            squares = np.square(values).sum()
+            if not math.isfinite(squares):
+                nans += int(np.isnan(values).sum())
+                infinities += int(np.isinf(values).sum())
+                values[~np.isfinite(values)] = 0
+                squares = np.square(values).sum()
+            energy += squares
+            values *= weights[:count]
+            sums += np.bincount(sum_of[:count], values, _SUMS) * (1 + weights[block % _BLOCK] / 4)
+    return _LAYOUT.pack(digest % 2**64, nans, infinities, unwritten, energy, *sums.tolist())
+
+
+# ---- On a GPU -----------------------------------------------------------------------------------------------
+
+
+class _Reading(ctypes.Structure):
+    """`Reading` in sketch.cu."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("count", "itemsize", "kind", "has_pattern")),
+        ("pattern", ctypes.c_uint64),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _reading(count: int, dtype: str, itemsize: int, pattern: int) -> _Reading:
+    kind = _SIGNED if dtype.startswith("int") else _UNSIGNED
+    if dtype in _FLOATS:
+        kind = _FIRST_FLOAT + _FLOATS.index(dtype)
+    fresh = unwritten_bits(pattern, itemsize)
+    return _Reading(count, itemsize, kind, fresh is not None, fresh or 0)
+
+
+@functools.cache
+def _kernel_and_memory(device: int) -> tuple[driver.Module, int]:
+    source = resources.files(runtime.__package__).joinpath("operands.cuh").read_text()
+    source += resources.files(__package__).joinpath("sketch.cu").read_text()
+    pointer = ctypes.c_uint64()
+    driver.call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(_SKETCHES_AT_ONCE * _LAYOUT.size))
+    return nvrtc.load_module(source, device), pointer.value
+
+
+def sketches_on_device(buffers: Sequence[Buffer], pattern: int) -> list[bytes]:
+    """The buffers are on one GPU, whose context is current and idle."""
+    sketches = []
+    for start in range(0, len(buffers), _SKETCHES_AT_ONCE):
+        batch = buffers[start : start + _SKETCHES_AT_ONCE]
+        module, memory = _kernel_and_memory(batch[0].device)
+        places = range(0, len(batch) * _LAYOUT.size, _LAYOUT.size)
+        runtime.clear(memory, places.stop)
+        for buffer, place in zip(map(_as_numbers, batch), places, strict=True):
+            operand = runtime.Operand.of(buffer.address, buffer.shape, buffer.strides)
+            reading = _reading(buffer.size, buffer.dtype, buffer.itemsize, pattern)
+            blocks = min(math.ceil(reading.count / runtime.THREADS / _ELEMENTS_A_THREAD), _MOST_BLOCKS)
+            arguments = operand, reading, ctypes.c_uint64(memory + place)
+            module.launch("gpuequiv_sketch", [blocks], [runtime.THREADS], *arguments)
+        packed = runtime.fetch(memory, places.stop, np.uint8).tobytes()
+        sketches += [packed[place : place + _LAYOUT.size] for place in places]
+    return sketches
