@@ -115,7 +115,8 @@ def _ptx_for(
         program.copy("ptx"), (*options, f"-arch=compute_{min(card.number, HOST_ARCH)}"), *args
     )
     # The probe reads this line, since only a launch says how many threads there are.
-    used = "".join(f" {kernel}={count}" for kernel, count in registers(cubin).items())
+    # CuPy cuts the last byte off whatever NVRTC gives, as if it were text.
+    used = "".join(f" {kernel}={count}" for kernel, count in registers(cubin + b"\0").items())
     return f"// registers:{used}\n".encode() + _terminated(ptx), names
 
 
