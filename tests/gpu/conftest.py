@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_gpuequiv.hardware.devices import discover
+from tests.support import Project
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,3 +18,9 @@ def gpu():
 def labels(gpu):
     """The first GPU's native and ptx labels."""
     return f"{gpu.arch}/native", f"{gpu.arch}/ptx"
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty project that sees the real GPU."""
+    return Project(tmp_path / "project")
