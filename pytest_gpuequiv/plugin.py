@@ -28,7 +28,8 @@ _OPTIONS = {
     ),
     "modes": (
         "MODES",
-        "modes that must run: native, ptx, default, ptx80, configs, or your own (default: native,ptx if they can)",
+        "modes that must run: native, ptx, default, ptx80, configs, bounds, races or your own; "
+        "or all, for each that can (default: native,ptx if they can)",
     ),
     "as": ("CARDS", "cards that this GPU also stands in for, such as a100,b200, common or all"),
     "poison": (

@@ -7,7 +7,7 @@ import pytest
 from .library import BUILD, HERE, build
 
 BUGS = ("lost_block", "tail_tile", "wrong_scale", "coarse_keys", "slow_links")
-collect_ignore = ["other_cards"]  # it has no NumPy twins, and runs when it is named
+collect_ignore = ["latent_faults", "other_cards"]  # they have no NumPy twins, and run when they are named
 
 
 def pytest_configure():

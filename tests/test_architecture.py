@@ -34,7 +34,7 @@ MAY_IMPORT = {
     "report": "compare.result",
     "config": "compare.defaults compare.output_options execution hardware",
     "watch": "compare formats report.model",
-    "judging": "compare config execution formats hardware.cards instruments recording report watch",
+    "judging": "compare config execution formats hardware.archs hardware.cards instruments recording report watch",
     "locating": "compare execution formats instruments judging report tracing",
     "session": "compare config execution formats hardware instruments judging locating recording report",
     "doctor": "config execution hardware session",

@@ -1,12 +1,14 @@
 """Makes the runs of one job on one target. Its mode decides which runs there are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..model.results import Run
 from ..model.states import RunStatus
 from ..model.targets import Target, Variation
+
+LOOKS_LIKE_A_RACE = "Another run on this target passed, which looks like a race: try --gpuequiv-modes=races."
 
 
 @dataclass
@@ -20,9 +22,14 @@ class Attempts:
     agree: Callable[[Any, Any], bool]  # whether two outputs are the same but for rounding
     memory: dict[str, str]  # what the mode has learnt of such jobs on this device. It lasts for the session.
 
+    def once(self, variation: Variation) -> Run:
+        return self.settle(self.unsettled(variation), True)
+
     def repeated(self, variation: Variation, first: Run | None = None) -> list[Run]:
         """Every repeat, up to the first that is not ok. `first` is an unsettled run that was made already."""
         runs = [self.settle(first or self.unsettled(variation), True)]
         while len(runs) < self.repeats and runs[-1].status == RunStatus.OK:
             runs.append(self.settle(self.unsettled(variation), False))
+        if len(runs) > 1 and runs[-1].failed and self.target.device.is_cuda:
+            runs[-1] = replace(runs[-1], reason=f"{runs[-1].reason} {LOOKS_LIKE_A_RACE}")
         return runs

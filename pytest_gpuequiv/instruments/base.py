@@ -27,6 +27,7 @@ class Instrument:
     """Changes or observes how code runs inside a child process. Poison and stand-ins are instruments.
 
     An instrument is a subclass of this in one Python file, and at most one C file of the same name beside it.
+    A larger one is a package of its name, with any number of both.
     Defining the class is all that registers it. Its methods run in the parent. In the child, its C hooks see each
     load, allocation and launch (see probe/native/probe.h), and its `patches` change the frameworks.
 
@@ -87,6 +88,9 @@ class Instrument:
         return ""
 
     @property
-    def c_file(self) -> Path | None:
-        path = Path(inspect.getfile(type(self))).with_suffix(".c")
-        return path if path.exists() else None
+    def c_files(self) -> list[Path]:
+        """Its C sources and headers."""
+        path = Path(inspect.getfile(type(self)))
+        if path.parent.name == self.name:
+            return sorted(path.parent.glob("*.[ch]"))
+        return list(path.parent.glob(f"{path.stem}.c"))

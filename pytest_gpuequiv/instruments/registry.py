@@ -9,14 +9,15 @@ from typing import Any
 
 from ..model.results import Run, TargetRuns
 from ..model.targets import Changes, InstrumentSettings, Target, Variation
+from ..probe.build import rewriter_settings
 from ..probe.settings import PROCESS_SETTINGS, to_lines
 from .base import Instrument, NextRun
 
 
 @functools.cache
 def _import_built_in() -> None:
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        import_module(f"{__package__}.{module.name}")
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        import_module(module.name)
 
 
 def instruments() -> dict[str, Instrument]:
@@ -31,7 +32,7 @@ def instrument_modes() -> list[str]:
 
 
 def c_files() -> list[Path]:
-    return [instrument.c_file for instrument in instruments().values() if instrument.c_file]
+    return [path for instrument in instruments().values() for path in instrument.c_files]
 
 
 def any_asked_for(target: Target, variation: Variation) -> bool:
@@ -53,7 +54,7 @@ def instrumented_environment(target: Target, variation: Variation, scratch: Path
     changes: dict[str, str | None] = {}
     settings: dict[str, InstrumentSettings] = {}
     if target.device.is_cuda:
-        settings["probe"] = {"host_arch": target.arch.removeprefix("sm")}
+        settings["probe"] = {"host_arch": target.arch.removeprefix("sm"), **rewriter_settings(scratch)}
     for instrument in _switched_on(target, variation):
         patches = " ".join(f"{module}>{function}" for module, function in instrument.patches)
         settings[instrument.name] = {"on": 1, "patches": patches, **instrument.settings(target)}

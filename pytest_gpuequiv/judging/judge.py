@@ -12,6 +12,8 @@ from ..compare.result import Comparison
 from ..config.file import Config
 from ..config.settings import BaselineChoice
 from ..formats.tree import ABSENT, leaves, without
+from ..hardware.archs import cuda_arch
+from ..instruments.attempts import LOOKS_LIKE_A_RACE
 from ..instruments.registry import explain_difference
 from ..model.events import NoteKind
 from ..model.observations import Observations
@@ -296,10 +298,17 @@ class _Judging:
         """Remark on what the runs themselves show of each difference."""
         baselines = [result for result in self._ran if result.target in self.findings.baselines]
         for result in self._ran:
-            causes = explain_difference(result, self._failed_runs(result), baselines)
+            failed = self._failed_runs(result)
+            causes = explain_difference(result, failed, baselines)
             if causes and (result.target, _UNSTABLE) in self.findings.remarks:
                 self.findings.remarks.remove((result.target, _UNSTABLE))
+            if not causes and 0 < len(failed) < len(result.runs) and _can_look_for_races(result.target):
+                causes = [LOOKS_LIKE_A_RACE]
             self.findings.remarks += [(result.target, cause) for cause in causes]
+
+
+def _can_look_for_races(target: TargetId) -> bool:
+    return cuda_arch(target.arch) is not None and target.mode != "races"
 
 
 def observations_agree(output: Observations, baseline: Observations) -> bool:

@@ -35,6 +35,16 @@ class KernelRan(Event):
 
 
 @dataclass(frozen=True)
+class TensorArgument(Event):
+    """A tensor that a Triton kernel is about to get. Only the instrument `pinpoint` sends these."""
+
+    kernel: str
+    name: str
+    address: int
+    description: str  # "float32, 64×100"
+
+
+@dataclass(frozen=True)
 class DeviceUsed(Event):
     """The process launched its first kernel on this GPU."""
 
@@ -63,6 +73,7 @@ class NoteKind(enum.StrEnum):
 
     JIT = "jit"  # the driver compiled it from PTX
     TRIED_JIT = "tried jit"  # the subject is a library of NVIDIA's, which was refused JIT
+    RACE = "race"  # it has no subject, and says which delays change the output
     CONFIG = "config"  # it was launched with an autotune config
     DROPPED = "dropped"  # that config did not fit
     LIMIT = "limit"  # it is past a limit of the stand-in's card

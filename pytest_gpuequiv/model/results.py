@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .evidence import AutotuneConfig, Evidence
+from .events import Event
+from .evidence import AutotuneConfig, E, Evidence
 from .states import RunStatus
 from .targets import TargetId, Variation
 
@@ -57,6 +58,14 @@ class Run:
     @property
     def failed(self) -> bool:
         return self.status in (RunStatus.ERROR, RunStatus.BUILD_FAILED)
+
+    def with_events(self, *events: Event) -> "Run":
+        """The same, with what a rerun has shown of it."""
+        evidence = self.evidence or Evidence()
+        return replace(self, evidence=replace(evidence, events=(*evidence.events, *events)))
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        return self.evidence.events_of(kind) if self.evidence else []
 
     @property
     def configs(self) -> tuple[AutotuneConfig, ...]:

@@ -1,5 +1,6 @@
 """Compiles the probe, with the instruments' C files, on first use."""
 
+import functools
 import os
 import platform
 import shutil
@@ -34,8 +35,9 @@ def prepare_probe(fallback_folder: Path, cuda: int, instruments: Sequence[Path])
     cupti = find_library("cupti", cuda)
     if cupti is None:
         return Probe(gap=why_absent("cupti", cuda))
-    sources = [*sorted(_NATIVE.glob("*.c")), *instruments]
-    texts = [path.read_bytes() for path in [*sources, *sorted(_NATIVE.glob("*.h"))]]
+    files = [*sorted(_NATIVE.glob("*.[ch]")), *instruments]
+    sources = [path for path in files if path.suffix == ".c"]
+    texts = [path.read_bytes() for path in files]
     name = f"probe-{cache_key(texts, platform.machine(), platform.libc_ver())}.so"
     gap = ""
     for folder in dict.fromkeys([cache_folder(fallback_folder), fallback_folder]):
@@ -46,6 +48,19 @@ def prepare_probe(fallback_folder: Path, cuda: int, instruments: Sequence[Path])
         if not gap:
             return Probe(library, cupti)
     return Probe(gap=gap)
+
+
+@functools.cache
+def rewriter_settings(fallback_folder: Path) -> dict[str, str]:
+    """How the probe runs rewriter.py, and where it keeps what this version of the package has rewritten."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("probe/*.py"), *package.glob("instruments/*/*.py")])
+    key = cache_key([path.read_bytes() for path in sources])
+    return {
+        "python": sys.executable,
+        "python_path": os.pathsep.join([str(package.parent), *filter(os.path.isabs, sys.path)]),
+        "rewritten": str(cache_folder(fallback_folder) / f"rewritten-{key}"),
+    }
 
 
 def _compile(sources: list[Path], library: Path) -> str:

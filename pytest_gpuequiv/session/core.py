@@ -10,7 +10,7 @@ from pathlib import Path
 from ..config.file import Config
 from ..config.settings import CallOptions, Settings, in_scope
 from ..execution.executor import Executor, Job, Policy
-from ..execution.modes import mode_named
+from ..execution.modes import mode_named, required
 from ..execution.process.scratch import keep
 from ..formats.tree import leaves
 from ..hardware.archs import CPU, arch_order, cuda_arch
@@ -146,7 +146,7 @@ class Session:
             options.repeats,
             options.timeout or self.settings.timeout,
             options.evidence or self.settings.evidence,
-            modes_named=bool(options.modes or self.settings.modes),
+            modes_named=bool(required(options.modes or self.settings.modes)),
             instruments=("poison",) if poisons else (),
             recording=self.settings.record is not None,
             agree=agree_by_default,
@@ -192,9 +192,8 @@ class Session:
         arch, named = device.id.arch, []
         if cuda_arch(arch):
             card = Device(arch, device.id.device, platform=CUDA)
-            named = [
-                mode for mode in options.modes or self.settings.modes if mode_named(mode).applies_to(card)
-            ]
+            wanted = required(options.modes or self.settings.modes)
+            named = [mode for mode in wanted if mode_named(mode).applies_to(card)]
         strict = self.policy(options).evidence == "strict" and arch != CPU
         results = []
         for result in found:

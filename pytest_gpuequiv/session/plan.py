@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..config.file import Config
 from ..config.settings import CallOptions, Settings, in_scope
-from ..execution.modes import modes_for
+from ..execution.modes import expanded, modes_for
 from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.archs import CPU, arch_order, split_names
 from ..hardware.cards import typical_card
@@ -64,7 +64,7 @@ class Plan:
             return []
         host = max(hosts, key=lambda device: arch_order(device.arch))
         devices, suffix = self._cards(host, options.gpus), self.devices[host]
-        extra_modes = tuple(mode for mode in named if mode in instrument_modes())
+        extra_modes = tuple(mode for mode in expanded(named) if mode in instrument_modes())
         return [
             Target(devices, STAND_IN_PREFIX + card.name, suffix, options.env, card, extra_modes)
             for card in (settings.stand_ins if options.stand_ins is None else options.stand_ins)

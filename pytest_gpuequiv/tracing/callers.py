@@ -29,7 +29,7 @@ _ROLES = (
     (_Role.COMPILER, ("torch._dynamo.convert_frame", "torch._inductor.compile_fx")),
     (_Role.PYTEST, ("_pytest",)),
     (_Role.WORKER, (f"{_OURS}.execution", f"{_OURS}.pytest_hooks")),
-    (_Role.LIBRARY, (_OURS, "torch", "triton", "cupy", "cupyx", "numpy", "numba", "cloudpickle")),
+    (_Role.LIBRARY, (_OURS, "torch", "triton", "cupy", "cupyx", "jax", "numpy", "numba", "cloudpickle")),
 )
 _roles: dict[str, _Role] = {}  # by file
 

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -125,7 +126,7 @@ int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return 0; }
 int cuCtxGetCurrent(void **context) { return *context = NULL, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0, 0; }
-int cuCtxSynchronize(void) { return mock_fault; }
+int cuCtxSynchronize(void) { return report("cuCtxSynchronize", NULL, mock_fault, NULL); }
 
 #include "driver_streams.c"
 #include "driver_memory.c"

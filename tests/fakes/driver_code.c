@@ -56,8 +56,22 @@ int cuModuleLoadData(uintptr_t *module, const char *image) {
     return load_as(image[0] == 'F' ? "cuLibraryLoadData" : "cuModuleLoadData", module, image);
 }
 
+/* Each kernel has a module of its own name, with one variable of four words. */
+int cuFuncGetModule(char **module, char *function) { return *module = function, 0; }
+int cuModuleGetGlobal_v2(void **address, size_t *size, const char *module, const char *name) {
+    static struct { const char *module; uint32_t words[4]; } variables[256];
+    int i = 0;
+    while (i < 255 && variables[i].module && strcmp(variables[i].module, module)) i++;
+    if (!variables[i].module) variables[i].module = strdup(module);
+    return *address = variables[i].words, 0;
+}
+int cuMemcpyHtoDAsync_v2(void *device, const void *host, size_t size, void *stream) { return memcpy(device, host, size), 0; }
+
 /* A kernel's handle is its name. */
 static int find_as(const char *call, char **kernel, void *module, const char *name) {
+    void *variable;
+    cuModuleGetGlobal_v2(&variable, NULL, name, "");
+    memset(variable, 0, 16);
     *kernel = strdup(name);
     return report(call, (void *[]){kernel, module, (void *)name}, strcmp(name, "absent") ? 0 : 500, NULL);
 }

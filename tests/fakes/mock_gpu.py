@@ -99,6 +99,13 @@ def launch_from(path, name="kernel", shared=0):
     return (ctypes.c_char * 16).in_dll(cuda(), "mock_chosen").value.decode()
 
 
+def delays_of(kernel):
+    """The seed, and the masks for blocks and for warps, that the mode `races` last gave a kernel."""
+    words = ctypes.POINTER(ctypes.c_uint32)()
+    cuda().cuModuleGetGlobal_v2(ctypes.byref(words), None, kernel.encode(), b"gpuequiv_delays")
+    return words[:3]
+
+
 def fault():
     """As a kernel does: the launch succeeds, and the next synchronisation fails."""
     launch()

@@ -1,9 +1,11 @@
 """These tests need a real NVIDIA GPU, and skip without one."""
 
+import shutil
+
 import pytest
 
 from pytest_gpuequiv.hardware.devices import discover
-from tests.support import Project
+from tests.support import ROOT, Project
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,3 +26,10 @@ def labels(gpu):
 def project(tmp_path):
     """An empty project that sees the real GPU."""
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def latent_faults(project):
+    """A project that holds the examples for the modes `bounds` and `races`."""
+    shutil.copytree(ROOT / "reference_kernels/latent_faults", project.path / "latent_faults")
+    return project

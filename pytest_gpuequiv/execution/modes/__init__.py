@@ -12,7 +12,19 @@ from ...model.targets import Target
 from .base import JIT_VARIABLES, Mode
 from .instrumented import InstrumentMode, StandInMode
 
-__all__ = ["JIT_VARIABLES", "Mode", "built_in_names", "is_built_in", "mode_named", "mode_of", "modes_for"]
+__all__ = [
+    "JIT_VARIABLES",
+    "Mode",
+    "built_in_names",
+    "expanded",
+    "is_built_in",
+    "mode_named",
+    "mode_of",
+    "modes_for",
+    "required",
+]
+
+ALL = "all"  # the usual modes and every instrument's, each where it can run
 
 
 @functools.cache
@@ -39,11 +51,22 @@ def mode_of(target: Target) -> Mode:
 
 
 def is_built_in(name: str) -> bool:
-    return type(mode_named(name)) is not Mode
+    return name == ALL or type(mode_named(name)) is not Mode
 
 
 def built_in_names() -> list[str]:
-    return [*(kind.example for kind in _built_in()), *instrument_modes()]
+    return [*(kind.example for kind in _built_in()), *instrument_modes(), ALL]
+
+
+def expanded(named: Sequence[str], usual: Sequence[str] = ()) -> list[str]:
+    """The names, with the modes that `all` stands for in its place."""
+    every = [*usual, *instrument_modes()]
+    return list(dict.fromkeys(mode for name in named for mode in (every if name == ALL else [name])))
+
+
+def required(named: Sequence[str]) -> list[str]:
+    """The named modes that must run. `all` requires none."""
+    return [name for name in named if name != ALL]
 
 
 def modes_for(device: Device, named: Sequence[str], own: Collection[str] = ()) -> list[str]:
@@ -54,4 +77,5 @@ def modes_for(device: Device, named: Sequence[str], own: Collection[str] = ()) -
     usual = [name for name in built_in_names() if mode_named(name).is_usual_on(device)]
     if not named:
         return usual
+    named = expanded(named, usual)
     return [name for name in named if name in own or mode_named(name).applies_to(device)] or usual[:1]

@@ -77,6 +77,15 @@ class Walker:
         return Image(kind, built_for(number, _flagged(_SUFFIXES, flags)), size, load, isa, codec), end
 
 
+def payload_of(entry: memoryview) -> memoryview:
+    """The code in one entry of a container that a process has loaded, decompressed."""
+    _, header, padded, packed, *_, flags, unpacked = _ENTRY.unpack_from(entry)
+    codec = _flagged(_CODECS, flags)
+    if codec:
+        return decompress(codec, entry[header : header + packed], unpacked)
+    return entry[header : header + padded]
+
+
 def _flagged(meanings: dict[int, str], flags: int) -> str:
     return next((meaning for bit, meaning in meanings.items() if flags & bit), "")
 

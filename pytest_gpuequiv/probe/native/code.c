@@ -45,6 +45,7 @@ static const Code *describe(const ApiCall *call, const char *image) {
     }
     Load load = {call, code, image, fatbin, holder};
     EACH_INSTRUMENT(on_load, &load);
+    EACH_INSTRUMENT(rewrite, &load);
     return code;
 }
 

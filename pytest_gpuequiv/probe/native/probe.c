@@ -36,6 +36,7 @@ static int is_launch(const char *name) { return STARTS(name, "cuLaunch") && !STA
 static void after_driver_call(const ApiCall *call) {
     const char *name = call->function;
     after_load(call);
+    if (STARTS(name, "cuStream")) after_stream_call(call);
     if (*call->result) return;
     if (STARTS(name, "cuGraphLaunch"))
         after_graph_launch(call);
@@ -59,6 +60,8 @@ static void on_callback(void *unused, int domain, uint32_t id, const ApiCall *ca
     if (call->site == API_ENTER) {
         if (is_launch(name))
             before_launch(call);
+        else if (STARTS(name, "cuMem"))
+            before_memory_call(call);
         else if (domain == DRIVER_API)
             before_load(call);
         return;

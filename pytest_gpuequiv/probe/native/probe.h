@@ -161,9 +161,23 @@ typedef struct {
     size_t size;
     int is_pooled; /* then earlier work on `stream` may still be using it */
     void *stream;
+    const Segment *asker; /* who asked the driver; NULL for a framework's block. Only `move_allocation` has it. */
 } Allocation;
 
+void before_memory_call(const ApiCall *call);
 void after_memory_call(const ApiCall *call);
+
+/* own_code.c: kernels of an instrument's own. */
+
+int is_capturing(void); /* whether any stream is, so that a call which waits would spoil its graph */
+void after_stream_call(const ApiCall *call);
+void *own_kernel(const char *ptx, const char *name); /* for the current context; NULL if it does not load */
+int launch_own(void *kernel, unsigned blocks, unsigned threads, unsigned shared, void *stream, void **arguments);
+
+/* rewriting.c: has the driver load the user's code from PTX that Python has rewritten. */
+
+const char *load_rewritten(const Load *load, const char *rewriter); /* gives that PTX; NULL if there is none */
+uint64_t variable_of(const Launch *launch, const char *name);       /* in the kernel's module; 0 if absent */
 
 /* instruments.c: the seam. An instrument fills in the hooks that it needs, and they run only while it is on. */
 
@@ -173,6 +187,10 @@ typedef struct Instrument {
     void (*before_run)(void); /* at a run's first CUDA call: the run's settings are new */
     void (*on_load)(const Load *load);
     void (*on_load_failure)(const Code *code, const char *kernel);
+    void (*rewrite)(const Load *load); /* once every `on_load` has had its say */
+    /* It may give the program other memory, by changing the address. The original stays allocated meanwhile. */
+    void (*move_allocation)(Allocation *allocation);
+    void (*move_back)(uint64_t *address); /* as that memory is freed: changes the address to the original's */
     void (*on_allocation)(const Allocation *allocation);
     void (*on_free)(uint64_t address); /* only the driver's: a framework's pool frees nothing */
     void (*before_launch)(const Launch *launch);

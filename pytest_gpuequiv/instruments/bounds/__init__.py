@@ -1,0 +1,1 @@
+"""The mode `bounds`, which puts each allocation against unmapped memory."""

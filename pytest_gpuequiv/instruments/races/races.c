@@ -1,0 +1,191 @@
+/* Before each launch: sets the delays of a rewritten kernel, holds its stream back, and fills shared memory. */
+#include "probe.h"
+
+enum { BLOCK_DELAY = 0xFFFF, WARP_DELAY = 0xFFFF }; /* masks of nanoseconds */
+enum { STREAM_DELAY = 2000000, MOST_STEPS = 3 };    /* nanoseconds for each place between two streams */
+enum { MOST_STREAMS = 64, ALWAYS_DELAYED = 32, THEN_EVERY = 32 };
+enum { SMS = 16, SHARED_OPT_IN = 97, MOST_DYNAMIC_SHARED = 8, NON_BLOCKING = 1, RELAXED_CAPTURE = 2 };
+enum { OUT_OF_RESOURCES = 701, COOPERATIVE_TOO_LARGE = 720 };
+
+static struct {
+    unsigned seed;
+    int blocks, warps, shared; /* whether to disturb each */
+    int streams;               /* how many the plain run used, or 0 to leave them alone */
+    unsigned first_key, last_key; /* only these kernels are disturbed */
+} run;
+
+static struct { void *handle; unsigned launches; } streams[MOST_STREAMS];
+static int stream_count;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void read_settings(void) {
+    run.seed = number_setting("races.seed");
+    run.blocks = number_setting("races.blocks");
+    run.warps = number_setting("races.warps");
+    run.shared = number_setting("races.shared");
+    run.streams = number_setting("races.streams");
+    run.first_key = number_setting("races.first_key");
+    run.last_key = number_setting("races.last_key");
+    stream_count = 0;
+}
+
+/* Blocks and warps. */
+
+typedef struct { uint32_t seed, blocks, warps, unused; } Delays; /* `gpuequiv_delays`, in delays.py */
+static char rewritten; /* a table of handles: the `Delays` that each `Code` has now */
+
+static void add_delays(const Load *load) {
+    if (load_rewritten(load, "pytest_gpuequiv.instruments.races.delays:with_delays"))
+        remember(&rewritten, (uintptr_t)load->code, calloc(1, sizeof(Delays)));
+}
+
+static void note_refusal(const Code *code, const char *kernel) {
+    if (recall(&rewritten, (uintptr_t)code)) emit_once("DelaysRefused\t%.480s", kernel);
+}
+
+static void note_failed_launch(const Launch *launch, int result) {
+    int needs_too_much = result == OUT_OF_RESOURCES || result == COOPERATIVE_TOO_LARGE;
+    if (needs_too_much && launch->kernel) note_refusal(launch->kernel->code, launch->name);
+}
+
+/* A stream of its own keeps this out of any graph. Kernels that are running may see the change, which is harmless. */
+static int copy_now(uint64_t address, const void *data, size_t size) {
+    void *stream;
+    int mode = RELAXED_CAPTURE;
+    DRIVER(cuThreadExchangeStreamCaptureMode, (int *), &mode);
+    int error = DRIVER(cuStreamCreate, (void **, unsigned), &stream, NON_BLOCKING);
+    if (!error) {
+        error = DRIVER(cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, void *), address, data, size, stream);
+        DRIVER(cuStreamSynchronize, (void *), stream);
+        DRIVER(cuStreamDestroy_v2, (void *), stream);
+    }
+    DRIVER(cuThreadExchangeStreamCaptureMode, (int *), &mode);
+    return error;
+}
+
+/* Whether the kernel now has these delays. */
+static int set_delays(const Launch *launch, Delays wanted) {
+    Delays *now = (Delays *)recall(&rewritten, (uintptr_t)launch->kernel->code);
+    if (!now) return 0;
+    DRIVER(cuCtxGetDevice, (int *), (int *)&wanted.unused); /* each device has its own copy */
+    if (!memcmp(now, &wanted, sizeof wanted)) return 1;
+    uint64_t address = variable_of(launch, "gpuequiv_delays");
+    if (!address) return 0;
+    int error = is_capturing() ? copy_now(address, &wanted, sizeof wanted)
+                               : DRIVER(cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, void *), address,
+                                        &wanted, sizeof wanted, launch->stream);
+    if (!error) *now = wanted;
+    return !error;
+}
+
+/* Streams. */
+
+static const char SLEEP[] =
+    ".version 7.0\n.target sm_70\n.address_size 64\n"
+    ".entry gpuequiv_sleep(.param .u64 nanoseconds) {\n"
+    "  .reg .u64 end, now; .reg .pred early;\n"
+    "  ld.param.u64 end, [nanoseconds];\n"
+    "  mov.u64 now, %globaltimer;\n"
+    "  add.u64 end, end, now;\n"
+    "again:\n"
+    "  nanosleep.u32 20000;\n"
+    "  mov.u64 now, %globaltimer;\n"
+    "  setp.lt.u64 early, now, end;\n"
+    "  @early bra again;\n"
+    "}\n";
+
+/* Streams are numbered in the order of their first use in this run. */
+static int place_of(void *stream) {
+    if (stream == (void *)1) stream = NULL; /* two names of the default stream */
+    int place = 0;
+    while (place < stream_count && streams[place].handle != stream) place++;
+    if (place == MOST_STREAMS) return place - 1;
+    if (place == stream_count) {
+        streams[stream_count].handle = stream;
+        streams[stream_count++].launches = 0;
+        emit_once("StreamUsed\t%d", place);
+    }
+    return place;
+}
+
+/* An odd seed holds later streams back more, and an even one earlier streams. So of two, each is once behind. */
+static int hold_back(void *stream, int place) {
+    int steps = run.seed % 2 ? place : run.streams - 1 - place;
+    if (run.streams < 2 || steps <= 0) return 0;
+    unsigned launches = streams[place].launches++;
+    if (launches >= ALWAYS_DELAYED && launches % THEN_EVERY) return 0;
+    uint64_t nanoseconds = (uint64_t)STREAM_DELAY * (steps < MOST_STEPS ? steps : MOST_STEPS);
+    return !launch_own(own_kernel(SLEEP, "gpuequiv_sleep"), 1, 1, 0, stream, (void *[]){&nanoseconds});
+}
+
+/* Shared memory. The pattern is NaN in every floating type. Each block takes a whole SM, and stays long enough
+ * that no SM gets a second one. */
+
+static const char FILL[] =
+    ".version 7.0\n.target sm_70\n.address_size 64\n"
+    ".extern .shared .align 16 .b8 memory[];\n"
+    ".entry gpuequiv_fill_shared(.param .u32 bytes) {\n"
+    "  .reg .u32 at, end, start; .reg .pred inside;\n"
+    "  ld.param.u32 end, [bytes];\n"
+    "  mov.u32 start, memory;\n"
+    "  add.u32 end, end, start;\n"
+    "  mov.u32 at, %tid.x;\n"
+    "  mad.lo.u32 at, at, 16, start;\n"
+    "again:\n"
+    "  st.volatile.shared.v4.u32 [at], {0x7FFD7FFD, 0x7FFD7FFD, 0x7FFD7FFD, 0x7FFD7FFD};\n"
+    "  add.u32 at, at, 4096;\n"
+    "  setp.lt.u32 inside, at, end;\n"
+    "  @inside bra again;\n"
+    "  nanosleep.u32 2000;\n"
+    "}\n";
+
+static int fill_shared_memory(void *stream) {
+    int device = 0, sms = 0, bytes = 0;
+    void *kernel = own_kernel(FILL, "gpuequiv_fill_shared");
+    if (!kernel) return 0;
+    DRIVER(cuCtxGetDevice, (int *), &device);
+    DRIVER(cuDeviceGetAttribute, (int *, int, int), &sms, SMS, device);
+    DRIVER(cuDeviceGetAttribute, (int *, int, int), &bytes, SHARED_OPT_IN, device);
+    DRIVER(cuFuncSetAttribute, (void *, int, int), kernel, MOST_DYNAMIC_SHARED, bytes);
+    return !launch_own(kernel, sms, 256, bytes, stream, (void *[]){&bytes});
+}
+
+static void disturb(const Launch *launch) {
+    const Code *code = launch->kernel ? launch->kernel->code : NULL;
+    int is_users = code && (code->is_users || recall(&rewritten, (uintptr_t)code));
+    unsigned key = hash(launch->name, strlen(launch->name)) >> 33;
+    int is_chosen = run.seed && run.first_key <= key && key <= run.last_key;
+    int has_delays = 0, is_held_back = 0, has_garbage = 0;
+
+    pthread_mutex_lock(&lock);
+    if (is_users) {
+        Delays delays = {run.seed, run.blocks ? BLOCK_DELAY : 0, run.warps ? WARP_DELAY : 0};
+        has_delays = set_delays(launch, is_chosen ? delays : (Delays){0});
+    }
+    if (!is_capturing()) {
+        int place = place_of(launch->stream);
+        if (is_chosen) is_held_back = hold_back(launch->stream, place);
+        /* The fill needs an empty SM, which a kernel on another stream may keep until this one has run. */
+        if (is_chosen && is_users && run.shared && stream_count == 1) has_garbage = fill_shared_memory(launch->stream);
+    }
+    pthread_mutex_unlock(&lock);
+    if (is_chosen && (is_users || is_held_back))
+        emit_once("Disturbed\t%.480s\t%u\t%d\t%d\t%d\t%d", launch->name, key, is_users, has_delays, is_held_back, has_garbage);
+}
+
+/* A copy is part of its stream's order too. */
+static void note_copy(const ApiCall *call) {
+    if (!STARTS(call->function, "cuMemcpy") || *call->result || is_capturing()) return;
+    void *stream = NULL;
+    if (strstr(call->function, "Async")) {
+        if (!STARTS(call->function, "cuMemcpyAsync") && !strstr(call->function, "to")) return;
+        if (strchr(call->function + strlen("cuMemcpy"), 'A') != strstr(call->function, "Async")) return;
+        stream = call->params[3];
+    }
+    pthread_mutex_lock(&lock);
+    place_of(stream_of(call, stream));
+    pthread_mutex_unlock(&lock);
+}
+
+INSTRUMENT(races, .before_run = read_settings, .rewrite = add_delays, .on_load_failure = note_refusal,
+           .before_launch = disturb, .after_launch = note_failed_launch, .after_call = note_copy)

@@ -1,0 +1,96 @@
+"""The mode `bounds` fails each planted stray access and says where it is. Right code passes."""
+
+import re
+import shutil
+
+import pytest
+
+WRAP = "--gpuequiv-wrap", "--gpuequiv-modes=bounds"
+PYTORCH = """
+import pytest, torch
+
+def test_operators_at_odd_sizes():
+    for size in (1, 17, 1001):
+        a, b = torch.randn(size, size + 2, device="cuda"), torch.randn(size + 2, 7, device="cuda")
+        (a.half() @ b.half()).sort(), a.cumsum(1), a.topk(1), a[a > 0].unique()
+        torch.testing.assert_close((a @ b).cpu(), a.cpu() @ b.cpu(), atol=1e-3, rtol=0)
+
+def test_statistics():
+    before = torch.cuda.memory_allocated()
+    x = torch.ones(1000, device="cuda")
+    assert torch.cuda.memory_allocated() == before + 4096
+    del x
+    assert torch.cuda.memory_allocated() == before
+
+def test_graph():
+    x, graph = torch.ones(33, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = 2 * x + 1
+    x.fill_(2), graph.replay()
+    assert (y == 5).all()
+
+def test_record_stream():
+    side, outputs = torch.cuda.Stream(), []
+    for number in range(300):
+        x = torch.full((1001,), number, device="cuda")
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(100_000)
+            outputs.append(x + 1)
+        x.record_stream(side)
+    torch.cuda.synchronize()
+    assert torch.stack(outputs).eq(torch.arange(1, 301, device="cuda")[:, None]).all()
+
+def test_many_small_tensors():
+    tensors = [torch.empty(5, device="cuda") for _ in range(100_000)]
+    assert tensors[-1].fill_(1).sum() == 5
+"""
+
+
+def reasons(result):
+    """Of each test that did not pass."""
+    failed = [
+        test["id"].rpartition("::")[2] for test in result.report["tests"] if test["outcome"] != "passed"
+    ]
+    return {name: " ".join(cell["reason"] for cell in result.cells(name).values()) for name in failed}
+
+
+def test_pytorch_keeps_working(latent_faults, gpu):
+    pytest.importorskip("torch")
+    latent_faults.write("test_it.py", PYTORCH)
+    result = latent_faults.pytest("test_it.py", *WRAP)
+    assert result.code == 0, result
+    assert "had only canaries" in result.cells("test_many_small_tensors")[f"{gpu.arch}/bounds"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "words"),
+    [
+        ("mask", r"reads past the end of its argument source \(float32, 1001\): at byte 4,0"),
+        ("start", r"reads before the start of its argument source \(float32, 1001\): at byte -4 "),
+        ("many", r"writes past the end of its argument out \(float32, 1001\): at byte 4,004 "),
+        ("free", r"reads the freed memory of its argument 1"),
+    ],
+    ids=["mask", "start", "many", "free"],
+)
+def test_triton(latent_faults, chosen, words):
+    pytest.importorskip("triton")
+    result = latent_faults.pytest("latent_faults/test_pytorch.py", "-k", chosen, *WRAP)
+    ((name, reason),) = reasons(result).items()
+    assert "faulty" in name, result
+    assert re.search(rf"double \(triton_ops.py:\d+\) {words}.* allocated at test_pytorch.py:\d+", reason), (
+        result
+    )
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")
+def test_command(latent_faults):
+    result = latent_faults.pytest(
+        "latent_faults/test_cuda.py", "-k", "end or slack", "--gpuequiv-modes=bounds"
+    )
+    found = reasons(result)
+    assert set(found) == {"test_program[past_the_end faulty]", "test_program[into_the_slack faulty]"}, result
+    assert re.search(r"past_the_end \(faults.cu:\d+\) reads past the end of its argument 1", result.out), (
+        result
+    )
+    assert re.search(r"into_the_slack \(faults.cu:\d+\) writes past .* at byte 3,996 ", result.out), result

@@ -1,0 +1,131 @@
+"""The modes `bounds` and `races` on the mock driver, which runs no kernel: where blocks lie, and what is said."""
+
+import pytest
+
+from pytest_gpuequiv.instruments.attempts import LOOKS_LIKE_A_RACE
+from tests.support import Project
+
+TESTS = """
+import ctypes, os, mock_gpu, pytest
+
+PTX = ".version 7.0\\n.target sm_80\\n.address_size 64\\n.entry k() { bar.sync 0; }"
+only = lambda modes: pytest.mark.gpuequiv(modes=modes)
+
+def is_mapped(address):
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0].split("-") for line in maps if " rw" in line]
+    return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
+
+def kernel_reads(array, index):
+    mock_gpu.launch(mock_gpu.CUBIN, "innocent")
+    if not is_mapped(array.ctypes.data + 4 * index):
+        ctypes.c_int.in_dll(mock_gpu.cuda(), "mock_fault").value = 700
+    mock_gpu.launch(mock_gpu.CUBIN, "reader")
+    mock_gpu.launch(mock_gpu.CUBIN, "victim")
+
+@only("bounds")
+@pytest.mark.parametrize("index", [-1, 0, 999, 1000])
+def test_read(index): kernel_reads(mock_gpu.empty(1000), index)
+
+@only("bounds")
+def test_freed_block_is_not_reused_at_once():
+    first = mock_gpu.empty(10)
+    mock_gpu.free(first)
+    assert mock_gpu.empty(10).ctypes.data != first.ctypes.data
+    mock_gpu.launch()
+
+@only("bounds")
+def test_needs_alignment():
+    assert mock_gpu.empty(1001).ctypes.data % 256 == 0
+    mock_gpu.launch()
+
+@only("bounds")
+def test_many():
+    arrays = [mock_gpu.empty(3) for _ in range(1000)]
+    for number, array in enumerate(arrays): array[:] = number
+    assert all((array == number).all() for number, array in enumerate(arrays))
+    for array in arrays: mock_gpu.free(array)
+    mock_gpu.launch()
+
+def racy(way):
+    def work():
+        for name in ("first", "guilty", "last"):
+            mock_gpu.launch(PTX, name)
+        return float(mock_gpu.delays_of("guilty")[way] > 0)
+    return work
+
+@only("default,races")
+@pytest.mark.parametrize("way", [1, 2])
+def test_race(gpuequiv, way): gpuequiv.run(racy(way)).assert_equivalent()
+
+@only("races")
+def test_wrapped_race(): assert not racy(2)()
+
+@only("native,races")
+def test_cubin(): mock_gpu.launch(mock_gpu.CUBIN, "finished")
+
+@only("races")
+def test_partly_cubin(): mock_gpu.launch(mock_gpu.CUBIN, "finished"), mock_gpu.launch(PTX)
+
+@only("all")
+def test_all(gpuequiv):
+    gpuequiv.run(lambda: mock_gpu.empty(1).size + mock_gpu.launch(mock_gpu.CUBIN)).assert_equivalent()
+
+@pytest.mark.gpuequiv(modes="native", repeats=2)
+def test_flaky():
+    mock_gpu.launch()
+    os.mkdir("made once")
+"""
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory, mock_gpus):
+    env = mock_gpus("90:Mock H100") | {"MOCK_MEMORY": "1024"}
+    project = Project(tmp_path_factory.mktemp("latent") / "project", env)
+    project.write("test_it.py", TESTS)
+    return project.pytest("--gpuequiv-wrap")
+
+
+@pytest.mark.parametrize(
+    "name", ["read[0]", "read[999]", "freed_block_is_not_reused_at_once", "needs_alignment", "many"]
+)
+def test_right_code_passes(result, name):
+    assert result.outcome(f"test_{name}") == "passed", result
+
+
+@pytest.mark.parametrize(("index", "edge"), [(-1, "starts"), (1000, "ends")])
+def test_a_fault_names_its_kernel_and_side(result, index, edge):
+    reason = result.cells(f"test_read[{index}]")["sm90/bounds"]["reason"]
+    assert reason.startswith(f"reader makes an illegal memory access when each allocation {edge}"), result
+
+
+def test_small_blocks_past_their_share_get_canaries(result):
+    reason = result.cells("test_many")["sm90/bounds"]["reason"]
+    assert "allocations were guarded" in reason and "0 were not checked" in reason, result
+
+
+@pytest.mark.parametrize(
+    ("name", "between"), [("race[1]", "blocks"), ("race[2]", "warps"), ("wrapped_race", "warps")]
+)
+def test_a_race_names_its_kernel_kind_and_seed(result, name, between):
+    assert result.outcome(f"test_{name}") == "failed", result
+    reason = result.cells(f"test_{name}")["sm90/races"]["reason"]
+    assert f"guilty has a race between {between}" in reason and "seed 1" in reason, result
+    assert "first" not in reason
+
+
+def test_a_kernel_without_ptx_is_named_and_alone_is_no_pass(result):
+    alone, beside = (result.cells(name)["sm90/races"] for name in ("test_cubin", "test_partly_cubin"))
+    assert alone["verdict"] == "unavailable", result
+    assert beside["verdict"] == "passed"
+    assert all("warps of finished were not delayed" in cell["reason"] for cell in (alone, beside))
+
+
+def test_all_runs_each_mode_that_can(result):
+    assert result.outcome("test_all") == "passed", result
+    modes = [label.partition("/")[2] for label in result.cells("test_all")]
+    assert modes == ["native", "ptx", "bounds", "configs", "races"]
+
+
+def test_a_failing_repeat_offers_the_mode(result):
+    assert result.cells("test_flaky")["sm90/native"]["reason"].endswith(LOOKS_LIKE_A_RACE), result
