@@ -58,7 +58,7 @@ class Observation:
     atol: float | None
     gap: Gap
     reference: int | None = None  # which side is the reference, if the function's parameters say so
-    loads: bool = False  # the test's code loads arrays from files, so the reference may be a saved output
+    loads: bool = False  # the reference may be a saved output: the test loads arrays, or spells it out
     shared: bool = False  # a fixture that outlives the test made it, so another run of the test may not
 
     @property

@@ -3,12 +3,14 @@
 import inspect
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..formats.arrays import dtype_of, framework_of
+from ..formats.tree import children, pairs
+from .measuring import is_measurable
 
 _NOT_COMPARED = ("self", "cls", "rtol", "atol", "rel_tol", "abs_tol")
 _HOLDERS = (np.ndarray, numbers.Number, list, tuple, Mapping)
@@ -23,6 +25,7 @@ _TORCH_TOLERANCES = {
     "complex128": (1e-7, 1e-7),
 }
 _APPROX_REL, _APPROX_ABS = 1e-6, 1e-12  # pytest's defaults
+_UNITTEST_PLACES = 7  # the default of assertAlmostEqual
 
 Tolerance = tuple[float, float] | tuple[None, None]
 
@@ -75,6 +78,29 @@ def _reference(first: str, second: str) -> int | None:
     return 0 if _REFERENCE.search(first) else None
 
 
+def measurable_pairs(first: Any, second: Any) -> Iterator[tuple[Any, Any]]:
+    """The leaves of both sides that can be measured. NumPy lets a sequence of rows stand against one array."""
+    for _, ours, theirs in pairs(first, second):
+        if is_measurable(ours) and is_measurable(theirs):
+            yield ours, theirs
+        elif isinstance(ours, list | tuple) and is_measurable(theirs):
+            yield from _against_array(ours, theirs)
+        elif isinstance(theirs, list | tuple) and is_measurable(ours):
+            yield from ((whole, item) for item, whole in _against_array(theirs, ours))
+
+
+def _against_array(items: list[Any] | tuple[Any, ...], array: Any) -> Iterator[tuple[Any, Any]]:
+    if children(list(items)) is None:  # they are numbers
+        yield list(items), array
+        return
+    if not framework_of(array):
+        array = np.asarray(array)
+    if np.ndim(items[0]) >= array.ndim:  # it is broadcast over the items
+        yield from measurable_pairs(tuple(items), (array,) * len(items))
+    elif len(array) == len(items):
+        yield from measurable_pairs(tuple(items), tuple(array))
+
+
 def compared_by_approx(approx: Any, actual: Any) -> Compared | None:
     """The sides of `actual == pytest.approx(...)`. It allows the larger of its two tolerances."""
     if not _is_operand("actual", actual):
@@ -96,6 +122,9 @@ def tolerance(function: Any, arguments: Mapping[str, Any], first: Any, second: A
         found = float(rtol), float(atol)
     elif module.startswith("numpy.testing") and "decimal" in arguments:
         found = 0.0, 1.5 * 10.0 ** -arguments["decimal"]
+    elif module == "unittest.case":
+        places = _UNITTEST_PLACES if arguments["places"] is None else arguments["places"]
+        found = 0.0, 0.5 * 10.0**-places if arguments["delta"] is None else float(arguments["delta"])
     elif module.startswith("torch.testing"):
         names = [dtype_of(side).name for side in (first, second)]
         # It compares in the wider of the two dtypes.

@@ -22,6 +22,7 @@ _FUNCTIONS = {
     "torch.testing._internal.common_utils": ("TestCase.assertEqual",),
     "triton.testing": ("assert_close",),
     "math": ("isclose",),
+    "unittest": ("TestCase.assertAlmostEqual",),
     "numpy": ("allclose", "isclose"),
     "numpy.testing": ("assert_allclose", "assert_array_almost_equal", "assert_almost_equal"),
     "cupy": ("allclose", "isclose"),
@@ -135,7 +136,10 @@ def _watched_equals(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any],
     @functools.wraps(original)
     def equals(approx: Any, actual: Any) -> Any:
         __tracebackhide__ = True
-        return watcher.call(watched, original, sys._getframe(1), (approx, actual), {})
+        caller = sys._getframe(1)
+        while "__unittest" in caller.f_globals and caller.f_back:  # as in `self.assertEqual(x, approx(y))`
+            caller = caller.f_back
+        return watcher.call(watched, original, caller, (approx, actual), {})
 
     return equals
 

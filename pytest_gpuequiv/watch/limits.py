@@ -26,7 +26,7 @@ _SUM_BITS, _DOUBLE_BITS = 23, 52  # all but float64 is summed in float32
 _FLOAT16_BITS, _FLOAT16_SUBNORMAL = 10, 2.0**-24
 _OUTLIER = 2  # one element may be this much worse than the limit for all
 _ALIKE = 2  # references whose sizes are further apart than this factor belong to different problems
-_MANY = 16  # elements that carry the weight: half of them are not all NaN, or zero, by chance
+MANY = 16  # elements that carry the weight: half of them are not all NaN, or zero, by chance
 _QUANTISED = 0.1  # one value in ten off by a level, where the rms is three levels, as in int4
 _NEGLIGIBLE = 100  # times below the test's atol
 _FAILURES_KEPT = 10
@@ -104,7 +104,7 @@ def _lost_values(gap: Gap, base: Gap) -> str:
         return too_few
     if gap.finite < base.finite and _same_samples(gap, base):
         return too_few
-    if base.effective_size < _MANY or tuple(gap.shape) != tuple(base.shape):
+    if base.effective_size < MANY or tuple(gap.shape) != tuple(base.shape):
         return ""
     if gap.finite <= base.finite / 2:
         return too_few

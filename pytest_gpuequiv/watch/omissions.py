@@ -1,12 +1,12 @@
 """What a wrapped test left uncompared on a target: it fails the target, or is said in its cell."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..compare.result import Comparison
 from ..model.observations import Observation
 from ..model.results import Run, TargetRuns
-from .limits import CHECK, may_be_saved
+from .limits import CHECK, MANY, may_be_saved
 from .pairing import match
 
 
@@ -20,16 +20,31 @@ def compared_nothing(result: TargetRuns, baseline: TargetRuns) -> Iterator[tuple
     if not theirs or result.target.stand_in:
         return
     for repeat, run in enumerate(result.runs):
-        ours = run.output.items
+        ours, label = run.output.items, baseline.target.label
+        missed, made_none = theirs[0], f"it made none of the comparisons that {label} made."
         if not ours:
-            advice = "If this card has nothing to check, call pytest.skip."
+            finding = f"{made_none} If this card has nothing to check, call pytest.skip."
         elif baseline.target.is_golden and not match(ours, theirs).groups:
-            advice = "If the test has changed, record it again."
+            finding = f"{made_none} If the test has changed, record it again."
+        elif emptied := _emptied(ours, theirs):
+            missed = emptied
+            finding = (
+                f"it compared only empty arrays here, and {label} compared {missed.gap.finite:,} elements."
+            )
         else:
             continue
-        finding = f"it made none of the comparisons that {baseline.target.label} made. {advice}"
-        findings = (f"{finding}\n{theirs[0].code}",)
-        yield repeat, Comparison(CHECK, "differs", path=theirs[0].site, findings=findings)
+        findings = (f"{finding}\n{missed.code}",)
+        yield repeat, Comparison(CHECK, "differs", path=missed.site, findings=findings)
+
+
+def _emptied(ours: Sequence[Observation], theirs: Sequence[Observation]) -> Observation | None:
+    """A comparison of the baseline's, on a line where ours were all empty, as `out[isfinite(out)]` can be."""
+    filled = {item.site for item in ours if 0 not in item.gap.shape}
+    empty = [item for item in ours if item.site not in filled]
+    if not empty:
+        return None
+    many = [item for item in theirs if item.gap.finite >= MANY]
+    return next((others[0] for _, others in match(empty, many).groups), None)
 
 
 def remarks(result: TargetRuns, baseline: TargetRuns) -> list[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -48,10 +49,34 @@ def _edited(item: Observation) -> object:
 def pairs(ours: Sequence[Observation], baseline: Sequence[Observation]) -> Iterator[Partners]:
     """Pair by the strictest likeness that gives a partner, and then by order."""
     groups, unpaired, _ = match(ours, baseline)
+    tries = _discarded_tries(ours, baseline)
     for items, others in groups:
-        yield from _in_order(items, others)
+        yield from (partners for partners in _in_order(items, others) if id(partners.ours) not in tries)
     for item in unpaired:
         yield Partners(item, None, item.site)
+
+
+def _discarded_tries(ours: Sequence[Observation], baseline: Sequence[Observation]) -> set[int]:
+    """The ids of our comparisons that said no, after which the test found what it wanted in other values.
+
+    In `allclose(v, ref) or allclose(-v, ref)`, either call may be the one that says yes. Such a run has as many
+    passes of that shape as the baseline. A test that lets a failure go has fewer, and one that tries again with a
+    looser tolerance passes the very values that failed. Those failures still count.
+    """
+    failed = [item for item in ours if not item.passed]
+    if not failed:
+        return set()
+    lacking = _passes_by_shape(baseline) - _passes_by_shape(ours)
+    passed_errors = {item.gap.rms_error for item in ours if item.passed}
+    return {
+        id(item)
+        for item in failed
+        if tuple(item.gap.shape) not in lacking and item.gap.rms_error not in passed_errors
+    }
+
+
+def _passes_by_shape(observations: Sequence[Observation]) -> Counter[tuple[int, ...]]:
+    return Counter(tuple(item.gap.shape) for item in observations if item.passed)
 
 
 class Matching(NamedTuple):

@@ -6,6 +6,7 @@ import itertools
 import linecache
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ _LOADER = re.compile(
     r"\b(?:(?:np|numpy|cp|cupy|jnp|torch|pickle|joblib|json)\.load|h5py\.File"
     r"|loadtxt|genfromtxt|fromfile|load_file|safe_open|loadmat|read_csv|read_parquet)\("
 )
+_FLOAT = re.compile(r"\b\d+\.\d+(?:[eE][-+]?\d+)?")
 _HELPER_NAME = re.compile(r"assert|check|close|compare|verify|equal|near|match|similar", re.IGNORECASE)
 _FRAMEWORKS = ("numpy", "torch", "cupy", "triton", "pytest", "_pytest", "unittest", "pytest_gpuequiv")
 _MOST_HELPERS = 3
@@ -47,6 +49,12 @@ def _source_at(code: CodeType, offset: int) -> str:
 def loads_arrays(file: str) -> bool:
     """Whether a source file calls one of the usual functions that read arrays from a file."""
     return any(map(_LOADER.search, linecache.getlines(file)))
+
+
+@functools.cache
+def float_literals(file: Path) -> frozenset[float]:
+    """The numbers that a source file writes with a decimal point, less their signs."""
+    return frozenset(map(float, _FLOAT.findall("".join(linecache.getlines(str(file))))))
 
 
 def called_by(test: FunctionType, owner: type | None, is_own: Callable[[str], bool]) -> list[FunctionType]:

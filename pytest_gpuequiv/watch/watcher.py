@@ -13,12 +13,11 @@ import numpy as np
 
 from ..compare.close.operands import Source
 from ..formats.arrays import framework_of
-from ..formats.tree import pairs
-from ..model.observations import Observation, Observations
-from .arguments import Compared, tolerance
-from .measuring import is_measurable, is_readable, measure
-from .reading import call_text, loads_arrays
-from .sampling import sample
+from ..model.observations import Gap, Observation, Observations
+from .arguments import Compared, measurable_pairs, tolerance
+from .measuring import is_readable, measure
+from .reading import call_text, float_literals, loads_arrays
+from .sampling import LEAST_BITS, sample
 
 MOST_OCCURRENCES = 1000  # of one line in one test. Past that, only the worst is kept.
 
@@ -115,9 +114,7 @@ class Watcher:
             return
         self.last_refused = () if passed else (sides.first, sides.second)
         loads = test.loads or loads_arrays(site.file)
-        for _, first, second in pairs(sides.first, sides.second):
-            if not (is_measurable(first) and is_measurable(second)):
-                continue
+        for first, second in measurable_pairs(sides.first, sides.second):
             rtol, atol = tolerance(watched.original, sides.arguments, first, second)
             gap = measure(first, second, rtol, audits=test.audits)
             if gap:
@@ -131,7 +128,7 @@ class Watcher:
                         atol,
                         gap,
                         sides.reference,
-                        loads,
+                        loads or _is_pasted(gap, test.test_file),
                         self.in_shared_fixture,
                     )
                 )
@@ -145,6 +142,16 @@ class Watcher:
 
 
 watcher = Watcher()
+
+
+def _is_pasted(gap: Gap, test_file: Path) -> bool:
+    """Whether both sides equal numbers in the test's file, as a loss does that was copied from an earlier run.
+
+    Values with few bits, such as 1.0, are more likely known than measured.
+    """
+    if gap.max_error or gap.bits < LEAST_BITS or not gap.samples[0]:
+        return False
+    return float_literals(test_file).issuperset(map(abs, gap.samples[0]))
 
 
 def _badness(item: Observation) -> tuple[bool, int, float]:
