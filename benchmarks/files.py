@@ -1,19 +1,21 @@
-"""`gpuequiv compare` on HDF5 beside h5diff, and on numeric text beside numdiff.
+"""`gpuequiv compare` on HDF5 beside h5diff, and on numeric text beside numdiff. Also folders and JSON.
 
-    python benchmarks/files.py [--only hdf5|text] [--no-large] [--repeats 3]
+    python benchmarks/files.py [--only hdf5|text|folders|json] [--no-large] [--repeats 3]
 
-Each side runs as a whole process. Every value differs in its last digit. The peers are Debian's hdf5-tools and
-numdiff. The large cases write about 20 GB to the temporary folder.
+For HDF5 and text each side runs as a whole process. Every value differs in its last digit. The peers are
+Debian's hdf5-tools and numdiff. The large cases write about 20 GB to the temporary folder.
 """
 
 import argparse
+import json
+import multiprocessing
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import target, whole_process
+from measure import best_time, extra_memory, target, whole_process
 
 OURS = [sys.executable, "-m", "pytest_gpuequiv", "compare"]
 PEERS = {"hdf5": ["h5diff", "--relative=1e-5"], "text": ["numdiff", "--relative-tolerance=1e-5", "--quiet"]}
@@ -61,9 +63,76 @@ def measure(kind, size, programs, repeats):
     return [tuple(map(min, zip(*results, strict=True))) for results in zip(*runs, strict=True)]
 
 
+def measure_folders(actual, expected, repeats):
+    """2,000 CSV files of 50 rows, beside a `loadtxt` loop; and with equal bytes, beside `diff -r`."""
+    import numpy as np
+
+    from pytest_gpuequiv import assert_files_close
+
+    tables = np.random.default_rng(0).normal(size=(2000, 50, 4)).astype(np.float32)
+    for folder, values in ((actual, np.nextafter(tables, 9)), (expected, tables)):
+        folder.mkdir()
+        for index, table in enumerate(values):
+            np.savetxt(folder / f"{index}.csv", table, "%.9g", ",", header="a,b,c,d", comments="")
+    copy = shutil.copytree(expected, expected.with_name("copy"))
+
+    def loop():
+        for path in expected.iterdir():
+            sides = (np.loadtxt(side, delimiter=",", skiprows=1) for side in (actual / path.name, path))
+            assert np.allclose(*sides)
+
+    for claim, folder, peer in (
+        ("2,000 small CSV files at half the speed of a loadtxt loop", actual, loop),
+        (
+            "with equal bytes, at half that of diff -r",
+            copy,
+            lambda: subprocess.run(["diff", "-r", copy, expected]),
+        ),
+    ):
+        seconds = best_time(lambda folder=folder: assert_files_close(folder, expected), repeats)
+        peer_seconds = best_time(peer, repeats)
+        target(claim, f"{seconds:.2f} s against {peer_seconds:.3f} s", seconds <= 2 * peer_seconds)
+
+
+def json_cost(work, actual, expected):
+    """Seconds and extra bytes, in a process that has done nothing else."""
+    import pytest_gpuequiv.compare.files.text_files
+
+    def load():
+        return [json.loads(path.read_text()) is None for path in (actual, expected)]
+
+    action = load if work == "load" else lambda: pytest_gpuequiv.assert_files_close(actual, expected)
+    memory = extra_memory(action)
+    return best_time(action, 2), memory
+
+
+def measure_json(actual, expected, _):
+    """Documents of 18 MB, beside `json.load` of each in turn."""
+    import numpy as np
+
+    forms = {
+        "a matrix": ((960, 960), lambda rows: rows),
+        "records": (
+            (200_000, 3),
+            lambda rows: [{"id": n, "x": x, "y": y, "z": z} for n, (x, y, z) in enumerate(rows)],
+        ),
+    }
+    for name, (shape, arrange) in forms.items():
+        values = np.random.default_rng(0).normal(size=shape)
+        actual.write_text(json.dumps(arrange(np.nextafter(values, 9).tolist())))
+        expected.write_text(json.dumps(arrange(values.tolist())))
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            ours, peer = (pool.apply(json_cost, (work, actual, expected)) for work in ("compare", "load"))
+        measured = f"{ours[1] >> 20} MiB against {peer[1] >> 20} MiB; {ours[0]:.2f} s against {peer[0]:.2f} s"
+        target(f"JSON of {name} in twice the memory of json.load", measured, ours[1] <= 2 * peer[1])
+
+
+IN_PROCESS = {"folders": measure_folders, "json": measure_json}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=PEERS)
+    parser.add_argument("--only", choices=[*PEERS, *IN_PROCESS])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-large", action="store_true", help="skip the cases of ten times the size")
     parser.add_argument("--write", nargs=2, metavar=("FOLDER", "BYTES"), help="only write the two files")
@@ -71,7 +140,11 @@ def main():
     if args.write:
         {"hdf5": write_hdf5, "text": write_text}[args.only](Path(args.write[0]), int(args.write[1]))
         return
-    for kind in [args.only] if args.only else PEERS:
+    for kind in [args.only] if args.only else [*PEERS, *IN_PROCESS]:
+        if kind in IN_PROCESS:
+            with tempfile.TemporaryDirectory() as folder:
+                IN_PROCESS[kind](*(Path(folder, name) for name in NAMES), args.repeats)
+            continue
         peer = PEERS[kind][0]
         if not shutil.which(peer):
             parser.error(f"{peer} is missing: apt install hdf5-tools numdiff")

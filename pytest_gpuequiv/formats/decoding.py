@@ -19,6 +19,7 @@ Text = bytes | bytearray  # UTF-8, with "\n" for every line end
 
 LINE_LIMIT = 16 << 20  # bytes. pyarrow needs a whole row in one of its blocks
 _CHUNK = 1 << 18  # characters decoded at a time, few enough to stay in the processor's cache
+_BLANK = 4096  # bytes: no file that a program left empty has more space and line ends
 _COMPRESSION = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<bz2>BZh\d1AY&SY)|(?P<xz>\xfd7zXZ\0)"
 )
@@ -58,8 +59,8 @@ def read_start(path: Path, size: int) -> bytes:
 
 
 def is_blank_file(path: Path) -> bool:
-    start = read_start(path, _CHUNK)
-    return len(start) < _CHUNK and not start.decode(json.detect_encoding(start), "replace").strip()
+    start = read_start(path, _BLANK)
+    return len(start) < _BLANK and not start.decode(json.detect_encoding(start), "replace").strip()
 
 
 def looks_like_text(start: bytes) -> bool:

@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .decoding import Text, read_start, read_text
+from .decoding import read_start, read_text
 from .digits import Padding
 from .errors import PastLimit, reading
+from .limits import TOO_DEEP
 from .series import MOST_QUANTITIES, WIDEST_TABLE
 from .tree import MAX_DEPTH, Keys, path_of
 
 _CONTAINER = re.compile(rb'\s*+(\{\s*+["}]|\[\s*+([\[\]{"]|[-+.\w]++\s*+[,\]]))')
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-_NOT_BRACKETS = bytes(sorted({*range(256)} - {*b"[]{}"}))
 _LONGEST_INTEGER = 2**53  # a longer one would lose digits as a float, so it is kept as text
 _PADDING_SAMPLE = 256
 
@@ -72,6 +71,9 @@ class Leaves(NamedTuple):
         along = int((lengths > MOST_QUANTITIES).argmax())
         across = [axis for axis, length in enumerate(lengths) if axis != along and length <= WIDEST_TABLE]
         labels = [*(self.indices[:, axis] for axis in across), apart]
+        if not across and apart.all() == apart.any():
+            yield (int(apart[0]),), np.arange(apart.size, dtype=np.int32)
+            return
         order = np.lexsort(labels[::-1]).astype(np.int32)
         changes = np.any([label[order[1:]] != label[order[:-1]] for label in labels], axis=0)
         for rows in np.split(order, np.flatnonzero(changes) + 1):
@@ -93,16 +95,6 @@ class _PaddedFloat(float):
     spelling: str
 
 
-def require_shallow_json(text: Text) -> None:
-    """The parsers recurse, and pyarrow's has no limit."""
-    if text.count(b"[") + text.count(b"{") - text.count(b"}\n{") <= MAX_DEPTH:
-        return
-    brackets = np.frombuffer(_STRING.sub(b"", text).translate(None, _NOT_BRACKETS), np.uint8)
-    steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))
-    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
-        raise PastLimit(f"it is nested more than {MAX_DEPTH} levels deep, the limit")
-
-
 def read_json(paths: Sequence[Path], named: Collection[str]) -> list[Document] | None:
     """Return None unless each file is one JSON object or list whose keys are unique."""
     documents = []
@@ -121,11 +113,12 @@ def _parse(path: Path) -> Any:
     text = read_text(path, strict=False)
     if not _CONTAINER.match(text):
         return None
-    require_shallow_json(text)
     decoded = text.decode(errors="surrogateescape")
     del text
     try:
         return json.loads(decoded, parse_float=_float, object_pairs_hook=_object)
+    except RecursionError:
+        raise PastLimit(TOO_DEEP) from None
     except ValueError:
         return None
 
@@ -164,6 +157,8 @@ def _kind(item: Any) -> type:
 
 def _columns(form: Keys, items: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:
     """`items` are all the values whose path has this form, and `indices` has a row for each."""
+    if len(form) > MAX_DEPTH:
+        raise PastLimit(TOO_DEEP)
     if {*map(type, items)} == {float}:  # the usual case, and many times quicker
         yield Leaves(form, indices, np.array(items), np.zeros(len(items), bool))
         return

@@ -1,9 +1,11 @@
 """How large a file may be once it is expanded, so that a small damaged one cannot take the machine."""
 
 from .errors import PastLimit
+from .tree import MAX_DEPTH
 
 MAX_COLUMNS = 20_000  # each column costs time of its own: anything wider is an array
 MAX_ITEMS = 200_000  # datasets, attributes or files, each of which is compared by itself
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, the limit"
 
 # Numbers compress about threefold, and rarely past twentyfold.
 _ALWAYS_FITS, _MOST_RATIO = 512 << 20, 100

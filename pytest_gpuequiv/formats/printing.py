@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .digits import Digits, Padding, Sample
+from .digits import ALL_DIGITS, Digits, Padding, Sample
 
 _SAMPLE = 64  # values from all over a column, and as many that differ, from which its digits are inferred
 _LARGEST_COUNT = 2**24  # past it, every float32 is a whole number
@@ -35,7 +35,9 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
     samples = [side.flat[chosen].astype(float).tolist() for side in sides]
     sizes = [abs(value) for value in (*samples[0], *samples[1]) if math.isfinite(value)]
     is_whole = all(map(float.is_integer, sizes))
-    are_counts = is_whole and max(sizes, default=0) <= _LARGEST_COUNT  # or ids: a gap of 1 is no rounding
+    are_counts = (
+        is_whole and min(filter(None, sizes), default=0) <= _LARGEST_COUNT
+    )  # or ids: 1 is no rounding
     printed = [side for side in (0, 1) if paddings[side] is not None]
     if not printed:
         return Printing("float64" if are_counts else None)
@@ -46,12 +48,15 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
         saved = Sample(samples[1], paddings[1]).digits()  # a saved result may have fewer than a new one
         digits = saved if saved.varied else digits
     reference = np.asarray(sides[printed[-1]], float)
-    steps = digits.steps(reference)
+    is_complete = digits.significant >= ALL_DIGITS and digits.decimals is None
+    steps = np.zeros(()) if is_complete else digits.steps(reference)
     if is_whole:
         steps[steps <= 1] = 0
     dtype = "float32" if both.could_be_float32() and (steps.any() or not are_counts) else "float64"
     if len(printed) == 1 and sides[1 - printed[0]].dtype.name in ("float16", "float32"):
         dtype = sides[1 - printed[0]].dtype.name
+    if is_complete:
+        return Printing(dtype)
     if _moved_one_way(sides[0], sides[1], unequal):
         steps[...] = 0
     # A step is not exact in binary, and nor are the values.

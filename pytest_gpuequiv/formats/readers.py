@@ -58,6 +58,7 @@ MATLAB = Reader(workspaces.read_matlab, "a MATLAB file")
 PNG = Reader(images.read_png, "a PNG image")
 TIFF = Reader(images.read_tiff, "a TIFF image")
 DATASETS = (HDF5, NETCDF, VTK)  # they give a flat dict of datasets, by path
+WITH_EXTRAS = (*DATASETS, TORCH, PNG, TIFF)
 
 _SIGNATURES = {
     re.compile(rb"CDF[\x01\x02\x05]"): NETCDF,

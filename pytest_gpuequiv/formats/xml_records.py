@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .decoding import Text
 from .errors import PastLimit, UnreadableFile, reading
-from .limits import require_columns_fit, require_size
+from .limits import TOO_DEEP, require_columns_fit, require_size
 from .tables.cells import BadCell, convert
 from .tables.marks import printed_field
 from .tree import MAX_DEPTH
@@ -49,7 +49,7 @@ def _records(path: Path, text: Text, key: Sequence[str]) -> dict[str, list[Recor
 
     def add(element: ElementTree.Element, tags: list[str], within: str, position: int) -> None:
         if len(tags) > MAX_DEPTH:
-            raise PastLimit(f"it is nested more than {MAX_DEPTH} levels deep, the limit")
+            raise PastLimit(TOO_DEEP)
         row, nested = dict(element.attrib), []
         counts = Counter(_tag(child) for child in element)
         for child in element:

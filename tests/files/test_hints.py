@@ -47,7 +47,17 @@ def test_a_tolerance_is_offered_only_if_it_is_safe(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["a.log", "a.csv", "a.json"])
 def test_no_tolerance_is_offered_for_integers(tmp_path, name):
-    assert not offered(failure(*pair(tmp_path, FORMS[name]([(48196, 1)]), FORMS[name]([(48197, 1)]), name)))
+    for kind in (int, float):
+        texts = (FORMS[name]([(kind(last), 1), (kind(5), 1)]) for last in (20_000_002, 20_000_000))
+        assert not offered(failure(*pair(tmp_path, *texts, name)))
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_no_tolerance_is_offered_for_a_wrong_tail(tmp_path, name):
+    residuals = (np.logspace(0, -9, 60) * np.random.default_rng(0).uniform(0.5, 2, 60)).astype("f")
+    wrong = residuals * np.where(np.arange(60) < 57, 1, 1.24).astype("f")
+    texts = (FORMS[name]([(x, 1) for x in side.tolist()]) for side in (wrong, residuals))
+    assert not offered(failure(*pair(tmp_path, *texts, name)))
 
 
 @pytest.mark.parametrize(

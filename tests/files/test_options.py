@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from pytest_gpuequiv import assert_files_close
 from pytest_gpuequiv.cli.main import main
 from tests.files.helpers import failure, pair, verdict, write
 
@@ -142,6 +143,19 @@ def test_an_empty_table_is_noted_beside_results(tmp_path, content):
     assert "nothing was compared" in failure(*files)
     pair(tmp_path, "p,v\n1,0.5\n", "p,v\n1,0.5\n", "people.csv")
     assert verdict(tmp_path / "new", tmp_path / "old", key="p") == "identical"
+
+
+def test_the_keys_of_json_lines_have_no_order(tmp_path):
+    assert verdict(*pair(tmp_path, '{"a": 1, "b": 2}\n', '{"b": 2, "a": 1}\n', "a.jsonl")) == "identical"
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["a,b\n1,2\n3", "a,b\n1,2\n3\n4,5\n", "a,a\n1,2\n", "a,b\n1,nan\n", "a,b\n,\n", "a,b\n1,2\n3,-\n"],
+)
+def test_equal_bytes_do_not_make_a_faulty_table_sound(tmp_path, content):
+    with pytest.raises((ValueError, AssertionError)):
+        assert_files_close(*pair(tmp_path, content, content, "a.csv"))
 
 
 def test_raw_binary(tmp_path):

@@ -61,6 +61,7 @@ def rows(values, spec, template="{}"):
         ("x 0.10000000149011000", "x 0.10000000894069000", "differs"),
         ("a  b\n\n\tc", "a b\nc\n", "identical"),
         ("a b", "ab", "differs"),
+        ("a\u00a01.2345", "a 1.2346", "close"),
         ("a\nb", "a", "differs"),
         ("a", "a\nb", "differs"),
         ("", "a", "differs"),
@@ -306,7 +307,7 @@ def test_fill_values_set_no_tolerance(tmp_path, save, fills):
 
     assert verdict(*against([*values, 1e-16], [*values, -3e-17])) == "close"
     assert verdict(*against(values + 1e-10)) == "differs"
-    assert verdict(*against([0.5], [0.25])) == "differs"
+    assert verdict(*against([0.5], [0.0])) == "differs"
     for options in ({"rel_l2": 1e-3}, {"aggregates": {"mean": 1e-3}}):
         assert verdict(*against(values * 1.0001), **options) == "close"
         assert verdict(*against(values * 1.1), **options) == "differs"

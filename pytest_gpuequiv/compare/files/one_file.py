@@ -9,6 +9,7 @@ from typing import Any
 
 from ...formats import readers
 from ...formats.errors import CannotOpen
+from ...formats.plain_tables import are_equal_plain_tables
 from ...formats.readers import Reader, reader_of
 from ..result import Comparison
 from .options import OutputOptions
@@ -30,6 +31,9 @@ def compare_file(
         Path(side) if isinstance(side, str | os.PathLike) else side for side in (actual, expected, *reruns)
     ]
     files = [side for side in sides if isinstance(side, Path)]
+    if options.is_empty and len(files) == len(sides) == 2 and are_equal_plain_tables(*files):
+        options.kind = readers.TABLE.kind
+        return Comparison(CHECK, "identical", "table")
     reader = _common_reader(files[:2], options)
     if reader is None and options.has("dtype"):
         options.kind = "raw binary"

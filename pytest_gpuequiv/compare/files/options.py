@@ -112,6 +112,10 @@ class OutputOptions:
         self.problem = ""
         self.suggestions: dict[str, str] = {}  # options that might mend a failure, each still to be tried
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._settings
+
     def has(self, *options: str) -> bool:
         return any(setting.option in options for setting in self._settings)
 

@@ -27,7 +27,7 @@ def apply_to_files(
     if known is None or known.takes_paths:
         return compare_values(check, actual, expected, options, noise)
     reader = reader_of(actual)
-    if known.function is assert_exact and reader in (None, readers.TEXT, readers.TABLE, *readers.DATASETS):
+    if known.function is assert_exact and reader in (None, readers.TEXT, readers.TABLE, *readers.WITH_EXTRAS):
         return _compare_exactly(actual, expected, {**bound_options(check), **options})
     if reader in (None, readers.TEXT) or (reader is readers.TABLE and known.built_in):
         raise TypeError(

@@ -60,7 +60,8 @@ def verdict_on(column: NumberColumn) -> Comparison:
     if not unequal.size and actual.dtype == expected.dtype:
         return _verdict_on_equal(column)
     if "aggregates" in limits:
-        return _compare_statistics(column)
+        pairwise = verdict_on(replace(column, general={}, own={}, reruns=()))
+        return pairwise if pairwise.passed else _compare_statistics(column)
     if "exact" in limits:
         return compare_column(actual, expected, atol=0)
     noise = () if limits.keys() & {"rtol", "atol"} else column.reruns
@@ -86,8 +87,6 @@ def _verdict_on_equal(column: NumberColumn) -> Comparison:
     values = column.expected
     if not math.isfinite(values.flat[0]) and np.isnan(values).any() and not np.isfinite(values).any():
         return Draft("").fail(f"{NOTHING}: it is NaN on both sides, from {column.place(0)} on.")
-    if "aggregates" in column.limits:  # for the error about a statistic that does not exist
-        return _compare_statistics(column)
     tolerance = column.limits.get("rtol", 0.0), column.limits.get("atol", 0.0)
     if any(tolerance) and values.size > 1 and zeros_would_pass(finite_peak(values), *tolerance):
         warn_loose(f"rtol and atol are so wide that zeros would pass in {column.title}")

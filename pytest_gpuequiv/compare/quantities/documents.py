@@ -83,10 +83,13 @@ def _column(
     documents: Sequence[Document], pieces: Sequence[Piece], general: Limits, own: Limits, describe: Describe
 ) -> NumberColumn:
     sides = [[(document[form, True], rows) for form, rows in pieces] for document in documents]
-    values = [np.concatenate([leaves.values[rows] for leaves, rows in side]) for side in sides]
+    first, first_rows = sides[1][0]
+    if len(pieces) == 1 and first_rows.size == first.values.size:  # all of them, with no copy
+        values = [side[0][0].values for side in sides]
+    else:
+        values = [np.concatenate([leaves.values[rows] for leaves, rows in side]) for side in sides]
     if all(leaves.integers[rows].all() for side in sides for leaves, rows in side):
         values = [each.astype(np.int64) for each in values]
-    first, first_rows = sides[1][0]
     if len(pieces) == 1 and first.indices.shape[1] > 1:  # a whole matrix keeps its rows
         width = int(first.indices[first_rows[-1], -1]) + 1
         if width > WIDEST_TABLE and first_rows.size % width == 0:

@@ -27,7 +27,7 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     """
     failing: list[NumberColumn] = []
     closest: list[tuple[Measure, NumberColumn]] = []
-    same, only_numbers_fail = True, draft.passed
+    same, only_numbers_fail, only_rounding = True, draft.passed, True
     for column in columns():
         result = verdict_on(column)
         same &= result.verdict == "identical"
@@ -38,6 +38,7 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
         elif len(failing) < LISTED:
             failing.append(column)
             _report(column, result, draft)
+            only_rounding &= _could_be_rounding(column, result)
         else:
             draft.findings.append(f"{column.title} differs too, and the columns after it were not judged.")
             return False
@@ -47,7 +48,7 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     if names and all(map(is_timing, names)) and (changed or only_numbers_fail):
         flag = shlex.quote(",".join(name.replace(",", "\\,") for name in names))
         draft.hints.append(f"if these are timings or dates, leave them out: --ignore {flag} (ignore=).")
-    elif failing and only_numbers_fail and all(map(_takes_general_limits, failing)):
+    elif failing and only_numbers_fail and only_rounding:
         draft.hints += _limits_hint(failing, columns)
     return same
 
@@ -85,6 +86,18 @@ def _share_of_limit(measure: Measure) -> float:
 
 def _takes_general_limits(column: NumberColumn) -> bool:
     return column.is_of_floats and not (column.own or column.reruns or "aggregates" in column.general)
+
+
+def _could_be_rounding(column: NumberColumn, result: Comparison) -> bool:
+    """Not so for ids or counts, nor for a fault that lies within every limit, such as a wrong tail."""
+    are_whole = all(
+        (side == np.rint(side)).all() for side in (column.expected, column.actual) if column.is_of_floats
+    )
+    return (
+        _takes_general_limits(column)
+        and not are_whole
+        and not all(measure.passed for measure in result.measures)
+    )
 
 
 def _limits_hint(failing: Sequence[NumberColumn], columns: Columns) -> list[str]:

@@ -5,7 +5,7 @@ import contextlib
 import pyarrow as pa
 
 from ...formats.tables.buffers import numpy_type
-from ...formats.tables.marks import field_padding
+from ...formats.tables.marks import UNORDERED, field_padding
 from ...formats.tables.options import listed
 from ..quantities.judge import LISTED
 from ..result import Draft
@@ -23,7 +23,9 @@ def align_schemas(
     actual: pa.Table, expected: pa.Table, schema: str, draft: Draft
 ) -> tuple[pa.Table, pa.Table]:
     """Both tables with only the columns that can be compared, in expected's order."""
-    _judge_names(actual.column_names, expected.column_names, schema, draft)
+    is_unordered = any(UNORDERED in (table.schema.metadata or {}) for table in (actual, expected))
+    order = sorted if is_unordered else list
+    _judge_names(order(actual.column_names), order(expected.column_names), schema, draft)
     shared = set(actual.column_names)
     ours, theirs, changes = {}, {}, []
     for name in filter(shared.__contains__, expected.column_names):

@@ -89,7 +89,9 @@ def _parse(text: Text, dialect: Dialect, options: ReadOptions, block_size: int) 
 
     def read(types: dict[str, pa.DataType]) -> pa.Table:
         settings = (
-            csv.ReadOptions(column_names=dialect.names, block_size=block_size),
+            csv.ReadOptions(
+                column_names=dialect.names, block_size=block_size, use_threads=len(text) > _FAST_BLOCK
+            ),
             csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=has_quotes),
             csv.ConvertOptions(
                 column_types=types,

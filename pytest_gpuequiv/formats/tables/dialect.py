@@ -131,7 +131,9 @@ def _find_separator(lines: Lines, decimal: str | None) -> str:
     if decimal == "," and not any(is_word(text.strip()) for text in others):
         return _NO_SEPARATOR
     scores = {}
-    for separator in _SEPARATORS + _WEAK_SEPARATORS:
+    top = "".join(lines.values())
+    top += WHITESPACE * ("\t" in top)
+    for separator in filter(top.__contains__, _SEPARATORS + _WEAK_SEPARATORS):
         rows = _split(lines, separator)
         if not rows:
             continue

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.json
 
 from ..decoding import LINE_LIMIT, BadLineError, Text
-from ..json_files import require_shallow_json
-from ..limits import expansion_limit, require_columns_fit
+from ..errors import PastLimit
+from ..limits import TOO_DEEP, expansion_limit, require_columns_fit
+from ..tree import MAX_DEPTH
 from .buffers import Column, arrow_copy, values_of
 from .cells import LARGEST_EXACT_FLOAT, float_would_round
-from .marks import printed_field
+from .marks import UNORDERED, printed_field
 from .options import repeated
 from .rows import contains
 
@@ -25,6 +26,8 @@ Records = dict[int, dict[str, Any]]  # by line
 _COMMENT = rb"[ \t]*(?:#|//)[^\n]*"
 _LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16}")  # as long as the first that a float rounds
 _KEY = re.compile(rb'"([^"\n]*+)"\s*+:')
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_NOT_BRACKETS = bytes(sorted({*range(256)} - {*b"[]{}"}))
 _KEY_BLOCK = 1 << 22
 _CELL_BYTES = 8
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list"}
@@ -59,12 +62,12 @@ def read_json_lines(text: Text) -> pa.Table:
             records = records or _parse_records(text)
             columns[name] = _with_every_digit(name, column, records)
     fields = [printed_field(name, column.type) for name, column in columns.items()]
-    return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields))
+    return pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields, {UNORDERED: b""}))
 
 
 def _require_limits(text: Text) -> None:
     """Every key becomes a column with a cell for every line, so sparse keys cost their square."""
-    require_shallow_json(text)
+    _require_shallow(text)
     keys: set[bytes] = set()
     start, view = 0, memoryview(text).toreadonly()
     while start < len(text):
@@ -78,6 +81,16 @@ def _require_limits(text: Text) -> None:
             f"its {len(keys):,} different keys on {rows:,} lines make a table of more than "
             f"{expansion_limit(len(text)) >> 20:,} MiB, the limit: use the same keys on every line"
         )
+
+
+def _require_shallow(text: Text) -> None:
+    """The parsers recurse, and pyarrow's has no limit."""
+    if text.count(b"[") + text.count(b"{") - text.count(b"}\n{") <= MAX_DEPTH:
+        return
+    brackets = np.frombuffer(_STRING.sub(b"", text).translate(None, _NOT_BRACKETS), np.uint8)
+    steps = np.where(np.isin(brackets, list(b"[{")), np.int8(1), np.int8(-1))
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
+        raise PastLimit(TOO_DEEP)
 
 
 def _parse_with_arrow(text: Text) -> dict[str, Column]:

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from ..digits import Padding
 
+UNORDERED = b"gpuequiv.unordered"  # marks a table whose columns are the keys of objects
 _PRINTED = b"gpuequiv.printed"
 _OPEN_ENDED = b"gpuequiv.open_ended"
 

@@ -50,6 +50,7 @@ class TextLines:
 
     def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
         part = bytes(self._text[start:stop]).removesuffix(b"\n") + b"\n"
+        part = part.replace("\N{NO-BREAK SPACE}".encode(), b"  ")  # as many bytes, so that offsets stay true
         offsets = np.concatenate([[0], np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n")) + 1])
         forms, counts, numbers = split_lines(binaries(offsets, part))
         encoded = pc.dictionary_encode(forms)
