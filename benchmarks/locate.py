@@ -60,7 +60,7 @@ def seeded_faults(folder: Path, workload: str, faults: str = "7", seed: str = "0
     paths = os.pathsep.join(filter(None, [str(SEEDED), os.environ.get("PYTHONPATH")]))
     env = {"WORKLOAD": workload, "FAULTS": faults, "SEED": seed, "PYTHONPATH": paths}
     tests, _ = run_pytest(folder, str(SEEDED), f"--gpuequiv-locate={faults}", **env)
-    assert tests[0]["outcome"] == "passed", "the workload fails with no fault in it"
+    assert tests[0]["outcome"] == tests[-1]["outcome"] == "passed", "the workload fails with no fault in it"
     calls = [test["calls"][0] for test in tests if test["outcome"] == "failed"]
     found = innocent = 0
     for call in calls:

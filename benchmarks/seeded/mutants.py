@@ -46,7 +46,7 @@ def seeded(kernel: str, seed: int) -> Iterator[set[str]]:
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     launched: set[str] = set()
-    sources: dict[Any, str] = {}
+    sources: dict[int, tuple[Any, str]] = {}  # by id, since a kernel's hash follows its source
     mutants: dict[Any, Any] = {}
     run, run_compiled = triton.JITFunction.run, CachingAutotuner.run
 
@@ -56,8 +56,8 @@ def seeded(kernel: str, seed: int) -> Iterator[set[str]]:
 
     def run_written(function: Any, *args: Any, **kwargs: Any) -> Any:
         launched.add(function.__name__)
-        if function.__name__ == kernel and function not in sources:
-            sources[function] = function.src
+        if function.__name__ == kernel and id(function) not in sources:
+            sources[id(function)] = function, function.src
             rewrite(function, mutated(function.src, seed))
         return run(function, *args, **kwargs)
 
@@ -78,5 +78,5 @@ def seeded(kernel: str, seed: int) -> Iterator[set[str]]:
         ):
             yield launched
     finally:
-        for function, source in sources.items():
+        for function, source in sources.values():
             rewrite(function, source)

@@ -40,3 +40,7 @@ def fault_test(seed: int) -> Callable[..., None]:
 
 # Only the first failure of each test function is located, so these are not parameters of one.
 globals().update({f"test_{seed}": fault_test(seed) for seed in range(FIRST_SEED, FIRST_SEED + 10 * WANTED)})
+
+
+def test_no_fault_was_left_behind(gpuequiv: Any) -> None:
+    test_without_a_fault(gpuequiv)

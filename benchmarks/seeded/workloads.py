@@ -42,7 +42,7 @@ def liger() -> list[Any]:
 
 
 def fla() -> list[Any]:
-    """Two kinds of gated linear attention, one after the other, from flash-linear-attention."""
+    """Two kinds of linear attention, one after the other, from flash-linear-attention."""
     from triton.runtime.autotuner import Autotuner
 
     Autotuner.prune_configs = lambda tuner, kwargs: tuner.configs[:1]  # tuning would take minutes
@@ -52,7 +52,7 @@ def fla() -> list[Any]:
 
     q, k, v, gate = leaves = [_leaf(2, 200, 2, 64, dtype=torch.float16) for _ in range(4)]
     decay = functional.logsigmoid(gate.float()) / 8
-    hidden, _ = chunk_simple_gla(q, k / 4, v, g=decay.mean(-1))
+    hidden, _ = chunk_simple_gla(q, k / 4, v)
     out, _ = chunk_gla(k, q / 4, hidden, decay)
     out.backward(torch.randn(out.shape).to(out))
     return [out.detach(), *(leaf.grad for leaf in leaves)]

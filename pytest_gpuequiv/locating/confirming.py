@@ -15,8 +15,9 @@ from ..tracing.buffers import unwritten
 from ..tracing.records import Capture, Feed, RunTrace, TracedLaunch, saved_file
 from ..tracing.sketches import Sketch
 from .flow import Flow
-from .suspects import Suspect, arrays_at, is_inexact
+from .suspects import Suspect, arrays_at, is_inexact, rounding_limit
 
+_GROSS = 4  # times what rounding explains
 _NOISE = 16 * FLOAT32_EPS  # times the size of the inputs: what is left where their terms cancel
 
 
@@ -71,23 +72,33 @@ class Culprit:
     output: str
     comparison: Comparison
     precision: str  # that it was judged at; empty for integers
-    is_gross: bool  # neither tensor cores nor cancellation could explain it
+    is_gross: bool  # it is far past its limit, and neither tensor cores nor cancellation could explain it
     expected: Array
     compared: Array  # False where neither side wrote
 
 
 def find_culprit(suspects: Sequence[Suspect], flow: Flow, ours: SavedRun, theirs: SavedRun) -> Culprit | None:
-    """The first whose error is gross, and of those one that reaches the failed assertion; failing that, the first."""
+    """The first whose error is gross, with those that reach the failed assertion before the rest.
+
+    If none is gross, it is the one that is furthest past its limit.
+    """
     culprits = []
     for suspect in suspects:
         judged = (
             _judge(suspect, name, flow.partners[suspect.seen_at], ours, theirs) for name in suspect.names
         )
         culprits += [culprit for culprit in judged if culprit]
-    return min(
-        culprits,
-        key=lambda item: (not item.is_gross, -item.suspect.fate, item.suspect.seen_at.number),
-        default=None,
+    gross = [culprit for culprit in culprits if culprit.is_gross]
+    if gross:
+        return min(gross, key=lambda culprit: (-culprit.suspect.fate, culprit.suspect.seen_at.number))
+    return max(
+        culprits, key=lambda culprit: (culprit.suspect.fate, _excess(culprit.comparison)), default=None
+    )
+
+
+def _excess(comparison: Comparison) -> float:
+    return max(
+        (measure.observed / measure.allowed for measure in comparison.measures if measure.allowed), default=0
     )
 
 
@@ -117,22 +128,27 @@ def _judge(
     if comparison.passed:
         return None
     is_gross = True
-    if precision and FLOAT32_EPS <= epsilon_of(precision) < epsilon_of("tf32"):
-        is_gross = not _compare(actual, expected, compared, "tf32").passed
-    if precision and _is_noise(suspect, name):
-        is_gross = False
+    if precision:
+        # float32 operands may have been multiplied as TF32.
+        coarsest = "tf32" if epsilon_of(precision) == FLOAT32_EPS else precision
+        limit = _GROSS * rounding_limit(coarsest)
+        is_gross = not (
+            _compare(actual, expected, compared, precision, limit).passed or _is_noise(suspect, name)
+        )
     # Its hints name options of a check that the user never called.
     comparison = replace(comparison, path=name, hints=())
     return Culprit(suspect, name, comparison, precision, is_gross, expected, compared)
 
 
-def _compare(actual: Array, expected: Array, compared: Array, precision: str) -> Comparison:
+def _compare(
+    actual: Array, expected: Array, compared: Array, precision: str, rel_l2: float | None = None
+) -> Comparison:
     mask = None if compared.all() else compared
     is_own = precision in ("", actual.dtype.name)
     with warnings.catch_warnings(action="ignore"):
         try:
             return assert_aggregate_close(
-                actual, expected, mask=mask, precision=None if is_own else precision
+                actual, expected, mask=mask, rel_l2=rel_l2, precision=None if is_own else precision
             )
         except EquivalenceError as error:
             return error.comparison

@@ -15,6 +15,7 @@ from .flow import Flow, Port
 _JUMP = 2  # an output's error is this many times its inputs'
 _JUMP_UNFED = 16  # the same, where the launches cannot be given the baseline's inputs
 _FADED = 10  # an error that is this many times smaller, and within rounding, has gone
+_BACKGROUND = 4  # times the error of a launch's other inputs, which they alone may give its output
 _MOST_SUSPECTS = 24
 _MOST_SAVED_BYTES = 1 << 30  # on each side. The likeliest suspect is saved however large it is.
 _LONGEST_SAVED_STRETCH = 16
@@ -197,9 +198,13 @@ class _Fates:
                 if self._failed_line and [*launch.site.stack[-1:]] == self._failed_line
                 else Fate.READ
             )
+        # An output carries the error on if it has a fair share of it, or more than anything else explains.
+        share = (error or 0) / _FADED
+        others = [flow.input_errors[launch, name] or 0.0 for name in launch.before]
+        background = _BACKGROUND * max((other for other in others if other < share), default=0.0)
         fates = [Fate.HEALS]
         for name in flow.outputs[launch]:
             passed_on, limit = flow.output_errors[launch, name], _limit(launch.after[name].buffer)
-            if passed_on is None or passed_on > min(limit, (error or 0) / _FADED):
+            if passed_on is None or passed_on > min(share, max(limit, background)):
                 fates.append(self.of_output[launch, name])
         return max(fates)

@@ -45,7 +45,8 @@ def _role_of(frame: FrameType) -> _Role:
         if any(f"{module}.".startswith(f"{name}.") for name in names):
             return role
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
-    if is_standard or frame.f_code.co_filename.startswith(("<frozen", "<eval_with_key")):
+    is_generated = not module or frame.f_code.co_filename.startswith(("<frozen", "<eval_with_key"))
+    if is_standard or is_generated:
         return _Role.LIBRARY
     return _Role.USER
 

@@ -81,19 +81,19 @@ def _as_numbers(buffer: Buffer) -> Buffer:
 
 
 @functools.cache
-def _tables() -> tuple[Array, Array, Array]:
-    """For each place in a block: its weight in the digest, its weight in its sum, and which sum that is."""
+def _tables() -> tuple[Array, Array]:
+    """For each place in a block: its weight in the digest, and its weight in its sum."""
     bits = np.arange(1, _BLOCK + 1, dtype=np.uint32) * np.uint32(0x9E3779B1)
     bits = (bits ^ bits >> 15) * np.uint32(0x85EBCA6B)
     bits ^= bits >> 13
-    return 2 * bits.astype(np.uint64) + 1, bits * 2.0**-31 - 1, np.arange(_BLOCK) % _SUMS
+    return 2 * bits.astype(np.uint64) + 1, bits * 2.0**-31 - 1
 
 
 def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
     buffer = _as_numbers(buffer)
     array = buffer.elements(buffer.read()).reshape(-1)
     fresh = unwritten_bits(pattern, buffer.itemsize)
-    odd_weights, weights, sum_of = _tables()
+    odd_weights, weights = _tables()
     digest = nans = infinities = unwritten = 0
     energy, sums = 0.0, np.zeros(_SUMS)
     with np.errstate(all="ignore"):
@@ -105,16 +105,18 @@ def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
             if fresh is not None and (is_fresh := bits == fresh).any():
                 values[is_fresh] = terms[is_fresh] = 0
                 unwritten += int(is_fresh.sum())
-            digest += int(terms.dot(odd_weights[:count])) * (2 * block + 1)
-            squares = np.square(values).sum()
+            digest += int(np.einsum("i,i", terms, odd_weights[:count])) * (2 * block + 1)
+            squares = np.einsum("i,i", values, values)
             if not math.isfinite(squares):
                 nans += int(np.isnan(values).sum())
                 infinities += int(np.isinf(values).sum())
                 values[~np.isfinite(values)] = 0
-                squares = np.square(values).sum()
+                squares = np.einsum("i,i", values, values)
             energy += squares
-            values *= weights[:count]
-            sums += np.bincount(sum_of[:count], values, _SUMS) * (1 + weights[block % _BLOCK] / 4)
+            if count % _SUMS:
+                values = np.concatenate([values, np.zeros(-count % _SUMS)])
+            columns = values.reshape(-1, _SUMS), weights[: values.size].reshape(-1, _SUMS)
+            sums += np.einsum("ij,ij->j", *columns) * (1 + weights[block % _BLOCK] / 4)
     return _LAYOUT.pack(digest % 2**64, nans, infinities, unwritten, energy, *sums.tolist())
 
 

@@ -33,6 +33,16 @@ def centre(x, mean, out, width, BLOCK: tl.constexpr):
     row, i = tl.program_id(0), tl.arange(0, BLOCK)
     tl.store(out + row * width + i, tl.load(x + row * width + i, i < width) - tl.load(mean + row), i < width)
 
+@triton.autotune([triton.Config({"BLOCK": 512}), triton.Config({"BLOCK": 256})], key=["width"])
+@triton.jit
+def tuned(x, out, width, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + tl.program_id(0) * width + i, i < width, 0)))
+
+@torch.library.custom_op("test::layer", mutates_args=())
+def layer_op(x: torch.Tensor, block: int) -> torch.Tensor:
+    return layer(x, block=block)
+
 @triton.jit
 def wild(x, offset):
     tl.store(x + offset, 1.0)
@@ -68,6 +78,18 @@ def test_triton():
 def test_stretch():
     x = data()
     check(ops.layer(x, step=64, pieces=7) if ops.is_a100() else ops.layer(x), x)
+
+def test_custom_op():
+    x, graph = data(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x + 1
+    check(ops.layer_op(x, 256 if ops.is_a100() else 512), x)
+
+@pytest.mark.gpuequiv(modes="configs", stand_ins=[])
+def test_config():
+    x, out = ops.layer(data()).exp(), torch.empty(64, device="cuda")
+    ops.tuned[(64,)](x, out, 500)
+    torch.testing.assert_close(out, x.sum(1))
 
 def test_fault():
     x = data()
@@ -108,6 +130,8 @@ def test_inductor():
 CASES = {
     "test_triton": ("differs", "centre"),
     "test_stretch": ("differs", "row_sum"),
+    "test_custom_op": ("differs", "centre"),
+    "test_config": ("differs", "tuned"),
     "test_fault": ("fault", "wild"),
     "test_hang": ("hang", "wait"),
     "test_cuda": ("differs", "shift"),
@@ -137,15 +161,17 @@ def result(request, gpu, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_guilty_kernel_is_named(name, gpu, result):
+def test_the_guilty_kernel_is_named(name, result):
     if name == "test_cupy":
         pytest.importorskip("cupy")
     if name == "test_cuda" and not shutil.which("nvcc"):
         pytest.skip("it needs nvcc")
-    located, (symptom, kernel) = result.cells(name)[f"{gpu.arch}/as-a100"]["located"], CASES[name]
+    located, (symptom, kernel) = [*result.cells(name).values()][-1]["located"], CASES[name]
     print(located)
     assert located["symptom"] == symptom and kernel in located["kernel"], result
-    assert bool(located["repro"]) == (name in ("test_triton", "test_stretch", "test_fault")), result
+    assert bool(located["repro"]) == (name not in ("test_hang", "test_cuda", "test_cupy", "test_inductor")), (
+        result
+    )
 
 
 FLOATS = "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"

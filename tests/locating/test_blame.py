@@ -161,6 +161,16 @@ def test_scratch_and_padding_are_not_blamed(locate, has_fault):
     assert locate(program).kernel == ("last" if has_fault else "")
 
 
+def test_scratch_is_not_blamed_for_the_rounding_that_its_reader_was_handed(locate):
+    def program(on, x):
+        parts = on.map("split", lambda x: np.stack([x / 4, 3 * x / 4] if on.is_bad else [x / 2, x / 2]), x)
+        drifted, out = chaos(on, x, 8), on.empty(64, 48)
+        on.launch("join", lambda parts, x, out: np.add(parts.sum(0), x, out), parts=parts, x=drifted, out=out)
+        return out
+
+    assert locate(program).symptom == "rounding"
+
+
 def test_a_kernel_that_writes_nothing_is_blamed(locate):
     def program(on, x):
         out = on.empty(64, 48)

@@ -171,3 +171,33 @@ def test_the_printed_command_reruns_the_failure_alone(host, test):
     ]
     again = project.gpuequiv(*arguments) if program == "gpuequiv" else project.pytest(*arguments)
     assert again.code == 1 and " 1 failed" in again.out, again
+
+
+SHARED_FILE = """
+import os, pytest, torch
+
+@pytest.fixture(scope="session")
+def data():
+    with open("data.txt", "w") as file:
+        file.write("here")
+    yield
+    if os.path.exists("data.txt"):
+        os.unlink("data.txt")
+
+def test_fails(data):
+    assert (torch.ones(3) * (2 if os.environ.get("ATEN_CPU_CAPABILITY") == "default" else 1)).sum() == 3
+
+def test_needs_the_file(data):
+    assert os.path.exists("data.txt")
+
+def test_last():
+    pass
+"""
+
+
+def test_a_rerun_leaves_a_shared_fixtures_files_to_the_tests_after_it(suite):
+    """Under xdist too, where the location travels on the report."""
+    flags = "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-locate=1", "-n1"
+    result = suite(SHARED_FILE, *flags)
+    assert located(result, "test_fails")["kernel"] == "aten.mul" and "launch 2 of 4, aten.mul" in result.out
+    assert result.outcome("test_needs_the_file") == "passed", result

@@ -141,8 +141,15 @@ class _TracingMode(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _named_results(operator: _Operator, result: Any) -> list[tuple[str, Any]]:
-    values = result if len(operator.results) > 1 else [result]
-    return [(name, value) for name, value in zip(operator.results, values, strict=False) if name]
+    if len(operator.results) == 1:
+        return [(name, result) for name in operator.results if name]
+    named = zip(operator.results, result or (), strict=False)
+    # A run of bytes beside other results is a library's workspace.
+    return [(name, value) for name, value in named if name and not _is_workspace(value)]
+
+
+def _is_workspace(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype is torch.uint8 and value.dim() == 1
 
 
 def _is_on_gpu(named: Sequence[tuple[str, Any]]) -> bool:
