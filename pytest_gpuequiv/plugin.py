@@ -32,6 +32,10 @@ _OPTIONS = {
         "or all, for each that can (default: native,ptx if they can)",
     ),
     "as": ("CARDS", "cards that this GPU also stands in for, such as a100,b200, common or all"),
+    "interpret": (
+        "SECONDS",
+        "with no GPU, each test's time in Triton's interpreter; 0 only compiles (default: 10)",
+    ),
     "poison": (
         "on|off",
         "fill fresh device memory with garbage, so that unwritten output shows (default: on)",
@@ -89,7 +93,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         return
     early_config.stash[_FIRST_ENV] = dict(os.environ)
     _void_old_reports(early_config, early_config.known_args_namespace)
-    if _given_options(early_config, early_config.known_args_namespace).get("audit"):
+    given = _given_options(early_config, early_config.known_args_namespace)
+    if given.get("wrap") and given.get("as") and given.get("archs"):
+        from .pytest_hooks.no_gpu import pose_for_collection
+
+        pose_for_collection(early_config, given)
+    if given.get("audit"):
         from .watch.functions import watch_frameworks
 
         watch_frameworks()  # before a conftest file can keep one of their functions

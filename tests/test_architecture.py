@@ -39,8 +39,8 @@ MAY_IMPORT = {
     "session": "compare config execution formats hardware instruments judging locating recording report",
     "doctor": "config execution hardware session",
     "samples": "config execution hardware judging report session",
-    "pytest_hooks": "compare config doctor execution hardware instruments judging locating plugin probe recording "
-    "report session watch",
+    "pytest_hooks": "compare config doctor execution formats hardware instruments judging locating plugin probe "
+    "recording report session watch",
     "slurm": "config hardware report session",
     "cli": "compare config doctor execution formats hardware judging probe recording report samples session slurm",
 }

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from ..execution.environment import parse_changes
-from ..execution.executor import DEFAULT_TIMEOUT, EVIDENCE_LEVELS
+from ..execution.executor import DEFAULT_INTERPRETER_SECONDS, DEFAULT_TIMEOUT, EVIDENCE_LEVELS
 from ..hardware.archs import CPU, cuda_arch, parse_archs, parse_cuda_archs
 from ..hardware.cards import parse_cards
 from ..model.cards import Card
@@ -51,6 +51,7 @@ class Settings:
     shard: str = ""
     worker_setup: str = ""
     stand_ins: tuple[Card, ...] = ()
+    interpret: float = DEFAULT_INTERPRETER_SECONDS
     poison: bool = True
     wrap: bool = False
     audit: bool = False
@@ -70,6 +71,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         **dict.fromkeys(("allow_missing", "wrap", "audit"), bool),
         **dict.fromkeys(("record", "golden", "json", "markdown", "html", "repro"), _path),
         "timeout": SECONDS,
+        "interpret": lambda value: 0.0 if str(value) in ("0", "off") else SECONDS(value),
         "evidence": EVIDENCE,
         "replay": lambda values: tuple(map(_path, values)),
         "shard": _shard,

@@ -10,22 +10,26 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from ..hardware.archs import CPU
 from ..instruments import registry
 from ..instruments.attempts import Attempts
 from ..instruments.base import NextRun
+from ..instruments.no_gpu import host_variation
 from ..model.evidence import Evidence
 from ..model.results import Run
 from ..model.states import RunStatus
-from ..model.targets import Target, Variation
+from ..model.targets import InstrumentSettings, Target, Variation
 from ..probe.build import Probe, prepare_probe
 from .diagnosis import needs_default, settle
 from .environment import environment, fill_changes, placeholders
+from .host import run_on_host
 from .modes import mode_of
 from .process.locks import Lock
 from .process.scratch import Scratch
 from .worker.pool import Pool
 
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_INTERPRETER_SECONDS = 10.0
 DEFAULT_POOL_SIZE = 4
 EVIDENCE_LEVELS = ("off", "check", "strict")
 _NOT_CUDA = "only CUDA can be watched"
@@ -45,6 +49,7 @@ class Policy:
     evidence: str = "check"
     modes_named: bool = False  # a mode that the user named must run; the usual ones may be unavailable
     instruments: tuple[str, ...] = ()  # those of the default ones, such as poison, that act
+    interpreter_seconds: float = DEFAULT_INTERPRETER_SECONDS  # for each run of a stand-in with no GPU
     recording: bool = False  # its runs will be compared with another machine's
     agree: Callable[[Any, Any], bool] = lambda first, second: True  # see `Attempts`
 
@@ -180,6 +185,8 @@ class Executor:
     def _run_device(
         self, job: Job, targets: list[Target], policy: Policy, complete: Complete
     ) -> list[tuple[Target, list[Run]]]:
+        if targets[0].arch == CPU and any(target.card for target in targets):
+            return self._run_without_gpu(job, targets, policy, complete)
         real = [target for target in targets if not target.card]
         results = [(target, self._run_target(job, target, policy, complete)) for target in real]
         no_image = all(
@@ -192,6 +199,17 @@ class Executor:
             results.append((fallback, self._run_target(job, fallback, policy, complete)))
         stand_ins = [target for target in targets if target.card]
         return results + [(target, self._run_target(job, target, policy, complete)) for target in stand_ins]
+
+    def _run_without_gpu(
+        self, job: Job, targets: list[Target], policy: Policy, complete: Complete
+    ) -> list[tuple[Target, list[Run]]]:
+        usual = host_variation(self.scratch.root, policy.interpreter_seconds, policy.instruments)
+
+        def run_target(target: Target, changes: InstrumentSettings) -> list[Run]:
+            added = {**usual, "no_gpu": {**usual["no_gpu"], **changes}} if target.card else {}
+            return self._run_target(job, target, policy, lambda on, own: complete(on, {**added, **own}))
+
+        return run_on_host(targets, run_target)
 
     def _run_target(self, job: Job, target: Target, policy: Policy, complete: Complete) -> list[Run]:
         mode = mode_of(target)

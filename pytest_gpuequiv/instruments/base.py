@@ -43,6 +43,8 @@ class Instrument:
     starts_plain: ClassVar[bool] = False
     # It is on wherever the probe is, without being asked for.
     is_default: ClassVar[bool] = False
+    # It also acts on the host, where that stands in for a card.
+    needs_no_gpu: ClassVar[bool] = False
     # Each is a module, and the "module:function" that a child calls once the user's code has imported it.
     patches: ClassVar[Sequence[tuple[str, str]]] = ()
 

@@ -21,6 +21,7 @@ class Configs(Instrument):
     name = "configs"
     is_mode = True
     starts_plain = True
+    needs_no_gpu = True
     patches = (("triton", "pytest_gpuequiv.frameworks.triton.entry:sweep_configs"),)
 
     def runs(self, attempts: Attempts) -> list[Run]:

@@ -28,6 +28,7 @@ _LOW_BYTE, _SIGN = 0xA5, 0x8000
 _LEAST_POISON = 4  # bytes in a row. One 16-bit value can be a true result.
 _LEAST_POISON_IN_FILE = 8  # a file may hold anything, such as compressed data
 _BLOCK = 1 << 22  # elements that are searched at once
+UNWRITTEN = "it holds the garbage of fresh device memory"
 _MAY_BE_UNWRITTEN = (
     "holds NaN, as fresh device memory does in this run: "
     "if it passes with poison off, a kernel reads unwritten memory"
@@ -59,7 +60,7 @@ class Poison(Instrument):
         arrays = dict(enumerate(operands))
         with suppress(RuntimeError, TypeError):  # they cannot be read after a fault
             for _, where in _poisoned(arrays, pattern):
-                return f"what it compared is unwritten {where}: it holds the garbage of fresh device memory"
+                return f"what it compared is unwritten {where}: {UNWRITTEN}"
             if _has_poisons_nan(arrays, pattern):
                 return f"what it compared {_MAY_BE_UNWRITTEN}"
         return ""

@@ -40,11 +40,15 @@ def any_asked_for(target: Target, variation: Variation) -> bool:
     return any(not instrument.is_default for instrument in _switched_on(target, variation))
 
 
+def _applies(instrument: Instrument, target: Target) -> bool:
+    return instrument.applies_to(target.device) or (target.card is not None and instrument.needs_no_gpu)
+
+
 def _switched_on(target: Target, variation: Variation) -> list[Instrument]:
     return [
         instrument
         for instrument in instruments().values()
-        if instrument.applies_to(target.device)
+        if _applies(instrument, target)
         and (instrument.is_default or instrument.is_asked_for(target, variation))
     ]
 

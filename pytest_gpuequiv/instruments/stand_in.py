@@ -19,6 +19,7 @@ from ..model.results import Run
 from ..model.states import RunStatus
 from ..model.targets import Changes, InstrumentSettings, Target, Variation
 from .base import Instrument
+from .no_gpu import NO_GPU
 
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _NOTES_SHOWN = 3
@@ -28,6 +29,7 @@ class StandIn(Instrument):
     """It is on in any target that has a card."""
 
     name = "stand_in"
+    needs_no_gpu = True
     patches = (
         ("torch", f"{_FRAMEWORKS}.torch.pose:install"),
         ("triton", f"{_FRAMEWORKS}.triton.entry:compile_for_card"),
@@ -65,7 +67,7 @@ def _with_records(evidence: Evidence, card: Card) -> Evidence:
             ]
             note = Note(NoteKind.SUBSTITUTED, note.subject, why)
         notes.append(note)
-    if evidence.gap:
+    if evidence.gap and evidence.gap != NO_GPU:
         why = f"no launch could be watched ({evidence.gap})"
         kernels.append(CardKernel("every kernel", "", Reach.UNTRIED, why))
     limited = [

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..compare.result import Comparison, EquivalenceError, combine
+from ..hardware.archs import CPU
 from ..model.evidence import Evidence
 from ..model.kernels import Reach, merge_kernels
 from ..model.results import TargetRuns
@@ -160,12 +161,13 @@ def cause_of(log: CallLog) -> str:
 def archs_that_ran(report: Report) -> set[str]:
     """Those with a run of some call, good or bad.
 
-    A golden recording's, a stand-in's and one that passed without its GPU do not count.
+    A golden recording's, a GPU's stand-in's and one that passed without its GPU do not count.
     """
     ran = {
         cell.target
         for _, cell in digest.cells(report)
         if digest.has_run(cell) or cell.verdict == CellVerdict.WAIVED
     }
-    real = [target for target in report.targets if target.source != "golden" and not target.stand_in]
+    real = [target for target in report.targets if target.source != "golden"]
+    real = [target for target in real if not target.stand_in or target.arch == CPU]
     return {target.arch for target in real if target.label in ran}

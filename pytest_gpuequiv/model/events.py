@@ -71,6 +71,8 @@ class Cause(Event):
 class NoteKind(enum.StrEnum):
     """What a `Note` says of its subject. The subject is a kernel, unless it says here."""
 
+    NEEDS_CUDA = "needs cuda"  # with no GPU, the run used its device. It has no subject.
+    GARBAGE = "garbage"  # with no GPU, a launch or a product was left out. It has no subject.
     JIT = "jit"  # the driver compiled it from PTX
     TRIED_JIT = "tried jit"  # the subject is a library of NVIDIA's, which was refused JIT
     RACE = "race"  # it has no subject, and says which delays change the output

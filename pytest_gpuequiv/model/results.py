@@ -120,12 +120,12 @@ class CallResults:
     def idle_devices(self) -> dict[TargetId, list[Run]]:
         """The devices on which every mode was missing or unavailable, each with those modes' runs.
 
-        A stand-in is no run of its device, nor of the card that it poses as.
+        A stand-in is no run of its GPU, nor of the card that it poses as.
         """
         devices: dict[TargetId, list[Run]] = {}
         for result in self.targets:
-            if not result.target.stand_in:
-                devices.setdefault(replace(result.target, mode=""), []).append(result.last)
+            if result.target.counts_for_arch:
+                devices.setdefault(replace(result.target, mode="", stand_in=""), []).append(result.last)
         idle = (RunStatus.MISSING, RunStatus.UNAVAILABLE)
         return {device: runs for device, runs in devices.items() if all(run.status in idle for run in runs)}
 

@@ -47,6 +47,11 @@ class TargetId:
         return self.stand_in or self.arch
 
     @property
+    def counts_for_arch(self) -> bool:
+        """Whether its run is one of `arch`. A GPU's stand-in is not; the host's is, since `cpu` asks for them."""
+        return not self.stand_in or self.arch == "cpu"
+
+    @property
     def is_golden(self) -> bool:
         return self.source == "golden"
 

@@ -37,6 +37,12 @@ def install() -> None:
         after_import(module, functools.partial(_apply, function))
 
 
+def install_settings(lines: str) -> None:
+    """Likewise, in a process that was not started with its settings. Its children do not get them."""
+    _PROCESS.update(from_lines(lines))
+    install()
+
+
 def _apply(function: str) -> None:
     pkgutil.resolve_name(function)()
 

@@ -23,6 +23,7 @@ from ..probe.inside import report_failure
 from ..redaction import learn_secrets, redact
 from ..watch.watcher import watcher
 from .items import left_fresh
+from .no_gpu import GarbageHooks
 from .payload import editing_payload, take_payload
 from .target_options import set_target_options
 from .watching import WatchHooks
@@ -38,7 +39,10 @@ def serve_tests(server: Server) -> int:
         os.environ["COVERAGE_FILE"] = f"{invocation.coverage_file}.target-{os.getpid()}"
     sys.argv[:] = ["pytest", *invocation.args]
     watching = WatchHooks(invocation.helpers, Path(invocation.config_folder), rates=False)
-    status = pytest.main(invocation.args, [*invocation.plugins, TargetHooks(server), watching])
+    plugins = [*invocation.plugins, TargetHooks(server), watching]
+    if server.start.target.card and not server.start.target.device.platform:
+        plugins.append(GarbageHooks())
+    status = pytest.main(invocation.args, plugins)
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         return pytest.ExitCode.OK
     return status

@@ -148,6 +148,7 @@ class Session:
             options.evidence or self.settings.evidence,
             modes_named=bool(required(options.modes or self.settings.modes)),
             instruments=("poison",) if poisons else (),
+            interpreter_seconds=self.settings.interpret,
             recording=self.settings.record is not None,
             agree=agree_by_default,
         )

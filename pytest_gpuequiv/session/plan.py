@@ -11,7 +11,7 @@ from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.archs import CPU, arch_order, split_names
 from ..hardware.cards import typical_card
 from ..hardware.devices import HOST, Machine, discover, one_per_model
-from ..instruments.registry import instrument_modes
+from ..instruments.registry import instrument_modes, instruments
 from ..model.devices import Device
 from ..model.results import TargetRuns
 from ..model.targets import Target, TargetId
@@ -58,13 +58,16 @@ class Plan:
         return targets, absent
 
     def _stand_ins(self, options: CallOptions, settings: Settings, named: Sequence[str]) -> list[Target]:
-        """They run on the newest GPU, which can run the most of other archs' code."""
-        hosts = [d for d in self.devices if d.is_cuda and len(self._cards(d, options.gpus)) == options.gpus]
+        """They run on the newest GPU, which can run the most of other archs' code. With none, on the host."""
+        hosts = [d for d in self.devices if d.is_cuda] or [d for d in self.devices if d.arch == CPU]
+        hosts = [d for d in hosts if len(self._cards(d, options.gpus)) == options.gpus]
         if not hosts:
             return []
         host = max(hosts, key=lambda device: arch_order(device.arch))
         devices, suffix = self._cards(host, options.gpus), self.devices[host]
         extra_modes = tuple(mode for mode in expanded(named) if mode in instrument_modes())
+        if host.arch == CPU:
+            extra_modes = tuple(mode for mode in extra_modes if instruments()[mode].needs_no_gpu)
         return [
             Target(devices, STAND_IN_PREFIX + card.name, suffix, options.env, card, extra_modes)
             for card in (settings.stand_ins if options.stand_ins is None else options.stand_ins)
@@ -87,9 +90,10 @@ def make_plan(settings: Settings, config: Config, replayed: Collection[str] = ()
     absent = tuple(arch for arch in settings.archs if arch not in supplied)
     if absent and not settings.allow_missing:
         raise MissingArchs(_ways_out(absent, machine, sorted(set(replayed)), config, prefix))
-    if settings.stand_ins and not any(device.is_cuda for device in chosen):
+    if settings.stand_ins and not any(device.is_cuda or device.arch == CPU for device in chosen):
         raise ValueError(
-            f"{prefix}as: a stand-in needs an NVIDIA GPU to run on, and none is selected: {machine.describe()}"
+            f"{prefix}as: a stand-in needs an NVIDIA GPU to run on, and none is selected: {machine.describe()}. "
+            f"With {prefix}archs=cpu, the host compiles Triton kernels for each card"
         )
     return Plan(machine, {device: _suffix(device, chosen) for device in chosen}, absent)
 

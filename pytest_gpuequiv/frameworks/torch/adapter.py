@@ -36,7 +36,7 @@ class Torch(Framework):
 
     def versions(self) -> dict[str, str]:
         versions = super().versions()
-        if self.module.version.cuda:
+        if self.module.backends.cuda.is_built() and self.module.version.cuda:
             versions["torch CUDA"] = str(self.module.version.cuda)
         return versions
 

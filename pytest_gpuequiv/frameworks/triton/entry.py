@@ -24,6 +24,13 @@ def compile_for_card() -> None:
     tuning.store_no_timings()
 
 
+def drive_without_gpu() -> None:
+    if _is_supported():
+        from . import host_driver
+
+        host_driver.install()
+
+
 def sweep_configs() -> None:
     if not _is_supported():
         _refuse_launches()

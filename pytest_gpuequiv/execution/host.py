@@ -1,0 +1,99 @@
+"""Runs one job on the host and its stand-ins, and decides which of their failures count.
+
+The interpreter and PyTorch's code for the host are not a GPU, and have faults of their own. So a failure counts only
+if the compiler or a limit of the card caused it, or if the same job passes in the interpreter as another card.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..instruments.no_gpu import garbage_in, lacks_gpu, needs_cuda
+from ..instruments.poison import UNWRITTEN
+from ..model.events import Cause
+from ..model.kernels import CardKernel, Reach
+from ..model.observations import Observations
+from ..model.results import Run
+from ..model.states import RunStatus
+from ..model.targets import InstrumentSettings, Target
+
+# Makes a target's runs, with these changes to the settings of the instrument `no_gpu`.
+RunTarget = Callable[[Target, InstrumentSettings], list[Run]]
+
+_NEEDS_CUDA = Run(
+    RunStatus.UNAVAILABLE, reason="it needs CUDA, which only a stand-in has here.", skipped=True
+)
+_PLACE = re.compile(r"^(\S+\.py:\d+): ?(?:in |\w*$)", re.MULTILINE)  # in pytest's tracebacks
+
+
+def run_on_host(targets: list[Target], run_target: RunTarget) -> list[tuple[Target, list[Run]]]:
+    """The stand-ins run first, since they show whether the plain targets can take part."""
+    runs = {target: run_target(target, {}) for target in targets if target.card}
+    is_witnessed = any(_passed_whole(run) for own in runs.values() for run in own)
+    for target, own in runs.items():
+        if _is_doubtful(own[-1], is_witnessed=is_witnessed):
+            own = _compile_only(target, own, run_target)
+        runs[target] = [*own[:-1], _without_garbage(own[-1])]
+
+    wants_cuda = any(needs_cuda(run) for own in runs.values() for run in own)
+    for target in targets:
+        if not target.card:
+            own = [_NEEDS_CUDA] if wants_cuda else run_target(target, {})
+            runs[target] = [_NEEDS_CUDA] if lacks_gpu(own[-1]) else own
+    return [(target, runs[target]) for target in targets]
+
+
+def _kernels(run: Run) -> tuple[CardKernel, ...]:
+    return run.evidence.card_kernels if run.evidence else ()
+
+
+def _passed_whole(run: Run) -> bool:
+    return run.status == RunStatus.OK and not garbage_in(run)
+
+
+def _is_explained(run: Run) -> bool:
+    """Whether the card's compiler or limits ended it."""
+    return bool(run.evidence and run.evidence.events_of(Cause))
+
+
+def _is_doubtful(run: Run, *, is_witnessed: bool) -> bool:
+    """Whether it is a failure that the card might not have."""
+    if run.status != RunStatus.ERROR or _is_explained(run):
+        return False
+    if garbage_in(run) or run.timed_out:
+        return True
+    # Memory that no launch wrote is not the doing of the interpreter's arithmetic.
+    left_unwritten = UNWRITTEN in run.reason and bool(_kernels(run))
+    return not (is_witnessed or left_unwritten)
+
+
+def _compile_only(target: Target, runs: list[Run], run_target: RunTarget) -> list[Run]:
+    """If the interpreter may be why they failed, make the runs again without it, to compile the later kernels too."""
+    failed = runs[-1]
+    if _kernels(failed) and not garbage_in(failed) and not failed.timed_out:
+        why = f"was only compiled, since the test passes as no card in the interpreter ({failed.reason})"
+        runs = run_target(target, {"seconds": 0, "why_off": why})
+    if runs[-1].status == RunStatus.ERROR and not _is_explained(runs[-1]):
+        return [_stopped(runs[-1])]
+    return runs
+
+
+def _stopped(run: Run) -> Run:
+    """The run as one that tried nothing past the place where it failed."""
+    place = _PLACE.search(run.log)
+    where = f" at {place[1]}" if place else ""
+    doubt = garbage_in(run) or "with no GPU, that says nothing of the card"
+    why = f"it stopped{where} with {run.reason.rstrip('.')} ({doubt})"
+    evidence = run.evidence
+    if evidence:
+        rest = CardKernel("any later kernel", place[1] if place else "", Reach.UNTRIED, why)
+        evidence = replace(evidence, card_kernels=(*evidence.card_kernels, rest))
+    return replace(run, status=RunStatus.COMPILES, reason=f"{why}.", output=None, evidence=evidence)
+
+
+def _without_garbage(run: Run) -> Run:
+    """A function's output may be garbage. A wrapped test's holds only the comparisons from before there was any."""
+    why = garbage_in(run)
+    if run.status == RunStatus.OK and why and not isinstance(run.output, Observations):
+        return replace(run, status=RunStatus.COMPILES, reason=f"{why}.", output=None)
+    return run
