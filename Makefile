@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 HAS_GPU := from pytest_gpuequiv.hardware.devices import discover; raise SystemExit(not discover().devices)
 
-.PHONY: demo test-quick test test-gpu lint docs
+.PHONY: demo demo-no-gpu test-quick test test-gpu lint docs
 
 # Its second run is meant to fail: it shows a bug that the first run's machine hides.
 demo: $(VENV)/.core
@@ -19,6 +19,11 @@ demo: $(VENV)/.core
 		echo "An ordinary suite with a planted bug, which only the host's second target has:"; \
 		$(BIN)/pytest examples/host_suite --gpuequiv-wrap --gpuequiv-archs=cpu --gpuequiv-audit || [ $$? = 1 ]; \
 	fi
+
+# It is meant to fail: each test has a planted bug that an H100 alone would not show.
+demo-no-gpu: $(VENV)/.triton
+	PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_triton.py --tb=line --gpuequiv-wrap \
+		--gpuequiv-archs=cpu --gpuequiv-as=a100,rtx4090,h100 --gpuequiv-modes=configs || [ $$? = 1 ]
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto --dist loadfile
@@ -42,6 +47,10 @@ $(BIN)/python:
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.triton: $(VENV)/.core
+	$(BIN)/pip install --quiet torch==2.13.0 triton
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python

@@ -10,12 +10,15 @@ from pathlib import Path
 import pytest
 
 WORKFLOW = Path(__file__).parents[1] / "examples" / "github-actions.yml"
+NO_GPU_WORKFLOW = WORKFLOW.with_name("github-actions-no-gpu.yml")
 OWN_WORKFLOW = Path(__file__).parents[1] / ".github" / "workflows" / "ci.yml"
 TEXT = WORKFLOW.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-@pytest.mark.parametrize("workflow", [WORKFLOW, OWN_WORKFLOW], ids=["example", "own"])
+@pytest.mark.parametrize(
+    "workflow", [WORKFLOW, NO_GPU_WORKFLOW, OWN_WORKFLOW], ids=["example", "no-gpu", "own"]
+)
 def test_it_passes_actionlint(workflow):
     done = subprocess.run(["actionlint", workflow], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

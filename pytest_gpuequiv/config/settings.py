@@ -18,6 +18,9 @@ from .file import FUNCTION, Config
 from .forms import COUNT, SECONDS, Form, Parser, one_of, parse_table, parse_value
 
 EVIDENCE = one_of(*EVIDENCE_LEVELS)
+_SECONDS_OR_NONE = Form(
+    Annotated[float, msgspec.Meta(ge=0, le=1e6)], "a number of seconds, or 0", from_text=float
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         **dict.fromkeys(("allow_missing", "wrap", "audit"), bool),
         **dict.fromkeys(("record", "golden", "json", "markdown", "html", "repro"), _path),
         "timeout": SECONDS,
-        "interpret": lambda value: 0.0 if str(value) in ("0", "off") else SECONDS(value),
+        "interpret": _SECONDS_OR_NONE,
         "evidence": EVIDENCE,
         "replay": lambda values: tuple(map(_path, values)),
         "shard": _shard,

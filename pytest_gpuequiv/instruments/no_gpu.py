@@ -87,12 +87,11 @@ def _with_garbage_noted(run: Run) -> Run:
     why = garbage_in(run)
     if not (why and run.evidence):
         return run
-    events = [
-        replace(event, reach=Reach.COMPILED, why=why)
-        if isinstance(event, CardKernel) and event.reach == Reach.RAN
-        else event
-        for event in run.evidence.events
-    ]
+    events = list(run.evidence.events)
+    for index, event in enumerate(events):
+        if isinstance(event, CardKernel) and event.reach in (Reach.RAN, Reach.COMPILED):
+            own_why = re.sub(f"^{re.escape(event.name)} ", "it ", why)
+            events[index] = replace(event, reach=Reach.COMPILED, why=own_why)
     if not run.evidence.events_of(CardKernel):
         events.append(CardKernel("PyTorch's operators", "", Reach.UNTRIED, why))
     return replace(run, evidence=replace(run.evidence, events=tuple(events)))

@@ -12,8 +12,9 @@ from ..compare.result import Comparison
 from ..config.file import Config
 from ..config.settings import BaselineChoice
 from ..formats.tree import ABSENT, leaves, without
-from ..hardware.archs import cuda_arch
+from ..hardware.archs import CPU, cuda_arch
 from ..instruments.attempts import LOOKS_LIKE_A_RACE
+from ..instruments.no_gpu import garbage_in
 from ..instruments.registry import explain_difference
 from ..model.events import NoteKind
 from ..model.observations import Observations
@@ -172,6 +173,8 @@ class _Judging:
         self.findings.errors = fallbacks(self._ran)
         # The test may skip on the baseline that was chosen.
         baseline = baseline_of(self._ran, self._chosen) or self._ran[0]
+        if baseline.target.stand_in and baseline.target.arch == CPU and not self._chosen:
+            baseline = _most_exact(self._ran)
         first, label = baseline.runs[0].output, baseline.target.label
         self._hold(baseline, first, label, repeats=range(1, len(baseline.runs)))
         others = [result for result in self._ran if result is not baseline]
@@ -315,6 +318,19 @@ def observations_agree(output: Observations, baseline: Observations) -> bool:
     """Whether one run of a wrapped test would pass with the other as its baseline."""
     comparison = watch_limits.compare(output, baseline, "")
     return comparison is None or comparison.passed
+
+
+def _most_exact(stand_ins: list[TargetRuns]) -> TargetRuns:
+    """The baseline of a wrapped test where no GPU ran it, so that no card is known to be right.
+
+    It is one that made all its comparisons. A T4 is the last choice: it lacks bfloat16, so suites give it float32.
+    """
+    whole = [result for result in stand_ins if not garbage_in(result.runs[0])] or stand_ins
+    best, *others = [result for result in whole if result.target.stand_in != "sm75"] or whole
+    for other in others:
+        if not observations_agree(best.runs[0].output, other.runs[0].output):
+            best = other
+    return best
 
 
 def baseline_of(group: list[TargetRuns], chosen: BaselineChoice | None) -> TargetRuns | None:

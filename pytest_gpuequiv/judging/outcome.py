@@ -144,7 +144,10 @@ def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ())
             return Decision(Outcome.SKIPPED, problem)
         return _unchecked(f"{problem}. Add an arch, a recording or repeats=, or pass expected=.", rules)
     if not ran:
-        reasons = [result.last.reason for call in calls for result in call.results.targets]
+        runs = [result.last for call in calls for result in call.results.targets]
+        reasons = [
+            run.reason for run in sorted(runs, key=lambda run: run.skipped)
+        ]  # one that tried says more
         return Decision(Outcome.SKIPPED, next(filter(None, reasons), ""))
     return Decision(Outcome.PASSED)
 

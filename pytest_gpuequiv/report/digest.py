@@ -172,8 +172,12 @@ def evidence(report: Report) -> dict[str, str]:
         if cell.evidence:
             seen[cell.target].append(cell.evidence)
     lines = {label: _evidence_line(items) for label, items in seen.items()}
+    on_host = {target.label for target in report.targets if target.arch == "cpu"}
     for label, kernels in card_kernels(report).items():
-        lines[label] = joined("; ", _reach_text(kernels), lines.get(label, ""))
+        if label in on_host:
+            lines[label] = "no GPU: " + _reach_text(kernels, "ran in Triton's interpreter")
+        else:
+            lines[label] = joined("; ", _reach_text(kernels, "ran as on that card"), lines.get(label, ""))
     return lines
 
 
@@ -186,12 +190,12 @@ def card_kernels(report: Report) -> dict[str, tuple[CardKernel, ...]]:
     return {label: merge_kernels(kernels) for label, kernels in found.items()}
 
 
-def _reach_text(kernels: tuple[CardKernel, ...]) -> str:
+def _reach_text(kernels: tuple[CardKernel, ...], ran: str) -> str:
     if not kernels:
         return "no kernel of yours"
     counts = Counter(kernel.reach for kernel in kernels)
     text = (
-        f"of {counted(len(kernels), 'kernel')} of yours, {counts[Reach.RAN]:,} ran as on that card, "
+        f"of {counted(len(kernels), 'kernel')} of yours, {counts[Reach.RAN]:,} {ran}, "
         f"{counts[Reach.COMPILED]:,} only compiled, {counts[Reach.UNTRIED]:,} not tried"
     )
     if counts[Reach.FAILS]:

@@ -79,9 +79,10 @@ def test_stand_ins_join_the_other_targets(suite, mock_gpus):
     assert "Mock H100 standing in for sm80" in result.out
 
 
-def test_a_stand_in_needs_a_gpu(suite):
-    result = suite(TESTS, "--gpuequiv-as=a100", "--gpuequiv-archs=cpu")
+def test_a_stand_in_needs_a_gpu_unless_the_host_is_named(suite):
+    result = suite(TESTS, "--gpuequiv-as=a100")
     assert result.code == 4 and "a stand-in needs an NVIDIA GPU" in result.out, result
+    assert "With --gpuequiv-archs=cpu" in result.out, result
 
 
 def test_a_stand_in_never_meets_an_arch_live_or_recorded(tmp_path, mock_gpus):

@@ -41,7 +41,7 @@ def _answering(value: Any) -> Callable[..., Any]:
 def _start_cuda(card: Card) -> None:
     """Replace what `torch.cuda` calls in C++, so that its Python functions work under every name that they have."""
     properties = _properties(card)
-    statistics = {
+    statistics: dict[str, Any] = {
         side: {"all": collections.defaultdict(int)} for side in ("allocated_bytes", "reserved_bytes")
     }
     for name in ("setDevice", "synchronize", "emptyCache", "ipc_collect", "sleep", "clearCublasWorkspaces"):

@@ -80,6 +80,8 @@ def _leave_uncompiled(original: Callable[..., Any], model: Any = None, **options
     """Inductor would write C++ for the host. Uncompiled, the user's Triton kernels are still launched."""
     if model is None:
         return functools.partial(_leave_uncompiled, original)
+    if isinstance(model, type):
+        return model
     if isinstance(model, torch.nn.Module):
         model.register_forward_pre_hook(lambda module, inputs: emit_once(_COMPILED))
         return model

@@ -44,7 +44,8 @@ class _CudaOnHost(TorchFunctionMode):  # type: ignore[misc]
         if function in _ANSWERS and _is_posed_to(sys._getframe(1)) and is_on_device(args[0]):
             note_use()
             return _ANSWERS[function]
-        return _TRANSLATIONS.get(function, _call)(function, *args, **kwargs or {})
+        translate: Callable[..., Any] = _TRANSLATIONS.get(function, _call)
+        return translate(function, *args, **kwargs or {})
 
 
 def install() -> None:

@@ -29,7 +29,7 @@ _LEAST_SECONDS_A_BLOCK = 2e-4
 _TOO_LARGE = "is too large for the interpreter's budget"
 # What a kernel's IR may hold that the interpreter would get wrong without saying so.
 _BEYOND_THE_INTERPRETER = {
-    r"\bf8E\d": "uses float8, which the interpreter rounds wrongly",
+    r"f8E\dM\d": "uses float8, which the interpreter rounds wrongly",
     r"\btt\.int_to_ptr\b": "makes pointers from integers, which the interpreter cannot follow",
 }
 

@@ -28,10 +28,8 @@ _LONGEST_SUMMARY = 120
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 # The interpreter has none of libdevice. These are the functions that kernels most often take from it.
 _LIBDEVICE: dict[str, Callable[[Any], Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in ["exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "sin", "cos", "tanh", "rint"]
-    },
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p")},
+    **{name: getattr(np, name) for name in ("sqrt", "sin", "cos", "tanh", "rint")},
     **{f"fast_{name}f": getattr(np, name) for name in ("exp", "log", "log2")},
     "rsqrt": lambda values: 1 / np.sqrt(values),
 }
