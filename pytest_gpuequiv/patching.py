@@ -56,9 +56,9 @@ def after_import(name: str, action: Action) -> None:
         sys.meta_path.insert(0, _finder)
 
 
-def caller() -> FrameType:
-    """The nearest frame outside our patches."""
-    frame = sys._getframe()
+def caller(start: FrameType | None = None) -> FrameType:
+    """The nearest frame outside our patches, from `start` or from here."""
+    frame = start or sys._getframe()
     while frame.f_back and module_of(frame).startswith(_PATCHING_PACKAGES):
         frame = frame.f_back
     return frame

@@ -1,5 +1,6 @@
 """The pytest hooks for a suite that the host runs as another card."""
 
+import importlib
 import inspect
 import os
 import re
@@ -25,7 +26,7 @@ from ..session.plan import make_plan
 
 # The names of functions that compare arrays, in the frameworks and in suites: assert_close, allclose, check_equal.
 _COMPARISON = re.compile(r"(?i)_*(assert|check|verify|all|is)\w*(close|equal|match|similar)\w*|equal")
-_FRAMEWORKS = ("torch", "torch.testing", "triton.testing", "numpy", "numpy.testing")
+_FRAMEWORKS = ("torch", "torch.testing", "triton.testing", "numpy")
 _IMPORTS = object()  # holds the garbage that was made while the suite was collected
 
 
@@ -94,6 +95,7 @@ class GarbageHooks:
 def _namespaces(item: pytest.Item) -> Iterator[dict[str, Any]]:
     """Those of the frameworks, of the test's module, and of the project's modules that it takes anything from."""
     modules = {name: sys.modules[name] for name in _FRAMEWORKS if name in sys.modules}
+    modules["numpy.testing"] = importlib.import_module("numpy.testing")  # NumPy imports it on first use
     own = getattr(item, "module", None)
     for value in [own, *vars(own).values()] if own else []:
         module = (

@@ -133,4 +133,4 @@ def test_it_meets_no_required_arch_live_or_recorded(result, host_project):
     live = host_project.pytest("empty", "--gpuequiv-archs=cpu,sm80", "--gpuequiv-as=a100")
     assert live.code == 4 and "sm80 is required but missing" in live.out, live
     recorded = host_project.gpuequiv("compare", "rec", "--archs", "sm80")
-    assert recorded.code == 1 and "sm80" in recorded.out and "missing" in recorded.out, recorded
+    assert recorded.code == 1 and "hold only cpu" in recorded.out, recorded

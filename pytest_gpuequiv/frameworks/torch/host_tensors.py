@@ -5,10 +5,9 @@ A storage with no mark, such as a gradient's, counts as the device's.
 """
 
 import ctypes
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
 from ...model.events import NoteKind
-from ...patching import is_in, module_of, wraps
+from ...patching import caller, is_in, module_of, wraps
 from ...probe.garbage import garbage
 from ...probe.inside import note, settings
 
@@ -41,7 +40,7 @@ _ALLOCATORS = {
 
 class _CudaOnHost(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in _ANSWERS and _is_posed_to(sys._getframe(1)) and is_on_device(args[0]):
+        if function in _ANSWERS and _is_posed_to() and is_on_device(args[0]):
             note_use()
             return _ANSWERS[function]
         translate: Callable[..., Any] = _TRANSLATIONS.get(function, _call)
@@ -63,9 +62,9 @@ def install() -> None:
         args: Any = (),
         kwargs: Any = None,
     ) -> Any:
-        # PyTorch puts this mode beneath ours, so the device that it adds is still to be translated.
+        # `set_default_device` puts this mode beneath ours, so the device that it adds is still to be translated.
         kwargs = kwargs or {}
-        if function in _device_constructors() and kwargs.get("device") is None:
+        if function in _device_constructors() and kwargs.get("device") is None and not _is_posing():
             return _call(function, *args, **kwargs | {"device": context.device})
         return original(context, function, types, args, kwargs)
 
@@ -78,19 +77,23 @@ def install() -> None:
 
 def call_posing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the user's code from a place where the mode may be off."""
-    mode: AbstractContextManager[Any] = _CudaOnHost()
-    if any(isinstance(each, _CudaOnHost) for each in _get_current_function_mode_stack()):
-        mode = nullcontext()
-    with mode:
+    with nullcontext() if _is_posing() else _CudaOnHost():
         return function(*args, **kwargs)
+
+
+def _is_posing() -> bool:
+    return any(isinstance(mode, _CudaOnHost) for mode in _get_current_function_mode_stack())
 
 
 def note_use() -> None:
     note(NoteKind.NEEDS_CUDA, "", "")
 
 
-def _is_posed_to(frame: Any) -> bool:
+def _is_posed_to() -> bool:
     """PyTorch's code and ours must know where a tensor really is. Autocast picks what to cast by its device."""
+    frame = caller()
+    while frame.f_back and frame.f_code.co_name == "__torch_function__":  # another mode, or a subclass
+        frame = caller(frame.f_back)
     return not is_in(frame, "torch", "pytest_gpuequiv") or module_of(frame).startswith("torch.amp")
 
 

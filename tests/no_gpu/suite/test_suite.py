@@ -144,7 +144,7 @@ def test_garbage_in_a_shared_fixture(shared, turn):
 
 def test_large_product():
     x = torch.ones(4096, 4096, device="cuda")
-    assert_close(kernels.add(x[0]), (x @ x)[0] / 2048)
+    assert_close(kernels.add(x[0].clone()), (x @ x)[0] / 2048)
 
 
 def test_known_to_be_wrong():
