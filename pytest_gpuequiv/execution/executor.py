@@ -156,6 +156,8 @@ class Executor:
 
     def run_once(self, job: Job, target: Target, policy: Policy, variation: Variation) -> Run:
         """One run with just these settings. Its evidence is not held against it."""
+        if target.card and target.arch == CPU:
+            variation = {**self._host_variation(policy), **variation}
         with job.prepare(self, target, policy) as attempt:
             if isinstance(attempt, Run):
                 return attempt
@@ -200,10 +202,13 @@ class Executor:
         stand_ins = [target for target in targets if target.card]
         return results + [(target, self._run_target(job, target, policy, complete)) for target in stand_ins]
 
+    def _host_variation(self, policy: Policy) -> Variation:
+        return host_variation(self.scratch.root, policy.interpreter_seconds, policy.instruments)
+
     def _run_without_gpu(
         self, job: Job, targets: list[Target], policy: Policy, complete: Complete
     ) -> list[tuple[Target, list[Run]]]:
-        usual = host_variation(self.scratch.root, policy.interpreter_seconds, policy.instruments)
+        usual = self._host_variation(policy)
 
         def run_target(target: Target, changes: InstrumentSettings) -> list[Run]:
             added = {**usual, "no_gpu": {**usual["no_gpu"], **changes}} if target.card else {}

@@ -1,16 +1,16 @@
 """The pytest hooks for a suite that the host runs as another card."""
 
-import importlib
+import functools
 import inspect
 import os
 import re
-import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy.testing
 import pytest
 
 from ..config.file import load_config
@@ -23,10 +23,10 @@ from ..probe import inside
 from ..probe.garbage import garbage
 from ..probe.settings import PROCESS_SETTINGS
 from ..session.plan import make_plan
+from ..watch.watcher import watcher
 
-# The names of functions that compare arrays, in the frameworks and in suites: assert_close, allclose, check_equal.
-_COMPARISON = re.compile(r"(?i)_*(assert|check|verify|all|is)\w*(close|equal|match|similar)\w*|equal")
-_FRAMEWORKS = ("torch", "torch.testing", "triton.testing", "numpy")
+# The names of functions that compare arrays, such as assert_verbose_allclose and check_equal.
+_COMPARISON = re.compile(r"(?i)_*(assert|check|verify|all|array)\w*(close|equal|match|similar)\w*")
 _IMPORTS = object()  # holds the garbage that was made while the suite was collected
 
 
@@ -62,19 +62,20 @@ class GarbageHooks:
     """In a stand-in's pytest: once a launch is left out, turns comparisons off so that the test goes on."""
 
     def __init__(self) -> None:
-        self._patches = pytest.MonkeyPatch()
+        self._modules: set[ModuleType] = set()  # those whose helpers have been wrapped
+        watcher.is_excused = lambda: bool(garbage.why)
 
     def pytest_collection_finish(self) -> None:
         garbage.keep(_IMPORTS)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        garbage.on_first = lambda: self._turn_comparisons_off(item)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
         garbage.inherit([_IMPORTS, *getattr(item, "fixturenames", ())])
-        try:
-            return (yield)
-        finally:
-            self._patches.undo()
+        own = getattr(item, "module", None)
+        if own and own not in self._modules:
+            for module in {numpy.testing, *_modules_used_by(own, item.config.rootpath)} - self._modules:
+                self._modules.add(module)
+                _excuse_helpers(module)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
@@ -85,37 +86,30 @@ class GarbageHooks:
             if request.scope != "function":
                 garbage.keep(request.fixturename)
 
-    def _turn_comparisons_off(self, item: pytest.Item) -> None:
-        for names in _namespaces(item):
-            for name, value in list(names.items()):
-                if _COMPARISON.fullmatch(name) and callable(value) and not inspect.isclass(value):
-                    self._patches.setitem(names, name, _passing(name, value))
+
+def _modules_used_by(module: ModuleType, root: Path) -> Iterator[ModuleType]:
+    """A test's module, and the project's modules that it takes anything from."""
+    yield module
+    for value in list(vars(module).values()):
+        home = inspect.getmodule(value) if isinstance(value, ModuleType | FunctionType) else None
+        if home and Path(vars(home).get("__file__") or "").is_relative_to(root):
+            yield home
 
 
-def _namespaces(item: pytest.Item) -> Iterator[dict[str, Any]]:
-    """Those of the frameworks, of the test's module, and of the project's modules that it takes anything from."""
-    modules = {name: sys.modules[name] for name in _FRAMEWORKS if name in sys.modules}
-    modules["numpy.testing"] = importlib.import_module("numpy.testing")  # NumPy imports it on first use
-    own = getattr(item, "module", None)
-    for value in [own, *vars(own).values()] if own else []:
-        module = (
-            value if isinstance(value, ModuleType) else inspect.isfunction(value) and inspect.getmodule(value)
-        )
-        if module and Path(vars(module).get("__file__") or "").is_relative_to(item.config.rootpath):
-            modules[module.__name__] = module
-    return (vars(module) for module in modules.values())
+def _excuse_helpers(module: ModuleType) -> None:
+    """The watcher excuses the comparisons that it knows. Any others are known here only by their names."""
+    for name, value in list(vars(module).items()):
+        if isinstance(value, FunctionType) and _COMPARISON.fullmatch(name):
+            setattr(module, name, _excusable(value))
 
 
-def _passing(name: str, comparison: Callable[..., Any]) -> Callable[..., Any]:
-    """With fewer than two arrays it is no comparison, whatever its name, and may launch kernels of its own."""
-
-    def passes(*args: Any, **kwargs: Any) -> Any:
+def _excusable(helper: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(helper)
+    def excusable(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        arrays = [leaf for _, leaf in leaves([args, kwargs]) if framework_of(leaf)]
-        if len(arrays) < 2:
-            return comparison(*args, **kwargs)
-        if name in ("isclose", "equal") and framework_of(result := comparison(*args, **kwargs)):
-            return result | True  # an answer for each element
-        return True
+        # With fewer than two arrays it is no comparison, whatever its name, and may launch kernels of its own.
+        if garbage.why and sum(bool(framework_of(leaf)) for _, leaf in leaves([args, kwargs])) >= 2:
+            return True
+        return helper(*args, **kwargs)
 
-    return passes
+    return excusable

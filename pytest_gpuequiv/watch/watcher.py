@@ -62,6 +62,9 @@ class Watcher:
         self.last_refused: tuple[Any, ...] = ()  # the arrays of the latest comparison, if that failed
         self.trouble = ""  # about a comparison of this test that passed, and was not observed
         self.in_shared_fixture = False
+        self.is_excused: Callable[[], bool] = lambda: (
+            False
+        )  # while it is true, every comparison passes unseen
         self._seen: dict[object, list[Observation]] = {}
         self._test: WatchedTest | None = None
         self._call = _Call()
@@ -85,6 +88,8 @@ class Watcher:
     ) -> Any:
         """Call `function`, which runs the watched one. Observe the call, unless it has made a watched call itself."""
         __tracebackhide__ = True
+        if self.is_excused():
+            return function(*args, **kwargs) | True if watched.is_basic else True
         test, outer, observed = self._test, self._call.site, self._call.observed
         site = _site_of(caller, test) if test else None
         if outer and (site or not watched.is_basic):

@@ -30,8 +30,8 @@ def test_missing_instruction(planted):
 
 
 def test_branch_by_capability(planted):
-    x = normal(4096, 256).requires_grad_()
-    upstream = normal(4096, 256) / 256
+    x = normal(512, 256).requires_grad_()
+    upstream = normal(512, 256) / 256
     (ours,) = torch.autograd.grad(ops.SiLU.apply(x, planted), x, upstream)
     (reference,) = torch.autograd.grad(torch.nn.functional.silu(x), x, upstream)
     assert_close(ours, reference, rtol=1e-2, atol=1e-2)  # loose enough to pass the wrong gradient
@@ -53,7 +53,7 @@ def test_sm_count(planted):
 
 
 def test_bad_config(planted):
-    x = normal(64, 8192)
+    x = normal(2, 8192)
     assert_close(ops.autotuned_row_sums(x, planted), x.sum(1), rtol=1e-3, atol=1e-3)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-FLAGS = "--gpuequiv-archs=cpu", "--gpuequiv-as=a100,rtx4090", "--gpuequiv-modes=native"
+FLAGS = "--gpuequiv-archs=cpu", "--gpuequiv-as=a100,rtx4090", "--gpuequiv-modes=native", "--gpuequiv-locate=0"
 PASSES = {"identical", "close", "passed"}
 FOR_THE_HOST = """
 import pytest, torch

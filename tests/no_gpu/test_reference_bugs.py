@@ -36,7 +36,9 @@ def result(host_project):
     shutil.copytree(ROOT / "reference_kernels/other_cards", host_project.path / "other_cards")
     host_project.write("other_cards/conftest.py", BOTH_WAYS)
     flags = f"--gpuequiv-as={','.join(CARDS)}", "--gpuequiv-archs=cpu", "--gpuequiv-modes=configs"
-    return host_project.pytest("other_cards/test_plain_triton.py", "--gpuequiv-wrap", *flags)
+    return host_project.pytest(
+        "other_cards/test_plain_triton.py", "--gpuequiv-wrap", "--gpuequiv-locate=0", *flags
+    )
 
 
 @pytest.mark.parametrize("name", BUGS)

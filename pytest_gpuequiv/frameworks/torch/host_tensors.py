@@ -221,6 +221,10 @@ def _as_tensor(function: Any, data: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _to(function, tensor, device=device)
 
 
+def _equal(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return bool(garbage.why) or function(*args, **kwargs)
+
+
 def _device(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if args and type(args[0]) is int:
         return function("cuda", *args)
@@ -243,6 +247,8 @@ _TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.Tensor.type_as: _type_as,
     torch.Tensor.pin_memory: lambda function, tensor, *args: tensor,
     torch.Tensor.record_stream: lambda function, tensor, stream: None,
+    torch.equal: _equal,
+    torch.Tensor.equal: _equal,
     torch.as_tensor: _as_tensor,
     torch.device: _device,
     torch._C._nn._parse_to: _parse_to,

@@ -114,8 +114,7 @@ def test_wrong_on_every_card():
 
 def test_garbage_is_not_compared():
     x = kernels.too_large()
-    out = kernels.add(x)
-    assert_close(out, x + 1)
+    assert_close(out := kernels.add(x), x + 1)
     assert_nearly_equal(out, x + 1)
     assert torch.allclose(out, x + 1) and torch.equal(out, x + 1) and out.isfinite().all()
     np.testing.assert_allclose(out.cpu().numpy(), (x + 1).cpu().numpy())
