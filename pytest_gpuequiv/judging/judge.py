@@ -24,7 +24,7 @@ from ..model.targets import TargetId
 from ..report.model import Judgement
 from ..watch import limits as watch_limits
 from ..watch import omissions
-from .fallbacks import fallbacks
+from .fallbacks import fallbacks, substitutions
 from .outputs import compare_outputs, same_output
 from .request import WRAP, CheckRequest
 from .rounding import is_rounding, reruns_for
@@ -171,6 +171,7 @@ class _Judging:
         if not self._ran:
             return
         self.findings.errors = fallbacks(self._ran)
+        self.findings.remarks += substitutions(self._ran).items()
         # The test may skip on the baseline that was chosen.
         baseline = baseline_of(self._ran, self._chosen) or self._ran[0]
         if baseline.target.stand_in and baseline.target.arch == CPU and not self._chosen:

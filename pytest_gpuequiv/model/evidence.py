@@ -42,6 +42,8 @@ class Evidence:
     notes: tuple[Note, ...] = ()
     poison: int = 0  # the pattern that fresh device memory was filled with
     card_kernels: tuple[CardKernel, ...] = ()  # on a stand-in, what was done for each of the user's kernels
+    own_kernels: tuple[str, ...] | None = None  # the user's, among `kernels`. None: that is not known.
+    own_launches: int = 0  # of those, outside CUDA graphs
     events: tuple[Event, ...] = field(default=(), compare=False, repr=False)  # only a live run has them
 
     def events_of(self, kind: type[E]) -> list[E]:

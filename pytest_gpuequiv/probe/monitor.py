@@ -93,6 +93,8 @@ class Monitor:
             activity=activity,
             launches=None if gap and not header.launches else header.launches,
             kernels=tuple(dict.fromkeys(kernel.name for kernel in kernels))[:_KERNELS_KEPT],
+            own_launches=header.own_launches,
+            own_kernels=_own_kernels(kernels) if not gap else None,
             jit=jit,
             load_errors=tuple(error for error in errors if not _only_tried_jit(error)),
             gap=gap,
@@ -157,6 +159,14 @@ class Monitor:
             for code, call in found
             if code != "500" or call.startswith(_LAUNCH_CALLS)
         ]
+
+
+def _own_kernels(kernels: list[KernelRan]) -> tuple[str, ...] | None:
+    """The names of the user's kernels. Returns None if none was seen, and a graph may have hidden one."""
+    names = tuple(dict.fromkeys(kernel.name for kernel in kernels if kernel.is_users))[:_KERNELS_KEPT]
+    if not names and any(kernel.form == "unread" for kernel in kernels):
+        return None
+    return names
 
 
 def _with_plain_name(event: Event) -> Event:

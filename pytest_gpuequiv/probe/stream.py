@@ -28,6 +28,7 @@ class StreamHeader(ctypes.Structure):
         ("contexts", ctypes.c_uint64),
         ("run", ctypes.c_uint64),  # its number. The fields below are cleared for each run.
         ("launches", ctypes.c_uint64),
+        ("own_launches", ctypes.c_uint64),  # those of the user's kernels, outside graphs
         ("reads", ctypes.c_uint64),  # copies from the device
         ("kernels", ctypes.c_uint64),
         ("written", ctypes.c_uint64),

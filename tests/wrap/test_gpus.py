@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fakes import mock_gpu
 from tests.support import Project
 
 H100, A100 = "90:Mock H100", "80:Mock A100"
@@ -182,6 +183,43 @@ def test_a_fallback_on_one_card_fails_live_and_from_recordings(tmp_path, mock_gp
     assert outcomes(compared) == outcomes(live), compared
     cell = live.cells("test_falls_back")["sm80/native"]
     assert cell["verdict"] == "error" and "though it did on sm90/native" in cell["reason"]
+
+
+BESIDE_A_FRAMEWORK = """
+import mock_gpu, pytest
+from pytest_gpuequiv import current_target
+
+def framework(name): mock_gpu.launch_from("./libtorch_cuda.so", name)
+def check(fallback):
+    framework("randn"); framework("randn")
+    for _ in range(3):
+        if current_target().arch == "sm90": mock_gpu.launch(name="fused")
+        else: fallback()
+    framework("softmax")
+
+def test_to_the_cpu(): check(lambda: None)
+def test_to_cublas(): check(lambda: framework("gemm"))
+def test_to_the_reference(): check(lambda: framework("softmax"))
+def test_to_another_of_ours(): check(lambda: mock_gpu.launch(name="plain"))
+def test_none_of_ours(): framework("randn")
+"""
+
+
+def test_a_fallback_is_seen_beside_a_frameworks_kernels(tmp_path, mock_gpus):
+    project = Project(tmp_path / "project")
+    project.write("test_it.py", BESIDE_A_FRAMEWORK)
+    mock_gpu.build_library(project.path / "libtorch_cuda.so", "sm80 sm90")
+    flags = "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-record=rec"
+    live = project.pytest(*flags, env=mock_gpus(A100, H100))
+    for result in live, project.gpuequiv("compare", "rec", "--json"):
+        assert failed(result) == {"test_to_the_cpu"}, result
+        reasons = {name: result.cells(name)["sm80/native"]["reason"] for name in outcomes(result)}
+        assert (
+            "none of your kernels here, as it did on sm90/native, and no other" in reasons["test_to_the_cpu"]
+        )
+        told = {name for name, reason in reasons.items() if "it tested a fallback" in reason}
+        assert told == {"test_to_cublas", "test_to_the_reference"}, result
+    assert "it tested a fallback" in " ".join(live.out.split())
 
 
 def test_a_fallback_on_a_stand_in_fails_and_a_mode_may_turn_the_gpu_off(suite, mock_gpus):

@@ -113,6 +113,7 @@ void after_launch(const ApiCall *call) {
         return;
     }
     ADD(launches, 1);
+    if (launch.kernel && launch.kernel->code->is_users) ADD(own_launches, 1);
     kernel_ran(&launch);
     note_card();
 }

@@ -50,7 +50,7 @@ enum { SEEN_SLOTS = 8192, SETTINGS_BYTES = 4096 };
 /* stream.py mirrors this layout. It clears everything from `launches` on before each run. */
 extern struct Header {
     uint64_t watching, blind, contexts, run;
-    uint64_t launches, reads, kernels, written;
+    uint64_t launches, own_launches, reads, kernels, written;
     uint64_t seen[SEEN_SLOTS];     /* hashes of the events that are sent only once */
     char settings[SETTINGS_BYTES]; /* of this run */
 } *header;
