@@ -5,6 +5,7 @@ A secret is the value of a variable whose name says so, or the password of a URL
 This module needs only the standard library.
 """
 
+import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -43,7 +44,8 @@ def learn_secrets(env: Mapping[str, str] = os.environ) -> None:
                 _names.setdefault(spelling, name)
 
 
-def _secrets_in(name: str, value: str) -> Iterator[str]:
+@functools.cache  # a target looks at its environment after each phase of a test
+def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     in_urls = [match[match.lastgroup or 0] for match in _IN_A_URL.finditer(value)]
     found = [*in_urls, *map(unquote, in_urls)]
     is_named = _SECRET_NAME.search(name) or (_KEY_NAME.search(name) and len(value) >= _SHORTEST_KEY)
@@ -52,7 +54,7 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
     )
     if is_named and not is_path:
         found.append(value)
-    return (secret for secret in found if not _NO_SECRET.fullmatch(secret))
+    return tuple(secret for secret in found if not _NO_SECRET.fullmatch(secret))
 
 
 def redact(text: str) -> str:

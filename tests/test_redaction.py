@@ -162,3 +162,33 @@ def test_a_test_whose_id_is_hidden_is_still_found_in_its_recording(project):
     assert project.pytest(*flags, "--gpuequiv-record=rec", env=ENV).code == 0
     result = project.pytest(*flags, "--gpuequiv-golden=rec", env=ENV)
     assert result.code == 0 and len(result.cells("test_id[<HF_TOKEN hidden>]")) == 4, result
+
+
+SET_IN_A_TARGET = """
+import logging, os, warnings, pytest
+
+def set_token(name):
+    os.environ[name] = value = "".join(reversed(name.lower() + "_9Xv4Bn7Tk2Lm"))
+    return value
+
+@pytest.fixture
+def token():
+    yield set_token("FIXTURE_TOKEN")
+    del os.environ["FIXTURE_TOKEN"]
+
+def test_skips(token): pytest.skip(f"{token} is refused")
+def test_xfails(token): pytest.xfail(f"{token} is refused")
+def test_passes(token, record_property):
+    print(token); warnings.warn(token); logging.warning(token); record_property("token", token)
+def test_function_skips(gpuequiv): gpuequiv.run(lambda: pytest.skip(set_token("WORKER_TOKEN")))
+"""
+
+
+def test_a_secret_that_only_a_target_knows_is_hidden_where_nothing_fails(project):
+    project.write("test_it.py", SET_IN_A_TARGET)
+    written = "--gpuequiv-record=rec", "--gpuequiv-html=out.html", "--junitxml=out.xml", "--log-file=out.log"
+    result = project.pytest("--gpuequiv-wrap", "--gpuequiv-archs=cpu", "-rA", *written)
+    assert "<FIXTURE_TOKEN hidden> is refused" in result.out and "<WORKER_TOKEN hidden>" in result.out, result
+    files = [*project.path.glob("out.*"), *project.path.glob("rec/**/*.json")]
+    for text in [result.out, *(file.read_text() for file in files)]:
+        assert "mL2kT7nB4vX9" not in text

@@ -87,8 +87,9 @@ class TargetHooks:
         self._server.set_up()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        learn_secrets()  # the module may have set one
         if report.failed:
-            self._collection.errors[report.nodeid] = report.longreprtext[-LONGEST_TRACEBACK:]
+            self._collection.errors[report.nodeid] = redact(report.longreprtext)[-LONGEST_TRACEBACK:]
         elif report.skipped:
             self._collection.skipped[report.nodeid] = _skip_reason(report)
 
@@ -135,7 +136,7 @@ class TargetHooks:
         details.files = self._files.end()
         details.should_stop = details.should_stop or _reason_in(item.session.shouldstop)
         details.should_fail = _reason_in(item.session.shouldfail)
-        details.logged = self._log.getvalue()
+        details.logged = redact(self._log.getvalue())
         self._log.seek(0)
         self._log.truncate()
         return self._reply, Packed()
@@ -169,7 +170,7 @@ class TargetHooks:
         """The first failure gives the reason. A test may also fail in its teardown, or in several subtests."""
         reply = self._reply
         if not reply.failed:
-            reply.outcome, reply.reason = Outcome.FAILED, reason
+            reply.outcome, reply.reason = Outcome.FAILED, redact(reason)
         reply.traceback = f"{reply.traceback}\n\n{traceback}".strip("\n")[-LONGEST_TRACEBACK:]
 
     @pytest.hookimpl(wrapper=True)
@@ -177,8 +178,8 @@ class TargetHooks:
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        learn_secrets()  # a fixture may have set one, which the parent does not know
         if call.excinfo and report.failed:
-            learn_secrets()  # a fixture may have set one, which the parent does not know
             report_failure(call.excinfo.value)
             cause = headline(call.excinfo.value)
             remark = explain_operands(watcher.last_refused)
@@ -191,13 +192,13 @@ class TargetHooks:
         details.observations = payload.observations or details.observations
         details.notes += payload.notes
         details.sections = [(title, redact(text)) for title, text in report.sections] or details.sections
-        details.properties = [(str(name), str(value)) for name, value in report.user_properties]
+        details.properties = [(str(name), redact(str(value))) for name, value in report.user_properties]
         if report.failed:
             text = report.longreprtext
             reason = payload.cause or text.strip().partition("\n")[0]
             if report.when in ("setup", "teardown"):
                 reason = f"in its {report.when}, {reason}"
-            self._fail(redact(reason), redact(text))
+            self._fail(reason, redact(text))
         elif self._reply.outcome == Outcome.PASSED:
             self._note_skip(report)
 
@@ -209,7 +210,7 @@ class TargetHooks:
             if report.skipped:
                 details.remark = f"a subtest was skipped: {_skip_reason(report)}"
         elif hasattr(report, "wasxfail"):
-            details.xfail_reason = report.wasxfail or "it is marked xfail"
+            details.xfail_reason = redact(report.wasxfail) or "it is marked xfail"
             if report.skipped:
                 reply.outcome, reply.reason = Outcome.XFAILED, details.xfail_reason
         elif report.skipped:
@@ -219,7 +220,7 @@ class TargetHooks:
         if when != "runtest":
             return
         # The parent, and xdist's controller, must be able to find its class.
-        own, text = warning_message.category, str(warning_message.message)
+        own, text = warning_message.category, redact(str(warning_message.message))
         category = next(kind for kind in own.__mro__ if kind.__module__ == "builtins")
         if category is not own:
             text = f"{own.__name__}: {text}"
@@ -228,7 +229,7 @@ class TargetHooks:
 
 def _reason_in(flag: bool | str) -> str:
     """pytest's `shouldstop` and `shouldfail` hold a reason, or only True."""
-    return "a test or a plugin asked for that" if flag is True else flag or ""
+    return "a test or a plugin asked for that" if flag is True else redact(flag or "")
 
 
 def _names_file(argument: str, file: Path) -> bool:
@@ -238,5 +239,5 @@ def _names_file(argument: str, file: Path) -> bool:
 
 def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     if isinstance(report.longrepr, tuple):
-        return report.longrepr[2].removeprefix("Skipped: ")
-    return report.longreprtext
+        return redact(report.longrepr[2].removeprefix("Skipped: "))
+    return redact(report.longreprtext)

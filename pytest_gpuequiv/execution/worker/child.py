@@ -135,16 +135,16 @@ def headline(error: BaseException) -> str:
 
 def reply_for(error: BaseException, stage: str) -> Reply:
     """The reply of a run that raised. `stage` starts its reason, and the runner's own frames are left out."""
+    learn_secrets()  # the function may have set one, which the parent does not know
     pytest = sys.modules.get("pytest")
     if pytest and isinstance(error, pytest.skip.Exception):
-        return Reply(Outcome.SKIPPED, str(error))
+        return Reply(Outcome.SKIPPED, redact(str(error)))
     inside.report_failure(error)
     frames = error.__traceback__
     own_files = (__file__, frames and frames.tb_frame.f_code.co_filename)
     while frames and frames.tb_frame.f_code.co_filename in own_files:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
-    learn_secrets()  # the function may have set one, which the parent does not know
     return Reply(Outcome.FAILED, redact(stage + headline(error)), redact(text)[-LONGEST_TRACEBACK:])
 
 
