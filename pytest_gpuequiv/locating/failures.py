@@ -13,9 +13,9 @@ from ..report.model import Symptom
 
 _FAULT = re.compile(
     "illegal memory access|illegal instruction|misaligned address|device-side assert|launch failure"
-    "|CUDA_ERROR_(ILLEGAL|MISALIGNED|ASSERT|LAUNCH_FAILED)|^the GPU faulted|^the worker (was killed|crashed)"
+    "|CUDA_ERROR_(ILLEGAL|MISALIGNED|ASSERT|LAUNCH_FAILED)|^the GPU faulted|^the worker (was killed|exited)"
 )
-_ASSERTION = re.compile(r"(^|: )(AssertionError|EquivalenceError|Failed)\b")
+_ASSERTION = re.compile(r"(^|: )(AssertionError|EquivalenceError|Failed(?!: Timeout))\b")
 _NAN = re.compile(r"\bnans?\b|isnan|isfinite|is unwritten", re.IGNORECASE)
 
 

@@ -19,7 +19,9 @@ from .reruns import Repeatable, Reruns, TracedRun
 from .suspects import Suspect, find_suspects, rounding_limit
 from .wording import Describer
 
-_TIME_TO_HANG_AGAIN = 60.0  # seconds, beside a few times what the call took where it passed
+# A rerun's time is limited, since waiting for each launch stops kernels that wait for one another.
+_SPARE_SECONDS = 120.0  # for tuning and compiling again; half of it where the test timed out before
+_SLOWDOWN = 20  # times what the call took
 _LEAST_HANG = 5.0  # seconds that one launch must have run
 _SURE_JUMP = 10  # times what rounding explains
 
@@ -42,10 +44,7 @@ class Locator:
         if job is None or likeness in self._located:
             return
         self._located.add(likeness)
-        policy = call.policy
-        if failure.symptom == Symptom.HANG:
-            usual = max((result.last.seconds for result in log.results.ran), default=0.0)
-            policy = replace(policy, timeout=min(policy.timeout, _TIME_TO_HANG_AGAIN + 5 * usual))
+        policy = replace(call.policy, timeout=min(call.policy.timeout, _time_allowed(failure, log)))
         own = executor.with_own_workers()
         reruns = Reruns(own, Repeatable(job, call.targets, policy), own.scratch.folder("locate"))
         try:
@@ -65,6 +64,12 @@ class Locator:
             self._kept.pop().pool.close()
 
 
+def _time_allowed(failure: Failure, log: CallLog) -> float:
+    usual = max((result.last.seconds for result in log.results.targets), default=0.0)
+    spare = _SPARE_SECONDS / 2 if failure.symptom == Symptom.HANG else _SPARE_SECONDS
+    return spare + _SLOWDOWN * usual
+
+
 class _Search:
     """The search for one failure's launch."""
 
@@ -82,6 +87,10 @@ class _Search:
             ours = self._reruns.run(failure.failing)
         if failure.failing.run.failed and ours.run.status == RunStatus.OK:
             return wording.hidden()
+        if ours.run.timed_out and failure.symptom != Symptom.HANG:
+            return wording.unknown(
+                f"under tracing, it did not end in {self._reruns.call.policy.timeout:.0f} s."
+            )
         located = self._unfinished(ours)
         if located is None and failure.symptom == Symptom.NAN:
             located = self._nan(ours)

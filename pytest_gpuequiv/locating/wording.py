@@ -22,7 +22,7 @@ class Describer:
         self._root, self._trace, self._against = root, trace, against
 
     def fault(self, launch: TracedLaunch, error: str) -> Located:
-        ending = f"the GPU faulted with {error}" if error else "the process crashed"
+        ending = f"the GPU faulted with {error}" if error else "the process ended"
         return self._blaming(Symptom.FAULT, launch, f"{self._numbered(launch)} was running when {ending}.")
 
     def hang(self, launch: TracedLaunch, seconds: float) -> Located:

@@ -34,21 +34,13 @@ def _argument_for(item: pytest.Item, test_id: str) -> str:
 
 def _add_rerun_commands(test: str, log: CallLog, targets: Sequence[Target]) -> None:
     by_label = {target.label: target for target in targets}
-    for cell in report_call(log).cells:
+    for result, cell in zip(log.results.targets, report_call(log).cells, strict=True):
         target = by_label.get(cell.target)
-        if target is None or cell.verdict not in FAILING or target.id not in _live(log):
+        if target is None or target.id != result.target or cell.verdict not in FAILING:
+            continue
+        if log.results.wrapped and result.last.failed:
+            log.reruns[target.id] = exec_command(test, target)
             continue
         against = [item.against for item in cell.judgements if not item.comparison.passed]
-        if log.results.wrapped and not against and target.id in _raised(log):
-            log.reruns[target.id] = exec_command(test, target)
-        else:
-            baselines = [by_label[label] for label in against if label in by_label] or list(targets[:1])
-            log.reruns[target.id] = pytest_command(test, [*baselines, target], wrapped=log.results.wrapped)
-
-
-def _live(log: CallLog) -> set[object]:
-    return {result.target for result in log.results.targets}
-
-
-def _raised(log: CallLog) -> set[object]:
-    return {result.target for result in log.results.targets if result.last.failed}
+        baselines = [by_label[label] for label in against if label in by_label] or list(targets[:1])
+        log.reruns[target.id] = pytest_command(test, [*baselines, target], wrapped=log.results.wrapped)
