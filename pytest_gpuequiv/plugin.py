@@ -66,8 +66,8 @@ _MARKER = (
     "poison=)"
 )
 # With any of these options, pytest only lists things.
-LISTING_FLAGS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setuponly", "setupplan", "cacheshow",
-                 "help", "version", "markers")  # fmt: skip
+_LISTING_FLAGS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setuponly", "setupplan", "cacheshow",
+                  "help", "version", "markers")  # fmt: skip
 TARGET_PLUGIN = "gpuequiv-target"  # registered only in the pytest of one target: see pytest_hooks/target.py
 _SWITCH = "gpuequiv-switch"
 _FIRST_ENV = pytest.StashKey[dict[str, str]]()
@@ -104,10 +104,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         watch_frameworks()  # before a conftest file can keep one of their functions
 
 
+def _runs_tests(flags: argparse.Namespace) -> bool:
+    return not any(getattr(flags, name, None) for name in _LISTING_FLAGS)
+
+
 def _void_old_reports(config: pytest.Config, flags: argparse.Namespace) -> None:
     given = _given_options(config, flags)
     views = [Path(given[view]) if given.get(view) else None for view in ("json", "markdown", "html")]
-    if any(views) and not any(getattr(flags, name, None) for name in LISTING_FLAGS):
+    if any(views) and _runs_tests(flags):
         from .report.saving import UNFINISHED, void_old_reports
 
         void_old_reports(UNFINISHED, *views)
@@ -218,7 +222,8 @@ class _Switch:
 
             config = self._config
             first_env = config.stash.get(_FIRST_ENV, dict(os.environ))
-            self._hooks = start(config, _given_options(config, config.option), first_env)
+            given = _given_options(config, config.option)
+            self._hooks = start(config, given, first_env, runs_tests=_runs_tests(config.option))
             if self._item:
                 self._hooks.begin(self._item)
         return self._hooks

@@ -45,13 +45,7 @@ MAY_IMPORT = {
     "cli": "compare config doctor execution formats hardware judging probe recording report samples session slurm",
 }
 # Exceptions that are still to be mended. Add nothing to them.
-IMPORTS_THAT_CLOSE_A_CIRCLE = {
-    (".plugin", ".pytest_hooks.startup"),
-}
-REPEATED_CLASS_NAMES = {
-    *("Block", "Pair", "Plan", "Rules", "Sample"),
-    *("Scratch", "Setting", "_Scan"),
-}
+REPEATED_CLASS_NAMES = {"Block", "Pair", "Sample", "Scratch", "Setting"}
 
 
 def modules():
@@ -89,7 +83,7 @@ def test_no_modules_import_in_a_circle():
     for module, path in files.items():
         for name in imports(path):
             imported = name if name in files else name.rpartition(".")[0]
-            if name.startswith(".") and (module, imported) not in IMPORTS_THAT_CLOSE_A_CIRCLE:
+            if name.startswith("."):
                 graph.add(module, imported)
     graph.prepare()  # raises CycleError, which lists the circle
 

@@ -88,7 +88,7 @@ class CallLog:
 
 
 @dataclass(frozen=True)
-class Rules:
+class OutcomeRules:
     """What the user asked of the whole session."""
 
     required_archs: Collection[str] = ()  # with any, a call that has nothing to compare fails
@@ -105,7 +105,7 @@ class Decision:
     call: CallLog | None = None  # the call that failed, if its own results say why
 
 
-def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ()) -> Decision:
+def decide(calls: Sequence[CallLog], rules: OutcomeRules, problems: Sequence[str] = ()) -> Decision:
     """The outcome of a test that made these calls, and whose own code passed. Any of `problems` fails it.
 
     It passes only if each call that ran was judged, or is to be judged elsewhere: by a recording's reader,
@@ -152,7 +152,7 @@ def decide(calls: Sequence[CallLog], rules: Rules, problems: Sequence[str] = ())
     return Decision(Outcome.PASSED)
 
 
-def _required_but_unjudged(call: CallLog, rules: Rules) -> list[str]:
+def _required_but_unjudged(call: CallLog, rules: OutcomeRules) -> list[str]:
     """As when `within="arch"` leaves an arch with one run."""
     judged = call.judged
     if call.read or not judged:
@@ -165,7 +165,7 @@ def _required_but_unjudged(call: CallLog, rules: Rules) -> list[str]:
     ]
 
 
-def _unchecked(message: str, rules: Rules) -> Decision:
+def _unchecked(message: str, rules: OutcomeRules) -> Decision:
     if rules.allow_unchecked:
         return Decision(Outcome.SKIPPED, message)
     return Decision(Outcome.FAILED, message)

@@ -14,7 +14,7 @@ from ..doctor import preflight
 from ..report.files import write_reports
 from ..report.model import Report
 from ..session.core import Session
-from .summary import SummaryHooks, finish_recording, runs_tests
+from .summary import SummaryHooks, finish_recording
 from .tests import TestHooks
 from .watching import WatchHooks
 from .wrap import WrapHooks
@@ -22,10 +22,13 @@ from .wrap import WrapHooks
 PREFIX = "--gpuequiv-"
 
 
-def start(config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[str, str]) -> TestHooks:
+def start(
+    config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[str, str], *, runs_tests: bool
+) -> TestHooks:
     """Raises `pytest.UsageError` if the options are wrong, or the machine does not meet them.
 
-    `first_env` is the environment from before any conftest file was loaded.
+    `first_env` is the environment from before any conftest file was loaded. `runs_tests` is false where
+    pytest only lists things.
     """
     worker_input = getattr(config, "workerinput", None)
     distributed = config.pluginmanager.has_plugin("dsession")
@@ -35,7 +38,7 @@ def start(config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[st
     try:
         own = load_config(config.rootpath)
         settings = parse_settings(given, own, PREFIX)
-        if not runs_tests(config):
+        if not runs_tests:
             settings = parse_settings({**given, "allow_missing": True, "record": None}, own, PREFIX)
         session = Session(
             settings,
@@ -45,9 +48,9 @@ def start(config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[st
             progress=lambda line: print(f"\n{line}", file=terminal),
         )
         config.add_cleanup(session.close)
-        if settings.wrap and runs_tests(config):
+        if settings.wrap and runs_tests:
             _require_wrappable(session)
-        if worker_input is None and runs_tests(config):
+        if worker_input is None and runs_tests:
             _run_preflight(session, keep_workers=not distributed)
         session.start_recording(worker_input["testrunuid"] if worker_input else "")
     except ValueError as error:
@@ -64,7 +67,7 @@ def start(config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[st
         folder = own.path.parent if own.path else config.rootpath
         config.pluginmanager.register(WatchHooks(own.watch, folder, rates=settings.audit), "gpuequiv-watch")
     config.pluginmanager.register(hooks, "gpuequiv-tests")
-    ending = _WorkerHooks(session) if worker_input else SummaryHooks(session)
+    ending = _WorkerHooks(session) if worker_input else SummaryHooks(session, runs_tests=runs_tests)
     config.pluginmanager.register(ending, "gpuequiv-summary")
     return hooks
 

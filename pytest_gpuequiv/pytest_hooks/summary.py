@@ -9,7 +9,6 @@ from ..hardware.archs import arch_order
 from ..judging.cells import archs_that_ran, merge_targets
 from ..judging.stand_ins import untried_stand_ins
 from ..model.states import Outcome
-from ..plugin import LISTING_FLAGS
 from ..recording.store import RecordingError
 from ..report import digest
 from ..report.files import from_json
@@ -29,11 +28,6 @@ _NOTHING_AUDITED = (
 )
 
 
-def runs_tests(config: pytest.Config) -> bool:
-    """False where pytest only lists things."""
-    return not any(getattr(config.option, name, None) for name in LISTING_FLAGS)
-
-
 def finish_recording(gpu_session: Session, session: pytest.Session, exitstatus: int) -> str:
     """Mark the recording as complete if the run was. Returns what went wrong, if anything."""
     if gpu_session.writer and exitstatus in _FINISHED and not (session.shouldfail or session.shouldstop):
@@ -47,8 +41,9 @@ def finish_recording(gpu_session: Session, session: pytest.Session, exitstatus: 
 def _share_names(row: Report) -> None:
     """Thousands of tests launch the same few kernels, so each name is kept once."""
     for _, cell in digest.cells(row):
-        if "kernels" in cell.evidence:
-            cell.evidence["kernels"] = list(map(sys.intern, cell.evidence["kernels"]))
+        for key in ("kernels", "own_kernels"):
+            if cell.evidence.get(key):
+                cell.evidence[key] = list(map(sys.intern, cell.evidence[key]))
         for item in (*cell.evidence.get("notes", ()), *cell.evidence.get("card_kernels", ())):
             item.update({name: sys.intern(text) for name, text in item.items() if isinstance(text, str)})
 
@@ -56,8 +51,8 @@ def _share_names(row: Report) -> None:
 class SummaryHooks:
     """Builds the session's report from the rows on pytest's reports, prints it, and writes its files."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, *, runs_tests: bool) -> None:
+        self._session, self._runs_tests = session, runs_tests
         self._report = Report(notes=list(session.notes))
         self._rows: dict[str, list[Case]] = {}  # by node id; a test that was run again has several
         self._failed: set[str] = set()  # the node ids that pytest counts as failed
@@ -98,7 +93,7 @@ class SummaryHooks:
 
     @pytest.hookimpl(trylast=True)  # other plugins may still change the exit status
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if not runs_tests(session.config):
+        if not self._runs_tests:
             return
         report, settings = self._report, self._session.settings
         self._gather_rows()
@@ -184,7 +179,7 @@ class SummaryHooks:
         self, terminalreporter: "pytest.TerminalReporter", config: pytest.Config
     ) -> None:
         report = self._report
-        is_audit = self._session.settings.audit and runs_tests(config)
+        is_audit = self._session.settings.audit and self._runs_tests
         if report.problems or is_audit or any(test.calls for test in report.tests):
             terminalreporter.section("gpuequiv")
             width = config.get_terminal_writer().fullwidth

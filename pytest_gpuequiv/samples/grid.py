@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..judging.cells import report_call, target_infos
-from ..judging.outcome import CallLog, Rules, decide
+from ..judging.outcome import CallLog, OutcomeRules, decide
 from ..model.results import CallResults, Run, TargetRuns
 from ..model.states import CellVerdict, RunStatus
 from ..model.targets import TargetId
@@ -76,7 +76,7 @@ class Grid:
         return logs
 
     def _case(self, sample: Sample, logs: list[CallLog]) -> Case:
-        outcome, calls = decide(logs, Rules()), []
+        outcome, calls = decide(logs, OutcomeRules()), []
         for log in logs:
             call = report_call(log)
             call.cells = [

@@ -15,7 +15,7 @@ from ..execution.process.scratch import keep
 from ..formats.tree import require_shallow
 from ..judging.cells import report_call, target_infos
 from ..judging.judge import Findings, judge, required_findings
-from ..judging.outcome import CallLog, Decision, Rules, decide
+from ..judging.outcome import CallLog, Decision, OutcomeRules, decide
 from ..judging.request import WRAP, CheckRequest, stored
 from ..judging.rounding import measure_every_device, with_default_noise
 from ..locating.reruns import Repeatable
@@ -201,7 +201,7 @@ class Ledger:
     def outcome(self, start: int = 0) -> Decision:
         """That of a test whose own code passed, by its calls from the `start`th on."""
         return decide(
-            self.logs[start:], Rules(self.session.settings.archs, recording=self._writer is not None)
+            self.logs[start:], OutcomeRules(self.session.settings.archs, recording=self._writer is not None)
         )
 
     def miss_unused_recordings(self, *, skipped: bool) -> None:

@@ -9,7 +9,7 @@ from ..config.settings import BaselineChoice, in_scope
 from ..hardware.archs import arch_order
 from ..judging.cells import archs_that_ran, merge_targets, report_call, target_infos
 from ..judging.judge import judge, required_findings
-from ..judging.outcome import CallLog, Rules, decide
+from ..judging.outcome import CallLog, OutcomeRules, decide
 from ..judging.request import WRAP, UnknownCheck, restored
 from ..model.results import CallResults, TargetRuns
 from ..model.states import CellVerdict, Outcome
@@ -53,7 +53,7 @@ def compare_recordings(
         test = _TestJudge(
             {device: device.test(key) for device in devices}, replace(config, limits=limits), baseline
         )
-        report.tests.append(test.case(Rules(held, allow_unchecked=allow_unchecked)))
+        report.tests.append(test.case(OutcomeRules(held, allow_unchecked=allow_unchecked)))
         report.targets = merge_targets([*report.targets, *target_infos(test.logs)])
     report.tests.sort(key=lambda test: test.id)
     report.targets.sort(key=lambda target: (arch_order(target.arch), target.label))
@@ -88,7 +88,7 @@ class _TestJudge:
         self._problems: list[str] = []
         self._unjudged: dict[CallLog, str] = {}  # calls that have a check which cannot be applied here
 
-    def case(self, rules: Rules) -> Case:
+    def case(self, rules: OutcomeRules) -> Case:
         for index in range(max((len(test.entry.calls) for test in self._held), default=0)):
             self._judge_call(index)
         for reason in {test.entry.unrecorded for test in self._held} - {""}:

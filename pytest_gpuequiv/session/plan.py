@@ -24,7 +24,7 @@ class MissingArchs(ValueError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class TargetPlan:
     """The devices that a session will use. It is made once, before the first test."""
 
     machine: Machine
@@ -78,7 +78,9 @@ class Plan:
         return tuple(self.machine.usable_with(device)[:count])
 
 
-def make_plan(settings: Settings, config: Config, replayed: Collection[str] = (), prefix: str = "--") -> Plan:
+def make_plan(
+    settings: Settings, config: Config, replayed: Collection[str] = (), prefix: str = "--"
+) -> TargetPlan:
     """Raises `MissingArchs`, with the ways out, unless `allow_missing`. `prefix` starts the flags named."""
     machine = Machine((), "only cpu was asked for")
     if settings.archs != (CPU,):
@@ -95,7 +97,7 @@ def make_plan(settings: Settings, config: Config, replayed: Collection[str] = ()
             f"{prefix}as: a stand-in needs an NVIDIA GPU to run on, and none is selected: {machine.describe()}. "
             f"With {prefix}archs=cpu, the host compiles Triton kernels for each card"
         )
-    return Plan(machine, {device: _suffix(device, chosen) for device in chosen}, absent)
+    return TargetPlan(machine, {device: _suffix(device, chosen) for device in chosen}, absent)
 
 
 def _choose(machine: Machine, which: str) -> list[Device]:

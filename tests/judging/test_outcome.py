@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pytest_gpuequiv import assert_exact
 from pytest_gpuequiv.config.file import Config
 from pytest_gpuequiv.judging.judge import judge
-from pytest_gpuequiv.judging.outcome import CallLog, Rules, decide
+from pytest_gpuequiv.judging.outcome import CallLog, OutcomeRules, decide
 from pytest_gpuequiv.judging.request import CheckRequest
 from pytest_gpuequiv.model.results import CallResults, Run, TargetRuns
 from pytest_gpuequiv.model.targets import TargetId
@@ -43,21 +43,31 @@ ALONE = {"checks": ["equivalent"]}
 @pytest.mark.parametrize(
     ("calls", "rules", "status", "words"),
     [
-        ([call("right", "right", checks=["equivalent"])], Rules(), "passed", ""),
-        ([call("right", "wrong", checks=["equivalent"])], Rules(), "failed", ""),
-        ([call("right", "right", "error", checks=["equivalent"])], Rules(), "failed", ""),
-        ([call("right", "right", "unavailable", checks=["equivalent"])], Rules(), "passed", ""),
-        ([call("right", "right")], Rules(), "failed", "nothing judged its outputs"),
-        ([call("right", "right", read=True)], Rules(), "passed", ""),
-        ([call("right", **ALONE)], Rules(), "skipped", "nothing to compare: only sm80/native ran"),
-        ([call("right", **ALONE)], Rules(["sm80"]), "failed", "Add an arch"),
-        ([call("right", **ALONE)], Rules(["sm80"], allow_unchecked=True), "skipped", "Add an arch"),
-        ([call("right", **ALONE)], Rules(["sm80"], recording=True), "skipped", "recorded for later"),
-        ([call("right", checks=["expected", "equivalent"])], Rules(["sm80"]), "passed", ""),
-        ([call("right", checks=["expected"]), call("wrong", **ALONE)], Rules(), "skipped", "op: nothing to"),
-        ([call("right", "right", checks=["equivalent", "repeatable"])], Rules(), "failed", "repeats=2"),
-        ([call("unavailable", "missing")], Rules(), "skipped", "unavailable"),
-        ([], Rules(), "skipped", ""),
+        ([call("right", "right", checks=["equivalent"])], OutcomeRules(), "passed", ""),
+        ([call("right", "wrong", checks=["equivalent"])], OutcomeRules(), "failed", ""),
+        ([call("right", "right", "error", checks=["equivalent"])], OutcomeRules(), "failed", ""),
+        ([call("right", "right", "unavailable", checks=["equivalent"])], OutcomeRules(), "passed", ""),
+        ([call("right", "right")], OutcomeRules(), "failed", "nothing judged its outputs"),
+        ([call("right", "right", read=True)], OutcomeRules(), "passed", ""),
+        ([call("right", **ALONE)], OutcomeRules(), "skipped", "nothing to compare: only sm80/native ran"),
+        ([call("right", **ALONE)], OutcomeRules(["sm80"]), "failed", "Add an arch"),
+        ([call("right", **ALONE)], OutcomeRules(["sm80"], allow_unchecked=True), "skipped", "Add an arch"),
+        ([call("right", **ALONE)], OutcomeRules(["sm80"], recording=True), "skipped", "recorded for later"),
+        ([call("right", checks=["expected", "equivalent"])], OutcomeRules(["sm80"]), "passed", ""),
+        (
+            [call("right", checks=["expected"]), call("wrong", **ALONE)],
+            OutcomeRules(),
+            "skipped",
+            "op: nothing to",
+        ),
+        (
+            [call("right", "right", checks=["equivalent", "repeatable"])],
+            OutcomeRules(),
+            "failed",
+            "repeats=2",
+        ),
+        ([call("unavailable", "missing")], OutcomeRules(), "skipped", "unavailable"),
+        ([], OutcomeRules(), "skipped", ""),
     ],
 )
 def test_outcomes(calls, rules, status, words):
@@ -66,7 +76,7 @@ def test_outcomes(calls, rules, status, words):
 
 
 def test_a_problem_of_the_session_fails_a_sound_test():
-    outcome = decide([call("right", checks=["expected"])], Rules(), ["sm100 is missing"])
+    outcome = decide([call("right", checks=["expected"])], OutcomeRules(), ["sm100 is missing"])
     assert (outcome.status, outcome.message) == ("failed", "sm100 is missing")
 
 
@@ -85,7 +95,7 @@ def test_a_problem_of_the_session_fails_a_sound_test():
 )
 def test_nothing_passes_unless_something_judged_it(plans, required, allow_unchecked):
     calls = [call(*endings, checks=checks, repeats=repeats) for endings, checks, repeats in plans]
-    if decide(calls, Rules(required, allow_unchecked=allow_unchecked)).status != "passed":
+    if decide(calls, OutcomeRules(required, allow_unchecked=allow_unchecked)).status != "passed":
         return
     assert any("right" in endings or "wrong" in endings for endings, _, _ in plans)
     for endings, checks, repeats in plans:
