@@ -37,6 +37,7 @@ class NoGpu(Instrument):
 
     name = "no_gpu"  # instruments patch in the order of their names, and this must come before `stand_in`
     patches = (
+        ("ctypes", f"{_FRAMEWORKS}.host_nvml:install"),
         ("torch", f"{_FRAMEWORKS}.torch.host_cuda:install"),
         ("triton", f"{_FRAMEWORKS}.triton.entry:drive_without_gpu"),
     )

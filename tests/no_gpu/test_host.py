@@ -59,6 +59,7 @@ def test_only_true_failures_fail(result):
     [
         "test_believes_tensors",
         "test_believes_the_rest",
+        "test_believes_nvml",
         "test_operators_and_backward",
         "test_the_interpreters_mends",
         "test_tuner",
@@ -92,7 +93,7 @@ def test_a_failure_on_every_card_does_not_and_later_kernels_are_still_compiled(r
         ("test_garbage_is_not_compared", "later_kernel: add_kernel is too large for the interpreter"),
         ("test_fixture_with_garbage", "add_kernel is too large for the interpreter"),
         ("test_large_product", "a product of 4096×4096 by 4096×4096 is too large"),
-        ("test_known_to_be_wrong", "a block of values is used as one truth value"),
+        ("test_assembly", "inline_asm not supported"),
         ("test_never_ends", "too large for the interpreter"),
         ("test_crashes", "crashed the interpreter (SIGSEGV)"),
     ],

@@ -13,10 +13,10 @@ import torch
 from ...model.cards import Card
 from ...patching import caller, is_in, wraps
 from ..card import posed_card
+from ..host_nvml import MEMORY
 from . import host_operators, host_tensors
 
 _CUDA_VERSION = "12.8"  # the first that knows every card of `common`
-_MEMORY = 16 << 30
 
 
 def install() -> None:
@@ -59,7 +59,7 @@ def _start_cuda(card: Card) -> None:
     cuda._exchange_device = lambda device: 0
     cuda._maybe_exchange_device = lambda device: 0
     cuda._get_device_properties = _answering(properties)
-    cuda._cudart = types.SimpleNamespace(cudaMemGetInfo=lambda device: (_MEMORY, _MEMORY))
+    cuda._cudart = types.SimpleNamespace(cudaMemGetInfo=lambda device: (properties.total_memory,) * 2)
     cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     cuda.nvtx._nvtx = types.SimpleNamespace(
         **dict.fromkeys(("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"), lambda *args: 0)
@@ -82,7 +82,7 @@ def _properties(card: Card) -> Any:
         shared_memory_per_multiprocessor=card.shared_memory_per_sm,
         regs_per_multiprocessor=65536,
         warp_size=32,
-        total_memory=_MEMORY,
+        total_memory=card.memory or MEMORY,
         L2_cache_size=4 << 20,
         is_integrated=0,
         is_multi_gpu_board=0,

@@ -130,9 +130,8 @@ def _digest(code: str, grid: tuple[int, int, int], arguments: Sequence[Any], sto
 @functools.cache
 def _version() -> tuple[str, str]:
     """Triton's, and that of our changes to its interpreter."""
-    return triton.__version__, hashlib.sha256(
-        Path(__file__).with_name("interpreter.py").read_bytes()
-    ).hexdigest()
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("interpreter*.py")))
+    return triton.__version__, hashlib.sha256(sources).hexdigest()
 
 
 def _read(path: Path) -> _Interpreted | None:

@@ -22,6 +22,7 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from ...patching import is_in, wraps
+from . import interpreter_syntax
 
 _SECONDS_BEFORE_A_FORECAST = 0.2
 _LONGEST_SUMMARY = 120
@@ -50,6 +51,7 @@ def run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], secon
         sys.modules["torch"]._C.DisableTorchFunction().__enter__()
     _leave_tensors_in_place()
     _mend_language()
+    interpreter_syntax.install()
     _mend_scalars()
     _mend_bfloat16()
     _interpret_device_functions()
@@ -114,7 +116,7 @@ def _elementwise(function: Callable[[Any], Any], tensor: Any) -> Any:
 
 
 def _truth(tensor: Any) -> bool:
-    """The compiler takes `a and b`, and `min(a, b)`, element by element. The interpreter would take `a` as true."""
+    """The interpreter takes any block as true, which only Triton's own `if mask:` means."""
     data = tensor.handle.data
     if data.size == 1:
         return bool(data.item())

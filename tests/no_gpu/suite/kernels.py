@@ -54,7 +54,13 @@ def product_kernel(a, b, c):
 @triton.jit
 def between_kernel(target):
     at = tl.arange(0, 16)
-    tl.store(target + at, 1.0, at > 3 and at < 8)
+    for step in range(2):
+        tl.store(target + at, max(at, 5) + step.to(tl.float32), at > 3 and not at > 7)
+
+
+@triton.jit
+def assembly_kernel(target):
+    tl.store(target, tl.inline_asm_elementwise("mov.u32 $0, 1;", "=r", [], tl.int32, True, 1))
 
 
 @triton.jit

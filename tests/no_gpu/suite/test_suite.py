@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import kernels
 import numpy as np
+import pynvml
 import pytest
 import torch
 import triton
@@ -63,6 +64,14 @@ def test_believes_the_rest():
     assert torch.cuda.max_memory_allocated() == 0 and torch.cuda.mem_get_info()[1] > 1 << 30
 
 
+def test_believes_nvml():
+    pynvml.nvmlInit()
+    handle = pynvml.nvmlDeviceGetHandleByIndex(pynvml.nvmlDeviceGetCount() - 1)
+    assert pynvml.nvmlDeviceGetName(handle) == kernels.NAME
+    assert pynvml.nvmlDeviceGetCudaComputeCapability(handle) == torch.cuda.get_device_capability()
+    assert pynvml.nvmlDeviceGetMemoryInfo(handle).total == torch.cuda.get_device_properties(0).total_memory
+
+
 class Add(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -93,6 +102,8 @@ def test_the_interpreters_mends():
     a, b, c = torch.randn(3, 16, 16, device="cuda").bfloat16()
     kernels.product_kernel[(1,)](a, b, c)
     assert_close(c, (2 * a) @ b)
+    kernels.between_kernel[(1,)](out.zero_())
+    assert out[:9].tolist() == [0, 0, 0, 0, 6, 6, 7, 8, 0]
 
 
 def test_tuner():
@@ -146,9 +157,8 @@ def test_large_product():
     assert_close(kernels.add(x[0].clone()), (x @ x)[0] / 2048)
 
 
-def test_known_to_be_wrong():
-    out = torch.zeros(16, device="cuda")
-    kernels.between_kernel[(1,)](out)
+def test_assembly():
+    kernels.assembly_kernel[(1,)](torch.zeros(1, dtype=torch.int32, device="cuda"))
 
 
 def test_never_ends():
