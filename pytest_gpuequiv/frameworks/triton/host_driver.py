@@ -1,6 +1,7 @@
 """Triton's driver with no GPU. A launch is compiled and held to the card's limits as on one, and then interpreted."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -37,6 +38,7 @@ def install() -> None:
 
 
 def _make_utils(utils: Any) -> None:
+    importlib.import_module("torch")  # Triton's driver asks it for the device, if it is loaded
     card = posed_card()
     properties = {
         "max_shared_mem": card.shared_memory,
@@ -45,6 +47,7 @@ def _make_utils(utils: Any) -> None:
         "warpSize": WARP,
     }
     utils.get_device_properties = lambda device: dict(properties)
+    utils.unload_module = lambda module: None
 
 
 def _load(kernel: Any) -> None:

@@ -12,7 +12,7 @@ import marshal
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,12 +75,16 @@ def _run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], stor
         if re.search(pattern, code):
             return why
 
+    try:
+        from . import interpreter  # here, so that each child need not
+    except ImportError as error:  # a command's own Python may lack ml_dtypes
+        return f"cannot run in the interpreter ({error})"
     memories = [_memory(storage) for storage in storages]
     path = Path(own["cache"], _digest(code, grid, arguments, storages))
     result = _read(path)
     if result is None or (result.why_not == _TOO_LARGE and result.seconds < seconds):
-        task = functools.partial(_interpret_in_child, kernel.src.fn, grid, arguments, memories, seconds, path)
-        (ending,) = run_in_children([task])
+        task = functools.partial(interpreter.run, kernel.src.fn, grid, arguments, seconds)
+        (ending,) = run_in_children([functools.partial(_in_child, task, memories, path)])
         result = _read(path) or _Interpreted(0, f"crashed the interpreter ({ending.crash or 'an error'})", {})
     if result.why_not:
         return result.why_not
@@ -142,19 +146,12 @@ def _read(path: Path) -> _Interpreted | None:
     return None
 
 
-def _interpret_in_child(
-    function: Any,
-    grid: tuple[int, int, int],
-    arguments: Sequence[Any],
-    memories: list[memoryview],
-    seconds: float,
-    path: Path,
-) -> None:
+def _in_child(launch: Callable[[], float], memories: list[memoryview], path: Path) -> None:
     from . import interpreter
 
     before = [bytes(memory) for memory in memories]
     try:
-        taken = interpreter.run(function, grid, arguments, seconds)
+        taken = launch()
     except interpreter.OverBudget as over:
         result = _Interpreted(over.seconds, _TOO_LARGE, {})
     except Exception as error:

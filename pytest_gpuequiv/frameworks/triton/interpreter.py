@@ -162,6 +162,17 @@ def _mend_bfloat16() -> None:
             raise NotImplementedError("a conversion rounds towards zero")
         return data.astype(interpreter._get_np_dtype(target))
 
+    # Its C++ knows only NumPy's own types.
+    @wraps(interpreter._interpreter, "load")
+    def load(original: Callable[..., Any], pointers: Any, mask: Any, other: Any, kind: Any) -> Any:
+        if kind != _BFLOAT16:
+            return original(pointers, mask, other, kind)
+        return original(pointers, mask, other.view(np.uint16), np.dtype(np.uint16)).view(_BFLOAT16)
+
+    @wraps(interpreter._interpreter, "store")
+    def store(original: Callable[..., Any], pointers: Any, values: Any, mask: Any) -> Any:
+        return original(pointers, values.view(np.uint16) if values.dtype == _BFLOAT16 else values, mask)
+
     @wraps(builder, "create_dot")
     def dot(original: Callable[..., Any], left: Any, right: Any, total: Any, *options: Any) -> Any:
         return original(_widened(left), _widened(right), total, *options)

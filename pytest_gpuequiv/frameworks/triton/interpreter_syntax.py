@@ -76,4 +76,4 @@ def _gpuequiv_extreme(function: Callable[..., Any], *values: Any) -> Any:
 
 
 def _gpuequiv_counters(steps: Iterable[Any]) -> Iterator[Any]:
-    return map(tl.to_tensor, steps) if isinstance(steps, range) else iter(steps)
+    return map(tl.core.to_tensor, steps) if isinstance(steps, range) else iter(steps)
