@@ -8,7 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 import triton
+from triton.backends import Backend, backends
 from triton.backends.nvidia.compiler import CUDABackend
+from triton.backends.nvidia.driver import CudaDriver
 
 from ...patching import caller, is_in, wraps
 from ..compilers import compiling
@@ -34,6 +36,8 @@ _postponed: ContextVar[list[Task] | None] = ContextVar("postponed", default=None
 @functools.cache
 def allow_postponing() -> None:
     """From now on, a compile that is not cached can be put off for a child to make."""
+    # Triton 3.3 loads its own copies of these classes from their files, which no patch would reach.
+    backends["nvidia"] = Backend(CUDABackend, CudaDriver)
 
     @wraps(CUDABackend, "add_stages")
     def add_stages(original: Callable[..., Any], *args: Any) -> None:
