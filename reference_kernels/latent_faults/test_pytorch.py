@@ -63,3 +63,17 @@ def test_streams(faulty):
         torch.cuda.current_stream().wait_stream(side)
     torch.add(out, 1, out=result)
     torch.testing.assert_close(result, 2 * source + 1)
+
+
+@either
+def test_streams_with_a_copy(faulty):
+    batch, out, side = torch.rand(1000).pin_memory(), torch.zeros(1000, device="cuda"), torch.cuda.Stream()
+    result = out + 1
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        out.copy_(batch, non_blocking=True)
+    torch.cuda._sleep(200_000)
+    if not faulty:
+        torch.cuda.current_stream().wait_stream(side)
+    torch.add(out, 1, out=result)
+    torch.testing.assert_close(result.cpu(), batch + 1)

@@ -78,7 +78,7 @@ def test_triton(latent_faults, chosen, words):
     result = latent_faults.pytest("latent_faults/test_pytorch.py", "-k", chosen, *WRAP)
     ((name, reason),) = reasons(result).items()
     assert "faulty" in name, result
-    assert re.search(rf"double \(triton_ops.py:\d+\) {words}.* allocated at test_pytorch.py:\d+", reason), (
+    assert re.search(rf"double \(triton_ops.py:\d+\) {words}.* allocated in test_pytorch.py:\d+", reason), (
         result
     )
 

@@ -24,6 +24,7 @@ def test_triton_and_streams(latent_faults, gpu):
         "test_warps[faulty]": "reverse_through_scratch has a race between warps",
         "test_blocks[faulty]": "total has a race between blocks",
         "test_streams[faulty]": "has a race between streams",
+        "test_streams_with_a_copy[faulty]": "a copy has a race between streams",
     }
     assert_finds(result, expected, gpu)
 

@@ -161,7 +161,7 @@ def _describe(stray: StrayAccess | None, side: int, tensors: list[TensorArgument
         where = "the freed memory of"
     else:
         where = "before the start of" if offset < 0 else "past the end of"
-    origin = f", allocated at {stray.origin}" if stray.origin else ""
+    origin = f", allocated in {stray.origin}" if stray.origin else ""
     return (
         f"{kernel} {stray.verb}s {where} {_argument(stray, tensors)}: "
         f"at byte {offset:,} of a block of {stray.size:,} bytes{origin}."

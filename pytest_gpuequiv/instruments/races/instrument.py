@@ -14,6 +14,9 @@ from ..base import Instrument
 
 _LAST_KEY = 2**31 - 1
 _KERNELS_SHOWN = 4
+_NOT_REPEATABLE = (
+    "it fails again with no delays: suspect a race that needs none, or state that a run leaves behind."
+)
 # Each way to disturb a run, with what a failure under it alone means.
 _FINDINGS = {
     "shared": "{} reads shared memory that it has not written: it goes wrong when that starts as garbage",
@@ -39,7 +42,6 @@ class Disturbed(Event):
     is_users: bool
     has_delays: bool
     is_held_back: bool
-    has_garbage: bool
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run)
 
     none = dict.fromkeys(_FINDINGS, 0)
     if failure(none):
-        return ""  # it does not repeat even with no delays
+        return _NOT_REPEATABLE if wrong.failed else ""
     finding, chosen = "{} has a race: it goes wrong under delays", {}
     for way, text in _FINDINGS.items():
         if way == "streams" and settings[way] < 2:

@@ -31,7 +31,7 @@ static void read_settings(void) {
 
 /* Blocks and warps. */
 
-typedef struct { uint32_t seed, blocks, warps, unused; } Delays; /* `gpuequiv_delays`, in delays.py */
+typedef struct { uint32_t seed, blocks, warps, device; } Delays; /* `gpuequiv_delays`, in delays.py */
 static char rewritten; /* a table of handles: the `Delays` that each `Code` has now */
 
 static void add_delays(const Load *load) {
@@ -67,7 +67,7 @@ static int copy_now(uint64_t address, const void *data, size_t size) {
 static int set_delays(const Launch *launch, Delays wanted) {
     Delays *now = (Delays *)recall(&rewritten, (uintptr_t)launch->kernel->code);
     if (!now) return 0;
-    DRIVER(cuCtxGetDevice, (int *), (int *)&wanted.unused); /* each device has its own copy */
+    DRIVER(cuCtxGetDevice, (int *), (int *)&wanted.device); /* each device has its own copy */
     if (!memcmp(now, &wanted, sizeof wanted)) return 1;
     uint64_t address = variable_of(launch, "gpuequiv_delays");
     if (!address) return 0;
@@ -139,53 +139,67 @@ static const char FILL[] =
     "  nanosleep.u32 2000;\n"
     "}\n";
 
-static int fill_shared_memory(void *stream) {
+static void fill_shared_memory(void *stream) {
     int device = 0, sms = 0, bytes = 0;
     void *kernel = own_kernel(FILL, "gpuequiv_fill_shared");
-    if (!kernel) return 0;
+    if (!kernel) return;
     DRIVER(cuCtxGetDevice, (int *), &device);
     DRIVER(cuDeviceGetAttribute, (int *, int, int), &sms, SMS, device);
     DRIVER(cuDeviceGetAttribute, (int *, int, int), &bytes, SHARED_OPT_IN, device);
     DRIVER(cuFuncSetAttribute, (void *, int, int), kernel, MOST_DYNAMIC_SHARED, bytes);
-    return !launch_own(kernel, sms, 256, bytes, stream, (void *[]){&bytes});
+    launch_own(kernel, sms, 256, bytes, stream, (void *[]){&bytes});
 }
 
-static void disturb(const Launch *launch) {
+static unsigned key_of(const char *name) { return hash(name, strlen(name)) >> 33; }
+
+static int is_chosen(const char *name) { return run.seed && run.first_key <= key_of(name) && key_of(name) <= run.last_key; }
+
+/* The fields of `Disturbed`, in instrument.py. */
+static void report(const char *name, int is_users, int has_delays, int is_held_back) {
+    if (is_users || is_held_back)
+        emit_once("Disturbed\t%.480s\t%u\t%d\t%d\t%d", name, key_of(name), is_users, has_delays, is_held_back);
+}
+
+static void disturb_launch(const Launch *launch) {
     const Code *code = launch->kernel ? launch->kernel->code : NULL;
     int is_users = code && (code->is_users || recall(&rewritten, (uintptr_t)code));
-    unsigned key = hash(launch->name, strlen(launch->name)) >> 33;
-    int is_chosen = run.seed && run.first_key <= key && key <= run.last_key;
-    int has_delays = 0, is_held_back = 0, has_garbage = 0;
+    int disturbs = is_chosen(launch->name), has_delays = 0, is_held_back = 0;
 
     pthread_mutex_lock(&lock);
     if (is_users) {
         Delays delays = {run.seed, run.blocks ? BLOCK_DELAY : 0, run.warps ? WARP_DELAY : 0};
-        has_delays = set_delays(launch, is_chosen ? delays : (Delays){0});
+        has_delays = set_delays(launch, disturbs ? delays : (Delays){0});
     }
     if (!is_capturing()) {
         int place = place_of(launch->stream);
-        if (is_chosen) is_held_back = hold_back(launch->stream, place);
+        if (disturbs) is_held_back = hold_back(launch->stream, place);
         /* The fill needs an empty SM, which a kernel on another stream may keep until this one has run. */
-        if (is_chosen && is_users && run.shared && stream_count == 1) has_garbage = fill_shared_memory(launch->stream);
+        if (disturbs && is_users && run.shared && stream_count == 1) fill_shared_memory(launch->stream);
     }
     pthread_mutex_unlock(&lock);
-    if (is_chosen && (is_users || is_held_back))
-        emit_once("Disturbed\t%.480s\t%u\t%d\t%d\t%d\t%d", launch->name, key, is_users, has_delays, is_held_back, has_garbage);
+    if (disturbs) report(launch->name, is_users, has_delays, is_held_back);
 }
 
-/* A copy is part of its stream's order too. */
-static void note_copy(const ApiCall *call) {
-    if (!STARTS(call->function, "cuMemcpy") || *call->result || is_capturing()) return;
-    void *stream = NULL;
-    if (strstr(call->function, "Async")) {
-        if (!STARTS(call->function, "cuMemcpyAsync") && !strstr(call->function, "to")) return;
-        if (strchr(call->function + strlen("cuMemcpy"), 'A') != strstr(call->function, "Async")) return;
-        stream = call->params[3];
-    }
+static void disturb_stream(const ApiCall *call, const char *name, void *stream) {
+    if (is_capturing()) return;
     pthread_mutex_lock(&lock);
-    place_of(stream_of(call, stream));
+    int place = place_of(stream = stream_of(call, stream));
+    int is_held_back = is_chosen(name) && hold_back(stream, place);
     pthread_mutex_unlock(&lock);
+    report(name, 0, 0, is_held_back);
+}
+
+/* Copies and graphs are part of their streams' order too. */
+static void disturb_call(const ApiCall *call) {
+    const char *name = call->function;
+    if (STARTS(name, "cuGraphLaunch"))
+        disturb_stream(call, "a CUDA graph", call->params[1]);
+    else if (STARTS(name, "cuMemcpyAsync") || STARTS(name, "cuMemcpyHtoDAsync") || STARTS(name, "cuMemcpyDtoHAsync") ||
+             STARTS(name, "cuMemcpyDtoDAsync"))
+        disturb_stream(call, "a copy", call->params[3]);
+    else if (STARTS(name, "cuMemcpy") && !strstr(name, "Async"))
+        disturb_stream(call, "a copy", NULL);
 }
 
 INSTRUMENT(races, .before_run = read_settings, .rewrite = add_delays, .on_load_failure = note_refusal,
-           .before_launch = disturb, .after_launch = note_failed_launch, .after_call = note_copy)
+           .before_launch = disturb_launch, .after_launch = note_failed_launch, .before_call = disturb_call)

@@ -33,6 +33,12 @@ static int is_load_error(int code, const char *function) {
 
 static int is_launch(const char *name) { return STARTS(name, "cuLaunch") && !STARTS(name, "cuLaunchHostFunc"); }
 
+static void before_driver_call(const ApiCall *call) {
+    before_load(call);
+    before_memory_call(call);
+    EACH_INSTRUMENT(before_call, call);
+}
+
 static void after_driver_call(const ApiCall *call) {
     const char *name = call->function;
     after_load(call);
@@ -60,10 +66,8 @@ static void on_callback(void *unused, int domain, uint32_t id, const ApiCall *ca
     if (call->site == API_ENTER) {
         if (is_launch(name))
             before_launch(call);
-        else if (STARTS(name, "cuMem"))
-            before_memory_call(call);
         else if (domain == DRIVER_API)
-            before_load(call);
+            before_driver_call(call);
         return;
     }
     /* The error getters repeat an earlier call's code, and these others return no code at all. */

@@ -195,6 +195,7 @@ typedef struct Instrument {
     void (*on_free)(uint64_t address); /* only the driver's: a framework's pool frees nothing */
     void (*before_launch)(const Launch *launch);
     void (*after_launch)(const Launch *launch, int result);
+    void (*before_call)(const ApiCall *call); /* of the driver, but for launches */
     void (*after_call)(const ApiCall *call); /* of the driver or the runtime, but for launches */
     struct Instrument *next;
 } Instrument;
