@@ -1,7 +1,7 @@
 """The modes `bounds` and `races` beside compute-sanitizer. It needs an NVIDIA GPU, nvcc, PyTorch and Triton.
 
 python benchmarks/latent.py: plants faults in the reference kernels and a loader, one at a time.
-python benchmarks/latent.py --suite FOLDER --mutate FILE... -- PYTEST ARGUMENTS: and in those files of a project.
+python benchmarks/latent.py --suite FOLDER --mutate FILE... -- PYTEST ARGUMENTS: in those files of a project.
 python benchmarks/latent.py --cost --suite FOLDER -- PYTEST ARGUMENTS: times each tool on that project's tests.
 
 Only a mutant that plain pytest passes is latent. Some of those are harmless, so nothing can catch them all.
@@ -133,7 +133,7 @@ def exit_code(folder: Path, arguments: tuple[str, ...], tool: str = "") -> int:
         if tool != "racecheck":
             env["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # without it, they see nothing inside PyTorch's pool
     elif tool:
-        command += ["--gpuequiv-wrap", f"--gpuequiv-modes={tool}"]
+        command += ["--gpuequiv-wrap", f"--gpuequiv-modes={tool}", "--gpuequiv-locate=0"]
     timed = ["timeout", "--kill-after=5", str(SECONDS_ALLOWED), *command]
     return subprocess.run(timed, cwd=folder, env=env, capture_output=True, check=False).returncode
 
@@ -206,7 +206,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as name:
         public = [Mutant(options.suite, file, tuple(options.arguments)) for file in options.mutate]
-        compare_catches([*public, *own_subjects(Path(name, "own"))], options.most, options.jobs)
+        compare_catches(public or own_subjects(Path(name, "own")), options.most, options.jobs)
 
 
 if __name__ == "__main__":

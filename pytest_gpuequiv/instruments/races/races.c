@@ -2,8 +2,8 @@
 #include "probe.h"
 
 enum { BLOCK_DELAY = 0xFFFF, WARP_DELAY = 0xFFFF }; /* masks of nanoseconds */
-enum { STREAM_DELAY = 2000000, MOST_STEPS = 3 };    /* nanoseconds for each place between two streams */
-enum { MOST_STREAMS = 64, ALWAYS_DELAYED = 32, THEN_EVERY = 32 };
+enum { STREAM_DELAY = 4, MOST_STEPS = 3 };          /* milliseconds for each place between two streams */
+enum { MOST_STREAMS = 64, ALWAYS_DELAYED = 32, THEN_EVERY = 64 };
 enum { SMS = 16, SHARED_OPT_IN = 97, MOST_DYNAMIC_SHARED = 8, NON_BLOCKING = 1, RELAXED_CAPTURE = 2 };
 enum { OUT_OF_RESOURCES = 701, COOPERATIVE_TOO_LARGE = 720 };
 
@@ -80,18 +80,18 @@ static int set_delays(const Launch *launch, Delays wanted) {
 
 /* Streams. */
 
+/* It counts short sleeps, since a clock would also count the time in which another process has the GPU. */
 static const char SLEEP[] =
     ".version 7.0\n.target sm_70\n.address_size 64\n"
-    ".entry gpuequiv_sleep(.param .u64 nanoseconds) {\n"
-    "  .reg .u64 end, now; .reg .pred early;\n"
-    "  ld.param.u64 end, [nanoseconds];\n"
-    "  mov.u64 now, %globaltimer;\n"
-    "  add.u64 end, end, now;\n"
+    ".entry gpuequiv_sleep(.param .u32 milliseconds) {\n"
+    "  .reg .u32 left; .reg .pred more;\n"
+    "  ld.param.u32 left, [milliseconds];\n"
+    "  mul.lo.u32 left, left, 32;\n"
     "again:\n"
-    "  nanosleep.u32 20000;\n"
-    "  mov.u64 now, %globaltimer;\n"
-    "  setp.lt.u64 early, now, end;\n"
-    "  @early bra again;\n"
+    "  nanosleep.u32 31250;\n"
+    "  sub.u32 left, left, 1;\n"
+    "  setp.ne.u32 more, left, 0;\n"
+    "  @more bra again;\n"
     "}\n";
 
 /* Streams are numbered in the order of their first use in this run. */
@@ -114,8 +114,8 @@ static int hold_back(void *stream, int place) {
     if (run.streams < 2 || steps <= 0) return 0;
     unsigned launches = streams[place].launches++;
     if (launches >= ALWAYS_DELAYED && launches % THEN_EVERY) return 0;
-    uint64_t nanoseconds = (uint64_t)STREAM_DELAY * (steps < MOST_STEPS ? steps : MOST_STEPS);
-    return !launch_own(own_kernel(SLEEP, "gpuequiv_sleep"), 1, 1, 0, stream, (void *[]){&nanoseconds});
+    unsigned milliseconds = STREAM_DELAY * (steps < MOST_STEPS ? steps : MOST_STEPS);
+    return !launch_own(own_kernel(SLEEP, "gpuequiv_sleep"), 1, 1, 0, stream, (void *[]){&milliseconds});
 }
 
 /* Shared memory. The pattern is NaN in every floating type. Each block takes a whole SM, and stays long enough
