@@ -55,6 +55,8 @@ _OPTIONS = {
     "worker_setup": ("MODULE:FUNC", "a function that each worker runs first"),
     "locate": ("N", "rerun the first N distinct failures to find their kernel; 0 for none (default: 5)"),
     "repro": ("DIR", "write a script that replays each located launch into this folder"),
+    "known": ("FILE", "accept the failures that this file lists, unless they have grown much worse"),
+    "accept": ("", "write this run's failures into that file"),
     "json": ("FILE", "write the report as JSON"),
     "markdown": ("FILE", "write the report as Markdown"),
     "html": ("FILE", "write the report as one HTML page"),
@@ -145,7 +147,7 @@ def _ini_value(config: pytest.Config, name: str) -> Any:
     try:
         return config.getini(name)
     except (TypeError, ValueError, pytest.UsageError) as error:
-        if name.endswith(("allow_missing", "wrap", "audit")) or not (
+        if name.endswith(("allow_missing", "wrap", "audit", "accept")) or not (
             config.inipath and config.inipath.suffix == ".toml"
         ):
             raise pytest.UsageError(f"{name}: {error}") from None

@@ -34,13 +34,14 @@ MAY_IMPORT = {
     "report": "compare.result",
     "config": "compare.defaults compare.output_options execution hardware",
     "watch": "compare formats report.model",
-    "judging": "compare config execution formats hardware.archs hardware.cards instruments recording report watch",
+    "judging": "compare config execution formats hardware instruments recording report watch",
     "locating": "compare execution formats instruments judging report tracing",
-    "session": "compare config execution formats hardware instruments judging locating recording report",
+    "session": "compare config execution formats hardware instruments judging known locating recording report",
+    "known": "compare.result report watch.limits",
     "doctor": "config execution hardware session",
     "samples": "config execution hardware judging report session",
-    "pytest_hooks": "compare config doctor execution formats hardware instruments judging locating plugin probe "
-    "recording report session watch",
+    "pytest_hooks": "compare config doctor execution formats frameworks hardware instruments judging known "
+    "locating plugin probe recording report session watch",
     "slurm": "config hardware report session",
     "cli": "compare config doctor execution formats hardware judging probe recording report samples session slurm",
 }

@@ -7,7 +7,10 @@ import subprocess
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
+import msgspec
+
 from ..config.settings import CallOptions
+from ..current import EXEC_TARGET
 from ..execution.command.job import instrumented
 from ..execution.diagnosis import settle
 from ..execution.executor import Attempt, Executor, Job, Policy
@@ -94,6 +97,7 @@ class _InTerminal(Job):
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
         def attempt(variation: Variation) -> Run:
             env = executor.environment(target, variation) | {IN_EXEC: target.label}
+            env[EXEC_TARGET] = msgspec.json.encode(replace(target, env=dict(target.env))).decode()
             probe = executor.probe(target, policy, variation)
             if probe is None:
                 return self._run(env)

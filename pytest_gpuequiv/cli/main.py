@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(args, "html"):
         from ..report.saving import UNFINISHED, void_old_reports
 
-        void_old_reports(UNFINISHED, None, args.markdown, args.html)
+        void_old_reports(UNFINISHED, None, args.markdown, args.html, args.junit)
 
     def show_warning(message: Warning | str, *_: object, **__: object) -> None:
         print(f"gpuequiv {args.verb}: warning: {message}", file=sys.stderr)

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..report import digest
+from ..report import digest, findings
+from ..report.annotations import annotations
 from ..report.files import to_json
 from ..report.model import Report
 from ..report.saving import write_or_explain
@@ -19,12 +20,13 @@ MAX_FAILURES = 20
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="write the report as one HTML page")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="write the report as Markdown")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
     parser.add_argument("-v", "--verbose", action="store_true", help="list every test and every failure")
 
 
 def finish(report: Report, args: argparse.Namespace) -> int:
     """Write the report's files, and print it. Returns 0 if it passed, and 1 if not."""
-    unwritten = write_or_explain(report, None, args.markdown, args.html)
+    unwritten = write_or_explain(report, None, args.markdown, args.html, args.junit)
     report.problems += unwritten
     if args.json:
         text = to_json(report)
@@ -37,6 +39,8 @@ def finish(report: Report, args: argparse.Namespace) -> int:
         text = "\n\n".join(filter(None, (*blocks, summary)))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    for line in annotations(report, Path.cwd()):
+        print(line, file=sys.stderr)  # GitHub reads both streams, and the other may hold JSON
     if unwritten:
         raise OSError(unwritten[0])
     return 0 if report.passed else 1
@@ -44,7 +48,8 @@ def finish(report: Report, args: argparse.Namespace) -> int:
 
 def _failures(report: Report, verbose: bool) -> Iterator[str]:
     failed = [(test, calls) for test in report.tests if (calls := digest.failing_calls(test))]
-    shown = failed if verbose else failed[:MAX_FAILURES]
+    repeats = findings.repeats(report, findings.find(report))
+    shown = failed if verbose else [pair for pair in failed if pair[0].id not in repeats][:MAX_FAILURES]
     for test, calls in shown:
         if [call.name for call in calls] != [test.id]:
             yield f"FAILED {one_line(test.id)}"

@@ -8,8 +8,10 @@ from typing import Any
 from ..compare.files import assert_files_close
 from ..config.settings import CallOptions
 from ..execution.command.build import Build
+from ..execution.command.harnesses import HARNESSES, Harness, harness_of
 from ..execution.command.job import CommandJob
 from ..judging.request import CheckRequest
+from ..session.cases import check_cases
 from ..session.command import check_command
 from .check_options import add_check_arguments, file_options
 from .output import add_report_arguments, finish
@@ -36,6 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--source", "GLOB", "what the build depends on; with it, builds are kept between runs"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
+    group.add_argument(
+        "--cases",
+        choices=list(HARNESSES),
+        help="run each test case alone, with a row for each (default: if nothing else would be judged)",
+    )
     group.add_argument("--build", metavar="COMMAND", help="build for each target first, into ${build}")
     group.add_argument("--cwd", metavar="DIR", help="run here, not in a private folder")
     group.add_argument("--gpus", type=int, metavar="N", help="cards of one model for each run")
@@ -59,17 +66,34 @@ def run(args: argparse.Namespace) -> int:
     compares = bool(job.outputs or job.metrics)
     if not compares and (limits or args.noise):
         raise ValueError("there is nothing for these limits to apply to: give --output or --metric")
-    if not (compares or job.require):
-        raise ValueError("nothing would be judged: give --output, --metric or --require")
+    harness = _harness(args, job)
+    if not (compares or job.require or harness):
+        raise ValueError("nothing would be judged: give --output, --metric, --require or --cases")
     with open_session(args) as session:
         for line in session.header():
             progress(line)
         options = CallOptions().updated({"repeats": args.repeats, "gpus": args.gpus}, session.config)
+        if harness:
+            return finish(check_cases(session, job, harness, options), args)
         request = None
         if compares:
             noise = {"noise": args.noise} if args.noise else {}
             request = CheckRequest("assert_equivalent", assert_files_close, (), limits | noise)
         return finish(check_command(session, args.name or job.name, job, options, request), args)
+
+
+def _harness(args: argparse.Namespace, job: CommandJob) -> Harness | None:
+    """What holds the command's test cases, if each is to have a row. Their command then runs where it was typed."""
+    if args.cases and (job.outputs or job.metrics or args.name):
+        raise ValueError(
+            "--cases names and judges each case by itself: leave out --output, --metric and --name"
+        )
+    harness = HARNESSES.get(args.cases)
+    if not (harness or job.outputs or job.metrics or job.require):
+        harness = harness_of(args.command)
+    if harness and job.cwd is None and not job.inputs:
+        job.cwd = "."
+    return harness
 
 
 def _named(items: list[str], flag: str, default_name: Any = None) -> dict[str, str]:

@@ -58,6 +58,8 @@ class Settings:
     poison: bool = True
     wrap: bool = False
     audit: bool = False
+    known: Path | None = None
+    accept: bool = False
     locate: int = 5
     repro: Path | None = None
 
@@ -71,8 +73,8 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         "poison": _on_or_off,
         "devices": _text,
         "baseline": lambda value: parse_baseline(_text(value), config),
-        **dict.fromkeys(("allow_missing", "wrap", "audit"), bool),
-        **dict.fromkeys(("record", "golden", "json", "markdown", "html", "repro"), _path),
+        **dict.fromkeys(("allow_missing", "wrap", "audit", "accept"), bool),
+        **dict.fromkeys(("record", "golden", "json", "markdown", "html", "repro", "known"), _path),
         "timeout": SECONDS,
         "interpret": _SECONDS_OR_NONE,
         "evidence": EVIDENCE,
@@ -89,6 +91,10 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
     if parsed.get("repro") and parsed.get("locate") == 0:
         raise ValueError(
             f"{flag_prefix}repro writes scripts for located failures, and {flag_prefix}locate is 0"
+        )
+    if parsed.get("accept") and not parsed.get("known"):
+        raise ValueError(
+            f"{flag_prefix}accept writes the file that {flag_prefix}known=FILE names: give that too"
         )
     return Settings(**parsed)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..compare.result import Comparison, EquivalenceError, combine
 from ..hardware.archs import CPU
+from ..hardware.binaries.names import plain_name
 from ..model.evidence import Evidence
 from ..model.kernels import Reach, merge_kernels
 from ..model.results import TargetRuns
@@ -22,6 +23,8 @@ from .stand_ins import shortfall
 def report_call(log: CallLog, *, recording: bool = False) -> Call:
     """One cell for each target."""
     call = Call(log.name, cells=[_cell(log, result, recording) for result in log.results.targets])
+    for cell in call.cells:
+        cell.expected = cell.verdict in FAILING and cell.target in log.expected
     for findings in log.findings:
         if len(findings.baselines) == 1 and not findings.alone:
             call.baseline = findings.baselines[0].label
@@ -93,7 +96,11 @@ def _is_untouched(cell: Cell) -> bool:
 def _evidence_of(result: TargetRuns) -> Evidence:
     """The last run's, with what a stand-in did for the kernels of all its runs."""
     kernels = [kernel for run in result.runs if run.evidence for kernel in run.evidence.card_kernels]
-    return replace(result.last.evidence or Evidence(), card_kernels=merge_kernels(kernels))
+    evidence = result.last.evidence or Evidence()
+    # An old recording holds the kernels' symbols.
+    names = tuple(dict.fromkeys(map(plain_name, evidence.kernels)))
+    notes = tuple(replace(note, subject=plain_name(note.subject)) for note in evidence.notes)
+    return replace(evidence, kernels=names, notes=notes, card_kernels=merge_kernels(kernels))
 
 
 def _why_unchecked(log: CallLog, recording: bool) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from ..model.failures import FailedStatement
 from ..model.results import CallResults
 from ..model.states import Outcome
 from ..model.targets import TargetId
@@ -29,6 +30,8 @@ class CallLog:
     message: str = ""  # that of the last such exception
     located: dict[TargetId, Located] = field(default_factory=dict)  # where a target's failure starts
     reruns: dict[TargetId, str] = field(default_factory=dict)  # the command that reruns it alone
+    statements: dict[str, list[FailedStatement]] = field(default_factory=dict)  # of a wrapped test, by label
+    expected: dict[str, str] = field(default_factory=dict)  # why a target's failure is expected, by its label
 
     @classmethod
     def of(cls, results: CallResults) -> "CallLog":

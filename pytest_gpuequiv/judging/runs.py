@@ -32,6 +32,9 @@ class Keeper(Protocol):
     def apply(self, request: CheckRequest, results: CallResults, log: CallLog) -> None:
         """Judge the results, and add the findings to the log."""
 
+    def goes_on_after(self, log: CallLog) -> bool:
+        """Whether the call's failures are all known, so that the test's later checks must still be made."""
+
 
 class Runs(Mapping[str, Any]):
     """What `run` and `run_command` return: a read-only mapping from each target's label to its output.
@@ -167,7 +170,8 @@ class Runs(Mapping[str, Any]):
         keeper = self._keeper()
         log = keeper.own(self._origin)
         keeper.apply(request, self._results, log)
-        _raise_if_failed(log)
+        if not keeper.goes_on_after(log):
+            _raise_if_failed(log)
 
     @property
     def _of_command(self) -> bool:

@@ -41,6 +41,14 @@ class CardKernel(Event):
     registers_limit: int = 0
 
 
+@dataclass(frozen=True)
+class KernelSource:
+    """A kernel's name, and the line that defines it, such as "src/ops.py:88"."""
+
+    name: str
+    place: str
+
+
 def merge_kernels(kernels: Iterable[CardKernel]) -> tuple[CardKernel, ...]:
     """One record for each kernel of one card, with its worst reach and its greatest needs."""
     order = list(Reach)

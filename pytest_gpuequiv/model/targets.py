@@ -96,6 +96,11 @@ class Target:
         return self.device.arch
 
     @property
+    def shown_arch(self) -> str:
+        """The arch that the code under test sees: on a stand-in, that of the card that it poses as."""
+        return self.id.shown_arch
+
+    @property
     def label(self) -> str:
         """What reports and `Runs` call it, such as "sm90/native"."""
         return self.id.label

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..hardware.binaries.names import plain_name
 from ..model.events import DeviceUsed, Event, KernelRan, LoadError, Note, NoteKind
-from ..model.evidence import Activity, Evidence
+from ..model.evidence import KERNELS_KEPT, Activity, Evidence
 from ..model.kernels import CardKernel
 from ..model.targets import FORCE_JIT, Target, Variation
 from .build import INJECTION, Probe
@@ -19,7 +19,6 @@ from .stream import STREAM_PATH, EventStream
 from .vendors import VENDOR_FILES, is_nvidias
 
 SITE = Path(__file__).with_name("site")  # on a command's PYTHONPATH, it sets any Python up as a worker is
-_KERNELS_KEPT = 100
 _LOGGED_FAILURE = re.compile(r"Returning (98|200|209|218|22[123]|300|500) .*from (cu\w+)")
 # The log has the driver's calls alone. A launch makes these; "symbol not found" from any other is only an answer.
 _LAUNCH_CALLS = ("cuLaunch", "cuLibraryGetKernel", "cuLibraryGetModule", "cuKernelGetFunction")
@@ -92,7 +91,7 @@ class Monitor:
         return Evidence(
             activity=activity,
             launches=None if gap and not header.launches else header.launches,
-            kernels=tuple(dict.fromkeys(kernel.name for kernel in kernels))[:_KERNELS_KEPT],
+            kernels=tuple(dict.fromkeys(kernel.name for kernel in kernels))[:KERNELS_KEPT],
             own_launches=header.own_launches,
             own_kernels=_own_kernels(kernels) if not gap else None,
             jit=jit,
@@ -163,7 +162,7 @@ class Monitor:
 
 def _own_kernels(kernels: list[KernelRan]) -> tuple[str, ...] | None:
     """The names of the user's kernels. Returns None if none was seen, and a graph may have hidden one."""
-    names = tuple(dict.fromkeys(kernel.name for kernel in kernels if kernel.is_users))[:_KERNELS_KEPT]
+    names = tuple(dict.fromkeys(kernel.name for kernel in kernels if kernel.is_users))[:KERNELS_KEPT]
     if not names and any(kernel.form == "unread" for kernel in kernels):
         return None
     return names

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import msgspec
 import pytest
 
+from ..known.accepting import KnownChanges
+from ..model.kernels import KernelSource
 from ..model.observations import Observations
 from ..report.model import Rating
 
@@ -22,6 +24,8 @@ class Payload:
         shared: for each call of a shared fixture that the test used, whether the call is judged.
         notes: for the session's report.
         ratings: the audit of the test's comparisons.
+        imported: the Triton kernels that were imported since the last test.
+        known: what the test showed of the known failures.
         observations: in a target's pytest, the test's comparisons.
         cause: in a target's pytest, the headline of a failure.
     """
@@ -30,6 +34,8 @@ class Payload:
     shared: dict[str, bool] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     ratings: list[Rating] = field(default_factory=list)
+    imported: list[KernelSource] = field(default_factory=list)
+    known: KnownChanges | None = None
     observations: Observations | None = None
     cause: str = ""
 

@@ -16,6 +16,7 @@ from ..report.model import Report
 from ..session.core import Session
 from .summary import SummaryHooks, finish_recording
 from .tests import TestHooks
+from .tracebacks import TracebackHooks
 from .watching import WatchHooks
 from .wrap import WrapHooks
 
@@ -38,6 +39,10 @@ def start(
     try:
         own = load_config(config.rootpath)
         settings = parse_settings(given, own, PREFIX)
+        if settings.accept and f"{PREFIX}accept" not in map(str, config.invocation_params.args):
+            raise ValueError(
+                f"type {PREFIX}accept on the command line: as a setting, it would let every run pass"
+            )
         if not runs_tests:
             settings = parse_settings({**given, "allow_missing": True, "record": None}, own, PREFIX)
         session = Session(
@@ -67,8 +72,12 @@ def start(
         folder = own.path.parent if own.path else config.rootpath
         config.pluginmanager.register(WatchHooks(own.watch, folder, rates=settings.audit), "gpuequiv-watch")
     config.pluginmanager.register(hooks, "gpuequiv-tests")
-    ending = _WorkerHooks(session) if worker_input else SummaryHooks(session, runs_tests=runs_tests)
-    config.pluginmanager.register(ending, "gpuequiv-summary")
+    if worker_input:
+        config.pluginmanager.register(_WorkerHooks(session), "gpuequiv-summary")
+    else:
+        summary = SummaryHooks(session, runs_tests=runs_tests)
+        config.pluginmanager.register(summary, "gpuequiv-summary")
+        config.pluginmanager.register(TracebackHooks(summary.repeats), "gpuequiv-tracebacks")
     return hooks
 
 

@@ -6,17 +6,21 @@ from dataclasses import replace
 import pytest
 
 from ..hardware.archs import arch_order
-from ..judging.cells import archs_that_ran, merge_targets
-from ..judging.stand_ins import untried_stand_ins
+from ..judging.cells import merge_targets
+from ..known.accepting import KnownChanges
+from ..model.kernels import KernelSource
 from ..model.states import Outcome
 from ..recording.store import RecordingError
-from ..report import digest
+from ..report import digest, findings
+from ..report.annotations import annotations
 from ..report.files import from_json
+from ..report.kernels import never_launched
 from ..report.model import Case, Rating, Report
 from ..report.saving import write_or_explain
 from ..report.terminal import summary_lines
 from ..report.text import counted
 from ..session.core import Session
+from ..session.requirements import unused_targets
 from ..watch import audit
 from .payload import take_payload
 
@@ -58,6 +62,8 @@ class SummaryHooks:
         self._failed: set[str] = set()  # the node ids that pytest counts as failed
         self._shared: dict[str, bool] = {}  # whether any test judged each call that fixtures made for several
         self._ratings: dict[object, Rating] = {}
+        self._imported: set[KernelSource] = set()
+        self._known: dict[str, KnownChanges] = {}  # by node id
         self._interrupted = False
 
     def pytest_keyboard_interrupt(self) -> None:
@@ -76,6 +82,9 @@ class SummaryHooks:
         for note in payload.notes:
             if note not in notes and len(notes) < _MOST_NOTES:
                 notes.append(note)
+        self._imported.update(payload.imported)
+        if payload.known:
+            self._known[report.nodeid] = payload.known
         audit.add(self._ratings, payload.ratings)
         for name, judged in payload.shared.items():
             self._shared[name] = judged or self._shared.get(name, False)
@@ -98,6 +107,8 @@ class SummaryHooks:
         report, settings = self._report, self._session.settings
         self._gather_rows()
         report.problems += dict.fromkeys(self._session.problems)
+        self._conclude_known()
+        report.unlaunched = never_launched(report, self._imported)
         report.audit = audit.worst_first(self._ratings)
         if settings.audit and not report.audit:
             report.notes.append(_NOTHING_AUDITED)
@@ -109,7 +120,7 @@ class SummaryHooks:
         elif not settings.shard:
             report.problems += self._unjudged_shared_calls()
             if exitstatus != pytest.ExitCode.TESTS_FAILED:
-                report.problems += self._unused_archs() or self._unused_stand_ins() or self._unused_modes()
+                report.problems += unused_targets(report, self._session, whole_tests=settings.wrap)
         self._write_files(session.exitstatus)
         if report.problems and session.exitstatus in _FINISHED:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -127,6 +138,14 @@ class SummaryHooks:
                 report.notes.append(f"{row.id} failed at first, and was run again.")
             report.tests.append(row)
         report.targets.sort(key=lambda target: (target.source != "golden", arch_order(target.arch)))
+
+    def _conclude_known(self) -> None:
+        if self._session.known is None:
+            return
+        try:
+            self._report.notes += self._session.known.conclude(self._known.values())
+        except (OSError, ValueError) as error:
+            self._report.problems.append(f"the known failures could not be written: {error}")
 
     def _write_files(self, exitstatus: int) -> None:
         # The terminal has pytest's own account of these, and the files do not.
@@ -146,34 +165,10 @@ class SummaryHooks:
             if not judged
         ]
 
-    def _unused_archs(self) -> list[str]:
-        used, excused = archs_that_ran(self._report), self._session.plan.missing
-        unused = [
-            arch
-            for arch in self._session.settings.archs
-            if arch not in used and not (used and arch in excused)
-        ]
-        if not unused:
-            return []
-        return [f"{', '.join(unused)} was asked for, and no test ran on it."]
-
-    def _unused_stand_ins(self) -> list[str]:
-        settings = self._session.settings
-        if self._report.tests or not settings.stand_ins or settings.wrap:
-            return untried_stand_ins(self._report, settings.stand_ins, self._session.prefix)
-        return ["stand-ins were asked for, and no test uses the gpuequiv fixture: add --gpuequiv-wrap."]
-
-    def _unused_modes(self) -> list[str]:
-        """A wrapped test may have nothing for a named mode to act on, but the suite must. It need not autotune."""
-        settings = self._session.settings
-        ran = {cell.target for _, cell in digest.cells(self._report) if digest.has_run(cell)}
-        named = [target for target in self._report.targets if target.mode in settings.modes]
-        unused = {target.mode for target in named} - {target.mode for target in named if target.label in ran}
-        if not settings.wrap:
-            return []
-        return [
-            f"the mode {mode} was asked for, and no test ran in it." for mode in sorted(unused - {"configs"})
-        ]
+    def repeats(self) -> set[str]:
+        """The node ids of the failed tests that add nothing to the first test of each finding."""
+        ids = findings.repeats(self._report, findings.find(self._report))
+        return {nodeid for nodeid, rows in self._rows.items() if rows[-1].id in ids}
 
     def pytest_terminal_summary(
         self, terminalreporter: "pytest.TerminalReporter", config: pytest.Config
@@ -184,6 +179,8 @@ class SummaryHooks:
             terminalreporter.section("gpuequiv")
             width = config.get_terminal_writer().fullwidth
             for line in summary_lines(report, width=max(width, 100), verbose=config.get_verbosity() > 0):
+                terminalreporter.write_line(line)
+            for line in annotations(report, config.rootpath):
                 terminalreporter.write_line(line)
         elif report.tests and not self._session.plan.devices:
             terminalreporter.write_line(

@@ -22,6 +22,7 @@ from ..plugin import TARGET_PLUGIN
 from ..probe.inside import report_failure
 from ..redaction import learn_secrets, redact
 from ..watch.watcher import watcher
+from .expected import failed_statement, xfail_mark
 from .items import left_fresh
 from .no_gpu import GarbageHooks
 from .payload import editing_payload, take_payload
@@ -175,12 +176,19 @@ class TargetHooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         learn_secrets()  # a fixture may have set one, which the parent does not know
+        mark = xfail_mark(item)
+        if mark and report.when == "call" and call.excinfo is None and not hasattr(report, "context"):
+            # Only the parent can tell whether it differs, so it applies a strict mark.
+            if str(report.longrepr).startswith("[XPASS(strict)]"):
+                report.outcome, report.longrepr, report.wasxfail = "passed", None, mark.reason
+            self._details.xpassed = mark if report.passed else None
         if call.excinfo and report.failed:
             report_failure(call.excinfo.value)
+            self._details.statements.append(failed_statement(item, call.excinfo, watcher.refusal))
             cause = headline(call.excinfo.value)
             remark = explain_operands(watcher.last_refused)
             with editing_payload(report) as payload:

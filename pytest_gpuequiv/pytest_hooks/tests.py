@@ -13,16 +13,21 @@ from ..compare.defaults import use_limits
 from ..compare.output_options import use_outputs
 from ..compare.result import EquivalenceError
 from ..config.settings import CallOptions
+from ..current import driving_targets
 from ..execution.function.patches import Patch
 from ..execution.function.pickling import mark_test_module
+from ..frameworks.triton.imported import ImportedKernels
 from ..judging.cells import cause_of, told_failure
 from ..judging.outcome import CallLog, Decision
+from ..known.accepting import KnownChanges
+from ..model.failures import FailureRecord
 from ..model.states import Outcome
 from ..recording.schema import TestEntry
 from ..recording.store import RecordingError, test_key
 from ..report.files import to_json
 from ..session.core import Session
 from ..session.ledger import Ledger
+from .expected import excuse
 from .fixture import GpuEquiv
 from .locating import add_location
 from .patches import PatchWatcher
@@ -42,6 +47,7 @@ class _Test:
     outcome: Outcome = Outcome.PASSED
     message: str = ""
     skipped_by_us: bool = False
+    accepted: list[FailureRecord] | None = None  # its known failures, if all that it had were expected
     settled: int = 0  # how many of its calls were made before its teardown
 
 
@@ -62,6 +68,7 @@ class TestHooks:
         self._shared: dict[str, dict[str, CallLog]] = {}  # the calls of each such fixture, while it lives
         self._ended_shared: dict[str, CallLog] = {}  # those of fixtures that ended with the running test
         self._ran_in_workers: set[str] = set()  # the node ids of such tests
+        self._imported = ImportedKernels()
         self._patches = PatchWatcher()
         config.add_cleanup(self._patches.stop)
 
@@ -136,7 +143,8 @@ class TestHooks:
         __tracebackhide__ = True
         with use_limits(self.session.config.limits_for()), use_outputs(self.session.config.outputs):
             try:
-                result = yield
+                with driving_targets(uses_fixture(self._running().item)):
+                    result = yield
             except pytest.skip.Exception:
                 self._raise_failure(self._running())  # here, so that an xfail mark applies to it
                 raise
@@ -187,8 +195,12 @@ class TestHooks:
             else:
                 self._judge_skip(test, report)
                 test.settled = len(test.ledger.logs)
+            told = _call_told_of(test, report, call)
+            if told and report.when == "call":
+                test.accepted = excuse(report, test.ledger, told)
             _note_outcome(test, report, call)
-            _name_the_cause(test, report, call)
+            if told and report.failed:
+                _name_the_cause(test, report, call, told)
             if report.when == "teardown":
                 self._test = None
                 self._close(test, report)
@@ -231,7 +243,14 @@ class TestHooks:
             (f"gpuequiv:{label}", str(word)) for label, word in row.tests[0].verdicts().items()
         ]
         with editing_payload(report) as payload:
-            payload.row = to_json(row)
+            payload.row = to_json(row, summed_up=False)
+            known = self.session.known
+            if known and (test.outcome == Outcome.PASSED or test.accepted is not None):
+                accepted = test.accepted or []
+                payload.known = KnownChanges(
+                    accepted, known.mended(row.tests[0], accepted, ledger.extra_modes)
+                )
+            payload.imported = self._imported.new()
             for name, log in shared.items():
                 if ledger.has(log) and log.ran:
                     # A call that a failure or a skip kept the test from judging is excused.
@@ -275,7 +294,9 @@ def _note_outcome(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[
     test.outcome = Outcome(report.outcome)
     if report.skipped and hasattr(report, "wasxfail"):
         test.outcome = Outcome.XFAILED
-    if report.failed and test.ledger.explains_failure:
+    if test.accepted is not None and not report.failed:
+        test.message = report.wasxfail
+    elif report.failed and test.ledger.explains_failure:
         test.message = ""
     elif isinstance(report.longrepr, str):
         test.message = report.longrepr[:_LONGEST_MESSAGE]
@@ -285,25 +306,31 @@ def _note_outcome(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[
         test.message = report.longrepr[2]
 
 
-def _name_the_cause(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
-    """Give a failure of ours the line that pytest's short summary and --tb=line show: its target and cause."""
+def _call_told_of(test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None]) -> CallLog | None:
+    """The call whose failure this report is, if it is a failure of ours."""
     if not report.failed:
-        return
+        return None
     is_text = isinstance(report.longrepr, str)
     message = str(report.longrepr if is_text else call.excinfo and call.excinfo.value)
     # The test may have caught what we raised, and then failed for a reason of its own.
     told = [log for log in test.ledger.logs if log.message and message.startswith(log.message)]
-    if not told:
-        return
-    if is_text:
+    return told[-1] if told else None
+
+
+def _name_the_cause(
+    test: _Test, report: pytest.TestReport, call: pytest.CallInfo[None], told: CallLog
+) -> None:
+    """Give a failure of ours the line that pytest's short summary and --tb=line show: its target and cause."""
+    if isinstance(report.longrepr, str):
+        message = report.longrepr
         raised = pytest.CallInfo.from_call(lambda: pytest.fail(message, pytrace=False), call.when)
         assert raised.excinfo
         report.longrepr = raised.excinfo.getrepr(style="value")
-    add_location(test.item, report, test.ledger, told[-1])
+    add_location(test.item, report, test.ledger, told)
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash is None:
         return
-    crash.message = cause_of(told[-1])
+    crash.message = cause_of(told)
     if not (call.excinfo and call.excinfo.errisinstance(EquivalenceError)):  # no line of the test raised it
         path, line, _ = test.item.reportinfo()
         crash.path, crash.lineno = os.fspath(path), (line or 0) + 1

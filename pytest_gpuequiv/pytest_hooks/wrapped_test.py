@@ -10,8 +10,10 @@ from ..execution.suite.files import FileWriters
 from ..execution.suite.job import TestJob, UsesFixture
 from ..execution.suite.messages import Invocation, TestDetails
 from ..judging.judge import observations_agree
+from ..judging.outcome import CallLog
 from ..model.observations import Observations
 from ..model.states import Outcome
+from ..model.targets import TargetId
 from ..session.ledger import NothingToDo, Work
 from ..watch import audit
 from .payload import editing_payload
@@ -76,6 +78,17 @@ class WrappedTest:
         if ledger.session.settings.audit:
             sound = [result for result in results.ran if result.target not in log.differing]
             self._audited = [run.output for result in sound for run in result.runs]
+        log.statements = {label: details.statements for label, details in self._details.items()}
+        marks = {label: details.xpassed for label, details in self._details.items() if details.xpassed}
+        for target in log.differing:
+            mark = marks.get(target.label)
+            if mark and mark.covers_differs and _only_differs(log, target):
+                log.expected[target.label] = mark.reason
+        strict = [label for label, mark in marks.items() if mark.strict]
+        # A difference needs a baseline that passes, so one that the mark covers is enough for a strict mark.
+        if strict and not log.expected and not any(target.label in marks for target in log.differing):
+            failure = f"[XPASS(strict)] on {', '.join(strict)}: {marks[strict[0]].reason}"
+            log.unmet.append(failure)
         self._hooks.conclude()
 
     def _report(self, phase: pytest.CallInfo[None]) -> pytest.TestReport:
@@ -130,6 +143,11 @@ class WrappedTest:
                 "location": None,
             }
             self._item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
+
+
+def _only_differs(log: CallLog, target: TargetId) -> bool:
+    """Whether its runs ended well. A mark does not cover a stray access or a fall back to the CPU."""
+    return target in log.ran and not any(target in findings.errors for findings in log.findings)
 
 
 def log_file_of(config: pytest.Config) -> TextIO | None:

@@ -3,6 +3,7 @@
 A *word* is what the grid shows for a cell: its verdict, or "baseline".
 """
 
+import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -186,8 +187,18 @@ def card_kernels(report: Report) -> dict[str, tuple[CardKernel, ...]]:
     found: dict[str, list[CardKernel]] = {target.label: [] for target in report.targets if target.stand_in}
     for _, cell in cells(report):
         if cell.target in found:
-            found[cell.target] += msgspec.convert(cell.evidence.get("card_kernels", []), list[CardKernel])
+            found[cell.target] += kernels_of(cell)
     return {label: merge_kernels(kernels) for label, kernels in found.items()}
+
+
+def kernels_of(cell: Cell) -> list[CardKernel]:
+    """What a stand-in did for each of the user's kernels in one cell."""
+    return msgspec.convert(cell.evidence.get("card_kernels", []), list[CardKernel])
+
+
+def kernel_title(name: str, place: str) -> str:
+    """Such as "matmul (ops.py:88)"."""
+    return f"{name} ({os.path.basename(place)})" if place else name
 
 
 def _reach_text(kernels: tuple[CardKernel, ...], ran: str) -> str:
@@ -241,6 +252,12 @@ def pieces(comparison: Comparison) -> Iterator[Comparison]:
         yield comparison
     for part in comparison.parts:
         yield from pieces(part)
+
+
+def failed_pieces(cell: Cell) -> Iterator[tuple[str, Comparison]]:
+    """Each piece that fails on a target, after what it was held against."""
+    for judgement in cell.judgements:
+        yield from ((judgement.against, piece) for piece in pieces(judgement.comparison) if not piece.passed)
 
 
 def figures(measure: Measure) -> tuple[str, str]:

@@ -1,8 +1,11 @@
-"""Reports as files: JSON both ways, Markdown and HTML."""
+"""Reports as files: JSON both ways, Markdown, HTML and JUnit."""
 
 import json as jsonlib
 from pathlib import Path
 
+from .findings import find
+from .junit import to_junit
+from .kernels import kernel_rows
 from .markdown import to_markdown
 from .model import OUTCOMES, Report
 from .page import to_html
@@ -13,9 +16,11 @@ VERSION = 1
 SCHEMA = Path(__file__).with_name("report.schema.json")
 
 
-def to_json(report: Report) -> str:
-    """Strict JSON in ASCII, as `SCHEMA` describes it."""
+def to_json(report: Report, *, summed_up: bool = True) -> str:
+    """Strict JSON in ASCII, as `SCHEMA` describes it. `summed_up` adds the findings and the table of kernels."""
     document = {"format": FORMAT, "version": VERSION, "passed": report.passed, **to_plain(report)}
+    if summed_up:
+        document |= to_plain({"findings": find(report), "kernels": kernel_rows(report)})
     return jsonlib.dumps(document, allow_nan=False)
 
 
@@ -52,7 +57,12 @@ def from_json(text: str) -> Report:
 
 
 def write_reports(
-    report: Report, *, json: Path | None = None, markdown: Path | None = None, html: Path | None = None
+    report: Report,
+    *,
+    json: Path | None = None,
+    markdown: Path | None = None,
+    html: Path | None = None,
+    junit: Path | None = None,
 ) -> None:
     """Write each view that is given a path. Missing folders are created, and existing files are replaced.
 
@@ -61,12 +71,18 @@ def write_reports(
         json: where to write the JSON view, which `from_json` reads back.
         markdown: where to write the Markdown view.
         html: where to write the HTML page.
+        junit: where to write the JUnit view.
 
     Raises:
         OSError: a file could not be written. The others have been written all the same.
     """
     errors = []
-    views = (json, lambda report: to_json(report) + "\n"), (markdown, to_markdown), (html, to_html)
+    views = (
+        (json, lambda report: to_json(report) + "\n"),
+        (markdown, to_markdown),
+        (html, to_html),
+        (junit, to_junit),
+    )
     for path, view in views:
         if path is None:
             continue

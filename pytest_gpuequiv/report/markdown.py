@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..model.states import Outcome
-from . import audit, digest
+from . import audit, digest, findings, kernels
 from .failure import failure_text
 from .model import FAILING, Case, Report
 from .text import counted, joined, many_lines, one_line, shorten
@@ -13,8 +13,9 @@ from .text import counted, joined, many_lines, one_line, shorten
 # GitHub drops a job summary over 1 MiB. Each part has its own share of bytes, so none crowds out another.
 SMALL_PART = 30_000
 FAILED_ROWS = 150_000
-FAILURES = 350_000
-OTHER_ROWS = 300_000
+FINDINGS = 60_000
+FAILURES = 300_000
+OTHER_ROWS = 250_000
 LONGEST_TEXT, LONGEST_FAILURE = 2_000, 20_000  # characters, so that one item cannot use up a share
 OPEN_FAILURES, OPEN_ROWS = 5, 30  # past these, the reader clicks to unfold
 _MARKS = {"passed": "✅", "failed": "❌", "skipped": "⚠️"}
@@ -24,22 +25,50 @@ def to_markdown(report: Report) -> str:
     tests = digest.failures_first(report)
     failed = [test for test in tests if test.outcome == Outcome.FAILED]
     others = tests[len(failed) :]
+    found = findings.find(report)
+    repeats = findings.repeats(report, found)
+    distinct = [test for test in failed if test.id not in repeats]
     labels = [target.label for target in digest.columns(report)]
     others_title = counted(len(others), "other test" if failed else "test")
     rates = ([_prose(rate.name), _code(rate.target), digest.rate_text(rate)] for rate in report.rates)
     blocks = [
         f"## {_MARKS[report.outcome]} {_prose(report.title)}: {digest.tally(report)}",
         _bullets((f"**Problem:** {_prose(problem)}" for problem in report.problems), "problem"),
+        _findings(found),
         _table(["Rate", "Target", "Share"], rates, SMALL_PART, "rate"),
         _grid(failed, labels, FAILED_ROWS),
-        _within(_failures(failed, report), FAILURES, "failure", "\n\n"),
+        _within(_failures(distinct, report), FAILURES, "failure", "\n\n"),
         _fold(others_title, _grid(others, labels, OTHER_ROWS), start_open=len(others) <= OPEN_ROWS),
         _targets(report),
+        _kernels(report),
+        _unlaunched(report),
         _bullets((f"{_prose(kind)}: {_prose(text)}" for kind, text in digest.reasons(report)), "reason"),
         _audit(report),
         _bullets((f"Note: {_prose(note)}" for note in report.notes), "note"),
     ]
     return joined("\n\n", *blocks) + "\n"
+
+
+def _findings(found: list[findings.Finding]) -> str:
+    def item(finding: findings.Finding) -> str:
+        details = "".join(f"\n  - {_prose(line)}" for line in finding.details)
+        return f"- **{_prose(finding.heading).strip()}:** {_prose(finding.text)}{details}"
+
+    if not found:
+        return ""
+    return f"### {findings.headline(found)}\n\n{_within(map(item, found), FINDINGS, 'finding')}"
+
+
+def _kernels(report: Report) -> str:
+    labels = kernels.card_labels(report)
+    rows = ([_code(row.title), *map(row.text, labels)] for row in kernels.kernel_rows(report))
+    body = _table(["Kernel", *map(_code, labels)], rows, SMALL_PART, "kernel")
+    return body and f"{body}\n\n{_prose(kernels.LEGEND)}"
+
+
+def _unlaunched(report: Report) -> str:
+    body = _bullets(map(_code, kernels.unlaunched_titles(report)), "kernel")
+    return _fold(kernels.unlaunched_heading(report), body, start_open=False)
 
 
 def _grid(tests: list[Case], labels: list[str], budget: int) -> str:

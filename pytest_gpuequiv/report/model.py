@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..compare.result import Comparison
+from ..model.kernels import KernelSource
 from ..model.states import CellVerdict, Outcome
 
 VERDICTS = tuple(CellVerdict)  # worst first
@@ -90,6 +91,9 @@ class Cell:
     seconds: float = 0.0
     located: Located | None = field(default=None, metadata={"optional": True})
     rerun: str = field(default="", metadata={"optional": True})  # a command that reruns the failure alone
+    expected: bool = field(
+        default=False, metadata={"optional": True}
+    )  # it fails, as is known or marked xfail
 
 
 @dataclass
@@ -163,6 +167,8 @@ class Report:
     rates: list[Rate] = field(default_factory=list)
     title: str = "gpuequiv"
     audit: list[Rating] = field(default_factory=list, metadata={"optional": True})  # worst first
+    # The Triton kernels that were imported, and that no test launched on any target.
+    unlaunched: list[KernelSource] = field(default_factory=list, metadata={"optional": True})
 
     @property
     def passed(self) -> bool:

@@ -14,14 +14,15 @@ from typing import Any
 
 from ..compare.result import Comparison, ErrorMap, Measure
 from ..model.states import CellVerdict
-from . import audit, digest
+from . import audit, digest, findings, kernels
 from .failure import failure_text, headline
-from .model import FAILING, Call, Case, Cell, Report
+from .model import FAILING, Call, Case, Cell, Located, Report
 from .terminal import summary_lines
 from .text import many_lines, one_line, shorten
 
 TEMPLATES = Path(__file__).with_name("templates")
 LONGEST_LOG = 40_000  # characters
+MOST_FINDINGS = 200
 PLAIN_FAILURES = 20  # shown where scripts are blocked
 # A heat map's tile costs a byte. Every difference gets a map, coarser if need be; passes, while theirs last.
 FAILING_TILES, PASSING_TILES = 8_000_000, 1_000_000
@@ -47,11 +48,16 @@ def to_html(report: Report) -> str:
     style, script = _read("page.css"), _read("charts.js") + _read("page.js")
     targets, tests = digest.columns(report), digest.failures_first(report)
     facts = [name for target in targets for name in target.provenance]
-    data = json.dumps(_ScriptData(report).of(tests), allow_nan=False, separators=(",", ":"))
+    found = findings.find(report)
+    data = json.dumps(_ScriptData(report).of(tests, found), allow_nan=False, separators=(",", ":"))
     return environment.from_string(_read("page.html")).render(
         report=report,
         digest=digest,
         audit=audit,
+        kernels=kernels,
+        findings=found[:MOST_FINDINGS],
+        findings_headline=findings.headline(found),
+        more_findings=len(found[MOST_FINDINGS:]),
         targets=targets,
         provenance={name: [target.provenance.get(name, "") for target in targets] for name in facts},
         plain=_plain(report, tests),
@@ -109,14 +115,25 @@ class _ScriptData:
             self.side //= 2
         self.passing_tiles = PASSING_TILES
 
-    def of(self, tests: list[Case]) -> dict[str, Any]:
+    def of(self, tests: list[Case], found: list[findings.Finding]) -> dict[str, Any]:
+        numbers = {test.id: number for number, test in enumerate(tests)}
         return {
             "bounds": BOUNDS,
             "firstCharacter": FIRST_CHARACTER,
             "failing": sorted(FAILING),
             "labels": [one_line(target.label) for target in self.targets],
             "tests": [self._test(test) for test in tests],
+            "findings": [
+                {"tests": [numbers[test] for test in finding.tests], "launch": self._launch(finding.located)}
+                for finding in found[:MOST_FINDINGS]
+            ],
         }
+
+    def _launch(self, located: Located | None) -> dict[str, Any] | None:
+        """The comparison of a located launch's output."""
+        if located is None or located.comparison is None:
+            return None
+        return self._result(located.comparison, located.against)
 
     def _test(self, test: Case) -> dict[str, Any]:
         words = digest.words(test)
@@ -150,6 +167,9 @@ class _ScriptData:
             word=digest.word(call, cell),
             seconds=f"{cell.seconds:.3g} s" if cell.seconds else "",
             reason=_block(cell.reason),
+            located=_located_lines(cell),
+            launch=self._launch(cell.located),
+            rerun=one_line(cell.rerun),
             log=shorten(_block(cell.log), LONGEST_LOG),
             evidence=_block(str(cell.evidence.get("summary") or "")),
             kernels=_kernels(cell),
@@ -237,6 +257,12 @@ def _measure(measure: Measure) -> list[Any]:
         decades = OFF_THE_GAUGE
     observed, allowed = digest.figures(measure)
     return [one_line(measure.name), observed, allowed, one_line(measure.where), measure.passed, decades]
+
+
+def _located_lines(cell: Cell) -> list[str]:
+    if cell.located is None:
+        return []
+    return [one_line(line) for line in (cell.located.summary, *cell.located.differences)]
 
 
 def _kernels(cell: Cell) -> list[str]:

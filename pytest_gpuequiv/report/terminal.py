@@ -1,11 +1,11 @@
-"""The terminal summary: a test-by-target table, then what ran on each target and what did not."""
+"""The terminal summary: the findings, a test-by-target table, then what ran on each target and what did not."""
 
 import re
 import textwrap
 from dataclasses import dataclass
 
 from ..model.states import Outcome
-from . import audit, digest
+from . import audit, digest, findings, kernels
 from .failure import failure_text
 from .model import FAILING, Case, Report
 from .text import counted, joined, many_lines, one_line, shorten, table
@@ -13,6 +13,7 @@ from .text import counted, joined, many_lines, one_line, shorten, table
 __all__ = ["failure_text", "passing_notes", "summary_lines"]
 
 MAX_FAILED, MAX_OTHERS, MAX_REASONS = 40, 20, 12  # rows: without -v, the summary should fit a screen or two
+MAX_FINDINGS, MAX_KERNELS = 20, 10
 MIN_WIDTH = 60
 MIN_NAME = 32  # with less room than this for test ids, cells shrink to one character
 SYMBOLS = {
@@ -51,8 +52,11 @@ def summary_lines(report: Report, *, width: int = 100, verbose: bool = False) ->
     grid, numbered = _grid(report, width, verbose)
     rates = [[one_line(rate.name), one_line(rate.target), digest.rate_text(rate)] for rate in report.rates]
     blocks = [
+        _findings(report, verbose),
         grid,
         _targets(report, width, numbered),
+        _kernels(report, verbose),
+        _unlaunched(report, verbose),
         table(rates),
         _capped(_messages(report, verbose), verbose),
         _capped([f"{one_line(heading)}: {text}" for heading, text in digest.reasons(report)], verbose),
@@ -62,6 +66,43 @@ def summary_lines(report: Report, *, width: int = 100, verbose: bool = False) ->
         [one_line(f"{report.title}: {digest.tally(report)}")],
     ]
     return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def _findings(report: Report, verbose: bool) -> list[str]:
+    found = findings.find(report)
+    if not found:
+        return []
+    shown = found if verbose else found[:MAX_FINDINGS]
+    lines = [findings.headline(found), ""]
+    for finding in shown:
+        lines.append(one_line(f"{finding.heading}: {finding.text}"))
+        lines += [f"  {one_line(line)}" for line in finding.details]
+    if len(shown) < len(found):
+        lines.append(f"and {counted(len(found) - len(shown), 'more finding')}: -v lists them.")
+    return lines
+
+
+def _kernels(report: Report, verbose: bool) -> list[str]:
+    rows, labels = kernels.kernel_rows(report), kernels.card_labels(report)
+    if not rows:
+        return []
+    shown = rows if verbose else rows[:MAX_KERNELS]
+    body = [[one_line(row.title), *map(row.text, labels)] for row in shown]
+    lines = table(body, ["kernel", *map(one_line, labels)])
+    if len(shown) < len(rows):
+        lines.append(f"and {counted(len(rows) - len(shown), 'more kernel')}: -v lists them.")
+    if any("%" in entry for row in body for entry in row[1:]):
+        lines.append(kernels.LEGEND)
+    return lines
+
+
+def _unlaunched(report: Report, verbose: bool) -> list[str]:
+    titles = kernels.unlaunched_titles(report)
+    if not titles:
+        return []
+    if not verbose and len(titles) > MAX_KERNELS:
+        titles[MAX_KERNELS:] = [f"and {len(titles) - MAX_KERNELS:,} more, which -v lists"]
+    return [one_line(f"{kernels.unlaunched_heading(report)}: {', '.join(titles)}.")]
 
 
 def _grid(report: Report, width: int, verbose: bool) -> tuple[list[str], bool]:

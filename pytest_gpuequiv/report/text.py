@@ -10,6 +10,8 @@ from ..redaction import learn_secrets, redact
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Controls, line separators, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# An address, or a number that is not part of a name such as float16.
+_FIGURE = re.compile(r"0x[0-9a-fA-F]+|(?<![\w.])[-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
 def one_line(text: str) -> str:
@@ -24,6 +26,11 @@ def many_lines(text: str) -> list[str]:
         return []
     learn_secrets()  # a fixture may have set one
     return [one_line(line.expandtabs(4)) for line in re.split(r"\r\n|\r|\n", redact(text))]
+
+
+def without_figures(text: str) -> str:
+    """'needs N bytes', from 'needs 106,496 bytes': what failures with one cause have in common."""
+    return _FIGURE.sub("N", text)
 
 
 def joined(separator: str, *parts: str) -> str:

@@ -18,6 +18,7 @@ from ..hardware.driver import DriverError
 from ..hardware.platforms import CUDA
 from ..hardware.query import ask_cuda
 from ..judging.outputs import agree_by_default
+from ..known.accepting import KnownFailures
 from ..locating.locator import Locator
 from ..model.devices import Device
 from ..model.observations import Observations
@@ -47,6 +48,9 @@ class Session:
         self.writer: Writer | None = None
         self.problems: list[str] = []  # failures of no one test, found while the tests ran
         self._progress = progress
+        self.known: KnownFailures | None = None
+        if settings.known:
+            self.known = KnownFailures(settings.known, accepts=settings.accept, prefix=prefix)
         self.locator = Locator(settings.locate, settings.repro, root)
         recorded = open_recordings(settings.replay)
         golden = open_recordings([settings.golden] if settings.golden else [])

@@ -18,7 +18,10 @@ from ..judging.judge import Findings, judge, required_findings
 from ..judging.outcome import CallLog, Decision, OutcomeRules, decide
 from ..judging.request import WRAP, CheckRequest, stored
 from ..judging.rounding import measure_every_device, with_default_noise
+from ..known.accepting import KNOWN
+from ..known.describing import describe
 from ..locating.reruns import Repeatable
+from ..model.failures import FailureRecord
 from ..model.results import CallResults, TargetRuns
 from ..model.states import Outcome
 from ..model.targets import Target, TargetId
@@ -75,6 +78,7 @@ class Ledger:
         self._meant_to_fail: list[Json] = []  # stored checks that raised, should the test pass all the same
         self._folders: list[Path] = []
         self._calls = 0
+        self.extra_modes: tuple[str, ...] = ()  # those that added their runs to its stand-ins
         self._jobs: dict[
             CallLog, tuple[Callable[[], Job], CallOptions]
         ] = {}  # of calls that may yet be located
@@ -91,6 +95,9 @@ class Ledger:
         inputs = work.fingerprint() if self._writer or self._recorded else {}
         job = functools.cache(work.job)
         live = self.session.run_live(job, options)
+        if self.session.known:
+            modes = {mode for target in self.session.targets(options) for mode in target.extra_modes}
+            self.extra_modes = tuple(sorted(modes.union(self.extra_modes)))
         self._folders += [run.folder for result in live for run in result.runs if run.folder]
         rerunner = work.moved_job and Rerunner(self.session, work.moved_job, options, int(self.key[:8], 16))
         if rerunner:
@@ -203,6 +210,37 @@ class Ledger:
         return decide(
             self.logs[start:], OutcomeRules(self.session.settings.archs, recording=self._writer is not None)
         )
+
+    def failures_of(self, logs: list[CallLog]) -> list[FailureRecord]:
+        """The failures of these calls that no `xfail` mark covers, as the file of known failures lists them."""
+        calls = [(report_call(log), log.statements) for log in logs]
+        for log, (call, _) in zip(logs, calls, strict=True):
+            call.cells = [cell for cell in call.cells if log.expected.get(cell.target, KNOWN) == KNOWN]
+        stand_ins = {
+            result.target.label for log in logs for result in log.results.targets if result.target.stand_in
+        }
+        return [
+            replace(
+                failure,
+                count=1 if self.examples else failure.count,  # Hypothesis draws more or fewer in each run
+                modes=self.extra_modes if failure.target in stand_ins else (),
+            )
+            for failure in describe(self.test_id, calls)
+        ]
+
+    def goes_on_after(self, log: CallLog) -> bool:
+        known = self.session.known
+        if known is None or not log.failed or log.problems:
+            return False
+        return all(map(known.covers, self.failures_of([log])))
+
+    def passes_but_for(self, logs: list[CallLog]) -> bool:
+        """Whether nothing but the failing targets of these calls fails the test."""
+        if any(log.problems or (log.ran and not (log.checked or log.alone or log.shared)) for log in logs):
+            return False
+        others = [log for log in self.logs if log not in logs]
+        rules = Rules(self.session.settings.archs, recording=self._writer is not None)
+        return decide(others, rules).status != Outcome.FAILED
 
     def miss_unused_recordings(self, *, skipped: bool) -> None:
         """Recorded runs that the test did not get to are `missing`, which fails it."""

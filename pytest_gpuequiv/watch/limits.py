@@ -57,8 +57,11 @@ def compare(ours: Observations, baseline: Observations, label: str) -> Compariso
         return None
     parts.sort(key=_share_of_limit, reverse=True)
     failed = [part for part in parts if not part.passed]
+    if len(failed) > _FAILURES_KEPT:
+        count = Measure("comparisons that differ", len(failed), 0)
+        return replace(combine(CHECK, failed[:_FAILURES_KEPT]), measures=(count,))
     if failed:
-        return combine(CHECK, failed[:_FAILURES_KEPT])
+        return combine(CHECK, failed)
     return replace(parts[0], notes=(f"the nearest to its limit, of {len(parts):,} that were compared.",))
 
 

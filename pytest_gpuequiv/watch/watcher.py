@@ -60,6 +60,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self.last_refused: tuple[Any, ...] = ()  # the arrays of the latest comparison, if that failed
+        self.refusal: Observation | None = None  # what was measured of those
         self.trouble = ""  # about a comparison of this test that passed, and was not observed
         self.in_shared_fixture = False
         self.is_excused: Callable[[], bool] = lambda: (
@@ -75,7 +76,7 @@ class Watcher:
     def stop(self) -> Observations:
         items = tuple(item for items in self._seen.values() for item in items)
         self._seen, self._test = {}, None
-        self.last_refused, self.trouble = (), ""
+        self.last_refused, self.refusal, self.trouble = (), None, ""
         return Observations(items)
 
     def call(
@@ -118,6 +119,7 @@ class Watcher:
         if sides is None:
             return
         self.last_refused = () if passed else (sides.first, sides.second)
+        self.refusal = None
         loads = test.loads or loads_arrays(site.file)
         for first, second in measurable_pairs(sides.first, sides.second):
             rtol, atol = tolerance(watched.original, sides.arguments, first, second)
@@ -139,6 +141,8 @@ class Watcher:
                 )
 
     def _keep(self, item: Observation) -> None:
+        if not item.passed:
+            self.refusal = max(self.refusal or item, item, key=_badness)
         items = self._seen.setdefault(item.key, [])
         if len(items) < MOST_OCCURRENCES:
             items.append(item)

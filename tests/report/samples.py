@@ -1,9 +1,20 @@
 """Small made-up reports for the tests of the views."""
 
 import math
+from dataclasses import replace
 
 from pytest_gpuequiv.compare.result import Comparison, ErrorMap, Measure
-from pytest_gpuequiv.report.model import Call, Case, Cell, Judgement, Rate, Report, TargetInfo
+from pytest_gpuequiv.report.model import (
+    Call,
+    Case,
+    Cell,
+    Judgement,
+    Located,
+    Rate,
+    Report,
+    Symptom,
+    TargetInfo,
+)
 
 BASE = "sm90/native"
 TARGETS = [
@@ -101,3 +112,24 @@ def awkward_report(text=AWKWARD):
     ]
     targets = [*TARGETS, TargetInfo(text, text, text, text, "golden", {text: text})]
     return Report(targets, tests, [text], [text], [Rate(text, text, 1, 3)], text)
+
+
+def located_report(**changes):
+    """One kernel fails three parameters of one function and a test of another. One of each was traced."""
+    launch = Located(
+        Symptom.DIFFERS,
+        "launch 3 of 7, row_sum (norm.py:22), is the first whose output `part` differs (rel L2 1.3e-02).",
+        kernel="row_sum",
+        file="src/ops/norm.py",
+        line=22,
+        against=BASE,
+        comparison=comparison("differs", path="part"),
+        differences=["Its grid is (64, 108), and on sm90/native (64, 132)."],
+        repro_command="python repro/test_layer/row_sum.py",
+    )
+    names = "test_layer[0]", "test_layer[1]", "test_layer[2]", "test_model"
+    tests = [case(f"tests/test_norm.py::{name}", "identical", "differs") for name in names]
+    for test in tests[1::2]:
+        test.calls[0].cells[2].located = replace(launch, **changes)
+        test.calls[0].cells[2].rerun = f"pytest '{test.id}'"
+    return Report(TARGETS, [*tests, case("tests/test_norm.py::test_fine", "identical", "close")])

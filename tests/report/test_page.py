@@ -23,6 +23,7 @@ from tests.report.samples import (
     case,
     comparison,
     judged,
+    located_report,
     suite,
 )
 
@@ -193,3 +194,28 @@ def test_a_narrow_window_does_not_scroll_sideways(show, browser):
 def test_without_scripts_the_failures_are_still_there():
     plain = re.search(r"<noscript>(.*)</noscript>", page.to_html(suite(3, 1)), re.DOTALL)[1]
     assert "test_bad[0]" in plain and UNWRITTEN in plain
+
+
+def test_the_findings_come_first_with_the_located_launch(show):
+    browser = show(located_report())
+    assert browser.evaluate("document.querySelector('main > *').id") == "findings"
+    (text,) = browser.texts("#findings article")
+    for words in (
+        "sm100/native, 4 tests",
+        "row_sum (norm.py:22)",
+        "Its grid is",
+        "Reproduce: python",
+        UNWRITTEN,
+    ):
+        assert words in text
+    assert {row for row, _ in red_pixels(browser)} == {31}
+    browser.click("#findings article > button")
+    assert browser.texts("#shown") == ["4 of 5 tests"]
+    assert "launch 3 of 7" in browser.texts(".detail .located")[0]
+    browser.click("#every")
+    assert browser.texts("#shown") == ["5 of 5 tests"]
+
+
+def test_a_located_launchs_text_stays_text(show):
+    browser = show(located_report(summary=AWKWARD, differences=[AWKWARD], repro_command=AWKWARD))
+    assert browser.texts("#findings .cause") == [one_line(AWKWARD)] and not browser.texts("img")

@@ -131,7 +131,7 @@ def whole(tmp_path_factory, cache_env):
         ("test_kinds[plain]", "failed", ["unavailable", "error"]),
         ("test_xfail", "skipped", ["unavailable", "unavailable"]),
         ("test_xfail_there", "passed", ["passed", "unavailable"]),
-        ("test_strict", "failed", ["error", "unavailable"]),
+        ("test_strict", "failed", ["passed", "unavailable"]),
         ("test_crash", "failed", ["passed", "error"]),
         ("test_hang", "failed", ["passed", "error"]),
         ("test_afterwards", "passed", ["passed", "passed"]),

@@ -133,14 +133,18 @@ class TestJob(Job):
         return run
 
     def settle(self, run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
-        """A suite has tests that need no GPU, and tests with no kernel of the user's for a mode to act on."""
-        run = settle(run, target, optional=optional, strict=False, needs_gpu=False)
-        if run.status != RunStatus.OK or run.evidence is None or run.evidence.activity == "untouched":
-            return run
-        lacking = mode_of(target).lacks(target, run.evidence)
-        if lacking:
-            return replace(run, status=RunStatus.UNAVAILABLE, reason=lacking, output=None, skipped=True)
-        return super().settle(run, target, policy, optional=optional)
+        return settle_test(run, target, policy, optional=optional)
+
+
+def settle_test(run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
+    """A suite has tests that need no GPU, and tests with no kernel of the user's for a mode to act on."""
+    run = settle(run, target, optional=optional, strict=False, needs_gpu=False)
+    if run.status != RunStatus.OK or run.evidence is None or run.evidence.activity == "untouched":
+        return run
+    lacking = mode_of(target).lacks(target, run.evidence)
+    if lacking:
+        return replace(run, status=RunStatus.UNAVAILABLE, reason=lacking, output=None, skipped=True)
+    return Job().settle(run, target, policy, optional=optional)
 
 
 def _uncollected(test_id: str, collection: Collection) -> Run | None:

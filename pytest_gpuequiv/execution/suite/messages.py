@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...model.failures import FailedStatement
 from ...model.observations import Observations
 from .files import FileUse
 
@@ -56,6 +57,15 @@ class TestTask:
     random_states: dict[str, Any] | None  # those that the test's first run started from
 
 
+@dataclass(frozen=True)
+class XfailMark:
+    """An `xfail` mark whose condition holds on a target."""
+
+    reason: str
+    strict: bool
+    covers_differs: bool  # its `raises` allows for that
+
+
 @dataclass
 class TestDetails:
     """What one run of a test leaves for the user's pytest, beside how it ended."""
@@ -65,6 +75,8 @@ class TestDetails:
     observations: Observations = field(default_factory=Observations)
     uses_fixture: bool = False  # it asked for the `gpuequiv` fixture by name, and was stopped there
     xfail_reason: str = ""  # that of its xfail mark, whether or not it failed
+    xpassed: XfailMark | None = None  # that mark, if the test passed in spite of it
+    statements: list[FailedStatement] = field(default_factory=list)  # those that failed it
     remark: str = ""  # for its cell
     notes: list[str] = field(default_factory=list)  # for the report
     should_stop: str = ""  # why the session must stop here

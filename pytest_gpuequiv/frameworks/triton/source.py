@@ -28,8 +28,12 @@ def kernel_record(kernel: Any, reach: Reach, why: str = "") -> CardKernel:
     function = _function_of(kernel)
     if not inspect.isfunction(function):
         return CardKernel(os.path.basename(str(function)), str(function), reach, why)
-    place = source_place(function.__code__.co_filename, _definition_line(function))
-    return CardKernel(function.__name__, place, reach, why)
+    return CardKernel(function.__name__, kernel_place(function), reach, why)
+
+
+def kernel_place(function: Callable[..., Any]) -> str:
+    """Such as "src/ops.py:88", for the Python function of a kernel."""
+    return source_place(function.__code__.co_filename, _definition_line(function))
 
 
 def _function_of(kernel: Any) -> Any:

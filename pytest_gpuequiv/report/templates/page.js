@@ -1,4 +1,4 @@
-// The grid of tests, its filters, and each test's details, which are drawn when first opened.
+// Each finding's launch, the grid of tests, its filters, and each test's details, which are drawn when first opened.
 
 const PAGE = 200; // rows drawn at a time
 const RESULTS = 6; // of one target's results, drawn at first
@@ -6,6 +6,7 @@ const byId = (id) => document.getElementById(id);
 const body = byId("grid").tBodies[0];
 let matching = [];
 let drawn = 0;
+let chosen = null; // the finding whose tests alone are listed
 
 function worded(className, word) {
   const node = element("span", className, word);
@@ -36,13 +37,16 @@ function resultViews(results, count) {
 function cellView(cell, startOpen) {
   const remarks = [cell.evidence, cell.seconds].filter(Boolean).join(" · ");
   const title = [element("span", "label", cell.target), worded("chip", cell.word), element("span", "muted", remarks)];
-  if (!(cell.results || cell.reason || cell.log || cell.kernels || cell.loadErrors)) return element("div", "cell", ...title);
+  if (!(cell.results || cell.reason || cell.located || cell.log || cell.kernels || cell.loadErrors)) return element("div", "cell", ...title);
   const view = element("details", "cell", element("summary", "", ...title));
   const fill = () => {
     if (view.children.length > 1) return;
     view.append(element("div", "cell-body",
       cell.reason && element("p", "", cell.reason),
       ...resultViews(cell.results ?? [], RESULTS),
+      ...paragraphs("located", cell.located),
+      cell.launch && resultView(cell.launch),
+      cell.rerun && element("p", "muted", "Rerun it alone: ", element("code", "", cell.rerun)),
       cell.log && element("pre", "", cell.log),
       ...paragraphs("muted", cell.loadErrors, "Failed to load: "),
       cell.kernels && element("p", "muted", `Kernels: ${cell.kernels.join(", ")}`)));
@@ -99,7 +103,9 @@ function drawMore() {
 function filter() {
   const terms = byId("search").value.toLowerCase().split(/\s+/);
   const kind = byId("kind").value;
-  matching = data.tests.filter((test) => (!kind || test.outcome === kind || test.words.includes(kind)) &&
+  const tests = chosen ? chosen.tests.map((index) => data.tests[index]) : data.tests;
+  byId("every").hidden = !chosen;
+  matching = tests.filter((test) => (!kind || test.outcome === kind || test.words.includes(kind)) &&
     terms.every((term) => test.id.toLowerCase().includes(term)));
   drawn = 0;
   body.replaceChildren();
@@ -107,7 +113,24 @@ function filter() {
   if (matching.length === 1 || matching[0]?.outcome === "failed") toggle(body.rows[0], matching[0]);
 }
 
+function choose(finding) {
+  chosen = finding;
+  byId("search").value = byId("kind").value = "";
+  filter();
+  byId("tests").scrollIntoView();
+}
+
+function completeFinding(article, finding) {
+  const count = finding.tests.length;
+  const button = element("button", "more", count === 1 ? "Show the test" : `Show the ${number(count)} tests`);
+  button.onclick = () => choose(finding);
+  if (finding.launch) article.append(resultView(finding.launch));
+  article.append(button);
+}
+
 function start() {
+  document.querySelectorAll("#findings article").forEach((article, index) => completeFinding(article, data.findings[index]));
+  byId("every").onclick = () => choose(null);
   for (const part of document.querySelectorAll(".share i")) part.style.flexGrow = part.dataset.count;
   const kinds = new Set([...data.tests.map((test) => test.outcome), ...data.tests.flatMap((test) => test.words)]);
   for (const kind of kinds) if (kind && kind !== "baseline") byId("kind").add(new Option(kind, kind));
