@@ -79,7 +79,9 @@ def _difference(blank: FailureRecord, call: Call, piece: Comparison) -> FailureR
         return replace(blank, kind=f"{DIFFERS}: many comparisons", count=int(piece.measures[0].observed))
     output = joined(", ", call.name, piece.path and f"output {piece.path}")
     if piece.check == CHECK:
-        output = code
+        output = joined(" #", code, piece.path.partition(" #")[2])  # the number of a call in a loop
+    if piece.subject:
+        output += f" ({piece.subject})"
     missed = [measure for measure in piece.measures if not measure.passed]
     if not missed:
         numbers = re.findall(rf"(?<![\w.]){_NUMBER}", sentence)
@@ -99,16 +101,18 @@ def _errors(
     for kernel in kernels:
         kind = f"{cell.verdict}: {kernel.name}: {_steady(kernel.why)}"
         yield replace(blank, kind=kind, figures={"shared memory": kernel.shared} if kernel.shared else {})
-    if kernels and len(statements) <= 1:
-        return
     reason = _steady(cell.reason)
-    if not statements:
+    if kernels:  # the exception is that of a kernel, unless it is an assertion's
+        reason, statements = "", [each for each in statements if each.error == "AssertionError"]
+    elif not statements:
         frame = _FIRST_STATEMENT.search(cell.log)
-        statements = [FailedStatement(frame[1] if frame else "", f"{cell.reason}\n{cell.log}")]
+        statements = [FailedStatement(frame[1] if frame else "", "", f"{cell.reason}\n{cell.log}")]
     for statement in statements:
         cause = reason
         if statement.code:  # it says more than an assertion's message, which quotes values
-            cause = "".join(reason.partition("AssertionError")[:2]) + f" at {statement.code}"
+            cause = "".join(reason.partition("AssertionError")[:2])
+            error = "" if statement.error in cause else statement.error
+            cause = f"{joined('; ', cause, error)} at {statement.code}"
         figures = _figures_in(statement.message) | statement.figures
         sizes = {name: _size(figure) for name, figure in figures.items() if figure}
         yield replace(blank, kind=f"{cell.verdict}: {cause}", figures=sizes)

@@ -10,12 +10,14 @@ class FailedStatement:
     """An exception that failed a wrapped test on one target.
 
     Attributes:
-        code: the statement of the test that raised it.
+        code: the statement of the test that raised it, with the dtype and shape of any arrays that it compared.
+        error: the name of the exception's class.
         message: the exception's text.
         figures: the size of the error, if that statement compared arrays.
     """
 
     code: str
+    error: str
     message: str
     figures: Figures = field(default_factory=dict)
 
@@ -27,7 +29,7 @@ class FailureRecord:
     Attributes:
         test: the test's id.
         target: the target's label.
-        kind: what went wrong, in words that hold no figure and no line number.
+        kind: what went wrong, in words that hold no measured figure and no line number.
         figures: how large it is.
         count: how many of the test's outputs or statements fail in this way.
         modes: on a stand-in, the modes that added their runs to it, such as "bounds".

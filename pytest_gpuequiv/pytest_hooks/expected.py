@@ -12,6 +12,7 @@ from ..model.failures import FailedStatement, FailureRecord
 from ..model.observations import Observation
 from ..redaction import redact
 from ..report.model import FAILING
+from ..report.text import joined
 from ..session.ledger import Ledger
 
 _LONGEST_MESSAGE = 4000  # characters of an exception's text that are searched for figures
@@ -69,5 +70,8 @@ def failed_statement(
     figures = {}
     if refused:
         gap = refused.gap
+        code += f" ({joined(', ', gap.dtype, '×'.join(map(str, gap.shape)))})"  # a loop may try several
         figures = {"relative error": gap.relative_error, "largest error": gap.max_error, "NaN": gap.unmatched}
-    return FailedStatement(redact(code), redact(str(raised.value))[:_LONGEST_MESSAGE], figures)
+    return FailedStatement(
+        redact(code), raised.typename, redact(str(raised.value))[:_LONGEST_MESSAGE], figures
+    )

@@ -20,9 +20,10 @@ _BLAME = re.compile(rf"(?P<kernel>[\w:]+) (?:\({_PLACE}\) )?(?P<cause>[a-z][^(:]
 _FRAME = re.compile(r'^(?:  File "([^"]+)", line (\d+)|([^\s:]+\.py):(\d+): )', re.MULTILINE)
 # These words are the same whatever went wrong, so they join only the parameters of one test function.
 _NAMES_NO_CAUSE = re.compile(
-    r"\b(AssertionError|EquivalenceError|Failed)\b|timed out|exit(ed with)? code|was killed|crashed|faulted"
+    r"\b(AssertionError|EquivalenceError|Failed)\b|timed out|the case failed|exited with code|was killed|crashed|faulted"
     r"|illegal (memory access|instruction)|misaligned address|device-side assert|launch failure"
 )
+_PARAMETERS = re.compile(r"\[.*|/\d+$", re.DOTALL)  # in the id of a test of pytest's, or of GoogleTest's
 _KEPT_FOLDER = re.compile(r" ?Its folder is kept: .*")
 
 
@@ -195,7 +196,7 @@ def _blamed_kernel(test: Case, cell: Cell) -> _Occurrence | None:
 
 def _unexplained(test: Case, call: Call, cell: Cell) -> _Occurrence:
     """A failure that names no kernel."""
-    function = test.id.partition("[")[0]
+    function = _PARAMETERS.sub("", test.id)
     failed = list(digest.failed_pieces(cell))
     if cell.verdict == CellVerdict.DIFFERS and failed:
         against, piece = failed[0]
@@ -204,7 +205,7 @@ def _unexplained(test: Case, call: Call, cell: Cell) -> _Occurrence:
         state = f"fails {piece.check}" if against == "its input" else f"differs from {against}"
         text = joined(": ", f"{piece.title} {state}", diagnosis)
         file, line = _file_and_line(piece.path.partition(" #")[0])
-        key: Hashable = function, call.name.partition("[")[0], piece.path, "NaN" in diagnosis
+        key: Hashable = function, _PARAMETERS.sub("", call.name), piece.path, "NaN" in diagnosis
         return _Occurrence(key, test.id, cell, text, file=file, line=line)
     text = _first_line(cell.reason) or f"its verdict is {cell.verdict}."
     file, line = "", 0

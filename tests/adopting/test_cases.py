@@ -64,6 +64,11 @@ def test_ctest_has_a_row_for_each_case(ctest):
     }, result
     assert result.code == 1 and result.verdicts("on_the_cpu") == {"sm90/native": "unchecked"}
     assert result.cells("a+b (x)")["sm90/native"]["evidence"]["launches"] == 1
+    assert [finding["tests"] for finding in result.report["findings"]] == [
+        ["no_image"],
+        ["fails"],
+        ["absent"],
+    ]
     suite = ElementTree.parse(ctest.path / "r.xml").find("testsuite")
     assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["8", "3", "2"]
     assert "wrong sum" in suite.find("testcase[@name='fails']/failure").text

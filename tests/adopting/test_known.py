@@ -24,7 +24,9 @@ def test_same(): close(off(0.01, 0.015))
 def test_worse(): close(off(0.01, 0.1))
 def test_mended(): close(off(0.01, 0))
 def test_new(): close(off(0, 0.01))
-def test_now_nan(): np.allclose(off(0.01, np.nan), X) ; close(off(0.01, 0.01))
+def test_another_dtype():
+    for dtype, y in (("float32", off(0.01)), ("float64", off(0, 0.001))):
+        np.testing.assert_allclose(y.astype(dtype), X.astype(dtype), rtol=0.5)
 def test_now_raises():
     close(off(0.01))
     assert not (LATER and current_target().mode != "native")
@@ -37,6 +39,10 @@ def test_own_assert_worse(): assert np.allclose(off(0.01, 0.1), X)
 def test_own_figure_worse():
     error = float(abs(off(0.01, 0.1) - X).max())
     assert error < 1e-5
+def test_own_assert_nan():
+    y = off(0.01)
+    y[3] = np.nan if LATER and current_target().mode != "native" else y[3]
+    assert np.allclose(y, X)
 def test_earlier_assert():
     assert np.allclose(off(0, 0.01), X)
     assert np.allclose(off(0.01), X)
@@ -98,11 +104,11 @@ def later(project, accepted):
 def test_the_file_is_toml_in_any_order(accepted):
     known = tomllib.loads(accepted)
     assert tomllib.loads("\n".join(sorted(accepted.splitlines(), reverse=True))) == known
-    assert len(known) == 14 and not [test for test in known if "xfail" in test]
+    assert len(known) == 15 and not [test for test in known if "xfail" in test]
     ((target, kinds),) = known["test_it.py::test_same"].items()
-    assert kinds["differs: np.testing.assert_allclose(y, X, rtol=0.5)"]["rel L2"] == pytest.approx(
-        0.01, rel=0.02
-    )
+    assert kinds["differs: np.testing.assert_allclose(y, X, rtol=0.5) (float32, 256)"][
+        "rel L2"
+    ] == pytest.approx(0.01, rel=0.02)
     assert len(known["test_it.py::test_fixture"][target]) == 2
 
 
@@ -116,8 +122,8 @@ def test_an_expected_failure_is_an_xfail(later, name):
 @pytest.mark.parametrize(
     "name",
     [
-        *("worse", "new", "now_nan", "now_raises", "another_comparison"),
-        *("own_assert_worse", "own_figure_worse", "earlier_assert"),
+        *("worse", "new", "another_dtype", "now_raises", "another_comparison"),
+        *("own_assert_worse", "own_figure_worse", "own_assert_nan", "earlier_assert"),
         *("fixture_later_call", "fixture_later_assert", "fixture_nan"),
         *("xfail_mended", "xfail_elsewhere", "xfail_for_another_error"),
     ],

@@ -41,7 +41,7 @@ def test_the_schema_names_every_field_and_verdict_of_the_model():
     kinds |= {"comparison": Comparison, "measure": Measure, "error_map": ErrorMap}
     for name, kind in kinds.items():
         assert set(schema["$defs"][name]["properties"]) == {field.name for field in fields(kind)}
-    assert set(schema["properties"]) == {"format", "version", "passed"} | {
+    assert set(schema["properties"]) == {"format", "version", "passed", "findings", "kernels"} | {
         f.name for f in fields(model.Report)
     }
     assert schema["$defs"]["cell"]["properties"]["verdict"]["enum"] == list(model.VERDICTS)
@@ -72,7 +72,7 @@ def test_fields_of_a_later_release_are_ignored():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"audit": []}', '"ti', "cut short"),
+        ('"kernels": []}', '"ti', "cut short"),
         ('"format"', '"kind"', "not a gpuequiv report"),
         ('"version": 1', '"version": 2', "version=2"),
         ('"cells"', '"sells"', "'cells' is missing"),
@@ -135,10 +135,13 @@ def test_a_verb_prints_nothing_but_json_if_asked(capsys):
     assert from_json(capsys.readouterr().out) == suite(2, 0)
 
 
-@pytest.mark.parametrize(("argv", "shown"), [((), 20), (("--verbose",), 30)])
+@pytest.mark.parametrize(("argv", "shown"), [((), 20), (("--verbose",), 60)])
 def test_a_verb_cuts_a_long_list_of_failures(argv, shown, capsys):
-    finish(suite(0, 30), arguments(*argv))
-    assert capsys.readouterr().out.count(UNWRITTEN) == shown
+    report = suite(0, 60)
+    for number, test in enumerate(report.tests):
+        test.id = f"test_bad{number // 2}[{number}]"  # two tests to a finding
+    finish(report, arguments(*argv))
+    assert capsys.readouterr().out.count("1 of 3 targets differs") == shown
 
 
 def test_a_verb_prints_to_an_ascii_terminal():

@@ -12,13 +12,15 @@ def test_the_verdict_then_failures_then_passes():
     text = to_markdown(suite(2, 1))
     assert text.startswith("## ❌ gpuequiv: 1 failed, 2 passed on 4 targets\n")
     row = "| `tests/test_ops.py::test_bad[0]` | **failed** | baseline | identical | **differs** | close |"
-    assert text.index(row) < text.index(UNWRITTEN) < text.index("test_op0[0]")
+    assert text.index("### 1 finding") < text.index(row) < text.rindex(UNWRITTEN) < text.index("test_op0[0]")
     assert "NVIDIA B200, recorded" in text and "commit abc123" in text
     assert to_markdown(Report()).startswith("## ⚠️")
 
 
 def test_a_huge_report_fits_a_job_summary_and_says_what_is_left_out():
     report = suite(5000, 2000)
+    for number, test in enumerate(report.tests):
+        test.id = f"tests/test_ops.py::test_{number}"  # each failure is a finding
     wide = "€" * 5000
     report.problems = report.notes = [wide] * 100
     report.rates = [Rate(wide, wide, 1, 2)] * 100

@@ -140,7 +140,7 @@ def test_many_outputs_are_drawn_in_steps_with_differences_first(show):
     leaves = [comparison("differs" if n == 19 else "close", path=f"w{n}") for n in range(20)]
     browser = show(one_result(combine("check", leaves)))
     assert len(browser.texts(".result")) == 6 and '"w19"' in browser.texts(".result")[0]
-    browser.click(".more")
+    browser.click(".detail .more")
     assert len(browser.texts(".result")) == 20
 
 

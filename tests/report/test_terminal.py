@@ -12,7 +12,12 @@ def summary(*tests, **options):
     return "\n".join(summary_lines(Report(TARGETS, list(tests)), **options))
 
 
+def past_findings(lines):
+    return list(itertools.dropwhile(lambda line: not line.startswith("result "), lines))
+
+
 def grid(lines):
+    lines = past_findings(lines)
     return lines[1 : lines.index("")]
 
 
@@ -22,7 +27,11 @@ def count_in(row):
 
 def test_failures_come_first_and_the_baseline_is_named():
     lines = summary_lines(suite(1, 1))
-    assert [line.split() for line in lines[:3]] == [
+    assert lines[0] == "1 finding in 1 failed test"
+    assert lines[2].startswith(
+        'sm100/native, test_bad[0]: output "c" (float32, 4096×64) differs from sm90/native'
+    )
+    assert [line.split() for line in lines[4:7]] == [
         ["result", "test", "sm90/native", "sm90/ptx", "sm100/native", "sm100/ptx"],
         ["FAILED", "tests/test_ops.py::test_bad[0]", "baseline", "identical", "DIFFERS", "close"],
         ["passed", "tests/test_ops.py::test_op0[0]", "baseline", "identical", "close", "close"],
@@ -33,7 +42,9 @@ def test_failures_come_first_and_the_baseline_is_named():
 
 @pytest.mark.parametrize(("passed", "failed", "most"), [(997, 3, 20), (0, 1000, 30), (500, 500, 40)])
 def test_a_thousand_tests_fit_a_screen_and_all_are_counted(passed, failed, most):
-    lines = summary_lines(suite(passed, failed))
+    whole = summary_lines(suite(passed, failed))
+    lines = past_findings(whole)
+    assert len(whole) - len(lines) == 5
     assert len(lines) <= most and max(map(len, lines)) <= 100
     assert sum(count_in(row) for row in grid(lines) if row.startswith("FAILED")) == failed
     assert sum(count_in(row) for row in grid(lines) if row.startswith("passed")) == passed
@@ -72,6 +83,7 @@ def test_many_targets_get_numbered_columns_and_a_key():
     lines = summary_lines(
         Report(targets, [Case("test_a.py::test_b", "failed", calls=[Call("f", None, cells)])])
     )
+    lines = past_findings(lines)
     assert max(map(len, lines)) <= 100
     assert lines[1].split()[2:6] == ["~", "~", "X", "~"] and lines[2] == "X differs   ~ close"
     assert any(line.startswith("3: sm81/native") for line in lines)

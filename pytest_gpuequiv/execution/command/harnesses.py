@@ -48,7 +48,7 @@ class Harness:
                 continue
             failure, skipped = element.find("failure"), element.find("skipped")
             if failure is not None:
-                return CaseResult(failure=_message(failure) or "it failed")
+                return CaseResult(failure=_message(failure) or "see its output")
             if skipped is not None or element.get("result") == "skipped":
                 return CaseResult(skip=_message(skipped) or "it skipped itself")
             if element.get("status") in ("disabled", "notrun"):
