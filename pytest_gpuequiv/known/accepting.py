@@ -6,19 +6,18 @@ from pathlib import Path
 
 from ..compare.result import figure
 from ..model.failures import FailureRecord
+from ..model.kernels import Reach
 from ..model.states import CellVerdict
-from ..report.model import Case
+from ..report import digest
+from ..report.model import Case, Cell
 from ..report.text import counted, one_line
-from .describing import DIFFERS, NUMBERED
+from .describing import DIFFERS, NUMBERED, kernel_kind
 from .file import Key, read_known, update_known
 
 KNOWN = "a known failure"  # why it is expected
 MUCH_WORSE = 3  # times. An error's size moves less than this with other random inputs.
 _MOST_MENDED = 20  # listed in a note
-_RAN_TO_ITS_END = (
-    *(CellVerdict.DIFFERS, CellVerdict.COMPILES),
-    *(CellVerdict.CLOSE, CellVerdict.IDENTICAL, CellVerdict.PASSED),
-)
+_RAN_TO_ITS_END = (CellVerdict.DIFFERS, CellVerdict.CLOSE, CellVerdict.IDENTICAL, CellVerdict.PASSED)
 
 
 @dataclass
@@ -87,7 +86,7 @@ class KnownFailures:
             cells = [
                 cell for call in test.calls for cell in call.cells if one_line(cell.target) == known.target
             ]
-            has_run = bool(cells) and all(cell.verdict in _RAN_TO_ITS_END for cell in cells)
+            has_run = bool(cells) and all(_could_show(cell, known) for cell in cells)
             if known.kind.startswith(DIFFERS):  # with no baseline, nothing differs
                 has_run = has_run and any(cell.judgements for cell in cells)
             if has_run and set(known.modes) <= set(modes) and known.key not in present:
@@ -133,6 +132,14 @@ class KnownFailures:
             if size > MUCH_WORSE * failure.figures.get(name, size)
         ]
         return bool(shrunk) or failure.count < known.count
+
+
+def _could_show(cell: Cell, known: FailureRecord) -> bool:
+    """Where a card's code was only compiled, the one failure that could have shown is that of a kernel's build."""
+    if cell.verdict in (CellVerdict.COMPILES, CellVerdict.UNTRIED):
+        built = [kernel for kernel in digest.kernels_of(cell) if kernel.reach != Reach.UNTRIED]
+        return any(known.kind.startswith(kernel_kind(kernel)) for kernel in built)
+    return cell.verdict in _RAN_TO_ITS_END
 
 
 def _growth(known: FailureRecord, failure: FailureRecord) -> str:

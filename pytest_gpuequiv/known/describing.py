@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ..compare.result import Comparison
 from ..model.failures import FailedStatement, FailureRecord, Figures
-from ..model.kernels import Reach
+from ..model.kernels import CardKernel, Reach
 from ..model.states import CellVerdict
 from ..report import digest
 from ..report.model import FAILING, Call, Cell
@@ -99,7 +99,7 @@ def _errors(
 ) -> Iterator[FailureRecord]:
     kernels = [kernel for kernel in digest.kernels_of(cell) if kernel.reach == Reach.FAILS]
     for kernel in kernels:
-        kind = f"{cell.verdict}: {kernel.name}: {_steady(kernel.why)}"
+        kind = kernel_kind(kernel) + _steady(kernel.why)
         yield replace(blank, kind=kind, figures={"shared memory": kernel.shared} if kernel.shared else {})
     reason = _steady(cell.reason)
     if kernels:  # the exception is that of a kernel, unless it is an assertion's
@@ -116,6 +116,11 @@ def _errors(
         figures = _figures_in(statement.message) | statement.figures
         sizes = {name: _size(figure) for name, figure in figures.items() if figure}
         yield replace(blank, kind=f"{cell.verdict}: {cause}", figures=sizes)
+
+
+def kernel_kind(kernel: CardKernel) -> str:
+    """How the kind starts for a kernel that does not compile for a card, or is past one of its limits."""
+    return f"{CellVerdict.ERROR}: {kernel.name}: "
 
 
 def _steady(text: str) -> str:

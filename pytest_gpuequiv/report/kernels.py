@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..model.evidence import KERNELS_KEPT
 from ..model.kernels import CardKernel, KernelSource, Reach
 from . import digest
-from .model import Report
+from .model import Report, TargetInfo
 from .text import counted, joined
 
 NEAR_LIMIT = 0.9  # a kernel that takes this share of a limit is one larger size away from failing
@@ -30,17 +30,18 @@ class KernelRow:
     def title(self) -> str:
         return digest.kernel_title(self.name, self.place)
 
-    def text(self, label: str) -> str:
+    def text(self, card: TargetInfo) -> str:
         """Such as "ran 97%! / 38%", or "-" where that card's stand-in never met the kernel."""
-        kernel = self.cards.get(label)
+        kernel = self.cards.get(card.label)
         if kernel is None:
             return "-"
         figures = " / ".join(map(_percent, _shares(kernel))) if any(_shares(kernel)) else ""
-        return joined(" ", kernel.reach, figures)
+        is_interpreted = kernel.reach == Reach.RAN and card.arch == "cpu"
+        return joined(" ", "interpreted" if is_interpreted else kernel.reach, figures)
 
-    def word(self, label: str) -> str:
+    def word(self, card: TargetInfo) -> str:
         """The verdict whose colour suits that entry."""
-        kernel = self.cards.get(label)
+        kernel = self.cards.get(card.label)
         if kernel is None:
             return ""
         if kernel.reach == Reach.FAILS:
@@ -59,8 +60,8 @@ def kernel_rows(report: Report) -> list[KernelRow]:
     return sorted(rows.values(), key=_urgency)
 
 
-def card_labels(report: Report) -> list[str]:
-    return [target.label for target in report.targets if target.stand_in]
+def cards(report: Report) -> list[TargetInfo]:
+    return [target for target in report.targets if target.stand_in]
 
 
 def never_launched(report: Report, imported: Iterable[KernelSource]) -> list[KernelSource]:

@@ -60,9 +60,9 @@ def _findings(found: list[findings.Finding]) -> str:
 
 
 def _kernels(report: Report) -> str:
-    labels = kernels.card_labels(report)
-    rows = ([_code(row.title), *map(row.text, labels)] for row in kernels.kernel_rows(report))
-    body = _table(["Kernel", *map(_code, labels)], rows, SMALL_PART, "kernel")
+    cards = kernels.cards(report)
+    rows = ([_code(row.title), *map(row.text, cards)] for row in kernels.kernel_rows(report))
+    body = _table(["Kernel", *(_code(card.label) for card in cards)], rows, SMALL_PART, "kernel")
     return body and f"{body}\n\n{_prose(kernels.LEGEND)}"
 
 

@@ -83,12 +83,12 @@ def _findings(report: Report, verbose: bool) -> list[str]:
 
 
 def _kernels(report: Report, verbose: bool) -> list[str]:
-    rows, labels = kernels.kernel_rows(report), kernels.card_labels(report)
+    rows, cards = kernels.kernel_rows(report), kernels.cards(report)
     if not rows:
         return []
     shown = rows if verbose else rows[:MAX_KERNELS]
-    body = [[one_line(row.title), *map(row.text, labels)] for row in shown]
-    lines = table(body, ["kernel", *map(one_line, labels)])
+    body = [[one_line(row.title), *map(row.text, cards)] for row in shown]
+    lines = table(body, ["kernel", *(one_line(card.label) for card in cards)])
     if len(shown) < len(rows):
         lines.append(f"and {counted(len(rows) - len(shown), 'more kernel')}: -v lists them.")
     if any("%" in entry for row in body for entry in row[1:]):

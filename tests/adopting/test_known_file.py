@@ -121,3 +121,11 @@ def test_a_second_oversized_kernel_is_new(path):
 def test_only_a_run_that_could_have_shown_a_failure_mends_it(path, test, modes, is_mended):
     failures = known(path, FailureRecord("t", "sm90/ptx", "differs: f", modes=("bounds",)))
     assert bool(failures.mended(test, [], modes)) == is_mended
+
+
+def test_a_run_that_only_compiles_mends_a_limit_and_no_assertion(path):
+    limit, assertion = "error: gemm: it needs N bytes", "error: AssertionError at check(y)"
+    failures = known(path, *(FailureRecord("t", "cpu/as-t4", kind) for kind in (limit, assertion)))
+    evidence = {"card_kernels": [{"name": "gemm", "place": "a.py:1", "reach": "compiled"}]}
+    test = Case("t", "passed", calls=[Call("f", None, [Cell("cpu/as-t4", "compiles", evidence=evidence)])])
+    assert [failure.kind for failure in failures.mended(test, [], ())] == [limit]

@@ -160,7 +160,7 @@ def test_a_script_passes_once_the_kernel_is_mended(host, tmp_path):
         project.write("ops.py", OPS)
 
 
-@pytest.mark.parametrize("test", ["test_triton[9]", "test_backward"])
+@pytest.mark.parametrize("test", ["test_triton[8]", "test_backward"])
 def test_the_printed_command_reruns_the_failure_alone(host, test):
     project, result = host
     command = result.cells(test)["cpu/baseline"]["rerun"]

@@ -78,7 +78,7 @@ def test_one_kernel_is_one_finding(project, result):
 
 
 def test_each_finding_has_one_traceback_and_pytest_counts_all(project, result):
-    assert result.out.count(" targets ended in an error") == 3, result
+    assert result.out.count(" ended in an error") == 3, result
     assert "left out 39 more tracebacks" in result.out and "42 failed, 1 passed in" in result.out
     assert result.out.count("\nFAILED test_it.py::") == 42
     assert len(ElementTree.parse(project.path / "r.xml").findall(".//failure")) == 42
