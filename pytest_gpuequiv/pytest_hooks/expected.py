@@ -1,5 +1,7 @@
 """Turns a failure of ours into an expected one, where an `xfail` mark or the file of known failures covers it."""
 
+from contextlib import suppress
+
 import pytest
 from _pytest.skipping import xfailed_key
 
@@ -66,7 +68,8 @@ def failed_statement(
     code = ""
     own = [entry for entry in raised.traceback if entry.path == item.path]
     if own and own[0].frame.code.fullsource:
-        code = " ".join(str(own[0].statement).split())
+        with suppress(SyntaxError, IndexError):  # the file may have been edited since it was imported
+            code = " ".join(str(own[0].statement).split())
     figures = {}
     if refused:
         gap = refused.gap

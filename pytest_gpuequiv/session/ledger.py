@@ -239,7 +239,7 @@ class Ledger:
         if any(log.problems or (log.ran and not (log.checked or log.alone or log.shared)) for log in logs):
             return False
         others = [log for log in self.logs if log not in logs]
-        rules = Rules(self.session.settings.archs, recording=self._writer is not None)
+        rules = OutcomeRules(self.session.settings.archs, recording=self._writer is not None)
         return decide(others, rules).status != Outcome.FAILED
 
     def miss_unused_recordings(self, *, skipped: bool) -> None:
