@@ -21,7 +21,8 @@ _FRAME = re.compile(r'^(?:  File "([^"]+)", line (\d+)|([^\s:]+\.py):(\d+): )', 
 # These words are the same whatever went wrong, so they join only the parameters of one test function.
 _NAMES_NO_CAUSE = re.compile(
     r"\b(AssertionError|EquivalenceError|Failed)\b|timed out|the case failed|exited with code"
-    r"|was killed|crashed|faulted|illegal (memory access|instruction)|misaligned address|device-side assert|launch failure"
+    r"|was killed|crashed|faulted|illegal (memory access|instruction)|misaligned address"
+    r"|device-side assert|launch failure"
 )
 _PARAMETERS = re.compile(r"\[.*|/\d+$", re.DOTALL)  # in the id of a test of pytest's, or of GoogleTest's
 _KEPT_FOLDER = re.compile(r" ?Its folder is kept: .*")

@@ -207,9 +207,10 @@ class Ledger:
 
     def outcome(self, start: int = 0) -> Decision:
         """That of a test whose own code passed, by its calls from the `start`th on."""
-        return decide(
-            self.logs[start:], OutcomeRules(self.session.settings.archs, recording=self._writer is not None)
-        )
+        return self._decide(self.logs[start:])
+
+    def _decide(self, logs: list[CallLog]) -> Decision:
+        return decide(logs, OutcomeRules(self.session.settings.archs, recording=self._writer is not None))
 
     def failures_of(self, logs: list[CallLog]) -> list[FailureRecord]:
         """The failures of these calls that no `xfail` mark covers, as the file of known failures lists them."""
@@ -238,9 +239,7 @@ class Ledger:
         """Whether nothing but the failing targets of these calls fails the test."""
         if any(log.problems or (log.ran and not (log.checked or log.alone or log.shared)) for log in logs):
             return False
-        others = [log for log in self.logs if log not in logs]
-        rules = OutcomeRules(self.session.settings.archs, recording=self._writer is not None)
-        return decide(others, rules).status != Outcome.FAILED
+        return self._decide([log for log in self.logs if log not in logs]).status != Outcome.FAILED
 
     def miss_unused_recordings(self, *, skipped: bool) -> None:
         """Recorded runs that the test did not get to are `missing`, which fails it."""
