@@ -24,6 +24,9 @@ _FEWEST_DECIMALS = 2  # one decimal may be Python's 250.0, which is neither roun
 _FEWEST_PADDED = 3  # values that show their padding to be a format, however few digits they have
 
 _PADDED = re.compile(r"[-+]?(\d*)[.,](\d+0|(?<![1-9].)0000\d+)([eEdD][-+]?\d+|[-+]\d{3})?")
+_PADDED_IN_LINE = re.compile(
+    r"\d*\.(?:\d+0|0000\d+)(?!\d)(?:[eEdD][-+]?\d+|(?<=\d{3})[-+]\d{3}(?![\d.]))?", re.ASCII
+)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,' \u00a0\u202f\u2009])\d{3}(?:\1\d{3})*(?:\.\d*)?")
 _POINTS_FOR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])(?:[dD](?=[-+]?\d)|(?=[-+]\d{3}$))")
@@ -147,6 +150,12 @@ def _shortest(value: float) -> _Spelling:
     return _Spelling(
         value, len(digits.lstrip("0")), len(digits) - len(whole) - int(exponent or 0), digits[-1]
     )
+
+
+def padded_spellings(line: str) -> dict[float, str]:
+    """Return the numbers of a line whose spelling shows padding, by their size."""
+    spellings = (match[0] for match in _PADDED_IN_LINE.finditer(line))
+    return {float(_FORTRAN_EXPONENT.sub("e", spelling)): spelling for spelling in spellings}
 
 
 def parse_printed(text: str) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ...formats.decoding import Text
+from ...formats.digits import Padding
 from ...formats.text.lines import Series, TextLines, first_overflow
 from ...formats.text.pairing import LinePairs, pair_lines
 from ..quantities.column import Limits, NumberColumn
@@ -90,7 +91,9 @@ def _column(
         return f"{line}, number {number + 1}" if np.ndim(series.offsets) else line
 
     title = repr(series.name) if series.name else f"column {series.position + 1}"
-    paddings = sides[0].padding(indices[0]), sides[1].padding(indices[1])
+    paddings = Padding(), Padding()
+    if not np.array_equal(values[0], values[1]):
+        paddings = sides[0].padding(lines[0], values[0]), sides[1].padding(lines[1], values[1])
     return NumberColumn(title, series.name, values[0], values[1], place, paddings, general, own, values[2:])
 
 

@@ -9,15 +9,17 @@ import pyarrow.compute as pc
 
 from ..arrays import Array
 from ..decoding import Text, require_short_lines
-from ..digits import Padding
+from ..digits import Padding, padded_spellings
 from ..series import MOST_QUANTITIES, WIDEST_TABLE, series_names
 from ..tables.buffers import binaries, values_of
 from .tokens import NUMBER, Numbers, split_lines
 
 _BATCH = 1 << 19  # bytes. Its tokens take about twenty times as much, and should stay in the cache
+_LONGEST_QUOTE = 1 << 16  # bytes
 _FEW_LINES = 3  # fewer long lines of bare numbers are vectors, and not the rows of a table
 _WORD = re.compile(r"(?<!\S)[-+]?([^\W\d]\S*)")
-_PADDING_SAMPLE = 256
+_PADDING_SAMPLE = 64
+_FIELD_TYPES = np.int32, np.int64, np.int32, np.float64, np.bool_  # of what `_read_batch` returns
 # Fortran fills a field with stars if the number does not fit. A title between stars, or a long rule, is no field.
 _OVERFLOW = re.compile(rb"[^\w*]*+\w[^*]*(?<=[\s\d=:])\*{4,25}(?!\*)(?!\s*[A-Za-z][^=:*]*\*)")
 
@@ -38,8 +40,15 @@ class TextLines:
         require_short_lines(text)
         self._text = text
         known: dict[bytes, int] = {b"": 0}
-        batches = [self._read_batch(start, stop, known) for start, stop in _batches(text)]
-        forms, offsets, counts, *numbers = map(np.concatenate, zip(*batches, strict=True))
+        # These grow in place. Joining the batches at the end would hold every number twice.
+        buffers = [bytearray() for _ in _FIELD_TYPES]
+        for start, stop in _batches(text):
+            for buffer, field, kind in zip(
+                buffers, self._read_batch(start, stop, known), _FIELD_TYPES, strict=True
+            ):
+                buffer += field.astype(kind, copy=False).data
+        fields: list[Array] = list(map(np.frombuffer, buffers, _FIELD_TYPES))
+        forms, offsets, counts, *numbers = fields
         kept = np.flatnonzero(forms)
         self.forms = [form.decode(errors="surrogateescape") for form in known]
         self.form_of: Array = forms[kept]  # for each line, an index into `forms`
@@ -47,10 +56,12 @@ class TextLines:
         self.starts: Array = np.concatenate([[0], np.cumsum(counts[kept])])  # of each line's numbers
         self.numbers = Numbers(*numbers)
         self._offsets = offsets[kept]
+        self._padded: dict[int, dict[float, str]] = {}  # by line
 
     def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
         part = bytes(self._text[start:stop]).removesuffix(b"\n") + b"\n"
-        part = part.replace("\N{NO-BREAK SPACE}".encode(), b"  ")  # as many bytes, so that offsets stay true
+        if not part.isascii():  # two spaces are as many bytes, so offsets stay true
+            part = part.replace("\N{NO-BREAK SPACE}".encode(), b"  ")
         offsets = np.concatenate([[0], np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n")) + 1])
         forms, counts, numbers = split_lines(binaries(offsets, part))
         encoded = pc.dictionary_encode(forms)
@@ -61,15 +72,21 @@ class TextLines:
         return self.form_of.size
 
     def text(self, line: int) -> str:
-        """Return one line, with single spaces."""
+        """Return one line, with single spaces. A very long one is cut."""
         start = self._offsets[line]
         stop = self._text.find(b"\n", start) + 1 or len(self._text)
-        return " ".join(self._text[start:stop].decode(errors="replace").split())
+        return " ".join(
+            self._text[start : min(stop, start + _LONGEST_QUOTE)].decode(errors="replace").split()
+        )
 
-    def padding(self, indices: Array) -> Padding:
-        """Return the padding that the numbers at these indices show."""
-        sample = indices.flat[:_PADDING_SAMPLE]
-        return Padding(int(self.numbers.decimals[sample].max()), int(self.numbers.digits[sample].max()))
+    def padding(self, lines: Array, values: Array) -> Padding:
+        """Return the padding that a column shows. It has one of `values`, or a row of them, in each of `lines`."""
+        spellings = []
+        for line, row in zip(lines[:_PADDING_SAMPLE].tolist(), np.abs(values[:_PADDING_SAMPLE]), strict=True):
+            if line not in self._padded:
+                self._padded[line] = padded_spellings(self.text(line))
+            spellings += [self._padded[line].get(size, "") for size in row.flat[:_PADDING_SAMPLE]]
+        return Padding.shown_by(spellings)
 
     def series(self, lines: Array) -> Iterator[Series]:
         """Group the numbers of these lines by the quantity that they stand for, in the order of the text."""

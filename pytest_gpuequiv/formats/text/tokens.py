@@ -1,4 +1,4 @@
-"""Splits lines into words, punctuation and numbers, and reads the numbers with their padding."""
+"""Splits lines into words, punctuation and numbers, and reads the numbers."""
 
 import string
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def _byte_classes() -> bytes:
 
 
 _CLASSES = _byte_classes()
-_ONE_EXPONENT = bytes.maketrans(b"EdD", b"eee")  # Fortran writes D
+_ONE_EXPONENT = bytes.maketrans(b"dD", b"ee")
 _BARE_EXPONENT = r"(\.[0-9]{3,})([-+][1-3][0-9][0-9])([^0-9.]|$)"  # and no letter in 0.1234-100
 _NOT_FINITE = r"(?i:nan|inf(?:inity)?)"
 _NUMBER = rf"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]{{1,4}})?|{_NOT_FINITE})"
@@ -41,8 +41,6 @@ class Numbers(NamedTuple):
 
     values: Array
     integers: Array  # which are spelled as integers
-    decimals: Array  # with `digits`, each one's `Padding`
-    digits: Array
 
 
 def split_lines(lines: pa.Array) -> tuple[pa.Array, Array, Numbers]:
@@ -91,24 +89,13 @@ def _split(lines: pa.Array) -> tuple[pa.Array, Array, Array]:
     return binaries(bounds, content).take(arrow_array(places)), np.searchsorted(starts, offsets), numeric
 
 
-def _as_floats(tokens: pa.Array) -> tuple[pa.Array, Array]:
-    """The tokens with "e" for every exponent's letter, and their values. Raises ArrowInvalid for a word."""
+def _as_floats(tokens: pa.Array) -> Array:
+    """Raises ArrowInvalid for a word."""
     offsets, content = binary_parts(tokens)
-    if contains(content, b"E", b"d", b"D"):
-        content = content.translate(_ONE_EXPONENT)
-    respelled = binaries(offsets, content)
-    values_of(respelled[:_GLANCE].cast(pa.float64()))  # a cast goes on after a failure, and each one is slow
-    return respelled, values_of(respelled.cast(pa.float64()))
-
-
-def _find(tokens: pa.Array, offsets: Array, data: Array, character: str) -> Array:
-    """Where each number has a character that none has twice; -1 if it has none."""
-    found = np.flatnonzero(data == ord(character))
-    if not found.size:
-        return np.full(len(tokens), -1)
-    if found.size == len(tokens):  # the usual case, and many times quicker
-        return np.asarray(found - offsets[:-1])
-    return values_of(pc.find_substring(tokens, character))
+    if contains(content, b"d", b"D"):  # Fortran's exponent
+        tokens = binaries(offsets, content.translate(_ONE_EXPONENT))
+    values_of(tokens[:_GLANCE].cast(pa.float64()))  # a cast goes on after a failure, and each one is slow
+    return values_of(tokens.cast(pa.float64()))
 
 
 def _read_numbers(tokens: pa.Array) -> tuple[Numbers, Array, pa.Array]:
@@ -118,27 +105,21 @@ def _read_numbers(tokens: pa.Array) -> tuple[Numbers, Array, pa.Array]:
     """
     valid, marks = np.ones(len(tokens), bool), binaries(np.array([0, 1]), NUMBER.encode())
     try:
-        tokens, values = _as_floats(tokens)
+        values = _as_floats(tokens)
     except pa.ArrowInvalid:
         parts = pc.extract_regex(tokens, _NUMBER_AND_UNIT)
-        valid = values_of(parts.is_valid())
-        numbers, units = (part.fill_null(_scalar("0")) for part in parts.flatten())
+        valid = values_of(parts.is_valid()).copy()
+        tokens, units = (part.fill_null(_scalar("0")) for part in parts.flatten())
         marks = pc.binary_join_element_wise(marks[0], units, _scalar(""))
-        tokens, values = _as_floats(numbers)
-    offsets, content = binary_parts(tokens)
-    data, lengths = np.frombuffer(content, np.uint8), np.diff(offsets)
-    point, letter = (_find(tokens, offsets, data, character) for character in ".e")
-    scientific, sizes = letter >= 0, np.abs(values)
-    spelled_out = data[offsets[1:] - 1] > ord("9")  # nan and inf
-    integers = (point < 0) & ~scientific & ~spelled_out
-    # A digest such as 12e4567 overflows, and 12e-4567 would read as zero.
-    valid = valid & (np.isfinite(values) | spelled_out) & ~(scientific & (point < 0) & (values == 0))
-    valid &= ~(integers & (sizes >= _LONGEST_INTEGER))
+        values = _as_floats(tokens)
 
-    end = np.where(scientific, letter, lengths)  # of the mantissa
-    places = np.where(point < 0, 0, end - point - 1).clip(0, 100).astype(np.int8)
-    padded = (places > 1) & (data[offsets[:-1] + end - 1] == ord("0"))
-    decimals = places * (~scientific & (padded | (sizes < 1e-4)))
-    leading = data[offsets[:-1] + np.maximum(point - 1, 0)] > ord("0")  # C has a digit there, and Fortran a 0
-    digits = (places + leading) * (scientific & padded & (sizes > 0))
-    return Numbers(values, integers, decimals, digits), valid, marks
+    def are_spelled(pattern: str, among: Array) -> Array:
+        found = among.copy()
+        found[among] = values_of(pc.match_substring_regex(tokens.filter(arrow_array(among)), pattern))
+        return found
+
+    integers = are_spelled(r"^[-+]?[0-9]+$", values == np.rint(values))
+    valid &= ~(integers & (np.abs(values) >= _LONGEST_INTEGER))
+    # A digest such as 12e4567 would read as infinity, and 12e-4567 as zero.
+    valid &= ~are_spelled(r"^[-+0.]*[1-9]", np.isinf(values) | ((values == 0) & ~integers))
+    return Numbers(values, integers), valid, marks
