@@ -20,6 +20,7 @@ from .rows import contains, numbered_rows, require_closed_quotes, split_fields, 
 
 _FAST_BLOCK = 2 << 20  # bytes that pyarrow gives a thread. Larger blocks are slower, but fit longer rows
 _PIECE = 32 << 20  # bytes copied for pyarrow at a time, so that the text is not in memory twice
+_SMALL = 1 << 18  # bytes of a file that is read sooner without threads
 _GUESSES = 4  # each wrong guess at the types costs up to one pass over the file
 _TOP_BYTES = 1 << 18  # thousands of rows: enough to tell a column of text
 _ENOUGH_ROWS = 20  # to tell by its length that the last value is cut
@@ -90,7 +91,7 @@ def _parse(text: Text, dialect: Dialect, options: ReadOptions, block_size: int) 
     def read(types: dict[str, pa.DataType]) -> pa.Table:
         settings = (
             csv.ReadOptions(
-                column_names=dialect.names, block_size=block_size, use_threads=len(text) > _FAST_BLOCK
+                column_names=dialect.names, block_size=block_size, use_threads=len(text) >= _SMALL
             ),
             csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=has_quotes),
             csv.ConvertOptions(
@@ -102,7 +103,10 @@ def _parse(text: Text, dialect: Dialect, options: ReadOptions, block_size: int) 
             ),
         )
         sources = (pa.BufferReader(arrow_copy(piece)) for piece in _pieces(text, has_quotes))
-        table = pa.concat_tables(csv.read_csv(source, *settings) for source in sources)
+        if len(text) < _SMALL:  # the streaming reader starts in half the time
+            table = pa.concat_tables(csv.open_csv(source, *settings).read_all() for source in sources)
+        else:
+            table = pa.concat_tables(csv.read_csv(source, *settings) for source in sources)
         return pa.Table.from_arrays([_trimmed(column) for column in table.columns], table.column_names)
 
     for _ in range(_GUESSES):
