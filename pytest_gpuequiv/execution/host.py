@@ -16,6 +16,7 @@ from ..model.observations import Observations
 from ..model.results import Run
 from ..model.states import RunStatus
 from ..model.targets import InstrumentSettings, Target
+from .suite.messages import UNCOLLECTED
 
 # Makes a target's runs, with these changes to the settings of the instrument `no_gpu`.
 RunTarget = Callable[[Target, InstrumentSettings], list[Run]]
@@ -23,23 +24,28 @@ RunTarget = Callable[[Target, InstrumentSettings], list[Run]]
 _NEEDS_CUDA = Run(
     RunStatus.UNAVAILABLE, reason="it needs CUDA, which only a stand-in has here.", skipped=True
 )
+_OUT_OF_TIME_OR_MEMORY = re.compile(r"Failed: Timeout|MemoryError|can't allocate memory|SIGKILL")
 _PLACE = re.compile(r"^(\S+\.py:\d+): ?(?:in |\w*$)", re.MULTILINE)  # in pytest's tracebacks
 
 
 def run_on_host(targets: list[Target], run_target: RunTarget) -> list[tuple[Target, list[Run]]]:
     """The stand-ins run first, since they show whether the plain targets can take part."""
     runs = {target: run_target(target, {}) for target in targets if target.card}
-    is_witnessed = any(_passed_whole(run) for own in runs.values() for run in own)
+    passed = [
+        run for own in runs.values() for run in own if run.status == RunStatus.OK and not garbage_in(run)
+    ]
     for target, own in runs.items():
-        if _is_doubtful(own[-1], is_witnessed=is_witnessed):
+        if _is_doubtful(own[-1], passed):
             own = _compile_only(target, own, run_target)
         runs[target] = [*own[:-1], _without_garbage(own[-1])]
 
     wants_cuda = any(needs_cuda(run) for own in runs.values() for run in own)
+    is_collected = not all(UNCOLLECTED in own[-1].reason for own in runs.values())
     for target in targets:
         if not target.card:
             own = [_NEEDS_CUDA] if wants_cuda else run_target(target, {})
-            runs[target] = [_NEEDS_CUDA] if lacks_gpu(own[-1]) else own
+            cannot_import = UNCOLLECTED in own[-1].reason and is_collected
+            runs[target] = [_NEEDS_CUDA] if lacks_gpu(own[-1]) or cannot_import else own
     return [(target, runs[target]) for target in targets]
 
 
@@ -47,30 +53,32 @@ def _kernels(run: Run) -> tuple[CardKernel, ...]:
     return run.evidence.card_kernels if run.evidence else ()
 
 
-def _passed_whole(run: Run) -> bool:
-    return run.status == RunStatus.OK and not garbage_in(run)
-
-
 def _is_explained(run: Run) -> bool:
     """Whether the card's compiler or limits ended it."""
     return bool(run.evidence and run.evidence.events_of(Cause))
 
 
-def _is_doubtful(run: Run, *, is_witnessed: bool) -> bool:
-    """Whether it is a failure that the card might not have."""
+def _is_doubtful(run: Run, passed: list[Run]) -> bool:
+    """Whether it is a failure that the card might not have. `passed` are the runs that passed with nothing left out."""
     if run.status != RunStatus.ERROR or _is_explained(run):
         return False
-    if garbage_in(run) or run.timed_out:
+    if garbage_in(run) or _outgrew_the_host(run):
         return True
-    # Memory that no launch wrote is not the doing of the interpreter's arithmetic.
-    left_unwritten = UNWRITTEN in run.reason and bool(_kernels(run))
-    return not (is_witnessed or left_unwritten)
+    if not _kernels(run):
+        return not passed
+    if UNWRITTEN in run.reason:  # that is not the doing of the interpreter's arithmetic
+        return False
+    return not any(map(_kernels, passed))  # a card that falls back to PyTorch says nothing of the interpreter
+
+
+def _outgrew_the_host(run: Run) -> bool:
+    return run.timed_out or bool(_OUT_OF_TIME_OR_MEMORY.search(run.reason))
 
 
 def _compile_only(target: Target, runs: list[Run], run_target: RunTarget) -> list[Run]:
     """If the interpreter may be why they failed, make the runs again without it, to compile the later kernels too."""
     failed = runs[-1]
-    if _kernels(failed) and not garbage_in(failed) and not failed.timed_out:
+    if _kernels(failed) and not garbage_in(failed) and not _outgrew_the_host(failed):
         why = f"was only compiled, since the test passes as no card in the interpreter ({failed.reason})"
         runs = run_target(target, {"seconds": 0, "why_off": why})
     if runs[-1].status == RunStatus.ERROR and not _is_explained(runs[-1]):

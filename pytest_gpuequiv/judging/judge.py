@@ -17,6 +17,7 @@ from ..instruments.attempts import LOOKS_LIKE_A_RACE
 from ..instruments.no_gpu import garbage_in
 from ..instruments.registry import explain_difference
 from ..model.events import NoteKind
+from ..model.evidence import Evidence
 from ..model.observations import Observations
 from ..model.results import CallResults, CommandResult, TargetRuns
 from ..model.states import RunStatus
@@ -324,9 +325,11 @@ def observations_agree(output: Observations, baseline: Observations) -> bool:
 def _most_exact(stand_ins: list[TargetRuns]) -> TargetRuns:
     """The baseline of a wrapped test where no GPU ran it, so that no card is known to be right.
 
-    It is one that made all its comparisons. A T4 is the last choice: it lacks bfloat16, so suites give it float32.
+    It is one that ran all its kernels in the interpreter, and did not fall back to PyTorch. A T4 is the last choice:
+    it lacks bfloat16, so suites give it float32.
     """
     whole = [result for result in stand_ins if not garbage_in(result.runs[0])] or stand_ins
+    whole = [result for result in whole if (result.last.evidence or Evidence()).card_kernels] or whole
     best, *others = [result for result in whole if result.target.stand_in != "sm75"] or whole
     for other in others:
         if not observations_agree(best.runs[0].output, other.runs[0].output):

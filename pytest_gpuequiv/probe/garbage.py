@@ -5,6 +5,8 @@ from collections.abc import Callable
 from ..model.events import NoteKind
 from .inside import note, run_number
 
+LARGEST_LAUNCH = 64 << 20  # bytes, in all of its tensors. A larger one is left out.
+
 
 class Garbage:
     """There is one in a process. Garbage lasts until the run ends, or for as long as something keeps it."""

@@ -1,6 +1,7 @@
 """What the host makes of an ordinary suite for a GPU: that of suite/."""
 
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -28,12 +29,23 @@ def test_fixture(gpuequiv):
 def test_fixture_with_garbage(gpuequiv):
     gpuequiv.run(double_on_gpu, 16 * 100_000).assert_equivalent()
 """
+WITH_IMPORTS = """
+import pytest, torch
+assert torch.cuda.is_available()
+
+def test_only_imported_with_cuda():
+    pass
+
+def test_jax():
+    pytest.importorskip("jax")
+"""
 
 
 @pytest.fixture(scope="module")
 def result(host_project):
     shutil.copytree(Path(__file__).with_name("suite"), host_project.path, dirs_exist_ok=True)
     host_project.write("test_other.py", FOR_THE_HOST)
+    host_project.write("test_z_imports.py", WITH_IMPORTS)
     return host_project.pytest("--gpuequiv-wrap", *FLAGS, "--gpuequiv-interpret=1", "--gpuequiv-record=rec")
 
 
@@ -127,6 +139,16 @@ def test_torch_compile_is_untried(result):
 def test_code_that_needs_a_gpu_is_unavailable(result):
     _, cell = stand_ins(result, "test_needs_a_gpu_on_one_card")
     assert cell["verdict"] == "unavailable" and "gpuequiv inspect" in cell["reason"], cell
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
+def test_jax_is_unavailable(result):
+    for cell in stand_ins(result, "test_jax"):
+        assert cell["verdict"] == "unavailable" and "JAX needs a real GPU" in cell["reason"], cell
+
+
+def test_the_plain_host_takes_no_part_in_a_file_that_it_cannot_import(result):
+    assert result.verdicts("test_only_imported_with_cuda")["cpu/native"] == "unavailable"
 
 
 def test_it_meets_no_required_arch_live_or_recorded(result, host_project):

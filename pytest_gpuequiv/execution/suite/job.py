@@ -16,7 +16,7 @@ from ..worker.messages import Request, Start
 from ..worker.parent import Worker, WorkerResult
 from ..worker.wire import Packed
 from .files import FileWriters
-from .messages import Collection, Invocation, TestDetails, TestTask
+from .messages import UNCOLLECTED, Collection, Invocation, TestDetails, TestTask
 
 _RUNNER = "pytest_gpuequiv.pytest_hooks.target:serve_tests"
 
@@ -153,7 +153,7 @@ def _uncollected(test_id: str, collection: Collection) -> Run | None:
         return None
     for parent, traceback in collection.errors.items():
         if holds(parent, test_id):
-            reason = f"{parent or 'the suite'} could not be collected: {_last_error(traceback)}"
+            reason = f"{parent or 'the suite'} {UNCOLLECTED}: {_last_error(traceback)}"
             return Run(RunStatus.ERROR, reason=reason, log=traceback)
     for parent, reason in collection.skipped.items():
         if holds(parent, test_id):

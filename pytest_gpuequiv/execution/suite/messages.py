@@ -7,6 +7,8 @@ from ...model.failures import FailedStatement
 from ...model.observations import Observations
 from .files import FileUse
 
+UNCOLLECTED = "could not be collected"  # in the reason of a test whose file failed to import
+
 
 @dataclass
 class Seeds:

@@ -16,7 +16,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 
 from ...model.events import NoteKind
 from ...patching import caller, is_in, module_of, wraps
-from ...probe.garbage import garbage
+from ...probe.garbage import LARGEST_LAUNCH, garbage
 from ...probe.inside import note, settings
 
 __tracebackhide__ = True
@@ -161,8 +161,8 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _fill_fresh(tensor: Any) -> None:
     """With poison, as on a GPU. Once nothing is compared, zeros are the likeliest to let the test go on."""
     storage = _storage(tensor)
-    if storage is None or not storage.nbytes():
-        return
+    if storage is None or not 0 < storage.nbytes() <= LARGEST_LAUNCH:
+        return  # no launch will read it, and memory that is never touched costs nothing
     pattern = 0 if garbage.why else int(settings("poison").get("pattern", 0))
     ctypes.memset(storage.data_ptr(), 0, storage.nbytes())
     if pattern:

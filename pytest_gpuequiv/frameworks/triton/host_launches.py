@@ -20,11 +20,10 @@ from typing import Any, NamedTuple
 import triton
 
 from ...cache import publishing
-from ...probe.garbage import garbage
+from ...probe.garbage import LARGEST_LAUNCH, garbage
 from ...probe.inside import run_number, settings
 from .children import run_in_children
 
-_MOST_BYTES = 64 << 20  # in all of a launch's tensors
 _LEAST_SECONDS_A_BLOCK = 2e-4
 _TOO_LARGE = "is too large for the interpreter's budget"
 # What a kernel's IR may hold that the interpreter would get wrong without saying so.
@@ -66,7 +65,7 @@ def _run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], stor
         return own.get("why_off", "was only compiled, since the interpreter is off")
     seconds = float(own["seconds"]) - _spent.get(run_number(), 0)
     size = sum(storage.nbytes() for storage in storages)
-    if size > _MOST_BYTES or math.prod(grid) * _LEAST_SECONDS_A_BLOCK > seconds:
+    if size > LARGEST_LAUNCH or math.prod(grid) * _LEAST_SECONDS_A_BLOCK > seconds:
         return _TOO_LARGE
     code = kernel.asm.get("ttir")
     if code is None:

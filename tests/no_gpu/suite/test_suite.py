@@ -123,6 +123,15 @@ def test_wrong_on_every_card():
     kernels.later_kernel[(1,)](x)
 
 
+def test_wrong_wherever_it_is_interpreted():
+    x = torch.ones(16, device="cuda")
+    assert_close(x if IS_A100 else kernels.add(x), x)
+
+
+def test_out_of_memory_on_one_card():
+    kernels.add(torch.empty(16 if IS_A100 else 1 << 60, device="cuda"))
+
+
 def test_garbage_is_not_compared():
     x = kernels.too_large()
     assert_close(out := kernels.add(x), x + 1)
