@@ -70,6 +70,10 @@ def settle(run: Run, target: Target, *, optional: bool, strict: bool, needs_gpu:
         library = os.path.basename(errors[0].binary)
         reason = f"{library} needs JIT for this call, and this mode forbids it. {_DEFAULT_RUNS}"
         return replace(run, status=RunStatus.UNAVAILABLE, reason=reason, output=None, skipped=True)
+    loading_ptx = {note.subject for note in evidence.notes_of(NoteKind.OWN_PTX)} if evidence else set()
+    if errors and all(error.call in loading_ptx for error in errors):
+        reason = f"it loads PTX as it runs, which needs JIT, and this mode forbids that. {_DEFAULT_RUNS}"
+        return replace(run, status=RunStatus.UNAVAILABLE, reason=reason, output=None, skipped=True)
     if errors:
         error = min(errors, key=lambda error: (error.code not in NO_IMAGE, not error.binary))
         lacks_code = error.code in NO_IMAGE or (error.code == _NOT_LINKED and bool(target.jit))
@@ -99,7 +103,7 @@ def _is_refused_jit(error: LoadError) -> bool:
 
 
 def needs_default(run: Run) -> bool:
-    """Whether a settled run was unavailable because a library of NVIDIA's could not do without JIT."""
+    """Whether a settled run was unavailable because its own PTX, or a library of NVIDIA's, could not do without JIT."""
     return run.status == RunStatus.UNAVAILABLE and run.reason.endswith(_DEFAULT_RUNS)
 
 

@@ -22,6 +22,7 @@ def posed_card() -> Card:
         sms=int(own["sms"]),
         shared_memory=int(own["shared_memory"]),
         threads_per_sm=int(own["threads_per_sm"]),
+        memory=int(own["memory"]),
     )
 
 
@@ -49,6 +50,11 @@ def fails_on_card(error: Exception, why: str, *kernels: CardKernel) -> Exception
 def fails_only_here(error: Exception, why: str, *kernels: CardKernel) -> Exception:
     """Mark an error as this GPU's alone: the code is built for the card, and cannot run here."""
     return explained(error, RunStatus.COMPILES, f"{why}.", *kernels)
+
+
+def refused_only_here(error: Exception, why: str) -> Exception:
+    """Mark an error as a library's refusal of this GPU, where it would accept the card."""
+    return explained(error, RunStatus.UNAVAILABLE, f"{why.rstrip('.')}.")
 
 
 def compiler_lacks_card(error: Exception, why: str) -> Exception:

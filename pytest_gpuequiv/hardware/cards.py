@@ -13,6 +13,7 @@ from ..suggest import did_you_mean
 from .archs import PRODUCTS, cuda_arch, split_names
 
 THREADS_PER_BLOCK, REGISTERS_PER_BLOCK, WARP = 1024, 65536, 32  # on every arch here
+_GIB = 1 << 30
 _OLDEST_ARCH = 70  # Triton and the CUDA 12 tools compile for nothing older
 
 # By arch: the bytes of shared memory that a block may opt in to, and the threads that an SM holds.
@@ -34,25 +35,25 @@ _ARCH_LIMITS = {
 
 # The first of each arch is its typical card.
 CARDS = {
-    name: Card(name, title, number, sms, *_ARCH_LIMITS[number])
-    for name, title, number, sms in (
-        ("t4", "Tesla T4", 75, 40),
-        ("a100", "NVIDIA A100-SXM4-80GB", 80, 108),
-        ("rtx3090", "NVIDIA GeForce RTX 3090", 86, 82),
-        ("a10", "NVIDIA A10", 86, 72),
-        ("rtx4090", "NVIDIA GeForce RTX 4090", 89, 128),
-        ("l4", "NVIDIA L4", 89, 58),
-        ("l40", "NVIDIA L40", 89, 142),
-        ("h100", "NVIDIA H100 80GB HBM3", 90, 132),
-        ("h20", "NVIDIA H20", 90, 78),
-        ("b200", "NVIDIA B200", 100, 148),
-        ("b300", "NVIDIA B300 SXM6 AC", 103, 148),
-        ("rtx5090", "NVIDIA GeForce RTX 5090", 120, 170),
-        ("gb10", "NVIDIA GB10", 121, 48),
+    name: Card(name, title, number, sms, *_ARCH_LIMITS[number], gib * _GIB)
+    for name, title, number, sms, gib in (
+        ("t4", "Tesla T4", 75, 40, 15),
+        ("a100", "NVIDIA A100-SXM4-80GB", 80, 108, 80),
+        ("rtx3090", "NVIDIA GeForce RTX 3090", 86, 82, 24),
+        ("a10", "NVIDIA A10", 86, 72, 23),
+        ("rtx4090", "NVIDIA GeForce RTX 4090", 89, 128, 24),
+        ("l4", "NVIDIA L4", 89, 58, 23),
+        ("l40", "NVIDIA L40", 89, 142, 45),
+        ("h100", "NVIDIA H100 80GB HBM3", 90, 132, 80),
+        ("h20", "NVIDIA H20", 90, 78, 96),
+        ("b200", "NVIDIA B200", 100, 148, 180),
+        ("b300", "NVIDIA B300 SXM6 AC", 103, 148, 270),
+        ("rtx5090", "NVIDIA GeForce RTX 5090", 120, 170, 32),
+        ("gb10", "NVIDIA GB10", 121, 48, 128),
     )
 }
 COMMON = ("t4", "a100", "rtx4090", "b200", "rtx5090")  # one card of each generation
-CARD_KEYS = ("arch", "sms", "title", "shared_memory", "threads_per_sm")
+CARD_KEYS = ("arch", "sms", "title", "shared_memory", "threads_per_sm", "memory_gib")
 
 
 def parse_cards(value: str | Iterable[object], cards: Mapping[str, Card]) -> tuple[Card, ...]:
@@ -93,16 +94,17 @@ def described_card(name: str, table: Mapping[str, Any]) -> Card:
     values: dict[str, Any] = {"title": name}
     if name in CARDS:
         values = {"title": CARDS[name].title, "arch": CARDS[name].arch, "sms": CARDS[name].sms}
+        values["memory_gib"] = CARDS[name].memory // _GIB
     values |= table
     arch = cuda_arch(str(values.get("arch", name)))
     if arch is None or arch.number < _OLDEST_ARCH:
         raise ValueError(f'cards.{name} needs an arch of sm{_OLDEST_ARCH} or later, such as arch = "sm86"')
     defaults = dict(zip(("shared_memory", "threads_per_sm"), _ARCH_LIMITS.get(arch.number, ()), strict=False))
     values = defaults | values
-    for key in ("sms", "shared_memory", "threads_per_sm"):
+    for key in ("sms", "shared_memory", "threads_per_sm", *values.keys() & {"memory_gib"}):
         if type(values.get(key)) is not int or not 0 < values[key] < 2**31:
             raise ValueError(f"cards.{name} needs {key}, as a whole number above 0")
     if not re.fullmatch(r"[!-~][ -~]{0,200}", str(values["title"])):
         raise ValueError(f"cards.{name}: its title must be one short line of ASCII, as the driver gives it")
     limits = values["sms"], values["shared_memory"], values["threads_per_sm"]
-    return Card(name, str(values["title"]), arch.number, *limits)
+    return Card(name, str(values["title"]), arch.number, *limits, values.get("memory_gib", 0) * _GIB)

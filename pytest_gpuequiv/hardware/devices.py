@@ -156,7 +156,9 @@ def _on_card(nvml: Any, index: int) -> list[Device]:
     exclusive = mode == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS and not _mps_is_running()
     if not partitioned:
         device = replace(_describe(nvml, card, arch), exclusive=exclusive)
-        if not device.id.startswith("GPU-"):  # a Jetson's bare UUID would be read as a number
+        # A Jetson's bare UUID would be read as a number. And some programs, as vLLM, can read only an index,
+        # which is safe where there is one GPU.
+        if not device.id.startswith("GPU-") or nvml.nvmlDeviceGetCount() == 1:
             return [replace(device, ordinal=str(index))]
         return [device]
     devices = []

@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
+import os
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -28,6 +29,24 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL("libcuda.so.1")
     except OSError as error:
         raise DriverError(f"no CUDA driver: {error}", _NO_DRIVER) from None
+
+
+@functools.cache
+def _own_calls() -> Callable[[int], object]:
+    """The function that tells the probe of our own calls, if the probe is in this process."""
+    with suppress(KeyError, OSError, AttributeError):
+        return ctypes.CDLL(os.environ["GPUEQUIV_PROBE"], os.RTLD_NOLOAD).gpuequiv_own_calls
+    return lambda change: None
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Keeps this thread's calls from the probe, so that they are not evidence, and a stand-in answers truly."""
+    _own_calls()(1)
+    try:
+        yield
+    finally:
+        _own_calls()(-1)
 
 
 def call(function: str, *arguments: Any) -> None:
@@ -73,7 +92,8 @@ def device_uuid(device: int) -> str:
 
 
 def attribute(which: int, device: int) -> int:
-    return read_int("cuDeviceGetAttribute", which, device)
+    with unwatched():
+        return read_int("cuDeviceGetAttribute", which, device)
 
 
 def capability(device: int) -> int:

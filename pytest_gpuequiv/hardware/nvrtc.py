@@ -3,8 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 
@@ -95,23 +94,6 @@ def _kept_cubin(source: str, arch: int, options: tuple[str, ...]) -> bytes:
     return cubin
 
 
-@contextmanager
-def _unwatched() -> Iterator[None]:
-    """Keeps this thread's calls out of the evidence, if the probe is in this process."""
-    count = None
-    if "GPUEQUIV_PROBE" in os.environ:
-        with suppress(KeyError, OSError, AttributeError):
-            count = ctypes.CDLL(os.environ["GPUEQUIV_PROBE"], os.RTLD_NOLOAD).gpuequiv_own_calls
-    if count is None:
-        yield
-        return
-    count(1)
-    try:
-        yield
-    finally:
-        count(-1)
-
-
 @functools.cache
 def load_module(source: str, device: int, options: tuple[str, ...] = ()) -> driver.Module:
     """Compile and load once for each device. Call it inside `driver.primary_context(device)`.
@@ -122,7 +104,7 @@ def load_module(source: str, device: int, options: tuple[str, ...] = ()) -> driv
     if isinstance(cubin, str):
         raise CompileError(cubin)
     try:
-        with _unwatched():
+        with driver.unwatched():
             return driver.Module(cubin)
     except driver.DriverError as error:
         raise driver.DriverError(f"gpuequiv's own kernel did not load: {error}", error.code) from None

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..model.events import NoteKind
 from ..model.evidence import AutotuneConfig
 from ..model.results import Run, TargetRuns
 from ..model.states import RunStatus
@@ -25,10 +26,15 @@ class Configs(Instrument):
     patches = (("triton", "pytest_gpuequiv.frameworks.triton.entry:sweep_configs"),)
 
     def runs(self, attempts: Attempts) -> list[Run]:
-        return _sweep(attempts)
+        runs = _sweep(attempts)
+        if runs[-1].status == RunStatus.OK:
+            runs[-1] = replace(runs[-1], reason=_unswept(runs) or runs[-1].reason)
+        return runs
 
     def lacks(self, runs: Sequence[Run]) -> str:
-        return "" if runs[-1].configs else "it launched no autotuned Triton kernel."
+        if runs[-1].configs:
+            return ""
+        return _unswept(runs) or "it launched no autotuned Triton kernel."
 
     def explain_difference(
         self, result: TargetRuns, failed: Collection[int], baselines: Sequence[TargetRuns]
@@ -56,6 +62,14 @@ def _sweep(attempts: Attempts) -> list[Run]:
         suspects = " and ".join(map(str, _changed(runs[-1], first) or runs[-1].configs))
         runs[-1] = replace(runs[-1], reason=f"with {suspects}: {runs[-1].reason}")
     return runs
+
+
+def _unswept(runs: Sequence[Run]) -> str:
+    notes = [note for run in runs if run.evidence for note in run.evidence.notes_of(NoteKind.UNSWEPT)]
+    if not notes:
+        return ""
+    names = ", ".join(dict.fromkeys(note.subject for note in notes))
+    return f"the configs of {names} could not be swept: a cache or a launcher of your own chooses among them."
 
 
 def _next_turn(run: Run, turn: int) -> int | None:

@@ -54,11 +54,54 @@ static void fill_allocation(const Allocation *allocation) {
         fill_now(allocation->address, allocation->size);
 }
 
-static void notice_streams(const ApiCall *call) {
-    if (*call->result || !STARTS(call->function, "cuStreamCreate")) return;
+static void notice_stream(void) {
     has_own_streams = 1;
     if (unfinished) DRIVER(cuStreamSynchronize, (void *), NULL);
     unfinished = 0;
 }
 
-INSTRUMENT(poison, .before_run = read_pattern, .on_allocation = fill_allocation, .after_call = notice_streams)
+/* Memory from cuMemCreate can be filled only once it is mapped and writable, and only that first time. */
+
+enum { MOST_MAPPINGS = 4096, ON_DEVICE = 1, READ_WRITE = 3 };
+typedef struct { int type, device, flags; } Access; /* CUmemAccessDesc */
+
+static char fresh_handles; /* a table of handles */
+static __thread struct { Allocation *ranges; int count; } unfilled;
+
+static void notice_mapping(uint64_t address, size_t size, uint64_t handle) {
+    if (!recall(&fresh_handles, handle)) return;
+    remember(&fresh_handles, handle, NULL);
+    if (!unfilled.ranges) unfilled.ranges = malloc(MOST_MAPPINGS * sizeof *unfilled.ranges);
+    if (unfilled.count < MOST_MAPPINGS) unfilled.ranges[unfilled.count++] = (Allocation){address, size};
+}
+
+static void fill_mappings(uint64_t start, size_t size, const Access *access) {
+    int device, kept = 0;
+    int can_write = !DRIVER(cuCtxGetDevice, (int *), &device) && access->type == ON_DEVICE &&
+                    access->device == device && access->flags == READ_WRITE;
+    for (int i = 0; i < unfilled.count; i++) {
+        Allocation range = unfilled.ranges[i];
+        if (range.address >= start + size || range.address + range.size <= start)
+            unfilled.ranges[kept++] = range;
+        else if (can_write && range.address >= start && range.address + range.size <= start + size)
+            fill_allocation(&range);
+    }
+    unfilled.count = kept;
+}
+
+static void follow(const ApiCall *call) {
+    static const Access none;
+    const char *name = call->function;
+    const uint64_t *words = (const uint64_t *)call->params;
+    if (*call->result) return;
+    if (STARTS(name, "cuStreamCreate")) notice_stream();
+    if (!STARTS(name, "cuMem")) return;
+    if (!strcmp(name, "cuMemCreate")) remember(&fresh_handles, *(uint64_t *)words[0], "");
+    if (!strcmp(name, "cuMemRelease")) remember(&fresh_handles, words[0], NULL);
+    if (!strcmp(name, "cuMemExportToShareableHandle")) remember(&fresh_handles, words[1], NULL);
+    if (!strcmp(name, "cuMemMap")) notice_mapping(words[0], words[1], words[3]);
+    if (!strcmp(name, "cuMemUnmap")) fill_mappings(words[0], words[1], &none);
+    if (!strcmp(name, "cuMemSetAccess")) fill_mappings(words[0], words[1], call->params[2]);
+}
+
+INSTRUMENT(poison, .before_run = read_pattern, .on_allocation = fill_allocation, .after_call = follow)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.cards import COMMON
-from ..instruments.stand_in import name_by_reason
+from ..instruments.stand_in.instrument import name_by_reason
 from ..model.cards import Card
 from ..model.events import NoteKind
 from ..model.evidence import Evidence
@@ -59,6 +59,6 @@ def _tried_something(cell: Cell) -> bool:
     if cell.verdict == CellVerdict.UNAVAILABLE:
         return False
     evidence = Evidence.from_dict(cell.evidence)
-    if evidence.card_kernels:
-        return any(kernel.reach != Reach.UNTRIED for kernel in evidence.card_kernels)
+    if any(kernel.reach != Reach.UNTRIED for kernel in evidence.card_kernels):
+        return True
     return cell.verdict == CellVerdict.COMPILES or bool(evidence.notes_of(NoteKind.ASKED))

@@ -14,6 +14,7 @@ class Card:
         sms: how many SMs it has.
         shared_memory: the bytes that one block may opt in to.
         threads_per_sm: the most threads that one SM holds.
+        memory: its bytes of device memory, rounded up to a GiB; 0 for as many as this GPU has.
     """
 
     name: str
@@ -22,6 +23,7 @@ class Card:
     sms: int
     shared_memory: int
     threads_per_sm: int
+    memory: int = 0
 
     @property
     def arch(self) -> str:
@@ -37,6 +39,13 @@ class Card:
     def shared_memory_per_sm(self) -> int:
         """In bytes. From sm80 on, the driver keeps 1 KiB of it for each block."""
         return self.shared_memory + (1024 if self.number >= 80 else 0)
+
+    @property
+    def blocks_per_sm(self) -> int:
+        """The most blocks that one SM holds, as the toolkit's `cuda_occupancy.h` has it."""
+        if self.number in (75, 86, 87, 88):
+            return 16
+        return 24 if self.number == 89 or self.number >= 110 else 32
 
     @property
     def has_clusters(self) -> bool:

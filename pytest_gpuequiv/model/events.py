@@ -78,7 +78,11 @@ class NoteKind(enum.StrEnum):
     RACE = "race"  # it has no subject, and says which delays change the output
     CONFIG = "config"  # it was launched with an autotune config
     DROPPED = "dropped"  # that config did not fit
+    UNSWEPT = "unswept"  # it has autotune configs, and was launched with none of the sweep's choosing
+    OWN_PTX = "own ptx"  # the subject is a call that was refused JIT for PTX which the program loads itself
     LIMIT = "limit"  # it is past a limit of the stand-in's card
+    NO_MEMORY = "no memory"  # the subject is an allocation that was refused, as that card would
+    NO_MEMORY_HERE = "no memory here"  # or one that this GPU refused, and that card would not
     NO_IMAGE = "no image"  # it has no code for that card
     REFUSED = "refused"  # its request for shared memory was refused, and the program may have done without
     SUBSTITUTED = (

@@ -54,7 +54,8 @@ def prepare_probe(fallback_folder: Path, cuda: int, instruments: Sequence[Path])
 def rewriter_settings(fallback_folder: Path) -> dict[str, str]:
     """How the probe runs rewriter.py, and where it keeps what this version of the package has rewritten."""
     package = Path(__file__).parents[1]
-    sources = sorted([*package.glob("probe/*.py"), *package.glob("instruments/*/*.py")])
+    patterns = "probe/*.py", "instruments/*/*.py", "hardware/porting.py"
+    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
     key = cache_key([path.read_bytes() for path in sources])
     return {
         "python": sys.executable,

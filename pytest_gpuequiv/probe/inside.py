@@ -107,6 +107,13 @@ def explained(error: Exception, status: RunStatus, reason: str, *events: Event) 
     return error
 
 
+def explained_like(error: Exception, other: Exception) -> None:
+    """Give an error the meaning that another has."""
+    if "gpuequiv_events" in vars(other):
+        cause, *events = vars(other)["gpuequiv_events"]
+        explained(error, cause.status, cause.reason, *events)
+
+
 def report_failure(error: BaseException | None) -> None:
     """Call this with the exception that ended a run. If it, or one that led to it, was explained, the parent hears."""
     seen = set()
@@ -116,12 +123,16 @@ def report_failure(error: BaseException | None) -> None:
             for event in vars(error)["gpuequiv_events"]:
                 emit(event)
             return
-        error = error.__cause__ or error.__context__
+        inner = getattr(error, "inner_exception", None)  # as torch.compile wraps an error
+        error = inner or error.__cause__ or error.__context__
 
 
 @contextmanager
 def tagged(origin: str, **facts: str) -> Iterator[None]:
-    """Tell the probe that the device code which this block loads is the user's. Instruments read the `facts`."""
+    """Tell the probe that the device code which this block loads is the user's, unless `facts` name an owner.
+
+    Instruments read the other facts.
+    """
     probe = library()
     if probe is None:
         yield

@@ -19,10 +19,14 @@ _LINKED_CALL = re.compile(
 _FATBIN_ENTRY = (b"\1\0", b"\2\0")  # the kind: PTX, or a cubin
 
 
+def unpacked(image: bytes) -> bytes:
+    """The code in a fatbin's entry. Any other image is that already."""
+    return bytes(fatbin.payload_of(memoryview(image))) if image.startswith(_FATBIN_ENTRY) else image
+
+
 def ptx_in(image: bytes) -> str:
     """The PTX of a fatbin's entry, a cubin or a PTX file; empty if it has none."""
-    if image.startswith(_FATBIN_ENTRY):
-        image = bytes(fatbin.payload_of(memoryview(image)))
+    image = unpacked(image)
     if elf.is_cubin(image):
         # A cubin that was built with line information, as Triton's are, holds its PTX with a zero after each line.
         cubin = elf.Elf(memoryview(image))

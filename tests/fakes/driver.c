@@ -101,7 +101,8 @@ int cuDeviceGetCount(int *out) { return *out = count, count < 0 ? 3 : 0; }
 int cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, 0, 16), uuid[3] = visible[device], 0; }
 int cuDeviceGetAttribute(int *out, int which, int device) {
     int arch = archs[visible[device]];
-    return *out = which == 75 ? arch / 10 : which == 76 ? arch % 10 : 132, 0;
+    *out = which == 75 ? arch / 10 : which == 76 ? arch % 10 : 132;
+    return report("cuDeviceGetAttribute", (void *[]){out, (void *)(intptr_t)which}, 0, NULL);
 }
 int cuDeviceCanAccessPeer(int *out, int a, int b) { return *out = archs[visible[a]] == archs[visible[b]], 0; }
 int cuGetErrorName(int code, const char **name) {

@@ -26,7 +26,8 @@ static const char *listed(const char *fatbin) {
 
 /* The driver's choice between a fatbin's cubins and its PTX, warm cache and all. */
 static int load(const char *image) {
-    if (image[0] == 0x7f) return 0;
+    int built_for = image[0] == 0x7f && image[18] == (char)190 ? image[49] : 0; /* a real cubin, of CUDA 13 */
+    if (image[0] == 0x7f) return built_for && built_for / 10 != archs[visible[0]] / 10 ? 209 : 0;
     if (!memcmp(image, "\x50\xED\x55\xBA", 4)) image = listed(image);
     int arch = archs[visible[0]], cubin = 0, ptx = !!strstr(image, ".version"), number;
     for (const char *at = image; (at = strchr(at + 1, ' '));) {
@@ -52,6 +53,7 @@ static int load_as(const char *call, uintptr_t *handle, const char *image) {
     return report(call, params, load(params[1]), NULL);
 }
 int cuLibraryLoadData(uintptr_t *library, const char *image) { return load_as("cuLibraryLoadData", library, image); }
+int cuModuleLoadDataEx(uintptr_t *module, const char *image) { return load_as("cuModuleLoadDataEx", module, image); }
 int cuModuleLoadData(uintptr_t *module, const char *image) {
     return load_as(image[0] == 'F' ? "cuLibraryLoadData" : "cuModuleLoadData", module, image);
 }

@@ -1,8 +1,10 @@
 /* Part of driver.c: device memory, which is the host's and starts as zeros. */
 
 int cuMemAlloc_v2(void **out, size_t size) {
-    *out = calloc(1, size);
-    return report("cuMemAlloc_v2", (void *[]){out, (void *)size}, 0, NULL);
+    void *params[] = {out, (void *)size};
+    enter("cuMemAlloc_v2", params, NULL);
+    if (params[0]) *out = calloc(1, size);
+    return report("cuMemAlloc_v2", params, !params[0], NULL);
 }
 int cuMemAllocAsync(void **out, size_t size, void *stream) {
     *out = calloc(1, size);

@@ -1,6 +1,7 @@
 """Stands in for a user's CUDA code, on the mock driver. As a script: mock_gpu.py [IMAGE] [--unchecked]."""
 
 import ctypes
+import os
 import struct
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def cuda():
 def launch(image=EVERYWHERE, name="kernel", *, check=True, grid=(1, 1, 1), shared=0, stream=None):
     """Returns whether the kernel ran."""
     library, module, function = cuda(), ctypes.c_void_p(), ctypes.c_void_p()
-    if code := library.cuModuleLoadData(ctypes.byref(module), image.encode()):
+    if code := library.cuModuleLoadData(ctypes.byref(module), os.fsencode(image)):
         if check:
             words = {
                 209: "no kernel image is available for execution",

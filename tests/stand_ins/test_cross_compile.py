@@ -38,12 +38,39 @@ def widen(source, target):
 def wait(target):
     tl.store(target, tl.inline_asm_elementwise("griddepcontrol.wait; mov.u32 $0, 0;", "=r", [], tl.int32, False, 1))
 
+@triton.jit
+def softmax(values):
+    x = tl.load(values + tl.arange(0, 1024)) * 3 + 1
+    tl.store(values + tl.arange(0, 1024), tl.exp(x - tl.max(x)) * x)
+
+@triton.jit
+def waits_in_loop(a, c, size):
+    at, total = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], tl.zeros((64, 64), tl.float32)
+    for start in range(0, size, 4096):
+        first = tl.load(a + start + at)
+        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+        total += tl.dot(first, tl.load(c + start + at))
+    tl.store(c + at, total)
+
+@triton.jit
+def which(target):
+    tl.store(target, 9090 if tl.target_info.cuda_capability_geq(9, 0) else 8080)
+
+def branch_for_sm90():
+    source = triton.compiler.ASTSource(which, {"target": "*i32"})
+    return "9090" in triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32)).asm["ttir"]
+
+def tensor_memory():
+    from gluon_kernel import through_tensor_memory
+    return attempt(through_tensor_memory, Pointer(tl.float32))
+
 def attempt(kernel, *args, **options):
     try:
         compiled = kernel.run(*args, grid=(1,), warmup=True, **options)
-        if compiled._init_handles.__name__ == "refuse":
+        if compiled.gpuequiv_refusal:
+            print("cubin bytes:", len(compiled.kernel))
             compiled._init_handles()
-        return f"runs the code of sm{compiled.metadata.target.arch}"
+        return f"runs the code of sm{compiled.metadata.target.arch}. {compiled.gpuequiv_record.why}".strip(". ")
     except Exception as error:
         return "\\n".join(getattr(error, "__notes__", [repr(error)]))
 
@@ -53,22 +80,43 @@ found = {
     "large": lambda: attempt(matmul, *half, 512, 128, 256, num_warps=8, num_stages=4),
     "float8": lambda: attempt(widen, Pointer(tl.uint8), Pointer(tl.float32)),
     "instruction": lambda: attempt(wait, Pointer(tl.int32)),
+    "softmax": lambda: attempt(softmax, Pointer(tl.float32)),
+    "loop": lambda: attempt(waits_in_loop, *half[:2], 8192),
+    "branch": branch_for_sm90,
+    "gluon": tensor_memory,
 }
 print(json.dumps({name: found[name]() for name in sys.argv[1:]}))
 """
 
+GLUON = """
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import blackwell
 
-def compiled_as(project, card, *cases, first=""):
+@gluon.jit
+def through_tensor_memory(values):
+    tile = blackwell.allocate_tensor_memory(gl.float32, [128, 64], blackwell.TensorMemoryLayout([128, 64], 1))
+    layout: gl.constexpr = gl.BlockedLayout([1, 64], [32, 1], [4, 1], [0, 1])
+    rows, columns = gl.arange(0, 128, gl.SliceLayout(1, layout)), gl.arange(0, 64, gl.SliceLayout(0, layout))
+    at = values + rows[:, None] * 64 + columns[None, :]
+    tile.store(gl.load(at))
+    gl.store(at, tile.load(layout) * 2)
+"""
+REAL_H100 = "import mock_triton; mock_triton.Driver.get_device_capability = lambda *args: (9, 0)"
+
+
+def compiled_as(project, card, *cases, first="", host="sm90"):
     project.write("kernels.py", first + SCRIPT)
-    target = Target((Device("sm90", "Mock H100", platform=CUDA),), f"as-{card}", card=CARDS[card])
+    target = Target((Device(host, "Mock GPU", platform=CUDA),), f"as-{card}", card=CARDS.get(card))
     env = dict(instrumented_environment(target, {}, project.temp))
     env["TRITON_CACHE_DIR"] = str(project.temp / "triton")
     project.write(
-        "start.py", f"import runpy, sys; sys.path.append({str(FAKES)!r}); runpy.run_path('kernels.py')"
+        "start.py", f"import runpy, sys; sys.path += [{str(FAKES)!r}, '.']; runpy.run_path('kernels.py')"
     )
     result = project.python("start.py", *cases, env=env)
     assert result.code == 0, result.out
-    return json.loads(result.out.splitlines()[-1])
+    *printed, found = result.out.splitlines()
+    return json.loads(found) | {"printed": printed}
 
 
 def test_what_an_a100_lacks_does_not_compile(project):
@@ -84,13 +132,43 @@ def test_an_rtx_4090_has_float8_and_little_shared_memory(project):
     assert found["float8"] == "runs the code of sm89"
     assert "matmul (kernels.py:8) needs 147456 bytes of shared memory" in found["large"]
     assert "the limit is 101376" in found["large"]
+    assert found["printed"] == ["cubin bytes: 0"], "it is refused before ptxas"
 
 
 def test_a_b200s_tensor_cores_give_way_to_this_gpus(project):
-    assert compiled_as(project, "b200", "small", "instruction") == {
-        "small": "runs the code of sm90",
-        "instruction": "runs the code of sm100",
-    }
+    found = compiled_as(project, "b200", "small", "instruction", "softmax")
+    assert found["small"].startswith("runs the code of sm90. its code for sm100 has the instruction tcgen05")
+    assert found["instruction"] == found["softmax"] == "runs the code of sm100"
+
+
+@pytest.mark.parametrize("host", ["sm103", "sm121"])
+def test_a_new_gpu_runs_an_old_cards_code(project, host):
+    assert compiled_as(project, "a100", "softmax", host=host)["softmax"] == "runs the code of sm80"
+
+
+def test_a_crash_for_this_gpu_is_not_the_cards(project):
+    pytest.importorskip("triton.experimental.gluon")
+    project.write("gluon_kernel.py", GLUON)
+    found = compiled_as(project, "b200", "gluon")["gluon"]
+    assert "which this GPU lacks" in found and "on NVIDIA B200" not in found
+
+
+def test_a_failure_inside_the_compiler_is_headed_by_its_cause(project):
+    found = compiled_as(project, "b200", "loop")["loop"]
+    if found.startswith("runs"):
+        pytest.skip("this Triton compiles it")
+    headline = found.splitlines()[-1]
+    assert "does not compile for sm100: 'tt.elementwise_inline_asm' op pipeliner" in headline, found
+
+
+def test_no_other_run_finds_what_was_compiled_for_a_stand_in(project):
+    assert compiled_as(project, "a100", "branch")["branch"] is False
+    assert compiled_as(project, None, "branch", first=REAL_H100)["branch"] is True
+
+
+def test_the_ptx_is_kept_even_where_only_binaries_are_wanted(project):
+    project.env["TRITON_STORE_BINARY_ONLY"] = "1"
+    assert compiled_as(project, "a100", "softmax")["softmax"] == "runs the code of sm80"
 
 
 def test_an_older_triton_is_refused(project):

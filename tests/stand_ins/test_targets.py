@@ -58,12 +58,16 @@ def test_a_card_that_is_described_wrongly_is_refused(table, words):
 def test_the_manual_lists_each_card_as_it_is():
     listed = {}
     rows = re.findall(
-        r"^\| (`.*`) \| (sm\d+) \| (.*) \| (\d+) KiB", (ROOT / "docs/stand-ins.md").read_text(), re.M
+        r"^\| (`.*`) \| (sm\d+) \| (.*) \| (\d+) KiB \| (.*) \|",
+        (ROOT / "docs/stand-ins.md").read_text(),
+        re.M,
     )
-    for names, arch, counts, shared in rows:
-        for name, sms in zip(names.split(", "), counts.split(", "), strict=True):
-            listed[name.strip("`")] = arch, int(sms), int(shared) * 1024
-    assert listed == {name: (card.arch, card.sms, card.shared_memory) for name, card in CARDS.items()}
+    for names, arch, counts, shared, sizes in rows:
+        for name, sms, gib in zip(names.split(", "), counts.split(", "), sizes.split(", "), strict=True):
+            listed[name.strip("`")] = arch, int(sms), int(shared) * 1024, int(gib) << 30
+    assert listed == {
+        name: (card.arch, card.sms, card.shared_memory, card.memory) for name, card in CARDS.items()
+    }
 
 
 def test_stand_ins_join_the_other_targets(suite, mock_gpus):

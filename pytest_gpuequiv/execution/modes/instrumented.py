@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...hardware.archs import Arch
 from ...instruments.attempts import Attempts
 from ...instruments.registry import instruments
+from ...instruments.stand_in.instrument import confirm_stalls
 from ...model.devices import Device
 from ...model.results import Run
 from ...model.states import RunStatus
@@ -46,4 +47,4 @@ class StandInMode(Mode):
             if runs and runs[-1].status != RunStatus.OK:
                 break
             runs += instrument.runs(attempts)
-        return runs
+        return confirm_stalls(attempts, runs)

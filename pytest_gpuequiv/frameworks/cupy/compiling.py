@@ -1,5 +1,6 @@
 """Compiles the user's CuPy kernels to PTX: a stand-in's card's, or this GPU's for the driver to JIT-compile."""
 
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -7,11 +8,11 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
-from ...hardware.binaries.elf import registers
+from ...hardware.binaries.elf import registers_line
 from ...model.cards import Card
 from ...model.kernels import CardKernel, Reach
 from ...patching import caller, is_in, module_of, wraps
-from ...probe.inside import HOST_ARCH
+from ...probe.inside import HOST_ARCH, tagged
 from ..card import compiler_lacks_card, fails_on_card, fails_only_here, loading, posed_card, source_place
 
 __tracebackhide__ = True
@@ -41,15 +42,20 @@ def _users_line(source: str) -> str:
 
 def _compile_to_ptx(compiler: Any, card: Card | None) -> None:
     @wraps(compiler, "_compile_module_with_cache")
-    def compile_module(original: Callable[..., Any], source: str, options: Any = (), **kwargs: Any) -> Any:
+    def compile_module(
+        original: Callable[..., Any], source: str, options: Any = (), *args: Any, **kwargs: Any
+    ) -> Any:
         origin = _users_line(source)
         if not origin:
-            return original(source, options, **kwargs)
-        uses_nvrtc = kwargs.get("backend", "nvrtc") == "nvrtc" and not kwargs.get("to_ltoir")
+            with tagged("", owner="framework"):
+                return original(source, options, *args, **kwargs)
+        # Before 14.1, CuPy passes most of these by position.
+        named = inspect.signature(original).bind(source, options, *args, **kwargs).arguments
+        uses_nvrtc = named.get("backend", "nvrtc") == "nvrtc" and not named.get("to_ltoir")
         if not uses_nvrtc or _LINKED.intersection(options):
             why = "CuPy builds it with nvcc or a linker, and so only for this GPU"
             with _loading(origin, source, card, Reach.UNTRIED, why):
-                return original(source, options, **kwargs)
+                return original(source, options, *args, **kwargs)
         reach, why = Reach.RAN, ""
         if card and card.number > HOST_ARCH:
             reach = Reach.COMPILED
@@ -59,7 +65,7 @@ def _compile_to_ptx(compiler: Any, card: Card | None) -> None:
         token = _origin.set(origin)
         try:
             with _loading(origin, source, card, reach, why):
-                return original(source, (*options, f"-DGPUEQUIV_AS_{key}"), **kwargs)
+                return original(source, (*options, f"-DGPUEQUIV_AS_{key}"), *args, **kwargs)
         finally:
             _origin.reset(token)
 
@@ -114,10 +120,8 @@ def _ptx_for(
     ptx, names = compile_(
         program.copy("ptx"), (*options, f"-arch=compute_{min(card.number, HOST_ARCH)}"), *args
     )
-    # The probe reads this line, since only a launch says how many threads there are.
     # CuPy cuts the last byte off whatever NVRTC gives, as if it were text.
-    used = "".join(f" {kernel}={count}" for kernel, count in registers(cubin + b"\0").items())
-    return f"// registers:{used}\n".encode() + _terminated(ptx), names
+    return registers_line(cubin + b"\0").encode() + _terminated(ptx), names
 
 
 def _terminated(ptx: bytes) -> bytes:

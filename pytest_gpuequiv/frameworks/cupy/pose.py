@@ -32,11 +32,14 @@ def install() -> None:
         ("ComputeCapabilityMinor", "minor"): minor,
         ("MultiProcessorCount", "multiProcessorCount"): card.sms,
         ("MaxThreadsPerMultiProcessor", "maxThreadsPerMultiProcessor"): card.threads_per_sm,
+        ("MaxBlocksPerMultiprocessor", "maxBlocksPerMultiProcessor"): card.blocks_per_sm,
         ("MaxSharedMemoryPerBlockOptin", "sharedMemPerBlockOptin"): card.shared_memory,
         ("MaxSharedMemoryPerMultiprocessor", "sharedMemPerMultiprocessor"): card.shared_memory_per_sm,
     }
     attributes = {key: value for (key, _), value in facts.items()}
     properties = {key: value for (_, key), value in facts.items()} | {"name": card.title.encode()}
+    if card.memory:
+        properties["totalGlobalMem"] = card.memory
     runtime = cupy.cuda.runtime
     by_number = {getattr(runtime, f"cudaDevAttr{key}", None): value for key, value in attributes.items()}
 

@@ -20,5 +20,7 @@ def keep_ptx_and_lines() -> None:
     keep_ptx()
 
     @wraps(sys.modules["cupy"].cuda.compiler, "_compile_module_with_cache")
-    def compile_module(original: Callable[..., Any], source: str, options: Any = (), **kwargs: Any) -> Any:
-        return original(source, (*options, "-lineinfo"), **kwargs)
+    def compile_module(
+        original: Callable[..., Any], source: str, options: Any = (), *args: Any, **kwargs: Any
+    ) -> Any:
+        return original(source, (*options, "-lineinfo"), *args, **kwargs)

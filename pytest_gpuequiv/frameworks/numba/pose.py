@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from ...hardware.driver import unwatched
 from ...patching import caller, is_in
 from ..card import asked, posed_card
 
@@ -32,7 +33,10 @@ def install() -> None:
             return real._make(posed[name]) if hasattr(real, "_make") else posed[name]
         return posed[name]
 
-    import_module("numba.cuda.cudadrv.driver").Device.__getattribute__ = get_attribute
+    device_class = import_module("numba.cuda.cudadrv.driver").Device
+    device_class.__getattribute__ = get_attribute
+    for name in ("__init__", "__getattr__"):  # these ask the driver, which would pose
+        setattr(device_class, name, unwatched()(getattr(device_class, name)))
 
 
 def _user_is_asking() -> bool:

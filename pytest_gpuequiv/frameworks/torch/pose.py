@@ -1,4 +1,7 @@
-"""Shows the user's code another card through `torch.cuda`. PyTorch itself still sees the real one."""
+"""Shows the user's code another card through `torch.cuda`. So do PyTorch's own helpers, and Inductor.
+
+Its C++ still sees the real one.
+"""
 
 import sys
 from collections.abc import Callable
@@ -8,7 +11,15 @@ from ...model.cards import Card
 from ...patching import caller, is_in, module_of, wraps
 from ..card import asked, posed_card
 
-_PLAIN_GETTERS = ("get_device_capability", "get_device_name", "is_bf16_supported", "is_tf32_supported")
+# These parts of PyTorch load or build code for what they find, or copy how its kernels draw random numbers.
+_TOLD_THE_TRUTH = (
+    "torch._inductor.codegen.cuda.cuda_env",
+    "torch._inductor.codegen.halide",
+    "torch._prims.rng_prims",
+    "torch.backends.cudnn",
+    "torch.cuda._utils",
+    "torch.utils.cpp_extension",
+)
 
 
 class _Properties:
@@ -22,6 +33,8 @@ class _Properties:
         self.max_threads_per_multi_processor = card.threads_per_sm
         self.shared_memory_per_block_optin = card.shared_memory
         self.shared_memory_per_multiprocessor = card.shared_memory_per_sm
+        if card.memory:
+            self.total_memory = card.memory
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_real"), name)
@@ -41,21 +54,22 @@ def install() -> None:
 def _pose(card: Card) -> None:
     @wraps(sys.modules["torch"].cuda, "_get_device_properties")
     def properties(original: Callable[..., Any], device: int) -> Any:
-        if _user_is_asking():
-            asked("torch.cuda")
+        if _is_posed_to():
             return _Properties(original(device), card)
         return original(device)
 
 
-def _user_is_asking() -> bool:
-    frame, wants_plain_value = caller(), False
+def _is_posed_to() -> bool:
+    frame = caller()
     while frame.f_back and module_of(frame) == "torch.cuda":
-        if frame.f_code.co_name in _PLAIN_GETTERS:
-            wants_plain_value = True
-        elif frame.f_code.co_name != "get_device_properties":
+        if frame.f_code.co_name.startswith("_check_"):  # whether this build of PyTorch suits the GPU
             return False
         frame = frame.f_back
-    # While torch.compile traces the user's code, it makes their calls for them. It can hold no object of ours.
-    if module_of(frame).startswith("torch._dynamo.variables"):
-        return wants_plain_value
-    return not is_in(frame, "torch")
+    if not is_in(frame, "torch"):
+        asked("torch.cuda")
+    return not module_of(frame).startswith(_TOLD_THE_TRUTH)
+
+
+def let_dynamo_hold_properties() -> None:
+    """As it traces the user's code, it makes their calls for them, and can keep only values of known types."""
+    sys.modules["torch._dynamo.utils"].common_constant_types.add(_Properties)

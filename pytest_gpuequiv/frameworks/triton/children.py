@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
-Task = Callable[[], Any]
+Task = Callable[..., Any]  # it needs no arguments
 
 
 class Ending(NamedTuple):

@@ -15,6 +15,7 @@ from triton.backends.nvidia.driver import CudaDriver
 from ...patching import caller, is_in, wraps
 from ..compilers import compiling
 from .children import Task, run_in_children
+from .source import from_first_error
 
 __tracebackhide__ = True
 
@@ -47,13 +48,13 @@ def allow_postponing() -> None:
     triton.compile = triton.compiler.compile = _compile
 
 
-def wrap_compile(replacement: Callable[..., Any]) -> None:
+def wrap_compile(replacement: Callable[..., Any], *, inductors_too: bool = False) -> None:
     """Send the user's compiles to `replacement`, which gets the usual function as its first argument."""
     allow_postponing()
     usual = triton.compiler.compile
 
     def compile_kernel(src: Any, target: Any = None, options: Any = None, **kwargs: Any) -> Any:
-        if is_in(caller(), "torch"):  # torch.compile's kernels are PyTorch's own
+        if is_in(caller(), "torch") and not inductors_too:
             return usual(src, target, options, **kwargs)
         return replacement(usual, src, target, options, **kwargs)
 
@@ -105,12 +106,12 @@ def safely(task: Task) -> Any:
         return task()
     (ending,) = run_in_children([task])
     if ending.crash:
-        raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{ending.output[-2000:]}")
+        raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")
     try:
         with redirect_stdout(io.StringIO()):  # when ptxas fails, Triton prints all the PTX
             return task()  # from the cache, or to raise what the child raised
     except RuntimeError as error:
-        error.add_note(ending.output[-2000:])  # MLIR prints its reasons, and raises without them
+        error.add_note(from_first_error(ending.output))  # MLIR prints its reasons, and raises without them
         raise
 
 

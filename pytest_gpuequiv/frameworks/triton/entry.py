@@ -35,10 +35,10 @@ def sweep_configs() -> None:
     if not _is_supported():
         _refuse_launches()
         return
-    from . import tuning
+    from . import sweeping, tuning
 
     tuning.compile_in_parallel()
-    tuning.take_turns()
+    sweeping.take_turns()
 
 
 def compile_for_jit() -> None:

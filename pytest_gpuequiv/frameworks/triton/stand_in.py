@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import re
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
@@ -12,27 +13,33 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.backends.nvidia.driver import CudaDriver, CudaUtils
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from ...hardware.binaries.elf import registers
+from ...hardware.binaries.elf import is_cubin, registers
 from ...hardware.cards import REGISTERS_PER_BLOCK, THREADS_PER_BLOCK, WARP
+from ...hardware.porting import lacking_instruction, ported
 from ...model.cards import Card
 from ...model.kernels import CardKernel, Reach
-from ...patching import caller, is_in, module_of, wraps
+from ...patching import caller, module_of, wraps
 from ...probe.inside import HOST_ARCH, emit_once
 from ..card import asked, compiler_lacks_card, fails_on_card, fails_only_here, loading
 from ..compilers import compiling
-from .compiling import real_compile, require_cached, safely, wrap_compile
+from . import oversized
+from .children import Task
+from .compiling import CompilerCrashed, real_compile, require_cached, safely, wrap_compile
 from .source import cause_of, kernel_name, kernel_record
 
 __tracebackhide__ = True  # pytest then shows the user's frames and Triton's, without ours between
 
 # Options that Triton derives from the arch. They must be derived again for this GPU.
 _ARCH_OPTION = re.compile(r"arch|supported_fp8_dtypes|deprecated_fp8.*")
+_LONGEST_LOG = 4000
 _compiling_for_host: ContextVar[bool] = ContextVar("compiling_for_host", default=False)
 _failures: dict[str, Exception] = {}  # Triton caches no failure, and a tuner meets the same one many times
+refusals: deque[Exception] = deque(maxlen=1)  # the last error that kept a kernel from compiling or loading
 
 
 def install(card: Card) -> None:
@@ -42,12 +49,17 @@ def install(card: Card) -> None:
         with compiling():
             return compile_as(card, src, options or {}, extra)
 
-    wrap_compile(compile_kernel)
+    wrap_compile(compile_kernel, inductors_too=True)
+    oversized.install()
+
+    @wraps(CUDABackend, "hash")
+    def cache_key(original: Callable[..., Any], backend: Any) -> str:
+        # A kernel may ask which card this is as it compiles, so no other run may find it in the cache.
+        return f"{original(backend)}-gpuequiv-as-{card.arch}-{card.shared_memory}"
 
     @wraps(CudaDriver, "get_current_target")
     def get_target(original: Callable[..., Any], driver: Any) -> Any:
-        for_host = _compiling_for_host.get() or is_in(caller(), "torch")
-        return _target(HOST_ARCH if for_host else card.number)
+        return _target(HOST_ARCH if _compiling_for_host.get() else card.number)
 
     @wraps(CudaUtils, "__init__")
     def make_utils(original: Callable[..., Any], utils: Any) -> None:
@@ -73,7 +85,7 @@ def _target(arch: int) -> Any:
 
 def _properties(card: Card, real: Callable[[int], dict[str, Any]], device: int) -> dict[str, Any]:
     # Triton's own check at load is of what this GPU can take. The card's limit has been checked by then.
-    if is_in(caller(), "torch") or module_of(caller()) == "triton.compiler.compiler":
+    if module_of(caller()) == "triton.compiler.compiler":
         return real(device)
     asked("triton.runtime.driver")
     return real(device) | {"max_shared_mem": card.shared_memory, "multiprocessor_count": card.sms}
@@ -83,9 +95,10 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
     """A kernel that Triton can launch. If it is past the card's limits, launching it raises `OutOfResources`."""
     key = f"{src.hash() if hasattr(src, 'hash') else src} {options}"
     if key in _failures:
+        refusals.append(_failures[key])
         raise _failures[key].with_traceback(None)
     try:
-        return safely(functools.partial(_build, card, src, options, extra))
+        return _build_safely(functools.partial(_build, card, src, options, extra))
     except Exception as error:
         if _can_compile_for(card.number):
             why = f"does not compile for {card.arch}: {cause_of(error)}"
@@ -95,7 +108,16 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
         else:
             compiler_lacks_card(error, f"Triton {triton.__version__} cannot compile for {card.arch}")
         _failures[key] = error
+        refusals.append(error)
         raise
+
+
+def _build_safely(build: Task) -> Any:
+    try:
+        return safely(build)
+    except CompilerCrashed as crash:
+        # If the card's own compile got through, it is cached now, and the crash was in this GPU's version.
+        return safely(functools.partial(build, host_crash=crash))
 
 
 def _empty_kernel() -> None:
@@ -112,9 +134,18 @@ def _can_compile_for(arch: int) -> bool:
     return True
 
 
-def _build(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
-    kernel, name = real_compile(src, _target(card.number), options, **extra), kernel_name(src)
-    used = registers(kernel.asm["cubin"]).get(kernel.name, 0) * kernel.metadata.num_warps * WARP
+def _build(
+    card: Card,
+    src: Any,
+    options: Mapping[str, Any],
+    extra: Mapping[str, Any],
+    host_crash: Exception | None = None,
+) -> Any:
+    with oversized.stopping_past(card.shared_memory):
+        kernel = real_compile(src, _target(card.number), options, **extra)
+    name, used = kernel_name(src), 0
+    if kernel.kernel:
+        used = registers(kernel.kernel).get(kernel.name, 0) * kernel.metadata.num_warps * WARP
     record = replace(kernel_record(src, Reach.RAN), shared=kernel.metadata.shared, registers=used)
     excess = _past_limit(kernel.metadata, used, card)
     if excess:
@@ -126,10 +157,12 @@ def _build(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str,
     if not HOST_ARCH:
         return _loading(kernel, name, replace(record, reach=Reach.COMPILED, why="there is no GPU to run it"))
     cubin = _cubin_for_host(kernel, options)
-    if cubin:
-        kernel.kernel = cubin
+    if is_cubin(cubin):
+        kernel.kernel = kernel.asm["cubin"] = cubin
         return _loading(kernel, name, record)
-    why = f"its code for {card.arch} has instructions that this GPU lacks"
+    why = f"its code for {card.arch} has {lacking_instruction(cubin.decode())}"
+    if host_crash:
+        return _not_here(kernel, name, record, f"{why}, and Triton crashes on it for this GPU")
     return _host_version(kernel, replace(record, reach=Reach.COMPILED, why=why), src, options, extra)
 
 
@@ -148,7 +181,7 @@ def _past_limit(metadata: Any, registers_used: int, card: Card) -> tuple[int, in
 
 
 def _cubin_for_host(kernel: Any, options: Mapping[str, Any]) -> bytes:
-    """The card's PTX, assembled for this GPU. Empty if it holds instructions that this GPU lacks."""
+    """The card's PTX, assembled for this GPU. If it holds instructions that this GPU lacks, ptxas's errors."""
     if kernel.metadata.target.arch == HOST_ARCH:
         return bytes(kernel.kernel)
     cache, file_name = get_cache_manager(kernel.hash), f"for-sm{HOST_ARCH}.cubin"
@@ -156,15 +189,14 @@ def _cubin_for_host(kernel: Any, options: Mapping[str, Any]) -> bytes:
     if cached:
         return Path(cached).read_bytes()
     require_cached()
-    backend, ptx = triton.compiler.make_backend(kernel.metadata.target), kernel.asm["ptx"]
-    if kernel.metadata.target.arch > HOST_ARCH or re.search(r"\.target sm_\d+[af]", ptx):
-        suffix = "a" if HOST_ARCH >= 90 else ""  # as Triton names the arch to ptxas
-        ptx = re.sub(r"\.target sm_\w+", f".target sm_{HOST_ARCH}{suffix}", ptx)
+    # The newer arch's ptxas knows both this GPU and the version of the PTX.
+    backend = triton.compiler.make_backend(_target(max(kernel.metadata.target.arch, HOST_ARCH)))
+    ptx = ported(kernel.asm["ptx"], HOST_ARCH)
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # on failure, it prints all the PTX
             cubin = bytes(backend.make_cubin(ptx, {}, backend.parse_options(dict(options)), HOST_ARCH))
-    except PTXASError:
-        cubin = b""
+    except PTXASError as error:
+        cubin = str(error)[:_LONGEST_LOG].encode()
     cache.put(cubin, file_name)
     return cubin
 
@@ -179,7 +211,8 @@ def _host_version(
     try:
         host_kernel = real_compile(src, _target(HOST_ARCH), own_options, **extra)
     except Exception as error:
-        return _not_here(kernel, name, record, f"it does not compile for this GPU: {cause_of(error)}")
+        why = f"{record.why}, and it does not compile for this GPU ({cause_of(error)})"
+        return _not_here(kernel, name, record, why)
     finally:
         _compiling_for_host.reset(token)
     return _loading(host_kernel, name, record)
@@ -201,6 +234,7 @@ def _refusing(kernel: Any, record: CardKernel, error: Exception) -> Any:
     def refuse() -> None:
         if isinstance(error, _NotHere):
             emit_once(record)
+        refusals.append(error)
         raise error.with_traceback(None)
 
     kernel.gpuequiv_record, kernel.gpuequiv_refusal = record, error

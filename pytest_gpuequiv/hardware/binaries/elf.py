@@ -194,3 +194,9 @@ def registers(cubin: bytes) -> dict[str, int]:
                 found[elf.symbol_name(symbol)] = used
             position += length
     return found
+
+
+def registers_line(cubin: bytes) -> str:
+    """A comment to start PTX with. The probe reads it, since only a launch says how many threads there are."""
+    used = "".join(f" {kernel}={count}" for kernel, count in registers(cubin).items())
+    return f"// registers:{used}\n"

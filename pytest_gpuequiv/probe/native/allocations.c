@@ -14,7 +14,7 @@ static int any_instrument_moves(void) {
 /* Gives the address that the program is to use for a pool's block. Python calls this and the next for CuPy's. */
 EXPORT uint64_t gpuequiv_move(uint64_t address, size_t size, void *stream) {
     Allocation allocation = {address, size, 1, stream};
-    if (!header || !address || !size) return address;
+    if (!header || own_calls || !address || !size) return address;
     notice_new_run();
     EACH_INSTRUMENT(move_allocation, &allocation);
     return allocation.address;
@@ -27,7 +27,7 @@ EXPORT uint64_t gpuequiv_move_back(uint64_t address) {
 
 /* A pool has handed out this block. Python calls it for CuPy's. */
 EXPORT void gpuequiv_pooled(uint64_t address, size_t size, void *stream) {
-    if (!header) return;
+    if (!header || own_calls) return;
     notice_new_run();
     allocated((Allocation){address, size, 1, stream});
 }
@@ -102,6 +102,7 @@ static int is_free(const char *name) { return !strcmp(name, "cuMemFree_v2") || S
 static __thread uint64_t freeing; /* the address as the program knows it */
 
 void before_memory_call(const ApiCall *call) {
+    EACH_INSTRUMENT(before_memory_call, call);
     if (!is_free(call->function)) return;
     freeing = *(const uint64_t *)call->params;
     EACH_INSTRUMENT(move_back, (uint64_t *)call->params);

@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 
-enum { ELF_HEADER = 64 };
+enum { ELF_HEADER = 64, JIT_DISABLED = 223 };
 static const uint32_t FATBIN_MAGIC = 0xBA55ED50, WRAPPER_MAGIC = 0x466243B1;
 
 static char modules, kernels, kernel_names, fatbins, linked_cubins; /* tables of handles */
@@ -35,13 +35,13 @@ static const Code *describe(const ApiCall *call, const char *image) {
     if (holder) {
         *code = (Code){holder->path, holder->is_users, 1};
         remember(&fatbins, (uintptr_t)fatbin, code);
-    } else if (tag) {
+    } else if (tag && !find_setting(tag, "owner")) {
         const char *origin = find_setting(tag, "origin");
         *code = (Code){strndup(origin, strcspn(origin, "\n")), 1, 0, form_of(image), tag};
     } else {
         const Segment *loader = caller();
         Form form = form_of(image);
-        *code = (Code){loader->path, loader->is_users, form == UNKNOWN_FORM, form};
+        *code = (Code){loader->path, loader->is_users, form == UNKNOWN_FORM, form, tag};
     }
     Load load = {call, code, image, fatbin, holder};
     EACH_INSTRUMENT(on_load, &load);
@@ -97,6 +97,7 @@ void after_load(const ApiCall *call) {
     if (is_load(name) || gets_kernel || !strcmp(name, "cuLibraryGetModule")) {
         const Code *code = is_load(name) ? loading : recall(&modules, (uintptr_t)params[1]);
         if (*call->result) {
+            if (code && code->form == PTX_FORM && *call->result == JIT_DISABLED) emit_once("Note\town ptx\t%s", name);
             if (code) EACH_INSTRUMENT(on_load_failure, code, gets_kernel && params[2] ? params[2] : "a kernel");
         } else if (gets_kernel) {
             remember_kernel(*(uintptr_t *)params[0], code, params[2]);

@@ -4,7 +4,6 @@
  */
 #include "probe.h"
 
-enum { ONE_ARCH = 0x100000, ONE_FAMILY = 0x200000 };
 enum { TOO_OLD = 30, TOO_NEW = 990 }; /* archs at which a cubin, and PTX, load on no GPU */
 
 typedef struct {
@@ -14,6 +13,8 @@ typedef struct {
 } Fatbin;
 
 static char *end_of(Fatbin *fatbin) { return (char *)fatbin + fatbin->header_size + fatbin->size; }
+
+size_t fatbin_size(void *fatbin) { return end_of(fatbin) - (char *)fatbin; }
 
 Image *first_image(void *start) {
     Fatbin *fatbin = start;

@@ -57,17 +57,21 @@ const Segment *segment_at(const void *address) {
     return kept;
 }
 
-static int passes_calls_on(const char *path) {
-    return strstr(path, "libcuda.so") || strstr(path, "libcupti.so") || strstr(path, "libcudart");
+static int passes_calls_on(const char *path, int runtime_too) {
+    return strstr(path, "libcuda.so") || strstr(path, "libcupti.so") || (runtime_too && strstr(path, "libcudart"));
 }
 
-/* The code that made the current CUDA call. */
-const Segment *caller(void) {
+static const Segment *first_frame(int past_runtime) {
     void *frames[MOST_FRAMES];
     const Segment *self = segment_at((void *)caller);
     for (int i = 0, depth = backtrace(frames, MOST_FRAMES); i < depth; i++) {
         const Segment *segment = segment_at(frames[i]);
-        if (segment && segment->start != self->start && !passes_calls_on(segment->path)) return segment;
+        if (segment && segment->start != self->start && !passes_calls_on(segment->path, past_runtime)) return segment;
     }
     return &nowhere;
 }
+
+/* The code that made the current CUDA call. */
+const Segment *caller(void) { return first_frame(1); }
+
+const Segment *driver_caller(void) { return first_frame(0); }

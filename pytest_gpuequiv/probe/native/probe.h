@@ -80,6 +80,7 @@ typedef struct {
 
 const Segment *segment_at(const void *address);
 const Segment *caller(void);
+const Segment *driver_caller(void); /* the same, but it may be a shared CUDA runtime */
 
 /* handles.c: tables from a handle or an address to anything. The address of any variable names a table. */
 
@@ -119,6 +120,7 @@ const Kernel *kernel_of(void *handle, const char *name); /* NULL if its loading 
 /* fatbin.c */
 
 enum { PTX_IMAGE = 1, CUBIN_IMAGE = 2 };
+enum { ONE_ARCH = 0x100000, ONE_FAMILY = 0x200000 }; /* among an image's flags */
 
 typedef struct {
     uint16_t kind, version;
@@ -128,6 +130,7 @@ typedef struct {
     uint64_t name, flags;
 } Image;
 
+size_t fatbin_size(void *fatbin);
 Image *first_image(void *fatbin);
 Image *next_image(void *fatbin, Image *image);
 int arch_suffix(const Image *image); /* nonzero for code that is tied to one arch or one family */
@@ -176,6 +179,12 @@ int launch_own(void *kernel, unsigned blocks, unsigned threads, unsigned shared,
 
 /* rewriting.c: has the driver load the user's code from PTX that Python has rewritten. */
 
+typedef struct { const char *data; size_t size; } Bytes;
+typedef struct { const char *ptx, *path; } Rewritten; /* `ptx` is NULL if Python made none */
+
+Bytes whole_image(const Load *load);
+Rewritten made_by_python(const char *module, const char *argument, Bytes image);
+void load_instead(const Load *load, Rewritten code);
 const char *load_rewritten(const Load *load, const char *rewriter); /* gives that PTX; NULL if there is none */
 uint64_t variable_of(const Launch *launch, const char *name);       /* in the kernel's module; 0 if absent */
 
@@ -191,6 +200,7 @@ typedef struct Instrument {
     /* It may give the program other memory, by changing the address. The original stays allocated meanwhile. */
     void (*move_allocation)(Allocation *allocation);
     void (*move_back)(uint64_t *address); /* as that memory is freed: changes the address to the original's */
+    void (*before_memory_call)(const ApiCall *call); /* of the driver's cuMem functions */
     void (*on_allocation)(const Allocation *allocation);
     void (*on_free)(uint64_t address); /* only the driver's: a framework's pool frees nothing */
     void (*before_launch)(const Launch *launch);

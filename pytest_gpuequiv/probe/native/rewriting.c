@@ -13,8 +13,6 @@
 
 #define EM_CUDA 190
 
-typedef struct { const char *data; size_t size; } Bytes;
-
 /* It ends in a zero byte, and is never freed, since the driver may read code long after it was loaded. */
 static Bytes read_file(const char *path) {
     struct stat status;
@@ -45,14 +43,14 @@ static int is_from_file(const Load *load) {
     return !strcmp(load->call->function, "cuModuleLoad") || STARTS(load->call->function, "cuLibraryLoadFromFile");
 }
 
-static Bytes image_of(const Load *load) {
+Bytes whole_image(const Load *load) {
     if (is_from_file(load)) return read_file(load->call->params[1]);
-    if (load->fatbin) return entry_in(load->fatbin);
+    if (load->fatbin) return (Bytes){load->fatbin, fatbin_size(load->fatbin)};
     if (STARTS(load->image, ELFMAG)) return (Bytes){load->image, cubin_size((const Elf64_Ehdr *)load->image)};
     return (Bytes){load->image, strlen(load->image)};
 }
 
-static void run_rewriter(const char *rewriter, Bytes image, int version, const char *output) {
+static void run_python(const char *module, const char *argument, Bytes image, int version, const char *output) {
     char *python = text_setting("probe.python"), *path = text_setting("probe.python_path"), *variable, *input;
     if (asprintf(&variable, "PYTHONPATH=%s", path) < 0 || asprintf(&input, "%s.XXXXXX", output) < 0) return;
     int file = mkostemp(input, O_CLOEXEC);
@@ -61,7 +59,7 @@ static void run_rewriter(const char *rewriter, Bytes image, int version, const c
     if (file >= 0 && write(file, image.data, image.size) == (ssize_t)image.size) {
         char *libraries = getenv("LD_LIBRARY_PATH"); /* some builds of Python need it */
         char *environment[] = {variable, libraries ? libraries - strlen("LD_LIBRARY_PATH=") : NULL, NULL};
-        char *command[] = {python, "-SPm", "pytest_gpuequiv.probe.rewriter", (char *)rewriter, cuda, input, (char *)output, NULL};
+        char *command[] = {python, "-SPm", (char *)module, (char *)argument, cuda, input, (char *)output, NULL};
         pid_t child;
         if (!posix_spawn(&child, python, NULL, NULL, command, environment))
             while (waitpid(child, NULL, 0) < 0 && errno == EINTR) continue;
@@ -70,23 +68,35 @@ static void run_rewriter(const char *rewriter, Bytes image, int version, const c
     free(python), free(path), free(variable), free(input);
 }
 
+/* The module is a program that takes the arguments which rewriter.py describes. */
+Rewritten made_by_python(const char *module, const char *argument, Bytes image) {
+    char *folder = text_setting("probe.rewritten"), *output;
+    int version = 0;
+    DRIVER(cuDriverGetVersion, (int *), &version);
+    uint64_t key = hash(image.data, image.size) ^ hash(argument, strlen(argument));
+    if (!image.size || asprintf(&output, "%s/%lx-%d.ptx", folder, key, version) < 0) return (Rewritten){0};
+    mkdir(folder, 0777);
+    free(folder);
+    if (access(output, F_OK)) run_python(module, argument, image, version, output);
+    Bytes ptx = read_file(output);
+    return (Rewritten){ptx.size ? ptx.data : NULL, output};
+}
+
+/* The load changes too, so that a later instrument starts from this PTX. */
+void load_instead(const Load *load, Rewritten code) {
+    ((const char **)load->call->params)[1] = is_from_file(load) ? code.path : code.ptx;
+    *(Load *)load = (Load){load->call, load->code, code.ptx};
+}
+
 /* `rewriter` is a Python function, as "module:name". Of a framework's code only files are tried: torch.compile
  * loads the kernels that it makes for the user so. */
 const char *load_rewritten(const Load *load, const char *rewriter) {
     if (!load->code->is_users && !is_from_file(load)) return NULL;
-    Bytes image = image_of(load);
-    char *folder = text_setting("probe.rewritten"), *output;
-    int version = 0;
-    DRIVER(cuDriverGetVersion, (int *), &version);
-    uint64_t key = hash(image.data, image.size) ^ hash(rewriter, strlen(rewriter));
-    if (!image.size || asprintf(&output, "%s/%lx-%d.ptx", folder, key, version) < 0) return NULL;
-    mkdir(folder, 0777);
-    free(folder);
-    if (access(output, F_OK)) run_rewriter(rewriter, image, version, output);
-    Bytes ptx = read_file(output);
-    if (!ptx.size) return NULL;
-    ((const char **)load->call->params)[1] = is_from_file(load) ? output : ptx.data;
-    return ptx.data;
+    Bytes image = whole_image(load);
+    if (load->fatbin && image.size) image = entry_in((void *)image.data);
+    Rewritten code = made_by_python("pytest_gpuequiv.probe.rewriter", rewriter, image);
+    if (code.ptx) load_instead(load, code);
+    return code.ptx;
 }
 
 /* A launch names its kernel by a CUfunction or by a CUkernel. */

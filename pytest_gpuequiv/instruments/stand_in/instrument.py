@@ -1,28 +1,45 @@
-"""A stand-in: this GPU poses as another card, and runs that card's code where it can.
+"""Sets up a stand-in's process, and says what its events mean for a run.
 
-stand_in.c and the frameworks' patches send notes. This file says what they mean for a run: an error that the card
-would have had, or code that did not run.
+They may show an error that the card would have had, or code that did not run.
 """
 
 import os
+import re
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ..hardware.binaries import summarise
-from ..hardware.cards import REGISTERS_PER_BLOCK
-from ..model.cards import Card
-from ..model.events import Note, NoteKind
-from ..model.evidence import Evidence
-from ..model.kernels import CardKernel, Reach, merge_kernels
-from ..model.results import Run
-from ..model.states import RunStatus
-from ..model.targets import Changes, InstrumentSettings, Target, Variation
-from .base import Instrument
-from .no_gpu import NO_GPU
+from ...cache import cache_folder, cache_key
+from ...hardware.binaries import summarise
+from ...hardware.binaries.names import plain_name
+from ...hardware.cards import REGISTERS_PER_BLOCK
+from ...model.cards import Card
+from ...model.events import Event, Note, NoteKind
+from ...model.evidence import Evidence
+from ...model.kernels import CardKernel, Reach, merge_kernels
+from ...model.results import Run
+from ...model.states import RunStatus
+from ...model.targets import Changes, InstrumentSettings, Target, Variation
+from ..attempts import Attempts
+from ..base import Instrument
+from ..no_gpu import NO_GPU
 
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _NOTES_SHOWN = 3
+_MORE_PATIENCE = 2500  # milliseconds: see fewer_sms.c
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|MemoryAllocation|bad_alloc", re.I
+)
+
+
+@dataclass(frozen=True)
+class Stalled(Event):
+    """A grid did not end while this GPU held no more of its blocks than the card, and then ended at once."""
+
+    kernel: str
+    place: str
+    blocks: int
+    resident: int  # on the card
 
 
 class StandIn(Instrument):
@@ -32,9 +49,13 @@ class StandIn(Instrument):
     needs_no_gpu = True
     patches = (
         ("torch", f"{_FRAMEWORKS}.torch.pose:install"),
+        ("torch", f"{_FRAMEWORKS}.torch.refusals:install"),
+        ("torch._dynamo.utils", f"{_FRAMEWORKS}.torch.pose:let_dynamo_hold_properties"),
+        ("torch._inductor.runtime.triton_heuristics", f"{_FRAMEWORKS}.torch.inductor:compile_in_process"),
         ("triton", f"{_FRAMEWORKS}.triton.entry:compile_for_card"),
         ("cupy", f"{_FRAMEWORKS}.cupy.pose:install"),
         ("cupy", f"{_FRAMEWORKS}.cupy.compiling:compile_for_card"),
+        ("jax", f"{_FRAMEWORKS}.jax.pose:install"),
         ("numba.cuda", f"{_FRAMEWORKS}.numba.pose:install"),
     )
 
@@ -43,15 +64,55 @@ class StandIn(Instrument):
 
     def settings(self, target: Target) -> InstrumentSettings:
         assert target.card
-        return asdict(target.card) | {"shared_memory_per_sm": target.card.shared_memory_per_sm}
+        card = target.card
+        return asdict(card) | {
+            "shared_memory_per_sm": card.shared_memory_per_sm,
+            "blocks_per_sm": card.blocks_per_sm,
+        }
 
     def environment(self, target: Target, scratch: Path) -> Changes:
-        return {"CUDA_CACHE_PATH": str(scratch / "jit-cache")}
+        assert target.card
+        tag = f"gpuequiv-{target.mode}-{cache_key(repr(target.card), target.arch)}"
+        inductors = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or cache_folder(scratch) / "inductor"
+        return {
+            "CUDA_CACHE_PATH": str(scratch / "jit-cache"),
+            "TORCHINDUCTOR_CACHE_DIR": str(Path(inductors, tag)),
+            # This keeps its graphs apart in a remote cache too, and in a folder that the program chooses.
+            "TORCH_COMPILE_CACHE_KEY_TAG": os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "") + tag,
+            # A cubin then holds its PTX, which can run here in its place.
+            "NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo".strip(),
+            "TRITON_STORE_BINARY_ONLY": None,  # the card's PTX is needed
+        }
 
     def explain(self, run: Run, target: Target) -> Run:
         if target.card is None or run.evidence is None:
             return run
         return _judged_as(target.card, replace(run, evidence=_with_records(run.evidence, target.card)))
+
+
+def confirm_stalls(attempts: Attempts, runs: list[Run]) -> list[Run]:
+    """The runs; and if a grid stalled in one and does so again with more patience, a last one that fails."""
+    if runs[-1].status != RunStatus.OK or not any(map(_stalls, runs)):
+        return runs
+    again = attempts.settle(attempts.unsettled({"stand_in": {"patience": _MORE_PATIENCE}}), False)
+    card, stalls = attempts.target.card, _stalls(again)
+    if not (card and stalls and again.evidence):
+        return runs
+    stall, name = stalls[0], plain_name(stalls[0].kernel)
+    why = (
+        f"never ends: it needs all its {stall.blocks} blocks resident at once, and {stall.resident} fit, "
+        f"on {card.sms} SMs"
+    )
+    record = CardKernel(
+        name, stall.place, Reach.FAILS, f"it {why}", 0, 0, card.shared_memory, REGISTERS_PER_BLOCK
+    )
+    evidence = replace(again.evidence, card_kernels=merge_kernels([*again.evidence.card_kernels, record]))
+    reason = f"on {card.title}, {name} ({os.path.basename(stall.place)}) {why}."
+    return [*runs[:-1], replace(again, status=RunStatus.ERROR, reason=reason, output=None, evidence=evidence)]
+
+
+def _stalls(run: Run) -> list[Stalled]:
+    return run.evidence.events_of(Stalled) if run.evidence else []
 
 
 def _with_records(evidence: Evidence, card: Card) -> Evidence:
@@ -90,9 +151,16 @@ def _judged_as(card: Card, run: Run) -> Run:
     problems += [_no_image(note, card) for note in evidence.notes_of(NoteKind.NO_IMAGE)]
     if run.status == RunStatus.ERROR:
         problems += [f"{note.subject} {note.text}" for note in evidence.notes_of(NoteKind.REFUSED)]
+    ran_out = run.status == RunStatus.ERROR and _OUT_OF_MEMORY.search(f"{run.reason}\n{run.log}")
+    if ran_out:
+        problems += [f"{note.subject} {note.text}" for note in evidence.notes_of(NoteKind.NO_MEMORY)[-1:]]
     if problems:
         reason = f"on {card.title}, {'; '.join(list(dict.fromkeys(problems))[:_NOTES_SHOWN])}."
         return replace(run, status=RunStatus.ERROR, reason=reason, output=None)
+    too_large_here = evidence.notes_of(NoteKind.NO_MEMORY_HERE)
+    if ran_out and too_large_here:
+        reason = f"{too_large_here[-1].subject} {too_large_here[-1].text}."
+        return replace(run, status=RunStatus.UNAVAILABLE, reason=reason, output=None)
     if evidence.notes_of(NoteKind.SUBSTITUTED) and (run.status == RunStatus.ERROR or evidence.load_errors):
         ending = run.reason.rstrip(".") or "a kernel did not load"
         substituted = [(note.subject, note.text) for note in evidence.notes_of(NoteKind.SUBSTITUTED)]

@@ -1,0 +1,149 @@
+/* Finds a grid that can finish only if all its blocks are resident at once, where the card could not hold them.
+ *
+ * For the first launch of a grid that fits this GPU and not the card, a kernel of ours occupies the SMs that the
+ * card lacks. The launch has stalled if it outlasts our patience, and then ends as soon as it gets them back.
+ * Since a slow kernel can do that by chance, instrument.py confirms it in a run with more patience.
+ */
+#include "stand_in.h"
+
+#include <time.h>
+
+enum { NON_BLOCKING = 1, PORTABLE_AND_MAPPED = 3 };
+enum { USUAL_PATIENCE = 1000, PROMPTLY = 400 }; /* milliseconds */
+#define CLEARED ((void *)-1)
+
+/* Each block takes all of an SM's shared memory, which leaves no room for another. It says that it has arrived,
+ * and waits for the first word to be set, or for its time to run out. */
+static const char OCCUPIER[] =
+    ".version 6.3\n.target sm_70\n.address_size 64\n"
+    ".visible .entry gpuequiv_occupy(.param .u64 words, .param .u64 nanoseconds) {\n"
+    "  .reg .u64 flags, mine, now, end; .reg .u32 block, stop; .reg .pred waits;\n"
+    "  ld.param.u64 flags, [words]; ld.param.u64 end, [nanoseconds];\n"
+    "  mov.u64 now, %globaltimer; add.u64 end, end, now;\n"
+    "  mov.u32 block, %ctaid.x; mad.wide.u32 mine, block, 4, flags;\n"
+    "  st.volatile.global.u32 [mine+4], 1;\n"
+    "again:\n"
+    "  nanosleep.u32 20000; ld.volatile.global.u32 stop, [flags]; mov.u64 now, %globaltimer;\n"
+    "  setp.eq.u32 waits, stop, 0; setp.lt.and.u64 waits, now, end, waits;\n"
+    "  @waits bra again;\n"
+    "  ret;\n}\n";
+
+typedef struct {
+    volatile uint32_t *words;
+    void *stream;
+} Occupier;
+
+static char occupiers; /* a table of handles, by context */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static __thread const Occupier *occupying;
+static __thread uint64_t resident; /* the blocks of the present launch that the card could hold */
+
+static int64_t milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static int patience(void) {
+    int setting = number_setting("stand_in.patience");
+    return setting ? setting : USUAL_PATIENCE;
+}
+
+static int ends_within(void *stream, int limit) {
+    for (int64_t end = milliseconds() + limit; DRIVER(cuStreamQuery, (void *), stream) == NOT_READY; usleep(20))
+        if (milliseconds() > end) return 0;
+    return 1;
+}
+
+static int host_attribute(int attribute) {
+    int value = 0, device = 0;
+    DRIVER(cuCtxGetDevice, (int *), &device);
+    DRIVER(cuDeviceGetAttribute, (int *, int, int), &value, attribute, device);
+    return value;
+}
+
+static int blocks_per_sm_here(const Launch *launch) {
+    int blocks = 0;
+    void *handle = launch->function, *of_kernel;
+    if (!DRIVER(cuKernelGetFunction, (void **, void *), &of_kernel, handle)) handle = of_kernel;
+    DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, void *, int, size_t), &blocks, handle, launch->threads,
+           launch->shared);
+    return blocks;
+}
+
+/* How many SMs to take, so that this GPU holds no fewer blocks than the card; 0 if that would change nothing. */
+static int spare_sms(const Launch *launch) {
+    Treatment needs = needs_of(launch);
+    if (!needs.registers) needs.registers = block_registers(kernel_attribute(launch->function, REGISTERS), launch->threads);
+    resident = (uint64_t)card.sms * most_blocks_per_sm(launch->threads, needs.shared, needs.registers);
+    if (!resident || launch->blocks <= resident) return 0;
+    uint64_t sms = host_attribute(SMS), each = blocks_per_sm_here(launch);
+    if (launch->blocks > sms * each) return 0;
+    uint64_t kept = (resident + each - 1) / each;
+    return kept * each < launch->blocks ? sms - kept : 0;
+}
+
+static const Occupier *occupier_here(void) {
+    unsigned long long context;
+    if (DRIVER(cuCtxGetId, (void *, unsigned long long *), NULL, &context)) return NULL;
+    if (recall(&occupiers, context)) return recall(&occupiers, context);
+    Occupier made;
+    size_t size = (1 + host_attribute(SMS)) * sizeof *made.words;
+    if (DRIVER(cuMemHostAlloc, (void *, size_t, unsigned), &made.words, size, PORTABLE_AND_MAPPED)) return NULL;
+    if (DRIVER(cuStreamCreate, (void **, unsigned), &made.stream, NON_BLOCKING)) return NULL;
+    remember(&occupiers, context, memcpy(malloc(sizeof made), &made, sizeof made));
+    return recall(&occupiers, context);
+}
+
+static void release(const Occupier *occupier) {
+    occupier->words[0] = 1;
+    DRIVER(cuStreamSynchronize, (void *), occupier->stream);
+}
+
+/* Whether it now holds that many SMs. */
+static int occupy(const Occupier *occupier, int sms) {
+    void *kernel = own_kernel(OCCUPIER, "gpuequiv_occupy");
+    int shared = host_attribute(SHARED_OPT_IN);
+    uint64_t nanoseconds = (patience() + 3 * PROMPTLY) * 1000000ull;
+    if (!kernel || DRIVER(cuFuncSetAttribute, (void *, int, int), kernel, MOST_DYNAMIC_SHARED, shared)) return 0;
+    memset((void *)occupier->words, 0, (1 + sms) * sizeof *occupier->words);
+    if (launch_own(kernel, sms, 1, shared, occupier->stream, (void *[]){(void *)&occupier->words, &nanoseconds})) return 0;
+    int arrived = 0;
+    for (int64_t end = milliseconds() + PROMPTLY; arrived < sms && milliseconds() < end;)
+        arrived += occupier->words[1 + arrived];
+    if (arrived < sms) release(occupier);
+    return arrived == sms;
+}
+
+/* Each kernel is a table, from a number of blocks to `CLEARED` or the last run that tried such a grid. */
+void take_spare_sms(const Launch *launch) {
+    const Treatment *treatment = launch->kernel ? treatment_of(launch->kernel->code) : NULL;
+    if (!treatment || !strcmp(treatment->reach, "untried") || launch->blocks <= (uint64_t)card.sms) return;
+    if (launch->cooperative || launch->cluster > 1 || is_capturing()) return;
+    const void *tried = recall(launch->kernel, launch->blocks), *this_run = (void *)(uintptr_t)header->run;
+    if (tried == CLEARED || tried == this_run) return;
+    int sms = spare_sms(launch);
+    if (!sms || pthread_mutex_trylock(&lock)) return;
+    remember(launch->kernel, launch->blocks, this_run);
+    const Occupier *occupier = occupier_here();
+    /* Earlier work may count on every SM, as NVIDIA's libraries do. */
+    if (occupier && ends_within(launch->stream, USUAL_PATIENCE) && occupy(occupier, sms))
+        occupying = occupier;
+    else
+        pthread_mutex_unlock(&lock);
+}
+
+void give_back_sms(const Launch *launch, int result) {
+    if (!occupying) return;
+    int has_ended = result || ends_within(launch->stream, patience());
+    release(occupying);
+    occupying = NULL;
+    pthread_mutex_unlock(&lock);
+    if (has_ended || !ends_within(launch->stream, PROMPTLY)) {
+        remember(launch->kernel, launch->blocks, CLEARED);
+        return;
+    }
+    const char *place = treatment_of(launch->kernel->code)->place;
+    emit_once("Stalled\t%.480s\t%s\t%lu\t%lu", launch->name, place ? place : launch->kernel->code->origin, launch->blocks,
+              resident);
+}
