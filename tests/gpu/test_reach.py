@@ -107,7 +107,9 @@ def test_a_smaller_card_has_fewer_sms_and_less_memory(wrapped):
 
 
 def test_blackwells_code_runs_where_it_can(wrapped):
-    result = wrapped("blackwell", "b200,rtx5090")
+    result = wrapped("blackwell", "b200,rtx5090", needs="triton cupy")
+    check(result, "test_cupy[planted]", [FAILS, FAILS])
+    check(result, "test_cupy[healthy]", [PASSES, PASSES])
     check(result, "test_plain_arithmetic[planted]", [FAILS, FAILS], "not close")
     check(result, "test_plain_arithmetic[healthy]", [PASSES, PASSES])
     check(result, "test_rewritten_instructions", [PASSES, "unavailable"])

@@ -143,6 +143,7 @@ def test_a_b200s_tensor_cores_give_way_to_this_gpus(project):
 
 @pytest.mark.parametrize("host", ["sm103", "sm121"])
 def test_a_new_gpu_runs_an_old_cards_code(project, host):
+    pytest.importorskip("triton", "3.6")
     assert compiled_as(project, "a100", "softmax", host=host)["softmax"] == "runs the code of sm80"
 
 
@@ -154,6 +155,7 @@ def test_a_crash_for_this_gpu_is_not_the_cards(project):
 
 
 def test_a_failure_inside_the_compiler_is_headed_by_its_cause(project):
+    pytest.importorskip("triton", "3.4", reason="older releases print no cause")
     found = compiled_as(project, "b200", "loop")["loop"]
     if found.startswith("runs"):
         pytest.skip("this Triton compiles it")
@@ -162,6 +164,7 @@ def test_a_failure_inside_the_compiler_is_headed_by_its_cause(project):
 
 
 def test_no_other_run_finds_what_was_compiled_for_a_stand_in(project):
+    pytest.importorskip("triton.language.target_info")
     assert compiled_as(project, "a100", "branch")["branch"] is False
     assert compiled_as(project, None, "branch", first=REAL_H100)["branch"] is True
 

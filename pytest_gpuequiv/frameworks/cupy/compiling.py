@@ -8,7 +8,9 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
+from ...hardware import driver
 from ...hardware.binaries.elf import registers_line
+from ...hardware.porting import ported
 from ...model.cards import Card
 from ...model.kernels import CardKernel, Reach
 from ...patching import caller, is_in, module_of, wraps
@@ -110,7 +112,13 @@ def _ptx_for(
         raise fails_on_card(
             error, text, CardKernel("a kernel", _origin.get(), Reach.FAILS, problem)
         ) from None
+    # CuPy cuts the last byte off whatever NVRTC gives, as if it were text.
+    first_line = registers_line(cubin + b"\0").encode()
     if card.number > HOST_ARCH:
+        ptx, names = compile_(program.copy("ptx"), (*options, f"-arch=compute_{card.number}"), *args)
+        ptx = _terminated(ported(ptx.decode(), HOST_ARCH).encode())
+        if _loads_here(ptx):
+            return first_line + b"// ported\n" + ptx, names  # the probe then takes it for the card's own code
         try:
             compile_(program.copy("cubin"), (*options, f"-arch=sm_{HOST_ARCH}"))
         except Exception as error:
@@ -120,8 +128,16 @@ def _ptx_for(
     ptx, names = compile_(
         program.copy("ptx"), (*options, f"-arch=compute_{min(card.number, HOST_ARCH)}"), *args
     )
-    # CuPy cuts the last byte off whatever NVRTC gives, as if it were text.
-    return registers_line(cubin + b"\0").encode() + _terminated(ptx), names
+    return first_line + _terminated(ptx), names
+
+
+def _loads_here(ptx: bytes) -> bool:
+    with driver.unwatched(), driver.primary_context(sys.modules["cupy"].cuda.Device().id):
+        try:
+            driver.Module(ptx)
+        except driver.DriverError:
+            return False
+    return True
 
 
 def _terminated(ptx: bytes) -> bytes:

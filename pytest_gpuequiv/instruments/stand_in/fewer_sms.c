@@ -10,7 +10,8 @@
 
 enum { NON_BLOCKING = 1, PORTABLE_AND_MAPPED = 3 };
 enum { USUAL_PATIENCE = 1000, PROMPTLY = 400 }; /* milliseconds */
-#define CLEARED ((void *)-1)
+enum { MOST_RESIDENT = 1 << 14, GRID_SLOTS = 1 << 16 }; /* no GPU holds more blocks at once */
+#define CLEARED UINT64_MAX
 
 /* Each block takes all of an SM's shared memory, which leaves no room for another. It says that it has arrived,
  * and waits for the first word to be set, or for its time to run out. */
@@ -64,10 +65,14 @@ static int host_attribute(int attribute) {
 
 static int blocks_per_sm_here(const Launch *launch) {
     int blocks = 0;
-    void *handle = launch->function, *of_kernel;
-    if (!DRIVER(cuKernelGetFunction, (void **, void *), &of_kernel, handle)) handle = of_kernel;
-    DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, void *, int, size_t), &blocks, handle, launch->threads,
-           launch->shared);
+    void *handle = launch->function;
+    /* An older driver answers only for a CUfunction, and this may be a CUkernel. */
+    for (int tries = 0; tries < 2; tries++) {
+        if (!DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, void *, int, size_t), &blocks, handle,
+                    launch->threads, launch->shared))
+            break;
+        if (DRIVER(cuKernelGetFunction, (void **, void *), &handle, launch->function)) break;
+    }
     return blocks;
 }
 
@@ -115,16 +120,25 @@ static int occupy(const Occupier *occupier, int sms) {
     return arrived == sms;
 }
 
-/* Each kernel is a table, from a number of blocks to `CLEARED` or the last run that tried such a grid. */
+/* The last run that tried this grid, or `CLEARED`. A grid that loses its slot to another is only tried again. */
+static uint64_t *last_tried(const Launch *launch) {
+    static struct { uint64_t key, run; } grids[GRID_SLOTS];
+    uint64_t shape[] = {(uintptr_t)launch->kernel, launch->blocks, launch->threads, launch->shared};
+    uint64_t key = hash(shape, sizeof shape), slot = key / 2 % GRID_SLOTS;
+    if (grids[slot].key != key) grids[slot].key = key, grids[slot].run = CLEARED - 1;
+    return &grids[slot].run;
+}
+
 void take_spare_sms(const Launch *launch) {
     const Treatment *treatment = launch->kernel ? treatment_of(launch->kernel->code) : NULL;
-    if (!treatment || !strcmp(treatment->reach, "untried") || launch->blocks <= (uint64_t)card.sms) return;
+    if (!treatment || !strcmp(treatment->reach, "untried")) return;
+    if (launch->blocks <= (uint64_t)card.sms || launch->blocks > MOST_RESIDENT) return;
     if (launch->cooperative || launch->cluster > 1 || is_capturing()) return;
-    const void *tried = recall(launch->kernel, launch->blocks), *this_run = (void *)(uintptr_t)header->run;
-    if (tried == CLEARED || tried == this_run) return;
+    uint64_t *tried = last_tried(launch);
+    if (*tried == CLEARED || *tried == header->run) return;
     int sms = spare_sms(launch);
+    *tried = sms ? header->run : CLEARED;
     if (!sms || pthread_mutex_trylock(&lock)) return;
-    remember(launch->kernel, launch->blocks, this_run);
     const Occupier *occupier = occupier_here();
     /* Earlier work may count on every SM, as NVIDIA's libraries do. */
     if (occupier && ends_within(launch->stream, USUAL_PATIENCE) && occupy(occupier, sms))
@@ -140,7 +154,7 @@ void give_back_sms(const Launch *launch, int result) {
     occupying = NULL;
     pthread_mutex_unlock(&lock);
     if (has_ended || !ends_within(launch->stream, PROMPTLY)) {
-        remember(launch->kernel, launch->blocks, CLEARED);
+        *last_tried(launch) = CLEARED;
         return;
     }
     const char *place = treatment_of(launch->kernel->code)->place;

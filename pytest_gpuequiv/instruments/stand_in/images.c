@@ -4,6 +4,7 @@
 #include <elf.h>
 
 #define REGISTERS_LINE "// registers:" /* it starts PTX from translating.py and frameworks/cupy/compiling.py */
+#define PORTED_LINE "\n// ported\n"    /* it follows that one, where CuPy's PTX is the card's own after all */
 #define TRANSLATING "pytest_gpuequiv.instruments.stand_in.translating"
 
 static const Treatment RAN = {"ran", "", .is_limited = 1};
@@ -121,6 +122,8 @@ static const char *text_in_tag(const Code *code, const char *name) {
 /* Python has compiled it for the card, and says how that went. */
 static Treatment read_tag(const Load *load) {
     const Code *code = load->code;
+    if (STARTS(load->image, REGISTERS_LINE) && STARTS(strchr(load->image, '\n'), PORTED_LINE))
+        return (Treatment){"ran", "", .is_limited = 1, .place = text_in_tag(code, "place")};
     return (Treatment){
         .reach = text_in_tag(code, "reach"),
         .why = text_in_tag(code, "why"),

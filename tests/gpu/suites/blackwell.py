@@ -1,5 +1,6 @@
 """Kernels whose code for Blackwell has instructions that older GPUs lack."""
 
+import cupy
 import pytest
 import torch
 import triton
@@ -60,3 +61,11 @@ def test_rewritten_instructions():
 def test_its_own_instruction():
     text = "{ .reg .b16 a; cvt.rp.satfinite.ue8m0x2.f32 a, $1, $1; mov.b32 $0, {a, a}; }"
     assert applied(text, [1.0]) > 0
+
+
+@pytest.mark.parametrize("is_planted", [True, False], ids=["planted", "healthy"])
+def test_cupy(is_planted):
+    body = f"x[0] = __CUDA_ARCH__ >= 1000 && {int(is_planted)};"
+    x = cupy.ones(1, "int32")
+    cupy.RawKernel(f'extern "C" __global__ void clear(int *x) {{ {body} }}', "clear")((1,), (1,), (x,))
+    assert x.item() == 0
