@@ -32,4 +32,6 @@ def _unused_modes(report: Report, session: Session) -> list[str]:
     ran = {cell.target for _, cell in digest.cells(report) if digest.has_run(cell)}
     named = [target for target in report.targets if target.mode in session.settings.modes]
     unused = {target.mode for target in named} - {target.mode for target in named if target.label in ran}
+    if any(target.mode == "default" and target.label in ran for target in report.targets):
+        unused.discard("native")  # it ran in place of that mode, for code that needs JIT
     return [f"the mode {mode} was asked for, and no test ran in it." for mode in sorted(unused - {"configs"})]

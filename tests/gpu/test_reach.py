@@ -75,8 +75,9 @@ def test_pytorch_refuses_what_it_would_there(wrapped):
         _, *cells = result.cells(f"{name}[planted]").values()
         assert [cell["verdict"] == FAILS for cell in cells] == fails and words in cells[0]["reason"], result
         assert result.outcome(f"{name}[healthy]") == "passed", result
-    cell = result.cells("test_blackwell_only")["sm90/as-b200"]
-    assert cell["verdict"] == "unavailable" and "not on this GPU" in cell["reason"], result
+    for name in ("test_blackwell_only", "test_mxfp4"):
+        cell = result.cells(name)["sm90/as-b200"]
+        assert cell["verdict"] == "unavailable" and "not on this GPU" in cell["reason"], result
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

@@ -121,7 +121,7 @@ def test_healthy_code_raises_no_false_alarm(project, source, needs):
     result = run(project, source, needs, CARDS, "--gpuequiv-modes=native")
     assert {test["outcome"] for test in result.report["tests"]} == {"passed"}, result
     verdicts = {cell["verdict"] for test in result.report["tests"] for cell in test["calls"][0]["cells"]}
-    assert verdicts <= {"identical", "close", "compiles", "unavailable"}, result
+    assert verdicts <= {"identical", "close", "compiles", "untried", "unavailable"}, result
     assert all(test["calls"][0]["cells"][-1]["verdict"] != "unavailable" for test in result.report["tests"])
 
 

@@ -48,3 +48,13 @@ def test_blackwell_only():
     a = ones(128, 128, dtype=torch.float8_e4m3fn)
     scales = torch.full((512,), 127, device="cuda", dtype=torch.uint8).view(torch.float8_e8m0fnu)
     assert (torch._scaled_mm(a, a.t(), scales, scales, out_dtype=torch.bfloat16) == 128).all()
+
+
+def test_mxfp4():
+    if is_before(10, 0) or not hasattr(torch.nn.functional, "scaled_mm"):
+        pytest.skip("needs sm100")
+    functional = torch.nn.functional
+    a = torch.zeros(128, 64, device="cuda", dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    scales = torch.full((512,), 127, device="cuda", dtype=torch.uint8).view(torch.float8_e8m0fnu)
+    scaled, swizzle = (scales, functional.ScalingType.BlockWise1x32), functional.SwizzleType.SWIZZLE_32_4_4
+    assert not functional.scaled_mm(a, a.t(), *scaled, *scaled, swizzle, swizzle).any()
