@@ -26,7 +26,8 @@ _CHECKING = re.compile(
     r"|_sparse_semi_structured_)"
 )
 _OF_THE_GPU = re.compile(
-    r"compute capabilit|\bsm_? ?\d{2,3}|\b[abh][123]00\b|ampere|hopper|blackwell|\bgpus\b|your device|this device|this gpu",
+    r"compute capabilit|\bsm_? ?\d{2,3}|\b[abh][123]00\b|ampere|hopper|blackwell"
+    r"|\bgpus\b|your device|this device|this gpu",
     re.I,
 )
 _CUBLAS_REFUSES = "CUBLAS_STATUS_NOT_SUPPORTED"

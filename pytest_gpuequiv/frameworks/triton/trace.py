@@ -15,6 +15,7 @@ from ...patching import after_import, wraps
 from ...tracing.records import Replay, SourceLine
 from ...tracing.tracer import active
 from ..torch.tensors import NoSource, buffers_of, facts_of, source_of
+from .source import function_of
 
 __tracebackhide__ = True
 
@@ -44,7 +45,7 @@ def _run(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -
     if kwargs.get("warmup"):
         return original(kernel, *args, **kwargs)
     arguments = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-    function, tracer = _function_of(kernel), active()
+    function, tracer = function_of(kernel), active()
     site = tracer and tracer.site(function.__name__, _definition(function))
     launch = tracer and site and tracer.begin(site, lambda: buffers_of(arguments.items()))
     if launch or _last.arguments is not None:
@@ -60,13 +61,6 @@ def _run(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -
                 lambda: facts_of(_launched_with(final).items()),
                 lambda: _replay(function, _launched_with(final)),
             )
-
-
-def _function_of(kernel: Any) -> Any:
-    """The Python function under a kernel's decorators."""
-    while hasattr(kernel, "fn"):
-        kernel = kernel.fn
-    return kernel
 
 
 def _definition(function: Any) -> SourceLine:
@@ -90,7 +84,7 @@ def _launched_with(arguments: dict[str, Any]) -> dict[str, Any]:
 def _replay(function: Any, arguments: dict[str, Any]) -> Replay | None:
     """It imports the user's own kernel, so that it stops failing once that is mended."""
     module = sys.modules.get(function.__module__)
-    if _function_of(getattr(module, function.__name__, None)) is not function:
+    if function_of(getattr(module, function.__name__, None)) is not function:
         return None
     grid = arguments.pop("grid")
     try:
