@@ -33,7 +33,7 @@ MAY_IMPORT = {
     "recording": "execution formats frameworks",
     "report": "compare.result",
     "config": "compare.defaults compare.output_options execution hardware",
-    "watch": "compare formats report.model",
+    "watch": "compare formats frameworks report.model",
     "judging": "compare config execution formats hardware instruments recording report watch",
     "locating": "compare execution formats instruments judging report tracing",
     "session": "compare config execution formats hardware instruments judging known locating recording report",

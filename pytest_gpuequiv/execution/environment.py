@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..frameworks.adapters import FRAMEWORKS
 from ..hardware.archs import cuda_arch
 from ..hardware.platforms import PLATFORMS
 from ..instruments.registry import instrumented_environment
@@ -12,8 +13,6 @@ from ..probe.inside import LIBRARY_PATH
 from ..probe.stream import STREAM_PATH
 from .modes import JIT_VARIABLES, mode_of
 
-# JAX would otherwise take most of the card, and keep it while idle.
-_JAX_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
 # A run inside a run must not inherit the outer one's probe.
 _OUR_VARIABLES = (STREAM_PATH, LIBRARY_PATH)
 
@@ -28,9 +27,10 @@ def environment(
     if platform:
         visibility.update(platform.visibility)
         changes |= platform.pin([device.pin for device in target.devices])
-        changes |= {name: inherited.get(name, value) for name, value in _JAX_MEMORY.items()}
     else:
-        changes |= dict.fromkeys(visibility, "") | {"JAX_PLATFORMS": "cpu"}
+        changes |= dict.fromkeys(visibility, "")
+    for adapter in FRAMEWORKS.values():
+        changes |= adapter.environment(inherited, on_gpu=platform is not None)
     for name in sorted(visibility & target.env.keys()):
         raise ValueError(
             f"{name} cannot be set for a run, since it pins each target to its own device: "

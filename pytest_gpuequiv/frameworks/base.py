@@ -28,10 +28,16 @@ class Framework:
     packages: ClassVar[
         tuple[str, ...]
     ] = ()  # whose callable objects hold compiled code, and cannot be pickled
+    # Its comparison functions, which a wrapped suite's watcher replaces, by the module that holds them.
+    comparisons: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     @property
     def module(self) -> Any:
         return sys.modules[self.name]
+
+    def environment(self, inherited: Mapping[str, str], *, on_gpu: bool) -> Mapping[str, str]:
+        """The variables that it needs in a child process. This one method is called whether it is imported or not."""
+        return {}
 
     def versions(self) -> dict[str, str]:
         return {self.name: str(getattr(self.module, "__version__", ""))}
@@ -84,3 +90,10 @@ class Framework:
 
     def release_memory(self, idle_bytes: int) -> None:
         """Give cached GPU memory back if it is more than that, so that the next target can use the card."""
+
+    def after_watching(self) -> None:
+        """Called once the `comparisons` of its top-level module have been replaced."""
+
+    def can_read(self, array: Any) -> bool:
+        """Whether one of its arrays can be read now. Reading from a GPU would spoil a graph that is being captured."""
+        return True

@@ -60,6 +60,7 @@ class Observation:
     reference: int | None = None  # which side is the reference, if the function's parameters say so
     loads: bool = False  # the reference may be a saved output: the test loads arrays, or spells it out
     shared: bool = False  # a fixture that outlives the test made it, so another run of the test may not
+    is_worst_of_rest: bool = False  # it stands for the calls of its line that were too many to keep
 
     @property
     def key(self) -> tuple[str, str, tuple[int, ...]]:

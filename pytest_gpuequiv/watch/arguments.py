@@ -10,20 +10,12 @@ import numpy as np
 
 from ..formats.arrays import dtype_of, framework_of
 from ..formats.tree import children, pairs
+from ..frameworks.torch.comparisons import default_tolerance
 from .measuring import is_measurable
 
 _NOT_COMPARED = ("self", "cls", "rtol", "atol", "rel_tol", "abs_tol")
 _HOLDERS = (np.ndarray, numbers.Number, list, tuple, Mapping)
 _REFERENCE = re.compile(r"(^|_)(expect(ed)?|desired|ref(erence)?|golden|want)($|_)")
-# What torch.testing.assert_close allows by default, as (rtol, atol).
-_TORCH_TOLERANCES = {
-    "float16": (1e-3, 1e-5),
-    "bfloat16": (1.6e-2, 1e-5),
-    "float32": (1.3e-6, 1e-5),
-    "complex64": (1.3e-6, 1e-5),
-    "float64": (1e-7, 1e-7),
-    "complex128": (1e-7, 1e-7),
-}
 _APPROX_REL, _APPROX_ABS = 1e-6, 1e-12  # pytest's defaults
 _UNITTEST_PLACES = 7  # the default of assertAlmostEqual
 
@@ -126,9 +118,7 @@ def tolerance(function: Any, arguments: Mapping[str, Any], first: Any, second: A
         places = _UNITTEST_PLACES if arguments["places"] is None else arguments["places"]
         found = 0.0, 0.5 * 10.0**-places if arguments["delta"] is None else float(arguments["delta"])
     elif module.startswith("torch.testing"):
-        names = [dtype_of(side).name for side in (first, second)]
-        # It compares in the wider of the two dtypes.
-        found = min((_TORCH_TOLERANCES[name] for name in names if name in _TORCH_TOLERANCES), default=(0, 0))
+        found = default_tolerance([dtype_of(side).name for side in (first, second)])
     else:
         return None, None
     if module.startswith("torch.testing._internal"):  # a decorator may have loosened the whole test's

@@ -11,22 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from ..frameworks.adapters import FRAMEWORKS
+from ..frameworks.torch.comparisons import has_torch_function, is_being_traced
 from ..patching import after_import
 from .arguments import Parameters, compared_by_approx
 from .watcher import Watched, watcher
 
 # By the module that holds them. A function that calls one of these is listed so that its caller's line counts.
 _FUNCTIONS = {
-    "torch": ("allclose", "Tensor.allclose", "isclose", "Tensor.isclose"),
-    "torch.testing": ("assert_close", "assert_allclose"),
-    "torch.testing._internal.common_utils": ("TestCase.assertEqual",),
-    "triton.testing": ("assert_close",),
     "math": ("isclose",),
     "unittest": ("TestCase.assertAlmostEqual",),
-    "numpy": ("allclose", "isclose"),
-    "numpy.testing": ("assert_allclose", "assert_array_almost_equal", "assert_almost_equal"),
-    "cupy": ("allclose", "isclose"),
-    "cupy.testing": ("assert_allclose", "assert_array_almost_equal"),
+    **{module: names for adapter in FRAMEWORKS.values() for module, names in adapter.comparisons.items()},
 }
 # PyTorch's compiled functions do not tell theirs.
 _ALLCLOSE = inspect.signature(lambda input, other, rtol=1e-5, atol=1e-8, equal_nan=False: None)
@@ -51,7 +46,7 @@ class _Twin:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if _is_being_traced():
+        if is_being_traced():  # the compiler must see the plain call
             return self._original(*args, **kwargs)
         function = self._original
         if self._is_frameworks and _has_override((*args, *kwargs.values())):
@@ -93,13 +88,7 @@ def _has_override(arguments: tuple[Any, ...]) -> bool:
     for value in arguments:
         if getattr(type(value), "__array_function__", _NUMPYS_DISPATCH) is not _NUMPYS_DISPATCH:
             return True
-    core = getattr(sys.modules.get("torch"), "_C", None)
-    return core is not None and bool(core._has_torch_function(arguments))
-
-
-def _is_being_traced() -> bool:
-    """By torch.compile, which must see the plain call."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling()
+    return has_torch_function(arguments)
 
 
 @functools.cache
@@ -116,10 +105,8 @@ def _watch_in(module: str, names: Sequence[str], *, was_imported: bool) -> None:
             twin = _replace(f"{module}:{name}")
             if was_imported and "." not in name:
                 _replace_imported(twin, functools.partial(_is_same, twin._original), spare=module)
-    if module == "torch":  # TorchScript knows its operators by their identity
-        torch = sys.modules["torch"]
-        torch.jit._builtins._register_builtin(torch.allclose, "aten::allclose")
-        torch.jit._builtins._register_builtin(torch.isclose, "aten::isclose")
+    if module in FRAMEWORKS:
+        FRAMEWORKS[module].after_watching()
 
 
 def _watch_approx() -> None:

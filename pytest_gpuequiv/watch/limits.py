@@ -125,6 +125,8 @@ def _measures(ours: Observation, theirs: Observation) -> list[_Held]:
         limit = _luck(gap, base) * _WIDEST_MARGIN_OTHER_INPUTS * base.rms_error
         return [] if min(gap.rms) else [_Held(Measure("rms error", gap.rms_error, limit), base.rms_error)]
     is_alike = any(1 / _ALIKE <= one / other <= _ALIKE for one, other in zip(gap.rms, base.rms, strict=True))
+    # The baseline's worst of many calls may be another call than ours, but its error bounds that of ours.
+    is_alike = is_alike or ours.is_worst_of_rest or theirs.is_worst_of_rest
     if not is_alike or (_is_residue(theirs) and min(gap.rms)):
         return []
 

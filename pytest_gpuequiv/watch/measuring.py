@@ -16,6 +16,7 @@ from ..compare.close.sums import Scales, rms_errors
 from ..compare.precision import Format, format_of
 from ..formats.arrays import Array, dtype_named, framework_of
 from ..formats.tree import children
+from ..frameworks.adapters import FRAMEWORKS
 from ..model.observations import Gap, Structure
 from .sampling import LEAST_BITS, mantissa_bits, own_bits, precision_of, sample
 
@@ -63,23 +64,9 @@ def is_measurable(value: Any) -> bool:
 
 
 def is_readable(value: Any) -> bool:
-    """Reading a distributed, fake or sparse tensor could hang, fail or fill the memory.
-
-    Reading any array on a GPU would spoil a CUDA graph that is being captured.
-    """
-    framework = framework_of(value)
-    if framework == "cupy":
-        return not sys.modules["cupy"].cuda.get_current_stream().is_capturing()
-    if framework != "torch":
-        return not isinstance(value, np.ma.MaskedArray)
-    torch = sys.modules["torch"]
-    if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided:
-        return False
-    if value.is_meta or value.is_nested or value.is_quantized:
-        return False
-    if torch._C._functorch.is_functorch_wrapped_tensor(value):
-        return False
-    return not (value.is_cuda and torch.cuda.is_current_stream_capturing())
+    """Whether it can be measured without disturbing the test."""
+    adapter = FRAMEWORKS.get(framework_of(value) or "")
+    return adapter is None or adapter.can_read(value)
 
 
 def _broadcast(source: Source, shape: tuple[int, ...]) -> Source:

@@ -1,10 +1,9 @@
 """Keeps an `Observation` of each comparison that the running test makes."""
 
 import functools
-import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 
 from ..compare.close.operands import Source
 from ..formats.arrays import framework_of
+from ..frameworks.torch.comparisons import Unnoticed
 from ..model.observations import Gap, Observation, Observations
 from .arguments import Compared, measurable_pairs, tolerance
 from .measuring import is_readable, measure
@@ -106,7 +106,7 @@ class Watcher:
             self._call.site = outer
             if self._call.observed == observed:
                 try:
-                    with _Unnoticed():
+                    with Unnoticed():
                         passed = not (raised or _is_no(result, watched))
                         self._observe(test, site, passed, watched, watched.compared(args, kwargs))
                 except Exception as error:  # whatever the arguments are, the test must go on as it would have
@@ -147,7 +147,7 @@ class Watcher:
         if len(items) < MOST_OCCURRENCES:
             items.append(item)
         elif _badness(item) > _badness(items[-1]):
-            items[-1] = item
+            items[-1] = replace(item, is_worst_of_rest=True)
 
 
 watcher = Watcher()
@@ -165,22 +165,6 @@ def _is_pasted(gap: Gap, test_file: Path) -> bool:
 
 def _badness(item: Observation) -> tuple[bool, int, float]:
     return item.passed, -item.gap.finite, item.gap.relative_error
-
-
-class _Unnoticed:
-    """Hides our reading of tensors from a test that counts PyTorch's operators."""
-
-    def __enter__(self) -> None:
-        self._guards: list[Any] = []
-        if "torch" in sys.modules:
-            core = sys.modules["torch"]._C
-            self._guards = [core.DisableTorchFunction(), core._DisableTorchDispatch()]
-        for guard in self._guards:
-            guard.__enter__()
-
-    def __exit__(self, *error: object) -> None:
-        for guard in reversed(self._guards):
-            guard.__exit__(None, None, None)
 
 
 def _site_of(caller: FrameType, test: WatchedTest) -> _Site | None:

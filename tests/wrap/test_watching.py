@@ -272,3 +272,21 @@ def test_an_audit_that_rated_nothing_says_so(project):
     )
     result = project.pytest("--gpuequiv-audit")
     assert "Audit of 1 comparison: none could be rated; 1 has no rtol and atol to rate." in result.out, result
+
+
+def test_an_error_past_the_comparisons_that_are_kept_differs(project):
+    """The values grow, so the baseline's worst call is of another size than the wrong one."""
+    tests = """
+        import os, numpy as np, pytest
+
+        @pytest.mark.parametrize("gain", [1, 1.04])
+        def test_steps(gain):
+            for step in range(1100):
+                reference = np.linspace(1, 2, 64) * 1.05 ** max(0, step - 1000) / 3
+                is_wrong = step == 1099 and os.environ.get("ATEN_CPU_CAPABILITY") == "default"
+                out = (reference * (gain if is_wrong else 1)).astype("float32")
+                assert np.allclose(out, reference, rtol=0.1)
+    """
+    project.write("test_steps.py", tests)
+    result = project.pytest("test_steps.py", "--gpuequiv-wrap", "--gpuequiv-archs=cpu")
+    assert [test["outcome"] for test in result.report["tests"]] == ["passed", "failed"], result

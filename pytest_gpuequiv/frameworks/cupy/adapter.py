@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from ..numpy.adapter import GAP_LIMIT, GPU_ALIGNMENT, Memory, as_numpy, target_h
 class CuPy(Framework):
     name = "cupy"
     packages = ("cupy",)
+    comparisons: ClassVar = {
+        "cupy": ("allclose", "isclose"),
+        "cupy.testing": ("assert_allclose", "assert_array_almost_equal"),
+    }
 
     def reduce(self, value: Any, *, is_argument: bool) -> Recipe | None:
         if framework_of(value) != "cupy":
@@ -49,6 +53,9 @@ class CuPy(Framework):
             gc.collect()
         if pool.total_bytes() > idle_bytes:
             pool.free_all_blocks()
+
+    def can_read(self, array: Any) -> bool:
+        return not self.module.cuda.get_current_stream().is_capturing()
 
 
 def _array(memory: Memory) -> Any:

@@ -1,7 +1,7 @@
 """NumPy, and the form in which every framework's arrays travel: raw bytes, with their layout."""
 
 import pickle
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -69,6 +69,10 @@ def target_has_gpu() -> bool:
 
 class NumPy(Framework):
     name = "numpy"
+    comparisons: ClassVar = {
+        "numpy": ("allclose", "isclose"),
+        "numpy.testing": ("assert_allclose", "assert_array_almost_equal", "assert_almost_equal"),
+    }
 
     def reduce(self, value: Any, *, is_argument: bool) -> Recipe | None:
         # Subclasses pickle themselves, and come back here with the arrays inside them.
@@ -89,3 +93,6 @@ class NumPy(Framework):
 
     def set_random_state(self, state: Any) -> None:
         np.random.set_state(state)
+
+    def can_read(self, array: Any) -> bool:
+        return not isinstance(array, np.ma.MaskedArray)

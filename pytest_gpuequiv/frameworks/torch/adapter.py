@@ -5,7 +5,7 @@ import gc
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from ...formats.arrays import from_numpy, on_gpu, reads_in_parts, to_numpy
 from ...formats.unusual import is_packed
@@ -33,6 +33,11 @@ _ATTENTION_BACKENDS = ("flash", "mem_efficient", "math", "cudnn")
 
 class Torch(Framework):
     name = "torch"
+    comparisons: ClassVar = {
+        "torch": ("allclose", "Tensor.allclose", "isclose", "Tensor.isclose"),
+        "torch.testing": ("assert_close", "assert_allclose"),
+        "torch.testing._internal.common_utils": ("TestCase.assertEqual",),
+    }
 
     def versions(self) -> dict[str, str]:
         versions = super().versions()
@@ -162,6 +167,23 @@ class Torch(Framework):
             if cuda.memory_allocated() > idle_bytes:
                 gc.collect()
             cuda.empty_cache()
+
+    def after_watching(self) -> None:
+        """TorchScript knows its operators by their identity."""
+        torch = self.module
+        torch.jit._builtins._register_builtin(torch.allclose, "aten::allclose")
+        torch.jit._builtins._register_builtin(torch.isclose, "aten::isclose")
+
+    def can_read(self, array: Any) -> bool:
+        """Reading a distributed, fake or sparse tensor could hang, fail or fill the memory."""
+        torch = self.module
+        if type(array) not in (torch.Tensor, torch.nn.Parameter) or array.layout != torch.strided:
+            return False
+        if array.is_meta or array.is_nested or array.is_quantized:
+            return False
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            return False
+        return not (array.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def _flag(backends: Any, path: str) -> Setting:
