@@ -8,6 +8,7 @@ from ..compare.apply import verdict_of
 from ..compare.defaults import use_limits
 from ..compare.files.parts import blames_reruns
 from ..compare.output_options import use_outputs
+from ..compare.registry import known_check
 from ..compare.result import Comparison
 from ..config.file import Config
 from ..config.settings import BaselineChoice
@@ -28,7 +29,7 @@ from ..watch import omissions
 from .fallbacks import fallbacks, substitutions
 from .outputs import compare_outputs, same_output
 from .request import WRAP, CheckRequest
-from .rounding import is_rounding, reruns_for
+from .rounding import is_rounding, measured_limits_remark, reruns_for, unasked_reruns
 
 ITS_INPUT = "its input"  # what `assert_each` holds an output against
 _LEAST_RERUNS = 2  # fewer give no spread
@@ -277,15 +278,33 @@ class _Judging:
     ) -> None:
         """Judge a target's runs against one value: those in `repeats`, or else all."""
         limits = self._config.limits_for((baseline or result).target.shown_arch, result.target.shown_arch)
-        with use_limits(limits):
+        # A check of the user's own may hold the output against a wider reference that it computes.
+        ours = isinstance(self._request.check, Mapping) or known_check(self._request.check) is not None
+        with use_limits(limits, baseline=ours and baseline is not None):
             for repeat in range(len(result.runs)) if repeats is None else repeats:
                 output = result.runs[repeat].output
                 if self._request is WRAP:
                     comparison = watch_limits.compare(output, expected, against)
                 else:
                     comparison = _compare(self._request.check, output, expected, self._options, noise)
+                if comparison and baseline and noise is None:
+                    comparison = self._with_reruns(comparison, result, output, baseline)
                 if comparison:
                     self._add(result, Judgement(against, comparison, repeat), baseline)
+
+    def _with_reruns(
+        self, fixed: Comparison, result: TargetRuns, output: Any, baseline: TargetRuns
+    ) -> Comparison:
+        """Judge an output that missed the fixed limits again, by the baseline's own rounding."""
+        reruns = unasked_reruns(self._request, self._config, baseline, fixed)
+        if reruns is None:
+            return fixed
+        measured = (
+            _compare(self._request.check, output, baseline.runs[0].output, self._options, reruns) or fixed
+        )
+        if measured.passed:
+            self.findings.remarks.append((result.target, measured_limits_remark(measured, baseline)))
+        return measured
 
     def _add(self, result: TargetRuns, judgement: Judgement, baseline: TargetRuns | None = None) -> None:
         runs = [result.runs[judgement.repeat], *(baseline.runs[:1] if baseline else ())]

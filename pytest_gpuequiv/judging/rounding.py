@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..compare.close import assert_aggregate_close
+from ..compare.close.hints import could_be_rounding
 from ..compare.defaults import use_limits, validate_options
 from ..compare.noise.prediction import RoundingReruns
 from ..compare.registry import bound_options, known_check
+from ..compare.result import Comparison, figure
 from ..config.file import Config
 from ..model.results import CallResults, CommandResult, TargetRuns
 from .request import CheckRequest
@@ -54,6 +56,32 @@ def reruns_for(
     raise ValueError(
         'noise="rounding" needs a function that it can run again, or a recording that was made with it. '
         'For a command, use noise="repeats"'
+    )
+
+
+def unasked_reruns(
+    request: CheckRequest, config: Config, baseline: TargetRuns, failure: Comparison
+) -> RoundingReruns | None:
+    """The baseline's reruns, if the call leaves `noise` open and they might explain this failure."""
+    if "noise" in request.options or not could_be_rounding(failure):
+        return None
+    if not (isinstance(request.check, Mapping) or takes_rounding(request.check, request.options)):
+        return None
+    try:
+        return RoundingReruns(reruns_for(request, config, [baseline], baseline), unasked=True)
+    except ValueError:  # it is a command or a recording, or it refuses moved inputs: the fixed limits stand
+        return None
+
+
+def measured_limits_remark(comparison: Comparison, baseline: TargetRuns) -> str:
+    """For a pass by `unasked_reruns`."""
+    measures = [measure for leaf in comparison.leaves() for measure in leaf.measures]
+    l2, gain = (
+        max(each.allowed or 0 for each in measures if each.name == name) for name in ("rel L2", "gain")
+    )
+    return (
+        f"It missed the fixed limits, but is within the rounding that reruns of {baseline.target.label} showed. "
+        f"The widest limits were {figure(l2)} for rel L2 and {figure(gain)} for the gain."
     )
 
 

@@ -79,6 +79,44 @@ def test_what_fails_and_what_is_said(configured):
     assert configured.outcome("test_packed") != "failed", configured
 
 
+UNASKED = """
+def counted(function, *args):
+    with open("runs of " + function.__name__, "a") as file:
+        file.write(current_target().arch + "\\n")
+    return function(*args)
+
+def test_pass(gpuequiv): gpuequiv.run(counted, np.sin, MATRIX).assert_equivalent()
+def test_unasked_fault(gpuequiv): gpuequiv.run(inverse, MATRIX, 1.05).assert_equivalent()
+def test_off(gpuequiv): gpuequiv.run(inverse, MATRIX).assert_equivalent(noise=None)
+def test_expected(gpuequiv): gpuequiv.run(inverse, MATRIX).assert_equivalent(expected=inv(MATRIX.astype(float)))
+
+def test_too_wide(gpuequiv):
+    def sine(x):
+        return np.sin(x.astype("float32") + 0.1 * (current_target().arch == "sm90")).astype(x.dtype)
+    gpuequiv.run(sine, (800 * MATRIX).astype("float16")).assert_equivalent()
+
+def narrowed(x):
+    return x.astype("float16") if current_target().arch == "sm90" else x
+
+def test_coarser(gpuequiv): gpuequiv.run(narrowed, MATRIX).assert_equivalent()
+def test_coarser_on_purpose(gpuequiv): gpuequiv.run(narrowed, MATRIX).assert_equivalent(precision="float16")
+"""
+
+
+@pytest.mark.slow
+def test_a_miss_of_the_fixed_limits_makes_the_reruns(project, mock_gpus):
+    project.write("test_it.py", TESTS + UNASKED)
+    result = project.pytest(env=mock_gpus("80:Mock", "90:Mock"))
+    for name in ("default", "pass", "coarser_on_purpose"):
+        assert result.outcome(f"test_{name}") == "passed", result
+    for name in ("unasked_fault", "off", "expected", "too_wide", "coarser"):
+        assert result.outcome(f"test_{name}") == "failed", result
+    assert "reruns of sm80/native showed. The widest limits were" in result.out
+    assert "cannot tell" in str(result.test("test_too_wide"))
+    assert "does not explain this" in str(result.test("test_unasked_fault"))
+    assert (project.path / "runs of sin").read_text().split() == ["sm80", "sm90"]
+
+
 def test_recordings_hold_the_reruns(tmp_path, mock_gpus, cache_env):
     project = Project(tmp_path / "project", cache_env)
     project.write("test_it.py", TESTS)

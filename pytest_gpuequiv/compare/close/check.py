@@ -32,6 +32,10 @@ from .options import CHECK, Options, left_out_note
 _RERUNS_DO_NOT_EXPLAIN = (
     "The baseline was run again with its inputs moved by a last bit, and that does not explain this."
 )
+_BASELINE_VARIES = (
+    "The baseline differs between its own runs, as a race would, so its reruns set no limits unasked. "
+    'If that is meant, pass noise="repeats" or noise="rounding".'
+)
 _SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
 
 
@@ -172,6 +176,8 @@ class Leaf:
         fixed = replace(self, reruns=())._compare(ours, theirs)
         if not could_be_rounding(fixed):
             return fixed
+        if not replace(self, reruns=())._compare(self.reruns[0], theirs).passed:
+            return replace(fixed, notes=(*fixed.notes, _BASELINE_VARIES))
         measured = self._compare(ours, theirs)
         if measured.passed or measured.findings[0].startswith("cannot tell"):
             return measured
@@ -302,7 +308,7 @@ class Leaf:
         if result.verdict == "identical" or (result.passed and must_be_equal):
             result = _with_large_integers(result, pair, must_be_equal)
         if number.name != typed.dtype.name and typed.kind in "fc" and not self.dtype:
-            note = f"Judged at the precision of expected, which is {number.name}."
+            note = f"Judged at the precision of {'the baseline' if coarsened else 'expected'}, which is {number.name}."
             result = replace(result, notes=(*result.notes, note))
         return result
 
