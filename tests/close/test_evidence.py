@@ -43,6 +43,12 @@ def test_the_wrong_tail_of_a_decay(dtype, shape, tail):
     assert not differs(actual, expected).hints
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_finely_sampled_decay_that_stalls(dtype):
+    expected = np.logspace(0, -14, 30_000).astype(dtype)
+    differs(np.maximum(expected, expected[-3000]), expected)
+
+
 def test_one_wrong_value_among_many_decades():
     expected = np.random.default_rng(0).permutation(DECAY).astype("float32")
     actual = jittered(expected) * np.where(expected == np.sort(expected)[20], np.float32(2), 1)
@@ -94,6 +100,14 @@ def test_so_may_the_slope_of_a_sigmoid(count):
     x = np.linspace(-30, 30, count, dtype="float32")
     pair = special.expit(x) * (1 - special.expit(x)), special.expit(x) * special.expit(-x)
     assert compare(*pair).passed and compare(*pair[::-1]).passed
+
+
+def test_and_so_may_what_lies_between_the_peaks_of_a_spectrum():
+    amplitudes = np.logspace(-3, 0, 96)[:, None]
+    noise = (1e-7 * amplitudes * abs(normal((96, 40), seed=seed)) for seed in (1, 2))
+    assert compare(
+        *(np.where(np.arange(40) == 3, amplitudes, each).astype("float32") for each in noise)
+    ).passed
 
 
 def cast(values, dtype, direction):

@@ -20,6 +20,7 @@ LEAST_ZEROS = 8  # exact zeros in one line where values were expected
 LINE_PROBES = 64  # elements that are read along a line
 WIDE_SPAN = 16  # an array spans many scales if some line is this many times under its RMS
 WITNESSES = 8  # the next larger values, whose errors show what noise there is at that size
+JUMP = 100  # values this many times under all the others may be noise, as between the peaks of a spectrum
 CLEAR_OF_NOISE = 16  # times their errors
 SHORTEST_TAIL = 4  # distinct values
 ONE_STEP = 1 / 16, 4  # in epsilons of the largest value
@@ -99,13 +100,13 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
 
 def _noise_explains(sizes: Array, gaps: Array, first: int, eps: float) -> bool:
     """Noise of one size spoils values by degrees as they get smaller, so the next larger ones would show it too."""
-    witnesses = np.unique(sizes[sizes > sizes[first]])[:WITNESSES]
-    if witnesses.size < WITNESSES:
+    larger = np.unique(sizes[sizes > 2 * sizes[first]])  # a fault may have begun in the nearest
+    if larger.size < WITNESSES or larger[0] > JUMP * sizes[first]:
         return True
-    rounding = 4 * eps * witnesses
-    errors = np.array([gaps[sizes == size].max() for size in witnesses])
-    noise = np.sort(errors - rounding)[-3]  # the fault may have begun in the nearest two
-    return bool(gaps[first] < max(CLEAR_OF_NOISE * noise, np.median(rounding)))
+    larger = larger[: max(WITNESSES, larger.size // 16)]
+    witnesses = (sizes >= larger[0]) & (sizes <= larger[-1])
+    noise = (gaps - 4 * eps * sizes)[witnesses].max()
+    return bool(gaps[first] < max(CLEAR_OF_NOISE * noise, 4 * eps * np.median(larger[:WITNESSES])))
 
 
 def _bias(trial: Trial) -> str | None:
