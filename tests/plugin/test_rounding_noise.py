@@ -114,7 +114,7 @@ def test_a_miss_of_the_fixed_limits_makes_the_reruns(project, mock_gpus):
     assert "reruns of sm80/native showed. The widest limits were" in result.out
     assert "cannot tell" in str(result.test("test_too_wide"))
     assert "does not explain this" in str(result.test("test_unasked_fault"))
-    assert (project.path / "runs of sin").read_text().split() == ["sm80", "sm90"]
+    assert sorted((project.path / "runs of sin").read_text().split()) == ["sm80", "sm90"]
 
 
 def test_recordings_hold_the_reruns(tmp_path, mock_gpus, cache_env):
