@@ -23,7 +23,7 @@ from ..result import Comparison, Measure, Verdict, at
 from ..sparse import are_large_and_sparse, compare_sparse, is_sparse
 from ..wording import place
 from .equivalents import Equivalence, compare_up_to
-from .floats import ZEROS_PASS, References, constant_notes, warn_if_weak
+from .floats import References, warn_if_weak
 from .hints import MEASURE_IT, could_be_rounding, set_hint
 from .integers import compare_integers
 from .operands import Pair, Source, broadcast_mask
@@ -259,14 +259,7 @@ class Leaf:
     def _compare_integers(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Comparison:
         if isinstance(self.reruns, RoundingReruns):
             noise = ()  # an index that one rerun moved would excuse a wrong one anywhere
-        result, zeros_pass = compare_integers(pair, self._options(typed.dtype.name), noise)
-        if zeros_pass:
-            return replace(result, notes=(*result.notes, ZEROS_PASS))
-        return (
-            replace(result, notes=(*result.notes, *constant_notes(pair)))
-            if result.verdict == "identical"
-            else result
-        )
+        return compare_integers(pair, self._options(typed.dtype.name), noise)
 
     def _compare_exponents(self, pair: Pair, noise: Sequence[Source]) -> Comparison:
         def codes(source: Source) -> Source:

@@ -8,12 +8,13 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..cuda.runtime import same_bytes
-from ..elements import integer_gaps
+from ..elements import integer_gaps, zeros_would_pass
 from ..noise.prediction import distance_bound, distance_note
-from ..result import Comparison, ErrorMap, Measure
+from ..result import Comparison, Draft, ErrorMap, Measure, at
+from .floats import ZEROS_PASS, constant_notes
 from .host import Block, in_parallel
 from .operands import Layout, Pair, Source
-from .options import CHECK, Options, all_pass, left_out_note
+from .options import CHECK, Options, left_out_note
 from .policy import PLAIN_GAIN
 from .sums import NOWHERE
 
@@ -28,13 +29,11 @@ class _Gaps:
     largest: int = 0
     largest_at: int = 0
     excess: float = 0.0  # the most by which a gap passes its tolerance
-    zeros_miss: bool = False
-    nonzero: bool = False
+    peak: float = 0.0  # of `expected`, under `rtol` and `atol`
     tiles: set[tuple[int, int]] = field(default_factory=set)
 
 
-def compare_integers(pair: Pair, options: Options, noise: Sequence[Source]) -> tuple[Comparison, bool]:
-    """The comparison, and whether an output of zeros would have passed."""
+def compare_integers(pair: Pair, options: Options, noise: Sequence[Source]) -> Comparison:
     layout = Layout.of(pair.expected.shape)
     if pair.actual.kind == "b":
         options = Options(outliers=options.outliers)
@@ -42,42 +41,33 @@ def compare_integers(pair: Pair, options: Options, noise: Sequence[Source]) -> t
     if options.elementwise or not _equal_on_device(pair):
         gaps = _scan(pair, layout, options)
     if not (compared := layout.size - gaps.masked):
-        return Comparison(
-            CHECK, "differs", findings=("nothing was compared: the mask leaves no element.",)
-        ), False
+        return Draft(CHECK).fail("nothing was compared: the mask leaves no element.")
     allowed = options.outlier_count(compared)
-    step, notes = min(allowed, 1), left_out_note(gaps.masked, layout.size)
+    draft, step = Draft(CHECK), min(allowed, 1)
+    draft.notes += left_out_note(gaps.masked, layout.size)
     if noise:
         reruns = [_scan(replace(pair, actual=rerun), layout, options) for rerun in noise]
         freedom = min(rerun.misses for rerun in reruns)
         allowed = max(allowed, int(distance_bound([rerun.misses for rerun in reruns], freedom)))
         step = max(step, int(distance_bound([rerun.largest for rerun in reruns], freedom)))
-        notes.append(distance_note(len(noise)))
+        draft.notes.append(distance_note(len(noise)))
     where = layout.element(gaps.largest_at) * bool(gaps.largest)
-    measures = [
+    draft.measures += [
         Measure("mismatches", gaps.misses, allowed, layout.element(gaps.first) if gaps.misses else ""),
         Measure("largest gap", gaps.largest, None if options.elementwise else step, where),
     ]
     if options.elementwise and allowed:
-        measures.append(Measure("gap past the tolerance", gaps.excess, step))
-    result = Comparison(
-        CHECK, "close" if gaps.largest else "identical", measures=tuple(measures), notes=tuple(notes)
-    )
-    if all_pass(measures):
-        return result, gaps.nonzero and not gaps.zeros_miss
-    at = f" at {where}" if where else ""
-    finding = (
-        f"{gaps.misses:,} of {compared:,} elements differ; the largest gap is {gaps.largest:,}{at}: "
-        f"{pair.values(gaps.largest_at)}."
-    )
-    hints = tuple(_hints(pair, gaps, compared))
-    return replace(
-        result,
-        verdict="differs",
-        findings=(finding,),
-        hints=hints,
-        error_map=_error_map(layout, gaps, compared),
-    ), False
+        draft.measures.append(Measure("gap past the tolerance", gaps.excess, step))
+    if not draft.passed:
+        draft.hints += _hints(pair, gaps, compared)
+        draft.error_map = _error_map(layout, gaps, compared)
+        largest = f"the largest gap is {gaps.largest:,}{at(where)}: {pair.values(gaps.largest_at)}"
+        return draft.fail(f"{gaps.misses:,} of {compared:,} elements differ; {largest}.")
+    if zeros_would_pass(gaps.peak, options.rtol or 0, options.atol or 0):
+        draft.notes.append(ZEROS_PASS)
+    elif not gaps.largest:
+        draft.notes += constant_notes(pair)
+    return draft.finish(identical=not gaps.largest)
 
 
 def _equal_on_device(pair: Pair) -> bool:
@@ -122,8 +112,7 @@ def _scan(pair: Pair, layout: Layout, options: Options) -> _Gaps:
         total.masked += part.masked
         total.misses += part.misses
         total.first, total.excess = min(total.first, part.first), max(total.excess, part.excess)
-        total.zeros_miss |= part.zeros_miss
-        total.nonzero |= part.nonzero
+        total.peak = max(total.peak, part.peak)
         total.tiles |= part.tiles
     return total
 
@@ -137,8 +126,7 @@ def _add(part: _Gaps, pair: Pair, layout: Layout, options: Options, block: Block
     if options.elementwise:
         size = np.abs(expected.astype(np.float64))
         tolerance = (options.atol or 0) + (options.rtol or 0) * size
-        part.zeros_miss |= bool((size > tolerance).any())
-        part.nonzero |= bool(size.any())
+        part.peak = max(part.peak, float(size.max()))
     if np.array_equal(actual, expected):
         return
     gaps = integer_gaps(actual, expected)
