@@ -109,7 +109,8 @@ class Runs(Mapping[str, Any]):
             expected: the right answer. For a command, a path or a mapping from output names to paths.
             within: "arch" gives each arch its own baseline, so that only its modes and repeats are compared.
             **options: passed to the check. `noise="repeats"` hands it the baseline's reruns, and
-                `noise="rounding"` reruns whose float inputs were moved by a last bit.
+                `noise="rounding"` reruns whose float inputs were moved by a last bit. The default check makes
+                those by itself when a target misses the fixed limits, unless `noise=None`.
 
         Raises:
             EquivalenceError: a target differs, or ended in an error.
