@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 HAS_GPU := from pytest_gpuequiv.hardware.devices import discover; raise SystemExit(not discover().devices)
 
-.PHONY: demo demo-no-gpu test-quick test test-gpu lint docs
+.PHONY: demo demo-no-gpu test-quick test test-gpu lint docs site
 
 # Its second run is meant to fail: it shows a bug that the first run's machine hides.
 demo: $(VENV)/.core
@@ -42,6 +42,9 @@ lint: $(VENV)/.lint
 docs:
 	$(PYTHON) docs/make_api.py
 
+site: $(VENV)/.site
+	$(BIN)/mkdocs build
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -53,6 +56,6 @@ $(VENV)/.triton: $(VENV)/.core
 	$(BIN)/pip install --quiet torch==2.13.0 triton
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.site: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@
