@@ -31,7 +31,7 @@ def install() -> None:
 
 def _answers(card: Card) -> dict[str, tuple[Any, ...]]:
     """What each function writes through its last arguments."""
-    memory = MEMORY
+    memory = card.memory or MEMORY
     return {
         "Init": (),
         "InitWithFlags": (),

@@ -82,7 +82,7 @@ def _properties(card: Card) -> Any:
         shared_memory_per_multiprocessor=card.shared_memory_per_sm,
         regs_per_multiprocessor=65536,
         warp_size=32,
-        total_memory=MEMORY,
+        total_memory=card.memory or MEMORY,
         L2_cache_size=4 << 20,
         is_integrated=0,
         is_multi_gpu_board=0,
