@@ -16,7 +16,7 @@ from ..model.kernels import CardKernel, Reach
 from ..model.states import CellVerdict
 from ..report import digest
 from ..report.model import FAILING, Call, Cell
-from ..report.text import joined, one_line, shorten, without_figures
+from ..report.text import gist, joined, one_line, shorten, without_figures
 from ..watch.limits import CHECK
 
 DIFFERS = "differs"  # starts the kind of a failure that only a comparison across targets shows
@@ -35,9 +35,7 @@ _NAMED_ERROR = re.compile(
 )
 _ASSERTED = re.compile(rf"\bassert (?:[\w.]+\()?({_NUMBER})[^<>\n]*? ([<>=])=? (?:[\w.]+\()?({_NUMBER})")
 _FIRST_STATEMENT = re.compile(r'^  File ".*\n    (\S.*)', re.MULTILINE)
-_CHANGING = re.compile(
-    r"^in run \d+, | ?Its folder is kept: .*|(?<![\w.])/[^\s'\"]*/"
-)  # and a path's folders
+_FOLDERS = re.compile(r"(?<![\w.])/[^\s'\"]*/")  # of an absolute path, which may be temporary
 
 
 def describe(
@@ -124,7 +122,7 @@ def kernel_kind(kernel: CardKernel) -> str:
 
 
 def _steady(text: str) -> str:
-    return without_figures(_CHANGING.sub("", text.partition("\n")[0])).rstrip(".")
+    return without_figures(_FOLDERS.sub("", gist(text))).rstrip(".")
 
 
 def _figures_in(message: str) -> Figures:

@@ -11,7 +11,7 @@ from ..model.kernels import Reach
 from ..model.states import CellVerdict, Outcome
 from . import digest
 from .model import FAILING, Call, Case, Cell, Located, Report
-from .text import counted, joined, without_figures
+from .text import counted, gist, joined, without_figures
 
 _PLACE = r"(?P<file>[^\s():]+):(?P<line>\d+)"
 # How an instrument blames a kernel: "scale (ops.py:9) reads past the end of its argument x (float32, ...".
@@ -25,7 +25,6 @@ _NAMES_NO_CAUSE = re.compile(
     r"|device-side assert|launch failure"
 )
 _PARAMETERS = re.compile(r"\[.*|/\d+$", re.DOTALL)  # in the id of a test of pytest's, or of GoogleTest's
-_KEPT_FOLDER = re.compile(r" ?Its folder is kept: .*")
 
 
 @dataclass
@@ -171,7 +170,7 @@ def _occurrences(test: Case, call: Call, cell: Cell) -> Iterator[_Occurrence]:
             text = f"{digest.kernel_title(kernel.name, kernel.place)}{kernel.why.removeprefix('it')}."
         key = kernel.name, kernel.place, without_figures(kernel.why)
         if "no image" in kernel.why:  # the library's build is to blame, and the reason says how to mend it
-            key, text = ("", kernel.place, kernel.why), _first_line(cell.reason)
+            key, text = ("", kernel.place, kernel.why), gist(cell.reason)
         yield _Occurrence(key, test.id, cell, text, kernel.name, file, line, kernel.shared)
     if not failing:
         yield _blamed_kernel(test, cell) or _unexplained(test, call, cell)
@@ -185,7 +184,7 @@ def _file_and_line(place: str) -> tuple[str, int]:
 
 def _blamed_kernel(test: Case, cell: Cell) -> _Occurrence | None:
     """A reason that starts with the name of a kernel that ran blames that kernel."""
-    text = _first_line(cell.reason)
+    text = gist(cell.reason)
     match = _BLAME.match(text)
     if match is None or match["kernel"] not in cell.evidence.get("kernels", ()):
         return None
@@ -202,13 +201,13 @@ def _unexplained(test: Case, call: Call, cell: Cell) -> _Occurrence:
     if cell.verdict == CellVerdict.DIFFERS and failed:
         against, piece = failed[0]
         missed = [str(measure) for measure in piece.measures if not measure.passed]
-        diagnosis = _first_line(next(iter([*piece.findings, *missed]), ""))
+        diagnosis = gist(next(iter([*piece.findings, *missed]), ""))
         state = f"fails {piece.check}" if against == "its input" else f"differs from {against}"
         text = joined(": ", f"{piece.title} {state}", diagnosis)
         file, line = _file_and_line(piece.path.partition(" #")[0])
         key: Hashable = function, _PARAMETERS.sub("", call.name), piece.path, "NaN" in diagnosis
         return _Occurrence(key, test.id, cell, text, file=file, line=line)
-    text = _first_line(cell.reason) or f"its verdict is {cell.verdict}."
+    text = gist(cell.reason) or f"its verdict is {cell.verdict}."
     file, line = "", 0
     for frame in _FRAME.finditer(cell.log):
         file, line = frame[1] or frame[3], int(frame[2] or frame[4])
@@ -217,7 +216,3 @@ def _unexplained(test: Case, call: Call, cell: Cell) -> _Occurrence:
     if vague or not cell.reason or cell.verdict in (CellVerdict.FAILED, CellVerdict.BUILD_FAILED):
         key = function, vague[0] if vague else text, file, line
     return _Occurrence(key, test.id, cell, text, file=file, line=line)
-
-
-def _first_line(text: str) -> str:
-    return _KEPT_FOLDER.sub("", text.partition("\n")[0])

@@ -12,6 +12,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # An address, or a number that is not part of a name such as float16.
 _FIGURE = re.compile(r"0x[0-9a-fA-F]+|(?<![\w.])[-+]?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?")
+_OF_ONE_RUN = re.compile(r"^in run \d+, | ?Its folder is kept: .*")
 
 
 def one_line(text: str) -> str:
@@ -26,6 +27,11 @@ def many_lines(text: str) -> list[str]:
         return []
     learn_secrets()  # a fixture may have set one
     return [one_line(line.expandtabs(4)) for line in re.split(r"\r\n|\r|\n", redact(text))]
+
+
+def gist(reason: str) -> str:
+    """The first line of a failure's reason, without the number and the folder of its run."""
+    return _OF_ONE_RUN.sub("", reason.partition("\n")[0])
 
 
 def without_figures(text: str) -> str:

@@ -170,6 +170,8 @@ def test_a_lost_file_in_a_folder_is_not_passed_over(write, tmp_path, name, data)
         ("_ZN2at6native6reduceILi4EEEvv", "at::native::reduce"),
         ("_ZN2at12_GLOBAL__N_14copyEv", "at::copy"),
         ("__nv_static_25__d9e28ce0_4_r_cu_f4346402__Z6hiddenPf", "hidden"),
+        ("_ZSt4fill6Config", "std::fill"),
+        ("_ZN19_INTERNAL_4_r_cu_f43ops5scaleEPf", "ops::scale"),
         ("_Zzz", "_Zzz"),
     ],
 )

@@ -115,7 +115,7 @@ def failing(*reasons, log="", kernels=()):
 def test_an_instruments_reason_blames_its_kernel():
     report = failing(
         "quantise (quant.py:41) reads past the end of its argument x (float16, 64×1024): at byte 131,072.",
-        "quantise (quant.py:41) reads past the end of its argument x (float32, 7): at byte 28.",
+        "in run 2, quantise (quant.py:41) reads past the end of its argument x (float32, 7): at byte 28.",
         "quantise (quant.py:44) writes past the end of its argument y (int8, 7): at byte 7.",
         "RuntimeError: no tile of 48 fits",
         "RuntimeError: no tile of 96 fits",

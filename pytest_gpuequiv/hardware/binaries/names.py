@@ -8,6 +8,7 @@ from functools import lru_cache
 
 _LENGTH = re.compile(r"L?([1-9]\d{0,3})")  # L marks a static function
 _STATIC_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")  # -rdc puts the file's id, of this length, in front
+_UNNAMED = ("_GLOBAL__N", "_INTERNAL_")  # start the namespaces that a compiler makes up for one file
 
 
 @lru_cache(maxsize=1 << 16)
@@ -22,10 +23,14 @@ def plain_name(symbol: str) -> str:
     nested = mangled.startswith("_ZN")
     parts: list[str] = []
     position = len("_Z") + nested
-    while (match := _LENGTH.match(mangled, position)) and (nested or not parts):
+    if mangled.startswith("St", position):
+        parts.append("std")
+        position += len("St")
+    first_name = len(parts)
+    while (match := _LENGTH.match(mangled, position)) and (nested or len(parts) == first_name):
         position = match.end() + int(match[1])
         parts.append(mangled[match.end() : position])
-    return "::".join(part for part in parts if not part.startswith("_GLOBAL__N")) or symbol
+    return "::".join(part for part in parts if not part.startswith(_UNNAMED)) or symbol
 
 
 def printable(text: str) -> str:
