@@ -21,4 +21,4 @@ Executor.with_own_workers = lambda executor: _with_lasting_workers(executor)
 def pytest_runtest_logreport(report: Any) -> None:
     """Show each result as it comes."""
     if report.failed:
-        print(f"\n{report.longreprtext[-3000:]}", flush=True)
+        print(f"\n{report.longreprtext.partition(chr(10))[0]}\n{report.longreprtext[-2000:]}", flush=True)

@@ -1,7 +1,7 @@
 /* Hands each launch to Python, where tracing/native.py looks at its arrays before and after. */
 #include "probe.h"
 
-static void (*tell_before)(const Launch *launch, void **arguments);
+static void (*tell_before)(const Launch *launch, void **arguments, void *stream);
 static void (*tell_after)(void);
 static __thread int muted; /* above 0 inside a launch that Python has seen for itself */
 static int captures;       /* streams that are being captured into graphs */
@@ -11,7 +11,7 @@ EXPORT void gpuequiv_trace_mute(int change) { muted += change; }
 EXPORT int gpuequiv_trace_captures(void) { return captures; }
 
 static void before(const Launch *launch) {
-    if (tell_before && !muted) tell_before(launch, launch->arguments);
+    if (tell_before && !muted) tell_before(launch, launch->arguments, launch->stream);
 }
 
 static void after(const Launch *launch, int result) {

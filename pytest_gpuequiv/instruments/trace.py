@@ -7,7 +7,7 @@ _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 
 
 class Trace(Instrument):
-    """A run's settings are the `folder` for its trace, and the `pattern` that its fresh memory holds."""
+    """A run's settings are the `folder` for its trace, the `pattern` of its fresh memory, and whether it `waits`."""
 
     name = "trace"
     patches = (

@@ -19,7 +19,7 @@ from .reruns import Repeatable, Reruns, TracedRun
 from .suspects import Suspect, find_suspects, rounding_limit
 from .wording import Describer
 
-# A rerun's time is limited, since waiting for each launch stops kernels that wait for one another.
+# A rerun's time is limited, since waiting for a launch stops kernels that wait for one another.
 _SPARE_SECONDS = 120.0  # for tuning and compiling again; half of it where the test timed out before
 _SLOWDOWN = 20  # times what the call took
 _LEAST_HANG = 5.0  # seconds that one launch must have run
@@ -46,7 +46,8 @@ class Locator:
         self._located.add(likeness)
         policy = replace(call.policy, timeout=min(call.policy.timeout, _time_allowed(failure, log)))
         own = executor.with_own_workers()
-        reruns = Reruns(own, Repeatable(job, call.targets, policy), own.scratch.folder("locate"))
+        waits = failure.symptom in (Symptom.FAULT, Symptom.HANG)
+        reruns = Reruns(own, Repeatable(job, call.targets, policy), own.scratch.folder("locate"), waits=waits)
         try:
             located = _Search(failure, reruns, self._root, self._repro, test_id).result()
         except Exception as error:  # the test has failed already, and nothing here may change that
@@ -91,7 +92,7 @@ class _Search:
             return wording.unknown(
                 f"under tracing, it did not end in {self._reruns.call.policy.timeout:.0f} s."
             )
-        located = self._unfinished(ours)
+        located = self._unfinished(ours) if self._reruns.waits else None
         if located is None and failure.symptom == Symptom.NAN:
             located = self._nan(ours)
         if located is None and failure.baseline and theirs:

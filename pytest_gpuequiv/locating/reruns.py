@@ -38,10 +38,11 @@ class TracedRun:
 
 
 class Reruns:
-    """Makes the traced runs for one failure. Their traces lie under `folder`."""
+    """Makes the traced runs for one failure. Their traces lie under `folder`. For `waits`, see `Tracer`."""
 
-    def __init__(self, executor: Executor, call: Repeatable, folder: Path) -> None:
+    def __init__(self, executor: Executor, call: Repeatable, folder: Path, *, waits: bool) -> None:
         self.executor, self.call, self.folder = executor, call, folder
+        self.waits = waits
 
     def run(self, side: Side, *, is_baseline: bool = False, plan: Sequence[Capture] = ()) -> TracedRun:
         """The side's run again, with the settings that it had. With a `plan`, only those launches are traced."""
@@ -53,7 +54,10 @@ class Reruns:
         pattern = int(side.run.variation.get("poison", {}).get("pattern", 0))
         if not target.device.is_cuda and "poison" in self.call.policy.instruments:
             pattern = pattern_for(target.arch, 1 + is_baseline, leads=False)
-        variation: Variation = {**side.run.variation, "trace": {"folder": str(folder), "pattern": pattern}}
+        variation: Variation = {
+            **side.run.variation,
+            "trace": {"folder": str(folder), "pattern": pattern, "waits": int(self.waits)},
+        }
         run = self.executor.run_once(self.call.job, target, self.call.policy, variation)
         return TracedRun(run, RunTrace.read(folder), pattern, time.time())
 

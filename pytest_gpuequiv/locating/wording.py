@@ -192,8 +192,8 @@ class Describer:
 def hidden() -> Located:
     return Located(
         Symptom.HIDDEN,
-        "the failure did not happen again under tracing. That runs the test alone in a new process, and waits for "
-        "each launch: suspect a race, an autotuner's choice, or state that an earlier test left. "
+        "the failure did not happen again under tracing. That runs the test alone in a new process, and changes "
+        "the timing: suspect a race, an autotuner's choice, or state that an earlier test left. "
         "--gpuequiv-modes=races looks for races.",
     )
 

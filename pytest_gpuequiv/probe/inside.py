@@ -8,7 +8,7 @@ import ctypes
 import functools
 import os
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,6 +23,7 @@ IN_EXEC = "GPUEQUIV_EXEC"  # under `gpuequiv exec`, this variable holds the targ
 
 _PROCESS = from_lines(os.environ.get(PROCESS_SETTINGS, ""))
 HOST_ARCH = int(_PROCESS.get("probe", {}).get("host_arch", 0))  # of the real GPU
+at_end_of_run: list[Callable[[], None]] = []  # a worker calls each of them once, as the running run ends
 _last_sent_in: dict[Event, int] = {}  # the number of that run
 
 

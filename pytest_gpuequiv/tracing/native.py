@@ -80,7 +80,7 @@ def install() -> None:
         probe.gpuequiv_trace_listen(before_launch, after_launch)
 
 
-def _before(pointer: Any, parameters: Any) -> None:
+def _before(pointer: Any, parameters: Any, stream: int | None) -> None:
     tracer, launch = active(), pointer.contents
     site = tracer and tracer.site(plain_name(launch.name.decode(errors="replace")))
     if not (tracer and site):
@@ -97,7 +97,7 @@ def _before(pointer: Any, parameters: Any) -> None:
                 arrays[f"argument {index + 1}" + (f".{count + 1}" if count else "")] = buffer
             if size <= 8 and not found:
                 facts[f"argument {index + 1}"] = _number(data)
-    begun = tracer.begin(site, arrays.copy, device)
+    begun = tracer.begin(site, arrays.copy, device, on_default_stream=not stream)
     if begun:
         _pending.end = functools.partial(tracer.end, begun, arrays.copy, facts.copy)
         hooks.mute(-1)  # or nothing would tell of its end
@@ -111,9 +111,9 @@ def _after() -> None:
 
 
 # They are kept here, since C holds no reference.
-before_launch = ctypes.CFUNCTYPE(None, ctypes.POINTER(_DriverLaunch), ctypes.POINTER(ctypes.c_void_p))(
-    _before
-)
+before_launch = ctypes.CFUNCTYPE(
+    None, ctypes.POINTER(_DriverLaunch), ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p
+)(_before)
 after_launch = ctypes.CFUNCTYPE(None)(_after)
 
 

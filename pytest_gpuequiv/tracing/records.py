@@ -1,7 +1,7 @@
 """The trace of one run, as it lies in its folder: the worker writes it, and its parent reads it.
 
-The file `launches` holds one record after another. Each is written at once, so a crash loses nothing. If the parent
-has left a file `plan`, only the launches that it names are traced, and their arrays are saved whole.
+The file `launches` holds one record after another. If the parent has
+left a file `plan`, only the launches that it names are traced, and their arrays are saved whole.
 """
 
 import struct

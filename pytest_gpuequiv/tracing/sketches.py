@@ -9,7 +9,6 @@ import ctypes
 import functools
 import math
 import struct
-from collections.abc import Sequence
 from importlib import resources
 from typing import NamedTuple
 
@@ -19,13 +18,14 @@ from ..compare.cuda import runtime
 from ..formats.arrays import Array
 from ..hardware import driver, nvrtc
 from .buffers import Buffer, unwritten_bits
+from .records import Argument
 
 _SUMS = 8
 _BLOCK = 1 << 16  # elements. The weights repeat after it, times a factor for each block.
 _LAYOUT = struct.Struct(f"4Q{1 + _SUMS}d")
 _MOST_BLOCKS = 2048  # of a grid
-_ELEMENTS_A_THREAD = 8
-_SKETCHES_AT_ONCE = 256
+_ELEMENTS_A_THREAD = 16
+_MOST_QUEUED = 8192
 _FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e5m2", "float8_e4m3fn")  # as `Kind` has them
 _UNSIGNED, _SIGNED, _FIRST_FLOAT = range(3)
 _WEIGHT_RMS = 3**-0.5  # they are uniform in -1..1
@@ -141,29 +141,40 @@ def _reading(count: int, dtype: str, itemsize: int, pattern: int) -> _Reading:
     return _Reading(count, itemsize, kind, fresh is not None, fresh or 0)
 
 
-@functools.cache
-def _kernel_and_memory(device: int) -> tuple[driver.Module, int]:
-    source = resources.files(runtime.__package__).joinpath("operands.cuh").read_text()
-    source += resources.files(__package__).joinpath("sketch.cu").read_text()
-    pointer = ctypes.c_uint64()
-    driver.call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(_SKETCHES_AT_ONCE * _LAYOUT.size))
-    return nvrtc.load_module(source, device), pointer.value
+class SketchQueue:
+    """Sketches that one GPU makes on its default stream, in turn with the program's own launches there.
 
+    They are fetched many at a time, since on a GPU that other processes share each wait takes a millisecond.
+    The GPU's context must be current for every call.
+    """
 
-def sketches_on_device(buffers: Sequence[Buffer], pattern: int) -> list[bytes]:
-    """The buffers are on one GPU, whose context is current and idle."""
-    sketches = []
-    for start in range(0, len(buffers), _SKETCHES_AT_ONCE):
-        batch = buffers[start : start + _SKETCHES_AT_ONCE]
-        module, memory = _kernel_and_memory(batch[0].device)
-        places = range(0, len(batch) * _LAYOUT.size, _LAYOUT.size)
-        runtime.clear(memory, places.stop)
-        for buffer, place in zip(map(_as_numbers, batch), places, strict=True):
-            operand = runtime.Operand.of(buffer.address, buffer.shape, buffer.strides)
-            reading = _reading(buffer.size, buffer.dtype, buffer.itemsize, pattern)
-            blocks = min(math.ceil(reading.count / runtime.THREADS / _ELEMENTS_A_THREAD), _MOST_BLOCKS)
-            arguments = operand, reading, ctypes.c_uint64(memory + place)
-            module.launch("gpuequiv_sketch", [blocks], [runtime.THREADS], *arguments)
-        packed = runtime.fetch(memory, places.stop, np.uint8).tobytes()
-        sketches += [packed[place : place + _LAYOUT.size] for place in places]
-    return sketches
+    def __init__(self, device: int) -> None:
+        source = resources.files(runtime.__package__).joinpath("operands.cuh").read_text()
+        source += resources.files(__package__).joinpath("sketch.cu").read_text()
+        self._module = nvrtc.load_module(source, device)
+        pointer = ctypes.c_uint64()
+        driver.call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(_MOST_QUEUED * _LAYOUT.size))
+        self._memory = pointer.value
+        self._waiting: list[Argument] = []
+        runtime.clear(self._memory, _MOST_QUEUED * _LAYOUT.size)
+
+    def add(self, argument: Argument, pattern: int) -> None:
+        """The argument gets its sketch from `collect`."""
+        if len(self._waiting) == _MOST_QUEUED:
+            self.collect()
+        buffer = _as_numbers(argument.buffer)
+        operand = runtime.Operand.of(buffer.address, buffer.shape, buffer.strides)
+        reading = _reading(buffer.size, buffer.dtype, buffer.itemsize, pattern)
+        blocks = min(math.ceil(reading.count / runtime.THREADS / _ELEMENTS_A_THREAD), _MOST_BLOCKS)
+        place = ctypes.c_uint64(self._memory + len(self._waiting) * _LAYOUT.size)
+        self._module.launch("gpuequiv_sketch", [blocks], [runtime.THREADS], operand, reading, place)
+        self._waiting.append(argument)
+
+    def collect(self) -> None:
+        waiting, self._waiting, size = self._waiting, [], _LAYOUT.size
+        if not waiting:
+            return
+        packed = runtime.fetch(self._memory, len(waiting) * size, np.uint8).tobytes()
+        runtime.clear(self._memory, len(packed))
+        for index, argument in enumerate(waiting):
+            argument.sketch = packed[index * size : (index + 1) * size]

@@ -5,7 +5,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -32,9 +33,10 @@ from .records import (
     framed,
     saved_file,
 )
-from .sketches import sketch_on_host, sketches_on_device
+from .sketches import SketchQueue, sketch_on_host
 
 MOST_LAUNCHES = 100_000
+_MOST_HELD = 4000  # records that wait for their sketches
 _NOWHERE = SourceLine()
 _FAULTS = range(700, 720)  # the CUresults that a kernel's fault leaves behind
 
@@ -48,7 +50,8 @@ class OpenLaunch:
     number: int
     site: Site
     slot: int | None  # its place in the plan
-    devices: set[int]  # the GPUs that it runs on
+    devices: set[int] = field(default_factory=set)  # where its arrays are
+    on_default_stream: bool = False
 
 
 class _ThisThread(threading.local):
@@ -59,10 +62,15 @@ _thread = _ThisThread()
 
 
 class Tracer:
-    """Writes the trace of one run. It waits for each launch to finish, and never raises into the user's code."""
+    """Writes the trace of one run. It never raises into the user's code.
 
-    def __init__(self, folder: Path, pattern: int) -> None:
+    If it `waits`, each launch is finished and written down before the next, so that a fault or a hang names one.
+    """
+
+    def __init__(self, folder: Path, pattern: int, *, waits: bool = False) -> None:
         self.pattern = pattern  # of fresh memory
+        self._waits = waits or (folder / PLAN).exists()
+        self._held: list[Record] = []
         self.is_on = True
         self._folder = folder
         self._file = os.open(folder / LAUNCHES, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -82,7 +90,14 @@ class Tracer:
             return None
         return Site(kernel, defined, found.stack, is_read or found.is_check)
 
-    def begin(self, site: Site, arrays: Callable[[], Buffers], device: int = ON_HOST) -> OpenLaunch | None:
+    def begin(
+        self,
+        site: Site,
+        arrays: Callable[[], Buffers],
+        device: int | None = None,
+        *,
+        on_default_stream: bool = False,
+    ) -> OpenLaunch | None:
         """Note a launch that is about to be made. Call `end` after it, unless this gives None.
 
         `device` is its GPU, if its arrays may not show that.
@@ -93,14 +108,15 @@ class Tracer:
                 occurrence = self._occurrences[site.key]
                 self._occurrences[site.key] += 1
                 if (site.key, occurrence) not in self._plan:
-                    return self._enter(OpenLaunch(0, site, None, set()))
+                    return self._enter(OpenLaunch(0, site, None))
                 slot, capture = self._plan.pop((site.key, occurrence))
                 feeds = capture.feeds
             elif self._count == MOST_LAUNCHES:
                 self._stop(f"only its first {MOST_LAUNCHES:,} launches were traced")
                 return None
             self._count += 1
-            launch = self._enter(OpenLaunch(self._count, site, slot, {device}))
+            devices = set() if device is None else {device}
+            launch = self._enter(OpenLaunch(self._count, site, slot, devices, on_default_stream))
             try:
                 before = self._look(launch, arrays(), "before", feeds)
                 if site not in self._sites:
@@ -118,7 +134,7 @@ class Tracer:
         facts: Callable[[], dict[str, str]],
         replay: Callable[[], Replay | None] = lambda: None,
     ) -> None:
-        """Wait for a launch, and note the `arrays` that it may have written."""
+        """Note that a launch has been made, with the `arrays` that it may have written."""
         try:
             if launch.number and self.is_on:
                 with self._lock:
@@ -135,6 +151,12 @@ class Tracer:
         launch = site and self.begin(site, lambda: {"array": buffer})
         if launch:
             self.end(launch, dict, dict)
+
+    def finish(self) -> None:
+        """The run has ended."""
+        with self._lock:
+            self._stop("")
+            os.close(self._file)
 
     def _enter(self, launch: OpenLaunch) -> OpenLaunch:
         _thread.is_busy = True
@@ -158,42 +180,81 @@ class Tracer:
                 if error.code not in _FAULTS:
                     raise
                 ended.fault = str(error).rpartition("failed with ")[2]
-                self.is_on = False
-        self._write(ended)
+        if ended.fault and not self._waits:
+            self._stop(f"the GPU faulted with {ended.fault}")
+        elif ended.fault:
+            self.is_on = False
+            os.write(self._file, framed(ended))
+        else:
+            self._write(ended)
         if self._plan == {}:
             self.is_on = False
 
     def _look(
         self, launch: OpenLaunch, arrays: Buffers, moment: str, feeds: Mapping[str, Feed]
     ) -> dict[str, Argument]:
-        """Wait for the launch's GPUs. Then sketch each array, or under a plan save it."""
+        """Sketch each array, or under a plan save it."""
         launch.devices |= {buffer.device for buffer in arrays.values()}
-        launch.devices.discard(ON_HOST)
-        known = dict.fromkeys(buffer for buffer in arrays.values() if buffer.dtype and launch.slot is None)
-        sketches = {
-            buffer: sketch_on_host(buffer, self.pattern) for buffer in known if buffer.device == ON_HOST
-        }
+        gpus = launch.devices - {ON_HOST}
+        # Our sketches keep their order with the launch only on one stream of one GPU.
+        must_wait = self._waits or not launch.on_default_stream or len(launch.devices) > 1
+        arguments = {buffer: Argument(buffer, b"") for buffer in arrays.values()}
+        to_sketch = [item for item in arguments.values() if item.buffer.dtype and launch.slot is None]
         with hooks.own_calls():
-            for device in launch.devices:
+            for device in gpus:
                 with on_device(device):
-                    driver.synchronize()
-                    own = [buffer for buffer in known if buffer.device == device]
-                    sketches.update(zip(own, sketches_on_device(own, self.pattern), strict=True))
+                    if must_wait:
+                        driver.synchronize()
+                    for argument in to_sketch:
+                        if argument.buffer.device == device:
+                            _queue_of(device).add(argument, self.pattern)
+                    if must_wait:
+                        driver.synchronize()
             if launch.slot is not None:
                 for name in feeds.keys() & arrays.keys():
                     _feed(arrays[name], feeds[name])
                 for index, buffer in enumerate(arrays.values()):
                     if buffer.dtype:
                         buffer.read().tofile(saved_file(self._folder, launch.slot, moment, index))
-        return {name: Argument(buffer, sketches.get(buffer, b"")) for name, buffer in arrays.items()}
+        for argument in to_sketch:
+            if argument.buffer.device == ON_HOST:
+                argument.sketch = sketch_on_host(argument.buffer, self.pattern)
+        return {name: arguments[buffer] for name, buffer in arrays.items()}
 
     def _write(self, record: Record) -> None:
-        os.write(self._file, framed(record))
+        self._held.append(record)
+        if self._waits or len(self._held) >= _MOST_HELD:
+            self._flush()
+
+    def _flush(self) -> None:
+        records, self._held = self._held, []
+        with hooks.own_calls():
+            for device, queue in _queues.items():
+                with on_device(device):
+                    queue.collect()
+        os.write(self._file, b"".join(map(framed, records)))
 
     def _stop(self, reason: str) -> None:
-        if self.is_on:
-            self.is_on = False
-            self._write(Stopped(reason))
+        """`reason` is empty at the end of the run."""
+        if not self.is_on:
+            return
+        self.is_on = False
+        try:
+            self._flush()
+        except (driver.DriverError, OSError) as error:
+            reason = reason or f"tracing stopped: {error}"
+        if reason:
+            with suppress(OSError):
+                os.write(self._file, framed(Stopped(reason)))
+
+
+_queues: dict[int, SketchQueue] = {}  # by GPU
+
+
+def _queue_of(device: int) -> SketchQueue:
+    if device not in _queues:
+        _queues[device] = SketchQueue(device)
+    return _queues[device]
 
 
 def _feed(buffer: Buffer, feed: Feed) -> None:
@@ -220,6 +281,10 @@ def active() -> Tracer | None:
         _tracers.clear()
         _tracers[run] = None
         if "folder" in settings:
-            _tracers[run] = Tracer(Path(settings["folder"]), int(settings["pattern"]))
+            started = Tracer(
+                Path(settings["folder"]), int(settings["pattern"]), waits=settings["waits"] == "1"
+            )
+            inside.at_end_of_run.append(started.finish)
+            _tracers[run] = started
     tracer = _tracers.get(run)
     return tracer if tracer and tracer.is_on else None

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv.tracing.buffers import ON_HOST, on_device
-from pytest_gpuequiv.tracing.sketches import Sketch, sketch_on_host, sketches_on_device
+from pytest_gpuequiv.tracing.records import Argument
+from pytest_gpuequiv.tracing.sketches import Sketch, SketchQueue, sketch_on_host
 from tests.support import ROOT, Project
 
 OPS = """
@@ -83,7 +84,8 @@ def test_custom_op():
     x, graph = data(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         x + 1
-    check(ops.layer_op(x, 256 if ops.is_a100() else 512), x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        check(ops.layer_op(x, 256 if ops.is_a100() else 512), x)
 
 @pytest.mark.gpuequiv(modes="configs", stand_ins=[])
 def test_config():
@@ -189,7 +191,10 @@ def test_the_gpu_and_the_host_give_one_sketch(dtype):
     ours, theirs = buffer_of(on_gpu[:, 1:].T), buffer_of(whole[:, 1:].T)
     assert theirs.device == ON_HOST
     with on_device(ours.device):
-        actual = Sketch.of(sketches_on_device([ours], 0x7FFD)[0])
+        queue, argument = SketchQueue(ours.device), Argument(ours, b"")
+        queue.add(argument, 0x7FFD)
+        queue.collect()
+    actual = Sketch.of(argument.sketch)
     expected = Sketch.of(sketch_on_host(theirs, 0x7FFD))
     assert actual[:4] == expected[:4]
     np.testing.assert_allclose([actual.energy, *actual.sums], [expected.energy, *expected.sums], rtol=1e-9)

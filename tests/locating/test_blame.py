@@ -33,19 +33,19 @@ class Machine:
 
     def __init__(self, settings, is_bad):
         self.is_bad, self.is_second_rerun = is_bad, settings["folder"].endswith("saved")
-        self._tracer = tracing.Tracer(Path(settings["folder"]), settings["pattern"])
+        self.tracer = tracing.Tracer(Path(settings["folder"]), settings["pattern"])
 
     def empty(self, *shape):
-        return np.full((*shape[:-1], 2 * shape[-1]), self._tracer.pattern, np.uint16).view(np.float32)
+        return np.full((*shape[:-1], 2 * shape[-1]), self.tracer.pattern, np.uint16).view(np.float32)
 
     def launch(self, kernel, function, **arrays):
         def buffers():
             return {name: buffer_of(array) for name, array in arrays.items()}
 
-        launch = self._tracer.is_on and self._tracer.begin(self._tracer.site(kernel), buffers)
+        launch = self.tracer.is_on and self.tracer.begin(self.tracer.site(kernel), buffers)
         function(*arrays.values())
         if launch:
-            self._tracer.end(launch, buffers, dict)
+            self.tracer.end(launch, buffers, dict)
 
     def map(self, kernel, function, x):
         out = self.empty(*function(x).shape)
@@ -53,8 +53,8 @@ class Machine:
         return out
 
     def read(self, array):
-        if self._tracer.is_on:
-            self._tracer.read("read", buffer_of(array))
+        if self.tracer.is_on:
+            self.tracer.read("read", buffer_of(array))
 
 
 class Program(Job):
@@ -70,6 +70,7 @@ class Program(Job):
         def attempt(variation):
             machine = Machine(variation["trace"], target == BAD)
             machine.read(self._function(machine, X.copy()))
+            machine.tracer.finish()
             return ending(target)
 
         return nullcontext(attempt)

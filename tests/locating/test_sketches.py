@@ -6,6 +6,7 @@ import pytest
 from pytest_gpuequiv.formats.arrays import dtype_named
 from pytest_gpuequiv.tracing import sketches
 from pytest_gpuequiv.tracing.buffers import ON_HOST, Buffer
+from pytest_gpuequiv.tracing.records import Argument
 from pytest_gpuequiv.tracing.sketches import Sketch, distance, sketch_on_host
 from tests.fakes.emulated import emulated_device
 
@@ -51,7 +52,8 @@ def test_unwritten_elements_are_alike_whatever_their_pattern():
     assert distance(sketch(ours), sketch(theirs, 0x60A5)) > 0
 
 
-def test_the_kernel_gives_the_hosts_sketch():
+def test_the_kernel_gives_the_hosts_sketch(monkeypatch):
+    monkeypatch.setattr(sketches, "_MOST_QUEUED", 4)
     floats = "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "complex64"
     arrays = []
     for name in (*floats, "int64", "int8", "uint16", "bool"):
@@ -65,10 +67,12 @@ def test_the_kernel_gives_the_hosts_sketch():
         whole[6].view(np.uint8)[:40] = 0xFF
         arrays.append(whole[::-1, 1:].T)
     with emulated_device():
-        sketches._kernel_and_memory.cache_clear()
-        packed = sketches.sketches_on_device([buffer_of(array) for array in arrays], PATTERN)
-        sketches._kernel_and_memory.cache_clear()
-    for array, actual in zip(arrays, map(Sketch.of, packed), strict=True):
+        queue, arguments = sketches.SketchQueue(0), [Argument(buffer_of(array), b"") for array in arrays]
+        for argument in arguments:
+            queue.add(argument, PATTERN)
+        queue.collect()
+    for array, argument in zip(arrays, arguments, strict=True):
+        actual = Sketch.of(argument.sketch)
         expected = Sketch.of(sketch(array))
         assert actual[:4] == expected[:4], array.dtype
         np.testing.assert_allclose(

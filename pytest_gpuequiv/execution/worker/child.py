@@ -84,6 +84,8 @@ class Server:
             reply.broken = True
             if reply.outcome in (Outcome.PASSED, Outcome.SKIPPED):
                 reply.outcome, reply.reason = Outcome.FAILED, f"the GPU faulted: {headline(error)}"
+        while inside.at_end_of_run:
+            inside.at_end_of_run.pop()()
         reply.seconds = time.perf_counter() - self._started_at
         if forks.happened and not (reply.has_context or self.start.starts_cuda):
             reply.has_context = None  # a child may have had one

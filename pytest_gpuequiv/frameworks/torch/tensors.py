@@ -28,6 +28,14 @@ def buffer_of(value: Any) -> Buffer | None:
     return Buffer(value.data_ptr(), tuple(value.shape), value.stride(), dtype, value.element_size(), device)
 
 
+def is_on_default_stream() -> bool:
+    """Whether that is where this thread's next launch will go."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.cuda.is_initialized() and hasattr(torch._C, "_cuda_getCurrentRawStream")):
+        return False
+    return not torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+
+
 def flattened(arguments: Named) -> Iterator[tuple[str, Any]]:
     """Each item of a list of tensors is an argument of its own, and a tensor descriptor stands for its tensor."""
     for name, value in arguments:

@@ -17,7 +17,7 @@ from ...tracing.buffers import ON_HOST, Buffer
 from ...tracing.native import known_arrays
 from ...tracing.records import Replay, Site, SourceLine
 from ...tracing.tracer import Tracer, active
-from .tensors import NoSource, buffer_of, buffers_of, facts_of, flattened, source_of
+from .tensors import NoSource, buffer_of, buffers_of, facts_of, flattened, is_on_default_stream, source_of
 
 __tracebackhide__ = True
 
@@ -105,7 +105,9 @@ class _TracingMode(TorchDispatchMode):  # type: ignore[misc]
                     torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs
                 )
         site = self._site(tracer, operator)
-        launch = site and tracer.begin(site, lambda: buffers_of(named))
+        launch = site and tracer.begin(
+            site, lambda: buffers_of(named), on_default_stream=is_on_default_stream()
+        )
         if not launch:
             return function(*args, **kwargs)
         results: list[tuple[str, Any]] = []
@@ -229,7 +231,11 @@ def _run_compiled(original: Callable[..., Any], kernel: Any, *args: Any, **kwarg
         return facts_of([*named, *(item for config in configs for item in config.all_kwargs().items())])
 
     # Where a mutation is fused in, an `out_ptr` may be written only in part, so its old contents count too.
-    launch = tracer.begin(site, lambda: buffers_of(named) if kernel.mutated_arg_names else arrays("out_ptr"))
+    launch = tracer.begin(
+        site,
+        lambda: buffers_of(named) if kernel.mutated_arg_names else arrays("out_ptr"),
+        on_default_stream=is_on_default_stream(),
+    )
     try:
         return original(kernel, *args, **kwargs)
     finally:

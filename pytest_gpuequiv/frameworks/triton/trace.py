@@ -14,7 +14,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from ...patching import after_import, wraps
 from ...tracing.records import Replay, SourceLine
 from ...tracing.tracer import active
-from ..torch.tensors import NoSource, buffers_of, facts_of, source_of
+from ..torch.tensors import NoSource, buffers_of, facts_of, is_on_default_stream, source_of
 from .source import function_of
 
 __tracebackhide__ = True
@@ -47,7 +47,11 @@ def _run(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -
     arguments = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
     function, tracer = function_of(kernel), active()
     site = tracer and tracer.site(function.__name__, _definition(function))
-    launch = tracer and site and tracer.begin(site, lambda: buffers_of(arguments.items()))
+    launch = None
+    if tracer and site:
+        launch = tracer.begin(
+            site, lambda: buffers_of(arguments.items()), on_default_stream=is_on_default_stream()
+        )
     if launch or _last.arguments is not None:
         _last.arguments = arguments
     try:
