@@ -171,3 +171,50 @@ def test_a_column_of_nan_beside_a_step_count_compares_nothing():
     history = np.c_[np.arange(50.0), np.full(50, np.nan)]
     assert "nothing was compared: column 1" in differs(history, history).findings[0]
     assert compare(history / 7, history / 7).passed
+
+
+def after_a_spike():
+    """The energies of a minimisation that starts with atoms on top of each other."""
+    return np.r_[3.71234e7, 8.1234e3, -np.random.default_rng(0).uniform(4, 6, 40)].astype("float32")
+
+
+def damped_wave():
+    return (np.exp(-np.arange(400) / 20) * np.cos(np.arange(400) * 0.7)).astype("float32")
+
+
+@pytest.mark.parametrize("factor", [1.05, 2, -1])
+@pytest.mark.parametrize(("make", "start"), [(after_a_spike, 2), (damped_wave, 250)])
+def test_small_values_that_are_all_off_by_one_factor(make, start, factor):
+    expected = make()
+    actual = jittered(expected, 1e-7)
+    assert compare(actual, expected).passed
+    actual[start:] *= factor
+    assert "small values are wrong" in differs(actual, expected).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("expected", "place", "factor"),
+    [
+        (after_a_spike(), 30, 1.1),
+        (np.logspace(0, -9, 60, dtype="float32"), 50, -1),
+        (np.logspace(0, -9, 60, dtype="float32"), 59, 100),
+        (np.float32([3.5e12, 2.34567, 0.91234, 7.7e11]), 1, 2),
+    ],
+)
+def test_one_small_value_that_is_wrong_alone(expected, place, factor):
+    actual = jittered(expected, 1e-7)
+    actual[place] *= factor
+    assert f"[{place}]" in differs(actual, expected).findings[0]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_small_value_may_be_a_node_or_one_step_of_an_intermediate(seed):
+    def moved(values):
+        chosen = np.random.default_rng(seed).random(values.size) < 0.05
+        return np.where(chosen, np.nextafter(values, np.float32(0)), values)
+
+    times = np.arange(200, dtype="float32")
+    angles, envelope = times * np.float32(np.pi / 5), np.exp(-times / 10)
+    assert compare(envelope * np.sin(moved(angles)), envelope * np.sin(angles)).passed
+    chances = special.expit(10 * normal(40, seed=seed))
+    assert compare(moved(chances) * (1 - moved(chances)), chances * (1 - chances)).passed

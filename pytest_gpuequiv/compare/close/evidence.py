@@ -25,6 +25,9 @@ CLEAR_OF_NOISE = 16  # times their errors
 SHORTEST_TAIL = 4  # distinct values
 ONE_STEP = 1 / 16, 4  # in epsilons of the largest value
 FINE_LIMIT = 1e-3  # of an element: only where rounding is finer does one wrong value count as evidence
+LEFT_OVER = 1e-3, 64  # what cancellation leaves, in epsilons of the largest value
+SAME_FACTOR = 0.01  # of the error
+CHANCE = 2000  # in one vector of 500, some value cancels so far that it is off by this many epsilons times the length
 LEAST_MOVED = 512  # elements: fewer may lean one way by chance
 LEANING = 0.2  # epsilons of gain or offset. Rounding every value one way leaves about 0.3
 ONE_SIGN = 0.98  # of the errors
@@ -61,10 +64,7 @@ def _lost_lines(trial: Trial) -> Iterator[str]:
 
 
 def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
-    """Small values that are plainly wrong, while the next larger ones show no noise that could explain it.
-
-    Where values have both signs, one may be small because its terms cancelled, so only many exact zeros count.
-    """
+    """Small values that are plainly wrong, with no noise in the others that could explain it."""
     sums, number = trial.sums, trial.number
     smallest = min(each.size or math.inf for each in (*sums.rows[:2], *sums.columns[:2]))
     if trial.layout.height > 1 and smallest * WIDE_SPAN > trial.sizes.rms:
@@ -72,16 +72,32 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     actual, expected, places = trial.sample
     sizes, gaps = np.abs(expected), np.abs(actual - expected)
     wrong = (gaps > min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5) * sizes) & (sizes > number.tiny)
-    if not wrong.any():
+    if wrong.sum() <= trial.options.outlier_count(trial.sizes.shares.compared):
         return None
+    is_fine = limits.element < FINE_LIMIT
+    first = _start_of_tail(trial, wrong, is_fine)
+    if first is None and is_fine and trial.layout.rows == 1:
+        first = _one_factor(actual, expected, wrong)
+        first = _lone_error(trial, wrong) if first is None else first
+    if first is None:
+        return None
+    place = int(places[first])
+    return (
+        f"small values are wrong, and the others show no noise that could explain it. "
+        f"The largest is at {trial.layout.element(place)}: {trial.pair.values(place)}."
+    )
+
+
+def _start_of_tail(trial: Trial, wrong: Array, is_fine: bool) -> int | None:
+    """The largest wrong value, if the next larger ones agree. Among both signs, only many exact zeros count."""
+    (actual, expected, _), number = trial.sample, trial.number
+    sizes, gaps = np.abs(expected), np.abs(actual - expected)
     # One step of a rounded intermediate, as in `1 - p`, can spoil a few values and leave their neighbours equal.
     steps = gaps / (number.eps * trial.sizes.peak)
     one_step = (steps > ONE_STEP[0]) & (steps < ONE_STEP[1])
-    is_fine = limits.element < FINE_LIMIT
-    wrong &= ~one_step | (gaps > sizes / (5 if is_fine else 2))
+    wrong = wrong & (~one_step | (gaps > sizes / (5 if is_fine else 2)))
     excused = trial.options.outlier_count(trial.sizes.shares.compared)
-    signs = np.sign(np.trim_zeros(expected))
-    if (signs != signs[0]).any():
+    if expected.min() < 0 < expected.max():
         wrong &= (actual == 0) & (sizes > NOISE * number.accumulator_eps * trial.sizes.rms)
         excused += LEAST_ZEROS * (1 + count_true(actual[expected == 0]))
     first = int(np.where(wrong, sizes, 0).argmax())
@@ -89,13 +105,35 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
         return None
     under = (sizes <= sizes[first]) & (sizes > number.tiny)
     is_tail = np.unique(sizes[wrong]).size >= SHORTEST_TAIL and (gaps > sizes / 5)[under].mean() > 0.6
-    if not is_tail and (one_step[first] or not is_fine):
+    return first if is_tail or (is_fine and not one_step[first]) else None
+
+
+def _one_factor(actual: Array, expected: Array, wrong: Array) -> int | None:
+    """The largest wrong value, if nearly all are wrong by one factor, as noise never is. Zeros have their own rule."""
+    ratios = actual[wrong] / expected[wrong]
+    factor = np.median(ratios)
+    alike = np.abs(ratios - factor) < SAME_FACTOR * min(abs(factor - 1), abs(factor))
+    if alike.mean() < 0.75 or np.unique(expected[wrong][alike]).size < WITNESSES:
         return None
-    place = int(places[first])
-    return (
-        f"small values are wrong, though those just above them agree closely, so cancellation does not explain "
-        f"it. The largest is at {trial.layout.element(place)}: {trial.pair.values(place)}."
-    )
+    return int(np.where(wrong, np.abs(expected), 0).argmax())
+
+
+def _lone_error(trial: Trial, wrong: Array) -> int | None:
+    """The wrong value with the largest gap, if all others of its size or less agree, and no operand explains it."""
+    (actual, expected, _), eps = trial.sample, trial.number.eps
+    sizes, gaps = np.abs(expected), np.abs(actual - expected)
+    at = int(np.where(wrong, gaps, 0).argmax())
+    size, gap = sizes[at], gaps[at]
+    is_alone = count_true(gaps[sizes < WIDE_SPAN * size] > gap / CLEAR_OF_NOISE) <= 1
+    if not is_alone or gap < CHANCE * eps * sizes.size * size or actual[at] == 0:
+        return None
+    neighbours = sizes[[abs(at - 1), at + 1 if at + 1 < sizes.size else at - 1]]
+    if gap < FLOAT32.element * eps * neighbours.min():  # as at a node of a wave
+        return None
+    # It may be one step of a value like the peak, as in `1 - p`, unless those around it are small and finer than that.
+    around = np.unique(sizes[max(at - WITNESSES, 0) : at + WITNESSES + 1])
+    is_finer = around[-1] * JUMP < trial.sizes.peak and np.diff(around).min(initial=gap) < gap / 4
+    return at if is_finer or not LEFT_OVER[0] < gap / (eps * trial.sizes.peak) < LEFT_OVER[1] else None
 
 
 def _noise_explains(sizes: Array, gaps: Array, first: int, eps: float) -> bool:
