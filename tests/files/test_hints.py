@@ -98,3 +98,26 @@ def test_a_key_is_offered_only_if_it_mends_the_failure(tmp_path):
     assert "key=" not in failure(*pair(tmp_path, "id,v\n2,0.5\n1,0.7\n", old, "a.csv"))
     assert "schema=" not in failure(*pair(tmp_path, "id\n1\n2\n", old, "a.csv"))
     assert 'schema="common"' in failure(*pair(tmp_path, old, "id\n1\n2\n", "a.csv"))
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("places", [slice(None), slice(100, 101), slice(280, None)])
+def test_no_tolerance_is_offered_for_a_gain_or_for_one_part(tmp_path, name, places):
+    expected = np.random.default_rng(0).uniform(1, 2, (300, 2))
+    actual = expected.copy()
+    actual[places] *= 1.02
+    assert not offered(failure(*pair(tmp_path, *(FORMS[name](x.tolist()) for x in (actual, expected)), name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.log", "kernel time {0}.25 ms checksum {0}\nok 1.5\n"),
+        ("a.log", "cpu result {}.25\nok 1.5\n"),
+        ("a.log", "second moment {}.25\nok 1.5\n"),
+        ("a.csv", "wall_shear,x\n{}.25,1.5\n"),
+        ("a.json", '{{"history": {{"loss": [{}.25, 1.5]}}, "x": 1.5}}'),
+    ],
+)
+def test_a_result_is_not_taken_for_a_timing(tmp_path, name, text):
+    assert not offered(failure(*pair(tmp_path, text.format(7), text.format(3), name)))

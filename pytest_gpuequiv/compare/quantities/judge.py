@@ -89,15 +89,12 @@ def _takes_general_limits(column: NumberColumn) -> bool:
 
 
 def _could_be_rounding(column: NumberColumn, result: Comparison) -> bool:
-    """Not so for ids or counts, nor for a fault that lies within every limit, such as a wrong tail."""
+    """Not so for ids or counts, nor where an array is offered no wider limit: a gain, say, or a wrong tail."""
     are_whole = all(
         (side == np.rint(side)).all() for side in (column.expected, column.actual) if column.is_of_floats
     )
-    return (
-        _takes_general_limits(column)
-        and not are_whole
-        and not all(measure.passed for measure in result.measures)
-    )
+    is_spread = any("outliers=" not in hint and "assert_set_equal" not in hint for hint in result.hints)
+    return _takes_general_limits(column) and not are_whole and is_spread
 
 
 def _limits_hint(failing: Sequence[NumberColumn], columns: Columns) -> list[str]:

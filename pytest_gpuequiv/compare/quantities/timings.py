@@ -4,8 +4,9 @@ import re
 
 _PHRASE = re.compile(r"[A-Za-z]+(?:[ _][A-Za-z]+)*")
 _ABOUT_TIME = re.compile(
-    r"(?<![a-z])(elapsed|wall|cpu|clock|took|seconds?|secs?|ms|date|timestamp|started|finished|created|history"
-    r"|(loop|total|run|execution|kernel|compute|average|real|user)[ _]?time|time (per|taken)"
+    r"(?<![a-z])(elapsed|clock|took|seconds|secs?|ms|date|timestamp|started|finished|created"
+    r"|(wall|cpu|history)(?![ _.]?[a-z]{2})"  # and not wall_shear or history.loss
+    r"|(wall|cpu|loop|total|run|execution|kernel|compute|average|real|user)[ _]?time|time (per|taken)"
     r"|(?P<rates>performance|throughput))(?![a-z])",
     re.IGNORECASE,
 )
@@ -25,6 +26,8 @@ def timing_pattern(ours: str, theirs: str) -> str | None:
     floats = [_FLOAT.findall(_CLOCK.sub("", line)) for line in (ours, theirs)]
     if {*floats[0]} & {*floats[1]} or (floats[0] and _CLOCK.search(ours)):
         return None
+    if floats[0] and _FLOAT.sub("", ours).split() != _FLOAT.sub("", theirs).split():
+        return None  # a count or a checksum differs too
     phrases = [phrase for phrase in _PHRASE.findall(ours) if phrase in theirs]
     for phrase in phrases:
         match = _ABOUT_TIME.search(phrase)
