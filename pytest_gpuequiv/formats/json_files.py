@@ -16,7 +16,7 @@ from .decoding import read_start, read_text
 from .digits import Padding
 from .errors import PastLimit, reading
 from .limits import TOO_DEEP
-from .series import MOST_QUANTITIES, WIDEST_TABLE
+from .series import FIRST_ROWS, MOST_LABELS, MOST_QUANTITIES, WIDEST_TABLE, quantity_numbers
 from .tree import MAX_DEPTH, Keys, path_of
 
 _CONTAINER = re.compile(rb'\s*+(\{\s*+["}]|\[\s*+([\[\]{"]|[-+.\w]++\s*+[,\]]))')
@@ -59,7 +59,7 @@ class Leaves(NamedTuple):
         return not self.are_numbers and {*self.values} <= {"[]", "{}", "null"}
 
     def split(self, apart: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """Yield a label and the leaves of each quantity. Those that `apart` marks are kept from the others.
+        """Yield a label and the leaves of each quantity. Those that `apart` numbers differently are kept apart.
 
         A quantity runs along the outermost long list, or else the outermost. So 40 rows of [time, value] are
         two, and so is [times, values] with 40 items in each.
@@ -71,7 +71,7 @@ class Leaves(NamedTuple):
         along = int((lengths > MOST_QUANTITIES).argmax())
         across = [axis for axis, length in enumerate(lengths) if axis != along and length <= WIDEST_TABLE]
         labels = [*(self.indices[:, axis] for axis in across), apart]
-        if not across and apart.all() == apart.any():
+        if not across and apart.min() == apart.max():
             yield (int(apart[0]),), np.arange(apart.size, dtype=np.int32)
             return
         order = np.lexsort(labels[::-1]).astype(np.int32)
@@ -86,6 +86,19 @@ def name_of_form(form: Keys) -> str:
 
 
 Document = dict[tuple[Keys, bool], Leaves]  # by form, and by whether they are numbers
+
+
+def named_quantities(document: Document) -> dict[tuple[Keys, int], Array]:
+    """Number the items of each list by their text, as in `[{"name": "lr", "value": 1e-4}, ...]`.
+
+    The result is keyed by the items' form and their count.
+    """
+    labels = defaultdict(list)
+    for leaves in document.values():
+        if not leaves.are_numbers and 1 < len({*leaves.values[:FIRST_ROWS]}) <= MOST_LABELS:
+            distinct, indices = np.unique(leaves.values, return_inverse=True)
+            labels[leaves.form[:-1], indices.size].append((distinct.tolist(), indices))
+    return {items: quantity_numbers(items[1], columns) for items, columns in labels.items()}
 
 
 class _PaddedFloat(float):

@@ -131,3 +131,30 @@ def test_a_large_document_is_judged_as_a_small_one(tmp_path):
     )
     message = failure(*pair(tmp_path, *texts, "a.json"))
     assert "t: 250.1 against 250.0" in message and "1 of 1,048,576" in message and "field[700][5]" in message
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "a.xml"])
+def test_any_text_beside_a_number_may_name_its_quantity(tmp_path, name):
+    def text(loss):
+        values = {"tokens": 2500000.5, "loss": loss, "lr": 0.000125}
+        rows = [{"run": run, "name": key, "value": value} for run in "ab" for key, value in values.items()]
+        return {
+            "a.csv": "run,name,value\n" + "".join("{run},{name},{value}\n".format(**row) for row in rows),
+            "a.jsonl": "".join(json.dumps(row) + "\n" for row in rows),
+            "a.json": json.dumps(rows),
+            "a.xml": "<a>{}</a>".format(
+                "".join('<b id="{run} {name}" value="{value}"/>'.format(**row) for row in rows)
+            ),
+        }[name]
+
+    options = {"key": "id"} if name == "a.xml" else {}
+    assert verdict(*pair(tmp_path, text(2.34568), text(2.34567), name), **options) == "close"
+    assert "2.35567" in failure(*pair(tmp_path, text(2.35567), text(2.34567), name), **options)
+
+
+def test_an_empty_array_passes_only_beside_values(tmp_path):
+    empty = np.zeros((0, 4))
+    np.savez(tmp_path / "some.npz", boxes=empty, scores=[0.5])
+    np.savez(tmp_path / "none.npz", boxes=empty, scores=[])
+    assert verdict(tmp_path / "some.npz", tmp_path / "some.npz") == "identical"
+    assert "nothing was compared" in failure(tmp_path / "none.npz", tmp_path / "none.npz")

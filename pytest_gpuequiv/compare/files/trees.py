@@ -32,7 +32,7 @@ def compare_trees(
 ) -> Comparison:
     """`datasets` says that this is a file such as HDF5, where a mesh and metadata stand beside the results.
 
-    There, tolerances leave integers exact unless they name them, and some datasets may be empty.
+    There, tolerances leave integers exact unless they name them.
     """
     parts = []
     for pair, noise in _leaves(actual, expected, reruns, options):
@@ -40,9 +40,7 @@ def compare_trees(
             continue
         if pair.actual is not None or pair.expected is not None:
             parts += _Leaf(pair, noise, options, datasets).compare()
-    if not datasets:
-        return combine(CHECK, parts)
-    if all(part.passed for part in parts if "@" in part.path):
+    if datasets and all(part.passed for part in parts if "@" in part.path):
         data = gather([part for part in parts if "@" not in part.path])
         if not data.parts:
             return Draft(CHECK).fail(f"{NOTHING}: the file has no dataset.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ...formats.digits import Padding
-from ...formats.json_files import Document, Leaves, name_of_form
+from ...formats.json_files import Document, Leaves, name_of_form, named_quantities
 from ...formats.series import MOST_QUANTITIES, WIDEST_TABLE, series_names
 from ...formats.tree import Keys, path_of
 from ..result import Draft
@@ -65,13 +65,16 @@ def number_columns(
     keys = [key for key, leaves in theirs.items() if leaves.are_numbers and _match(ours.get(key), leaves)]
     reruns = [rerun for rerun in reruns if all(_match(rerun.get(key), theirs[key]) for key in keys)]
     groups: dict[tuple[Any, ...], list[Piece]] = defaultdict(list)
+    quantities = named_quantities(theirs)
     for key, stem in zip(keys, series_names([path_of(form) for form, _ in keys]), strict=True):
         own = own_of(theirs[key].name)
         # Integers among floats are judged apart, and so stay exact. A statistic is of the whole series.
-        integers = ours[key].integers & theirs[key].integers
+        apart = ours[key].integers & theirs[key].integers
         if "aggregates" in (own or general):
-            stem, integers = _STEP_KEY.sub("#", stem), np.zeros_like(integers)
-        for label, rows in theirs[key].split(integers):
+            stem, apart = _STEP_KEY.sub("#", stem), np.zeros_like(apart)
+        elif (items := (key[0][:-1], apart.size)) in quantities and "outliers" not in {**general, **own}:
+            apart = apart + 2 * quantities[items]
+        for label, rows in theirs[key].split(apart):
             # An object's keys may number a series, as in {"1": 0.5, "2": 0.4}. Long lists stay apart.
             groups[stem if rows.size <= MOST_QUANTITIES else key, label, repr(own)].append((key[0], rows))
     for pieces in groups.values():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ...formats.digits import ALL_DIGITS, Padding
 from ...formats.json_files import Document, by_column
-from ...formats.series import series_names
+from ...formats.series import FIRST_ROWS, MOST_LABELS, quantity_numbers
 from ...formats.tables.buffers import Array, arrow_array, values_of
 from ...formats.tables.marks import field_padding
 from ...formats.tables.options import listed
@@ -25,9 +25,6 @@ from ..wording import NOTHING, counted
 from .columns import is_number, is_text
 from .keys import RowPairs, name_row, show_cell
 from .plan import TablePlan
-
-_MOST_LABELS = 100  # a first column of text with more values names items, and not quantities
-_GLANCE = 1024  # rows that usually show it
 
 
 class PairedCells:
@@ -136,16 +133,17 @@ class PairedCells:
 
     @cached_property
     def _quantities(self) -> list[Array]:
-        """The pairs of each quantity, where a text column names them, as in `lr,1e-4` and `tokens,2e6`."""
-        name = next((field.name for field in self._tables[1].schema if is_text(field.type)), None)
-        if name is None or pc.count_distinct(self._tables[1][name][:_GLANCE]).as_py() > _MOST_LABELS:
-            return []
-        encoded = self._cells(name)[1].combine_chunks().dictionary_encode("encode")
-        if len(encoded.dictionary) > _MOST_LABELS:
-            return []
-        labels = series_names([str(label) for label in encoded.dictionary.to_pylist()])
-        groups = np.array([labels.index(label) for label in labels], np.int8)[values_of(encoded.indices)]
-        return [np.flatnonzero(groups == labels.index(label)) for label in dict.fromkeys(labels)]
+        """The pairs of each quantity, where columns of text name them."""
+        table, labels = self._tables[1], []
+        for field in table.schema:
+            if (
+                is_text(field.type)
+                and pc.count_distinct(table[field.name][:FIRST_ROWS]).as_py() <= MOST_LABELS
+            ):
+                encoded = self._cells(field.name)[1].combine_chunks().dictionary_encode("encode")
+                labels.append(([*map(str, encoded.dictionary.to_pylist())], values_of(encoded.indices)))
+        numbers = quantity_numbers(self.size if labels else 0, labels)
+        return [np.flatnonzero(numbers == number) for number in range(numbers.max(initial=-1) + 1)]
 
 
 def _same_values(column: NumberColumn) -> bool:
