@@ -10,7 +10,7 @@ from ..suggest import did_you_mean
 from .validation import require_number
 
 LIMIT_NAMES = ("rel_l2", "precision", "scale", "rtol", "atol", "outliers")
-_RELATIVE, _ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
+RELATIVE, ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 _limits: ContextVar[Mapping[str, Mapping[str, Any]] | None] = ContextVar("gpuequiv_limits", default=None)
@@ -62,12 +62,12 @@ def with_defaults(dtype_name: str, explicit: Mapping[str, Any], *, widened: bool
     """
     defaults = (_limits.get() or {}).get(dtype_name, {})
     dropped: tuple[str, ...] = ()
-    if explicit.keys() & _ELEMENTWISE:
-        dropped = _RELATIVE
+    if explicit.keys() & ELEMENTWISE:
+        dropped = RELATIVE
     elif "precision" in explicit:
-        dropped = (*_ELEMENTWISE, "rel_l2")
-    elif widened or explicit.keys() & _RELATIVE:
-        dropped = _ELEMENTWISE
+        dropped = (*ELEMENTWISE, "rel_l2")
+    elif widened or explicit.keys() & RELATIVE:
+        dropped = ELEMENTWISE
     return {name: value for name, value in defaults.items() if name not in dropped} | dict(explicit)
 
 
@@ -78,8 +78,8 @@ def validate_options(options: Mapping[str, Any]) -> dict[str, Any]:
             guess = did_you_mean(name, LIMIT_NAMES)
             raise ValueError(f"{name!r} is not an option{guess}: choose from {', '.join(LIMIT_NAMES)}")
     given = {name: value for name, value in options.items() if value is not None}
-    for name in _RELATIVE:
-        if name in given and given.keys() & _ELEMENTWISE:
+    for name in RELATIVE:
+        if name in given and given.keys() & ELEMENTWISE:
             raise ValueError(
                 f"{name}={given[name]!r} has no effect beside rtol or atol: give one or the other"
             )

@@ -192,6 +192,14 @@ def test_small_values_that_are_all_off_by_one_factor(make, start, factor):
     assert "small values are wrong" in differs(actual, expected).findings[0]
 
 
+def test_a_series_that_drifts_after_a_spike():
+    expected = np.r_[5e4, -4 - np.log1p(np.arange(40.0)) / 4].astype("float32")
+    actual = expected * np.r_[1, np.linspace(1, 1.05, 40)].astype("float32")
+    assert "small values are wrong" in differs(actual, expected).findings[0]
+    noisy = expected + np.r_[0, 0.1 * normal(40)].astype("float32")
+    assert compare(noisy, expected).passed  # as between the peaks of a spectrum
+
+
 @pytest.mark.parametrize(
     ("expected", "place", "factor"),
     [
@@ -218,3 +226,11 @@ def test_one_small_value_may_be_a_node_or_one_step_of_an_intermediate(seed):
     assert compare(envelope * np.sin(moved(angles)), envelope * np.sin(angles)).passed
     chances = special.expit(10 * normal(40, seed=seed))
     assert compare(moved(chances) * (1 - moved(chances)), chances * (1 - chances)).passed
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_what_a_running_sum_leaves_is_smooth_and_valid(seed):
+    weights = np.exp(-np.arange(1000, dtype="float32") / 30)
+    weights /= weights.sum()
+    moved = np.where(np.random.default_rng(seed).random(1000) < 0.3, np.nextafter(weights, 1), weights)
+    assert compare(1 - np.cumsum(moved), 1 - np.cumsum(weights)).passed

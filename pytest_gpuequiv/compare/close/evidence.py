@@ -27,6 +27,7 @@ ONE_STEP = 1 / 16, 4  # in epsilons of the largest value
 FINE_LIMIT = 1e-3  # of an element: only where rounding is finer does one wrong value count as evidence
 LEFT_OVER = 1e-3, 64  # what cancellation leaves, in epsilons of the largest value
 SAME_FACTOR = 0.01  # of the error
+SMOOTH = 8  # an error this many times its change from one value to the next is no noise
 CHANCE = 2000  # in one vector of 500, some value cancels so far that it is off by this many epsilons times the length
 LEAST_MOVED = 512  # elements: fewer may lean one way by chance
 LEANING = 0.2  # epsilons of gain or offset. Rounding every value one way leaves about 0.3
@@ -77,7 +78,7 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     is_fine = limits.element < FINE_LIMIT
     first = _start_of_tail(trial, wrong, is_fine)
     if first is None and is_fine and trial.layout.rows == 1:
-        first = _one_factor(actual, expected, wrong)
+        first = _too_regular(trial, wrong)
         first = _lone_error(trial, wrong) if first is None else first
     if first is None:
         return None
@@ -108,14 +109,25 @@ def _start_of_tail(trial: Trial, wrong: Array, is_fine: bool) -> int | None:
     return first if is_tail or (is_fine and not one_step[first]) else None
 
 
-def _one_factor(actual: Array, expected: Array, wrong: Array) -> int | None:
-    """The largest wrong value, if nearly all are wrong by one factor, as noise never is. Zeros have their own rule."""
-    ratios = actual[wrong] / expected[wrong]
-    factor = np.median(ratios)
-    alike = np.abs(ratios - factor) < SAME_FACTOR * min(abs(factor - 1), abs(factor))
-    if alike.mean() < 0.75 or np.unique(expected[wrong][alike]).size < WITNESSES:
+def _too_regular(trial: Trial, wrong: Array) -> int | None:
+    """The largest wrong value, if many are wrong by one factor, or drift smoothly. Zeros have their own rule."""
+    actual, expected, _ = trial.sample
+    sizes, errors = np.abs(expected), (actual - expected)[wrong]
+    values, distinct = np.unique(expected[wrong], return_index=True)  # equal values round alike
+    if values.size < WITNESSES:
         return None
-    return int(np.where(wrong, np.abs(expected), 0).argmax())
+    first = int(np.where(wrong, sizes, 0).argmax())
+    ratios = actual[wrong][distinct] / values
+    factor = np.median(ratios)
+    if np.quantile(np.abs(ratios - factor), 0.75) < SAME_FACTOR * min(abs(factor - 1), abs(factor)):
+        return first
+    # The error of a running sum is smooth too, but such values reach up to the peak, with no jump in size.
+    follows_jump = not ((sizes > 2 * sizes[first]) & (sizes < JUMP * sizes[first])).any()
+    usual = np.median(np.abs(errors))
+    is_drift = usual > max(
+        ONE_STEP[1] * trial.number.eps * trial.sizes.peak, SMOOTH * np.median(np.abs(np.diff(errors)))
+    )
+    return first if follows_jump and is_drift else None
 
 
 def _lone_error(trial: Trial, wrong: Array) -> int | None:

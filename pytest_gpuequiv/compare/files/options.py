@@ -7,7 +7,7 @@ from typing import Any
 
 from ...formats.tables.options import column_names, listed
 from ...suggest import did_you_mean, nearest
-from ..defaults import LIMIT_NAMES
+from ..defaults import ELEMENTWISE, LIMIT_NAMES, RELATIVE
 from ..output_options import (
     OPTION_NAMES,
     configured_outputs,
@@ -20,7 +20,6 @@ BY_NAME = ("ignore", "exact", "rtol", "atol", "aggregates")  # the options that 
 
 _LISTS_OF_NAMES = ("key", "exact", "ignore", "group_by")
 _MAPPINGS_BY_NAME = ("rtol", "atol", "where", "aggregates")
-_RELATIVE, _ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _USERS = {
     **dict.fromkeys(LIMIT_NAMES, "floats in arrays, tables and text"),
     **dict.fromkeys(("mask", "truth"), "arrays"),
@@ -96,9 +95,7 @@ def _replaces(new: Setting, old: Setting) -> bool:
     if new.option == old.option:
         return new.option in ("key", "group_by") or (new.part == old.part and new.option != "ignore_lines")
     rules = {new.option, old.option}
-    return (
-        new.part is None and old.part is None and all(rules & {*rule} for rule in (_RELATIVE, _ELEMENTWISE))
-    )
+    return new.part is None and old.part is None and all(rules & {*rule} for rule in (RELATIVE, ELEMENTWISE))
 
 
 class OutputOptions:
