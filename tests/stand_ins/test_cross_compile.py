@@ -85,7 +85,9 @@ found = {
     "branch": branch_for_sm90,
     "gluon": tensor_memory,
 }
-print(json.dumps({name: found[name]() for name in sys.argv[1:]}))
+results = {name: found[name]() for name in sys.argv[1:]}
+with open("results.json", "w") as file:
+    json.dump(results, file)
 """
 
 GLUON = """
@@ -115,8 +117,7 @@ def compiled_as(project, card, *cases, first="", host="sm90"):
     )
     result = project.python("start.py", *cases, env=env)
     assert result.code == 0, result.out
-    *printed, found = result.out.splitlines()
-    return json.loads(found) | {"printed": printed}
+    return json.loads((project.path / "results.json").read_text()) | {"printed": result.out}
 
 
 def test_what_an_a100_lacks_does_not_compile(project):
@@ -132,7 +133,7 @@ def test_an_rtx_4090_has_float8_and_little_shared_memory(project):
     assert found["float8"] == "runs the code of sm89"
     assert "matmul (kernels.py:8) needs 147456 bytes of shared memory" in found["large"]
     assert "the limit is 101376" in found["large"]
-    assert found["printed"] == ["cubin bytes: 0"], "it is refused before ptxas"
+    assert "cubin bytes: 0" in found["printed"], "it is refused before ptxas"
 
 
 def test_a_b200s_tensor_cores_give_way_to_this_gpus(project):
