@@ -96,7 +96,7 @@ def test_a_jit_of_the_users_own(wrapped):
 
 
 def test_a_smaller_card_has_fewer_sms_and_less_memory(wrapped):
-    result = wrapped("smaller", "small", needs="triton cupy")
+    result = wrapped("smaller", "small", "-k", "not two_blocks", needs="triton cupy")
     for name, words in [
         ("test_all_blocks_resident", "needs all its 132 blocks resident at once, and 40 fit"),
         ("test_blocks_for_each_sm", "the limit is 640"),
@@ -104,6 +104,12 @@ def test_a_smaller_card_has_fewer_sms_and_less_memory(wrapped):
     ]:
         check(result, f"{name}[planted]", [FAILS], words)
         assert result.outcome(f"{name}[healthy]") == "passed", result
+    check(result, "test_blocks_that_take_turns", [PASSES])
+
+
+def test_a_grid_for_a_larger_card_does_not_hang(wrapped):
+    result = wrapped("smaller", "b200", "-k", "two_blocks or take_turns", needs="triton cupy")
+    check(result, "test_two_blocks_on_each_sm", ["compiles"], "296 blocks fit that card at once")
     check(result, "test_blocks_that_take_turns", [PASSES])
 
 

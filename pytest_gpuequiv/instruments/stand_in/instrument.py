@@ -26,7 +26,7 @@ from ..no_gpu import NO_GPU
 
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _NOTES_SHOWN = 3
-_MORE_PATIENCE = 2500  # milliseconds: see fewer_sms.c
+_MORE_PATIENCE = 2500  # milliseconds: see residency.c
 _OUT_OF_MEMORY = re.compile(
     r"out.?of.?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|MemoryAllocation|bad_alloc", re.I
 )

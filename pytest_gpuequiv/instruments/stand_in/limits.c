@@ -84,7 +84,7 @@ void limit_kernel_call(const ApiCall *call) {
 }
 
 /* Sends a `CardKernel`, and the notes that decide how the run ends. */
-static void send_record(const Code *code, const char *kernel, const Treatment *treatment) {
+void send_record(const Code *code, const char *kernel, const Treatment *treatment) {
     emit_once("CardKernel\t%.480s\t%s\t%s\t%s\t%d\t%d", kernel, treatment->place ? treatment->place : code->origin,
               treatment->reach, treatment->why, treatment->shared, treatment->registers);
     if (treatment->lacks_image) emit_once("Note\tno image\t%.480s\t%s", kernel, code->origin);

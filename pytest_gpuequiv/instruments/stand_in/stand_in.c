@@ -16,7 +16,7 @@ static void start(void) {
 }
 
 static void finish_launch(const Launch *launch, int result) {
-    give_back_sms(launch, result);
+    follow_grid(launch, result);
     check_launch(launch, result);
 }
 
@@ -27,5 +27,5 @@ static void finish_call(const ApiCall *call) {
 }
 
 INSTRUMENT(stand_in, .start = start, .on_load = treat_code, .on_load_failure = record_failed_load,
-           .before_memory_call = limit_allocation, .on_free = count_free, .before_launch = take_spare_sms,
+           .before_memory_call = limit_allocation, .on_free = count_free, .before_launch = start_grid,
            .after_launch = finish_launch, .after_call = finish_call)

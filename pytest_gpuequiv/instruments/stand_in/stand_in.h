@@ -37,13 +37,14 @@ int block_registers(int per_thread, unsigned threads);
 unsigned most_blocks_per_sm(unsigned threads, size_t shared, int registers);
 Treatment needs_of(const Launch *launch);
 void check_launch(const Launch *launch, int result);
+void send_record(const Code *code, const char *kernel, const Treatment *treatment);
 void record_failed_load(const Code *code, const char *kernel);
 void limit_kernel_call(const ApiCall *call);
 
-/* fewer_sms.c */
+/* residency.c */
 
-void take_spare_sms(const Launch *launch);
-void give_back_sms(const Launch *launch, int result);
+void start_grid(const Launch *launch);
+void follow_grid(const Launch *launch, int result);
 
 /* memory.c */
 

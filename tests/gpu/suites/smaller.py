@@ -13,9 +13,10 @@ COOPERATIVE = cupy.RawKernel('extern "C" __global__ void meet() {}', "meet", ena
 @triton.jit
 def wait_for_all(arrived):
     tl.atomic_add(arrived, 1)
-    tries = 0
-    while tl.atomic_add(arrived, 0) < tl.num_programs(0) and tries < 1 << 24:
-        tries += 1
+    now = tl.extra.cuda.globaltimer()
+    end = now + 15_000_000_000
+    while tl.atomic_add(arrived, 0) < tl.num_programs(0) and now < end:
+        now = tl.extra.cuda.globaltimer()
 
 
 def sms():
@@ -27,6 +28,12 @@ def test_all_blocks_resident(is_planted):
     arrived, blocks = torch.zeros(1, device="cuda", dtype=torch.int32), 132 if is_planted else sms()
     wait_for_all[(blocks,)](arrived, num_warps=32)
     assert arrived.item() == blocks
+
+
+def test_two_blocks_on_each_sm():
+    arrived = torch.zeros(1, device="cuda", dtype=torch.int32)
+    wait_for_all[(2 * sms(),)](arrived, num_warps=32)
+    assert arrived.item() == 2 * sms()
 
 
 def test_blocks_that_take_turns():

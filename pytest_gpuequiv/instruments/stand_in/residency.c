@@ -1,15 +1,18 @@
-/* Finds a grid that can finish only if all its blocks are resident at once, where the card could not hold them.
+/* Finds a grid that can finish only if all its blocks are resident at once, where one of the two GPUs cannot hold them.
  *
  * For the first launch of a grid that fits this GPU and not the card, a kernel of ours occupies the SMs that the
  * card lacks. The launch has stalled if it outlasts our patience, and then ends as soon as it gets them back.
  * Since a slow kernel can do that by chance, instrument.py confirms it in a run with more patience.
+ *
+ * The other way round, a grid for the card's many SMs may never end here. That is no fault of the user's, and nothing
+ * but the end of the process can stop it.
  */
 #include "stand_in.h"
 
 #include <time.h>
 
 enum { NON_BLOCKING = 1, PORTABLE_AND_MAPPED = 3 };
-enum { USUAL_PATIENCE = 1000, PROMPTLY = 400 }; /* milliseconds */
+enum { USUAL_PATIENCE = 1000, PROMPTLY = 400, TAKEN_FOR_HUNG = 10000 }; /* milliseconds */
 enum { MOST_RESIDENT = 1 << 14, GRID_SLOTS = 1 << 16 }; /* no GPU holds more blocks at once */
 #define CLEARED UINT64_MAX
 
@@ -37,7 +40,8 @@ typedef struct {
 static char occupiers; /* a table of handles, by context */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread const Occupier *occupying;
-static __thread uint64_t resident; /* the blocks of the present launch that the card could hold */
+static __thread int is_crowded;    /* whether the present launch fills a larger card, and does not fit here */
+static __thread uint64_t resident; /* how many of its blocks the card could hold */
 
 static int64_t milliseconds(void) {
     struct timespec now;
@@ -76,11 +80,19 @@ static int blocks_per_sm_here(const Launch *launch) {
     return blocks;
 }
 
-/* How many SMs to take, so that this GPU holds no fewer blocks than the card; 0 if that would change nothing. */
-static int spare_sms(const Launch *launch) {
+static uint64_t resident_on_card(const Launch *launch) {
     Treatment needs = needs_of(launch);
     if (!needs.registers) needs.registers = block_registers(kernel_attribute(launch->function, REGISTERS), launch->threads);
-    resident = (uint64_t)card.sms * most_blocks_per_sm(launch->threads, needs.shared, needs.registers);
+    return (uint64_t)card.sms * most_blocks_per_sm(launch->threads, needs.shared, needs.registers);
+}
+
+static int fits_only_the_card(const Launch *launch) {
+    if (launch->blocks % card.sms || launch->blocks > resident) return 0;
+    return launch->blocks > (uint64_t)host_attribute(SMS) * blocks_per_sm_here(launch);
+}
+
+/* How many SMs to take, so that this GPU holds no fewer blocks than the card; 0 if that would change nothing. */
+static int spare_sms(const Launch *launch) {
     if (!resident || launch->blocks <= resident) return 0;
     uint64_t sms = host_attribute(SMS), each = blocks_per_sm_here(launch);
     if (launch->blocks > sms * each) return 0;
@@ -129,13 +141,15 @@ static uint64_t *last_tried(const Launch *launch) {
     return &grids[slot].run;
 }
 
-void take_spare_sms(const Launch *launch) {
+void start_grid(const Launch *launch) {
     const Treatment *treatment = launch->kernel ? treatment_of(launch->kernel->code) : NULL;
     if (!treatment || !strcmp(treatment->reach, "untried")) return;
-    if (launch->blocks <= (uint64_t)card.sms || launch->blocks > MOST_RESIDENT) return;
+    if (launch->blocks < (uint64_t)card.sms || launch->blocks > MOST_RESIDENT) return;
     if (launch->cooperative || launch->cluster > 1 || is_capturing()) return;
     uint64_t *tried = last_tried(launch);
     if (*tried == CLEARED || *tried == header->run) return;
+    resident = resident_on_card(launch);
+    is_crowded = fits_only_the_card(launch) && ends_within(launch->stream, USUAL_PATIENCE);
     int sms = spare_sms(launch);
     *tried = sms ? header->run : CLEARED;
     if (!sms || pthread_mutex_trylock(&lock)) return;
@@ -147,7 +161,21 @@ void take_spare_sms(const Launch *launch) {
         pthread_mutex_unlock(&lock);
 }
 
-void give_back_sms(const Launch *launch, int result) {
+static void end_hung_process(const Launch *launch) {
+    Treatment record = needs_of(launch);
+    char why[200];
+    snprintf(why, sizeof why, "it had not ended after %d s, and its %lu blocks fit that card at once, but not this GPU",
+             TAKEN_FOR_HUNG / 1000, launch->blocks);
+    record.reach = "compiled";
+    record.why = why;
+    record.is_substituted = 1;
+    send_record(launch->kernel->code, launch->kernel->name, &record);
+    _exit(1);
+}
+
+void follow_grid(const Launch *launch, int result) {
+    if (is_crowded && !result && !ends_within(launch->stream, TAKEN_FOR_HUNG)) end_hung_process(launch);
+    is_crowded = 0;
     if (!occupying) return;
     int has_ended = result || ends_within(launch->stream, patience());
     release(occupying);
