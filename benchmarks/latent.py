@@ -164,11 +164,11 @@ def compare_catches(subjects: list[Mutant], most: int, jobs: int) -> None:
         every = list(mutants_of(subject))
         mutants += random.Random(0).sample(every, min(most, len(every)))
     with ThreadPoolExecutor(jobs) as threads:
-        results = list(threads.map(catches, [*subjects, *mutants]))
-    unchanged = results[: len(subjects)]
+        results = list(threads.map(catches, [*mutants, *subjects]))
+    unchanged = results[len(mutants) :]
     alarms = sum(result is None or result[0] for result in unchanged)
     target("no false alarm", f"{alarms} in {len(subjects)} unchanged files", not alarms)
-    latent = [result for result in results[len(subjects) :] if result]
+    latent = [result for result in results[: len(mutants)] if result]
     ours, theirs = (sum(result[index] for result in latent) for index in (0, 1))
     measured = f"{ours} against {theirs}, of {len(latent)} latent among {len(mutants)} mutants"
     target("twice the sanitizer's catches", measured, ours >= 2 * theirs)
