@@ -3,7 +3,8 @@
     python benchmarks/files.py [--only hdf5|text|folders|json] [--no-large] [--repeats 3]
 
 For HDF5 and text each side runs as a whole process. Every value differs in its last digit. The peers are
-Debian's hdf5-tools and numdiff. The large cases write about 20 GB to the temporary folder.
+Debian's hdf5-tools and numdiff. The large cases write about 20 GB to the temporary folder. HDF5 is
+timed on the clock, and the others in processor time on one core.
 """
 
 import argparse
@@ -13,9 +14,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from measure import best_time, extra_memory, target, whole_process
+from measure import best_time, extra_memory, processor_time, target, use_one_core, whole_process
 
 OURS = [sys.executable, "-m", "pytest_gpuequiv", "compare"]
 PEERS = {"hdf5": ["h5diff", "--relative=1e-5"], "text": ["numdiff", "--relative-tolerance=1e-5", "--quiet"]}
@@ -53,13 +55,13 @@ def write_text(folder, size):
                 file.write(f"step {step}\nid x y z vx vy vz\n{rows}")
 
 
-def measure(kind, size, programs, repeats):
+def measure(kind, size, programs, repeats, clock):
     """The best time and least peak memory of each program, run in turns."""
     with tempfile.TemporaryDirectory() as folder:
         # A child's peak memory starts at its parent's, so this process stays small.
         subprocess.run([sys.executable, __file__, "--only", kind, "--write", folder, str(size)], check=True)
         files = [f"{folder}/{name}" for name in NAMES]
-        runs = [[whole_process([*argv, *files]) for argv in programs] for _ in range(repeats)]
+        runs = [[whole_process([*argv, *files], clock) for argv in programs] for _ in range(repeats)]
     return [tuple(map(min, zip(*results, strict=True))) for results in zip(*runs, strict=True)]
 
 
@@ -89,8 +91,10 @@ def measure_folders(actual, expected, repeats):
             lambda: subprocess.run(["diff", "-r", copy, expected]),
         ),
     ):
-        seconds = best_time(lambda folder=folder: assert_files_close(folder, expected), repeats)
-        peer_seconds = best_time(peer, repeats)
+        seconds = best_time(
+            lambda folder=folder: assert_files_close(folder, expected), repeats, processor_time
+        )
+        peer_seconds = best_time(peer, repeats, processor_time)
         target(claim, f"{seconds:.2f} s against {peer_seconds:.3f} s", seconds <= 2 * peer_seconds)
 
 
@@ -103,7 +107,7 @@ def json_cost(work, actual, expected):
 
     action = load if work == "load" else lambda: pytest_gpuequiv.assert_files_close(actual, expected)
     memory = extra_memory(action)
-    return best_time(action, 2), memory
+    return best_time(action, 2, processor_time), memory
 
 
 def measure_json(actual, expected, _):
@@ -141,6 +145,10 @@ def main():
         {"hdf5": write_hdf5, "text": write_text}[args.only](Path(args.write[0]), int(args.write[1]))
         return
     for kind in [args.only] if args.only else [*PEERS, *IN_PROCESS]:
+        clock = time.perf_counter
+        if kind != "hdf5":  # which comes first
+            use_one_core()
+            clock = processor_time
         if kind in IN_PROCESS:
             with tempfile.TemporaryDirectory() as folder:
                 IN_PROCESS[kind](*(Path(folder, name) for name in NAMES), args.repeats)
@@ -148,7 +156,9 @@ def main():
         peer = PEERS[kind][0]
         if not shutil.which(peer):
             parser.error(f"{peer} is missing: apt install hdf5-tools numdiff")
-        (seconds, memory), (peer_seconds, _) = measure(kind, SIZES[kind], [OURS, PEERS[kind]], args.repeats)
+        (seconds, memory), (peer_seconds, _) = measure(
+            kind, SIZES[kind], [OURS, PEERS[kind]], args.repeats, clock
+        )
         times = f"{seconds:.2f} s against {peer_seconds:.2f} s, {peer_seconds / seconds:.1f} times"
         if kind == "hdf5":
             target("two 1 GiB HDF5 files no slower than h5diff", times, seconds <= peer_seconds)
@@ -157,7 +167,7 @@ def main():
             times += f", in {memory / 2**20:,.0f} MiB"
             target("100 MB of text at least 5 times faster than numdiff", times, 5 * seconds <= peer_seconds)
         if not args.no_large:
-            [(long_seconds, memory)] = measure(kind, 10 * SIZES[kind], [OURS], args.repeats)
+            [(long_seconds, memory)] = measure(kind, 10 * SIZES[kind], [OURS], args.repeats, clock)
             times = f"{long_seconds:.1f} s, {long_seconds / seconds:.1f} times, in {memory / 2**20:,.0f} MiB"
             target("ten times the size in at most 12 times as long", times, long_seconds <= 12 * seconds)
 

@@ -63,7 +63,8 @@ def verdict_of(check: Check, /, *args: Any, **options: Any) -> Comparison:
     except AssertionError as error:
         text = str(error).strip() or f"{traceback.extract_tb(error.__traceback__)[-1].line} failed."
         return Comparison(name, "differs", findings=(text[:_LONGEST_FINDING],))
-    if _is_float(answer) and _is_lambda(check):
+    is_lambda = inspect.isfunction(check) and check.__code__.co_name == "<lambda>"
+    if is_lambda and _is_float(answer):
         # A function may assert and then return the error that it measured. A lambda cannot assert.
         warnings.warn(f"a check returned {answer}, not yes or no: compare it with a limit", stacklevel=2)
         refused = answer == 0
@@ -74,10 +75,6 @@ def verdict_of(check: Check, /, *args: Any, **options: Any) -> Comparison:
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, float | np.floating)
-
-
-def _is_lambda(check: Check) -> bool:
-    return inspect.isfunction(check) and check.__code__.co_name == "<lambda>"
 
 
 def _describe_no(answer: Any) -> str:

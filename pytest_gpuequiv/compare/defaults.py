@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,11 +10,13 @@ from ..suggest import did_you_mean
 from .validation import require_number
 
 LIMIT_NAMES = ("rel_l2", "precision", "scale", "rtol", "atol", "outliers")
+MANY_PARTS = 50  # leaves or files. Nobody reads every figure of so many that pass
 RELATIVE, ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 _limits: ContextVar[Mapping[str, Mapping[str, Any]] | None] = ContextVar("gpuequiv_limits", default=None)
 _baseline = ContextVar("gpuequiv_baseline", default=False)
+_among_many = ContextVar("gpuequiv_among_many", default=False)
 
 
 def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -38,21 +40,39 @@ def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 @contextmanager
+def set_within(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
 def use_limits(table: Mapping[str, Any], *, baseline: bool = False) -> Iterator[None]:
     """Make `table` the defaults of `assert_aggregate_close` inside the block.
 
     `baseline` says that `expected` is another target's output, and not a reference that may have a wider type.
     """
-    tokens = _limits.set(validate_limits(table)), _baseline.set(baseline)
-    try:
+    with set_within(_limits, validate_limits(table)), set_within(_baseline, baseline):
         yield
-    finally:
-        _limits.reset(tokens[0])
-        _baseline.reset(tokens[1])
 
 
 def against_baseline() -> bool:
     return _baseline.get()
+
+
+def judging_parts(count: int) -> AbstractContextManager[None]:
+    """Inside the block, `among_many` says whether an output has so many parts that a pass needs no detail."""
+    return set_within(_among_many, among_many() or count > MANY_PARTS)
+
+
+def among_many() -> bool:
+    return _among_many.get()
+
+
+def has_defaults(*dtype_names: str) -> bool:
+    return any(map((_limits.get() or {}).get, dtype_names))
 
 
 def with_defaults(dtype_name: str, explicit: Mapping[str, Any], *, widened: bool) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..formats.arrays import Array, StoredArray, framework_of, is_extended, on_gpu, reads_in_parts, to_numpy
+from ..formats.tree import require_shallow
 from .labelled import column_values, is_column
-from .nested import require_shallow
 from .result import warn_loose
 from .sparse import is_sparse
 from .validation import require_number
@@ -35,7 +35,7 @@ def slabs(shape: tuple[int, ...], size: int) -> Iterator[Index]:
 
 def sliceable(value: Any) -> Any:
     """A dense GPU array as it is, so that it can be read in parts; anything else as a NumPy array."""
-    if isinstance(value, StoredArray):
+    if type(value) is np.ndarray or isinstance(value, StoredArray):
         return value
     if is_column(value):
         return column_values(value)
@@ -55,7 +55,7 @@ def from_python(value: Any) -> Array:
     """Scalars and lists as an array. NumPy alone would round [1, 2**63] to float64."""
     if not isinstance(value, list | tuple):
         return np.asarray(value)
-    if any(map(framework_of, value)):
+    if not {*map(type, value)} <= {float, int} and any(map(framework_of, value)):
         value = [to_numpy(item) for item in value]
     try:
         array = np.asarray(value)

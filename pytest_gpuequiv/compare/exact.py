@@ -4,10 +4,12 @@ import math
 import numbers
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..formats.array_files import load_bytes
 from ..formats.arrays import Array, describe, dtype_of, framework_of, to_numpy
 from ..formats.tree import Keys, follow
 from . import elements
@@ -64,19 +66,13 @@ def assert_exact(actual: Any, expected: Any, *, bits: bool = False, modulus: Any
     return compare_nested(_CHECK, actual, expected, compare_leaf).checked()
 
 
-def _file_bytes(path: os.PathLike[str]) -> Array:
-    if not os.path.getsize(path):
-        return np.empty(0, np.uint8)  # an empty file cannot be mapped
-    return np.asarray(np.memmap(path, np.uint8, "r"))
-
-
 def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -> Comparison:
     if modulus is not None:
         modulus = require_integer("modulus", modulus, least=2)
     if isinstance(actual, os.PathLike) and isinstance(expected, os.PathLike):
         if modulus:
             raise TypeError(f"modulus={modulus:#x} cannot apply to a file's bytes: load it as integers first")
-        actual, expected = _file_bytes(actual), _file_bytes(expected)
+        actual, expected = load_bytes(Path(actual)), load_bytes(Path(expected))
     both_typed = framework_of(actual) and framework_of(expected)  # a list has no dtype of its own
     actual, expected = sliceable(actual), sliceable(expected)
     shape, ours, theirs = tuple(actual.shape), dtype_of(actual), dtype_of(expected)
@@ -84,17 +80,18 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
     if shape != tuple(expected.shape):
         return draft.fail(other_shapes(actual, expected))
     kinds = {kind_of(ours), kind_of(theirs)}
+    names = ours.name, theirs.name
     if modulus and math.prod(shape) and not kinds <= set("iuO"):
-        raise TypeError(f"modulus={modulus:#x} needs integers, not {ours.name} and {theirs.name}")
-    types = f"actual is {ours.name}, expected is {theirs.name}."
-    if (bits and ours.name != theirs.name) or (len(kinds) > 1 and not kinds <= {*NUMBER_KINDS, "O"}):
+        raise TypeError(f"modulus={modulus:#x} needs integers, not {names[0]} and {names[1]}")
+    types = f"actual is {names[0]}, expected is {names[1]}."
+    if (bits and names[0] != names[1]) or (len(kinds) > 1 and not kinds <= {*NUMBER_KINDS, "O"}):
         return draft.fail(f"the types differ: {types}")
 
-    tally = _Tally(shape, bits, modulus, hexadecimal=bool(modulus) or "uint64" in (ours.name, theirs.name))
+    tally = _Tally(shape, bits, modulus, hexadecimal=bool(modulus) or "uint64" in names)
     for index in slabs(shape, _SLAB):
         tally.add(read(actual, index).ravel(), read(expected, index).ravel())
     tally.report(draft)
-    if draft.passed and both_typed and ours.name != theirs.name:
+    if draft.passed and both_typed and names[0] != names[1]:
         draft.notes.append(f"the values are equal, but {types}")
         return draft.finish()
     return draft.finish(identical=not tally.other_bits)

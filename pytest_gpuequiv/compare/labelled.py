@@ -91,7 +91,7 @@ def with_labels(value: Any, places: set[Keys]) -> Any:
 
 
 def _pair_by_label(ours: Any, theirs: Any) -> bool:
-    if framework_of(ours) in ("torch", "cupy", "jax"):
+    if type(ours) is float or framework_of(ours) in ("torch", "cupy", "jax"):
         return False
     if _is_series(ours) and _is_series(theirs):
         return bool(_index(ours) or _index(theirs))

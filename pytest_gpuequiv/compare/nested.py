@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..formats.tree import ABSENT, MAX_DEPTH, Keys, Pair, TooDeep, children, leaves, pairs, path_of
+from ..formats.tree import ABSENT, MAX_DEPTH, Keys, Pair, TooDeep, children, pairs, path_of, require_shallow
+from .defaults import judging_parts
 from .result import Comparison, Draft, combine
 
 LeafCheck = Callable[[Any, Any, Keys], Comparison]  # (actual, expected, the keys that lead to them)
@@ -16,12 +17,13 @@ def compare_nested(check: str, actual: Any, expected: Any, compare_leaf: LeafChe
     # A detector may find no boxes. That is an answer, so long as some other output has values to compare.
     others = len(found) > 1 and any(_has_values(pair.expected) for pair in found)
     parts = []
-    for pair in found:
-        if others and _is_empty(pair.actual) and _is_empty(pair.expected) and _same_shape(pair):
-            part = Comparison(check, "identical", subject="empty", notes=("Both are empty.",))
-        else:
-            part = _compare_pair(check, pair, compare_leaf)
-        parts.append(replace(part, path=path_of(pair.keys)) if pair.keys else part)
+    with judging_parts(len(found)):
+        for pair in found:
+            if others and 0 in _shape(pair.actual) and _shape(pair.actual) == _shape(pair.expected):
+                part = Comparison(check, "identical", subject="empty", notes=("Both are empty.",))
+            else:
+                part = _compare_pair(check, pair, compare_leaf)
+            parts.append(replace(part, path=path_of(pair.keys)) if pair.keys else part)
     return combine(check, parts)
 
 
@@ -31,16 +33,8 @@ def _shape(value: Any) -> tuple[int, ...]:
     return tuple(getattr(value, "shape", ()))
 
 
-def _is_empty(value: Any) -> bool:
-    return 0 in _shape(value)
-
-
-def _same_shape(pair: Pair) -> bool:
-    return _shape(pair.actual) == _shape(pair.expected)
-
-
 def _has_values(value: Any) -> bool:
-    return not (value is ABSENT or isinstance(value, str | bytes | None) or _is_empty(value))
+    return not (value is ABSENT or isinstance(value, str | bytes | None) or 0 in _shape(value))
 
 
 def _compare_pair(check: str, pair: Pair, compare_leaf: LeafCheck) -> Comparison:
@@ -63,12 +57,6 @@ def _compare_pair(check: str, pair: Pair, compare_leaf: LeafCheck) -> Comparison
 
 def _has_named_parts(value: Any) -> bool:
     return not isinstance(value, tuple | list) and children(value) is not None
-
-
-def require_shallow(value: Any) -> None:
-    """Raise `TooDeep` for a value that contains itself, before it reaches a library that would not notice."""
-    for _ in leaves(value):
-        pass
 
 
 def converted(value: Any, convert: Callable[[Any, Keys], Any], keys: Keys = ()) -> Any:

@@ -1,13 +1,13 @@
 """Options for each of a command's files, as the config file gives them. Importing this does not import NumPy."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from ..suggest import did_you_mean
-from .defaults import LIMIT_NAMES, validate_options
+from .defaults import LIMIT_NAMES, set_within, validate_options
 from .validation import require_number
 
 OptionsByOutput = Mapping[str, Mapping[str, Any]]
@@ -70,14 +70,9 @@ def line_patterns(value: Any) -> list[re.Pattern[str]]:
     return patterns
 
 
-@contextmanager
-def use_outputs(table: OptionsByOutput) -> Iterator[None]:
+def use_outputs(table: OptionsByOutput) -> AbstractContextManager[None]:
     """Make `table` the defaults of `assert_files_close` inside the block."""
-    token = _configured.set(table)
-    try:
-        yield
-    finally:
-        _configured.reset(token)
+    return set_within(_configured, table)
 
 
 def configured_outputs() -> OptionsByOutput:

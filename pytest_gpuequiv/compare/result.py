@@ -150,18 +150,9 @@ class Comparison:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Comparison":
         """The inverse of `to_dict`."""
-        return cls(
-            check=data["check"],
-            verdict=data["verdict"],
-            subject=data["subject"],
-            path=data["path"],
-            measures=tuple(Measure(**measure) for measure in data["measures"]),
-            findings=tuple(data["findings"]),
-            hints=tuple(data["hints"]),
-            notes=tuple(data["notes"]),
-            error_map=ErrorMap(**data["error_map"]) if data["error_map"] else None,
-            parts=tuple(cls.from_dict(part) for part in data["parts"]),
-        )
+        import msgspec  # a check that is used by itself does not need it
+
+        return msgspec.convert(data, cls)
 
 
 class Draft:

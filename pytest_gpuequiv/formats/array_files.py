@@ -44,7 +44,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
                 raise ValueError("it does not start as one does")
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.memmap):  # only its header is used
-            data = _load_bytes(path, mmap.ACCESS_READ)
+            data = load_bytes(path)
             return _typed(np.ndarray(loaded.shape, loaded.dtype, data, loaded.offset, loaded.strides))
         with loaded:
             members = loaded.zip.infolist()
@@ -53,7 +53,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             return {name: _typed(loaded[name]) for name in loaded.files}
 
 
-def _load_bytes(path: Path, access: int) -> Array:
+def load_bytes(path: Path, access: int = mmap.ACCESS_READ) -> Array:
     """A file's bytes. Each mapping keeps a file open, so they get only a quarter of the process's limit."""
     most_open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if path.stat().st_size < _MAP_FROM or 4 * len(_maps) >= most_open_files:
@@ -73,7 +73,7 @@ def _typed(array: Any) -> Array:
 
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
-    whole = _load_bytes(path, mmap.ACCESS_COPY)  # PyTorch takes no read-only array
+    whole = load_bytes(path, mmap.ACCESS_COPY)  # PyTorch takes no read-only array
     (length,) = struct.unpack("<Q", whole[:8].tobytes())
     if length > min(_HEADER_LIMIT, whole.size - 8):
         raise ValueError("its header is longer than the file, or than the format allows")

@@ -17,6 +17,7 @@ Array = NDArray[Any]
 Framework = Literal["numpy", "torch", "cupy", "jax", "dlpack"]  # the last: known only by an exchange protocol
 
 _DLPACK_GPUS = (2, 10, 13)  # kDLCUDA, kDLROCM, kDLCUDAManaged
+_BUILTINS = {float, int, list, tuple, dict}  # no framework's, which is quickest to see by the type
 _SPAN_SLACK = 1 << 26  # elements of padding that may be copied to spare a gather kernel
 
 
@@ -35,6 +36,8 @@ def framework_of(value: Any) -> Framework | None:
     """Whose array this is; None if it is not an array."""
     if isinstance(value, np.ndarray):
         return "numpy"
+    if type(value) in _BUILTINS:
+        return None
     kinds: tuple[tuple[Framework, str], ...] = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
     for name, kind in kinds:
         if isinstance(value, getattr(sys.modules.get(name), kind, ())):

@@ -22,6 +22,7 @@ _LAST_DIGITS = 5  # distinct last digits that show rounding, as opposed to steps
 _FEWEST_DIGITS = 4  # in a value that shows by itself that it was rounded. With a padding zero, one fewer
 _FEWEST_DECIMALS = 2  # one decimal may be Python's 250.0, which is neither rounded nor padded
 _FEWEST_PADDED = 3  # values that show their padding to be a format, however few digits they have
+_AT_ONCE = 1 << 14  # values, whose temporaries stay in the cache
 
 _PADDED = re.compile(r"[-+]?(\d*)[.,](\d+0|(?<![1-9].)0000\d+)([eEdD][-+]?\d+|[-+]\d{3})?")
 _PADDED_IN_LINE = re.compile(
@@ -68,10 +69,15 @@ class Digits(NamedTuple):
     def steps(self, values: Array) -> Array:
         """Return one unit of each value's last printed place. A value that has more digits gets a finer one."""
         finest = 0.0 if self.decimals is None else 10.0**-self.decimals
+        flat, steps = values.reshape(-1), np.empty(values.size)
         with np.errstate(all="ignore"):
-            steps = np.maximum(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - self.significant), finest)
-            units = values / steps
-            return np.where(np.abs(units - np.rint(units)) <= 1e-14 * np.abs(units), steps, finest)
+            for start in range(0, flat.size, _AT_ONCE):
+                sizes = np.abs(flat[start : start + _AT_ONCE])
+                own = np.maximum(10.0 ** (np.floor(np.log10(sizes)) + 1 - self.significant), finest)
+                units = sizes / own
+                is_rounded = np.abs(units - np.rint(units)) <= 1e-14 * units
+                steps[start : start + _AT_ONCE] = np.where(is_rounded, own, finest)
+        return steps.reshape(values.shape)
 
     def __str__(self) -> str:
         if self.decimals is None:
@@ -147,9 +153,8 @@ def _shortest(value: float) -> _Spelling:
     mantissa, _, exponent = repr(value).partition("e")
     whole, _, fraction = mantissa.partition(".")
     digits = (whole + fraction).rstrip("0")
-    return _Spelling(
-        value, len(digits.lstrip("0")), len(digits) - len(whole) - int(exponent or 0), digits[-1]
-    )
+    places = len(digits) - len(whole) - (int(exponent) if exponent else 0)
+    return _Spelling(value, len(digits.lstrip("0")), places, digits[-1])
 
 
 def padded_spellings(line: str) -> dict[float, str]:

@@ -22,6 +22,7 @@ from .tree import MAX_DEPTH, Keys, path_of
 _CONTAINER = re.compile(rb'\s*+(\{\s*+["}]|\[\s*+([\[\]{"]|[-+.\w]++\s*+[,\]]))')
 _LONGEST_INTEGER = 2**53  # a longer one would lose digits as a float, so it is kept as text
 _PADDING_SAMPLE = 256
+_NO_INTEGER = np.zeros(1, bool)
 
 
 class Leaves(NamedTuple):
@@ -52,7 +53,7 @@ class Leaves(NamedTuple):
 
     @property
     def are_numbers(self) -> bool:
-        return bool(self.values.dtype != object)
+        return self.values.dtype.kind != "O"
 
     @property
     def is_blank(self) -> bool:
@@ -205,7 +206,11 @@ def _fields(form: Keys, objects: list[Any], indices: Array, picks: Sequence[str]
         for key in filter(owners.__contains__, fields):
             owners[key].append(owner)
     for key, items in values.items():
-        yield from _columns((*form, key), items, indices[owners[key]] if key in owners else indices, picks)
+        at = indices[owners[key]] if key in owners else indices
+        if len(items) == 1 and type(items[0]) is float and len(form) < MAX_DEPTH:  # there may be thousands
+            yield Leaves((*form, key), at, np.array(items), _NO_INTEGER)
+        else:
+            yield from _columns((*form, key), items, at, picks)
 
 
 def _items(form: Keys, lists: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:

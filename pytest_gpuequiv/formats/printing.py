@@ -73,7 +73,7 @@ def _moved_one_way(actual: Array, expected: Array, unequal: Array) -> bool:
         return True
     if 2 * unequal.size < expected.size:
         return False
-    rose = actual.flat[unequal] > expected.flat[unequal]
+    rose = actual.take(unequal) > expected.take(unequal)
     return (
-        bool(rose.all() or not rose.any()) and np.unique(expected.flat[unequal]).size >= _FEWEST_MOVED_VALUES
+        bool(rose.all() or not rose.any()) and np.unique(expected.take(unequal)).size >= _FEWEST_MOVED_VALUES
     )

@@ -10,6 +10,7 @@ import numpy as np
 # Far deeper than any real output, and shallow enough that no walk meets Python's recursion limit.
 MAX_DEPTH = 100
 ABSENT: Any = object()  # in a `Pair`, the side that has no such item
+_USUAL_LEAVES = {np.ndarray, float, int, type(None)}  # these are spared the slower tests for a container
 
 Keys = tuple[Any, ...]  # those that lead from the top of an output to one item
 
@@ -37,6 +38,8 @@ def children(value: Any) -> dict[Any, Any] | None:
 
     A list of numbers, or of lists of numbers, is a leaf: it stands for an array.
     """
+    if type(value) in _USUAL_LEAVES:
+        return None
     if isinstance(value, Mapping):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -51,7 +54,7 @@ def _holds_numbers(items: list[Any], depth: int = 0) -> bool:
     if items and all(isinstance(item, list) for item in items):
         same_length = len({len(item) for item in items}) == 1
         return same_length and all(_holds_numbers(item, depth + 1) for item in items)
-    return all(isinstance(item, numbers.Number | np.generic) for item in items)
+    return all(issubclass(kind, numbers.Number | np.generic) for kind in set(map(type, items)))
 
 
 def _require_depth(depth: int) -> None:

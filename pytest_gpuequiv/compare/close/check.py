@@ -11,7 +11,7 @@ import numpy as np
 from ...formats.arrays import Array, describe, dtype_named, framework_of, to_numpy
 from ...formats.tree import Keys, follow
 from ..apply import verdict_of
-from ..defaults import against_baseline, validate_options, with_defaults
+from ..defaults import against_baseline, has_defaults, validate_options, with_defaults
 from ..elements import equal, sliceable
 from ..exact import assert_exact, other_shapes
 from ..labelled import is_column, labelled_places, with_labels
@@ -108,10 +108,10 @@ def assert_aggregate_close(
         if aggregates is not None:
             return _compare_aggregates(ours, theirs, follow(mask, keys), reruns, aggregates)
         leaf = Leaf(limits, equivalence, follow(mask, keys), follow(truth, keys), reruns)
-        with np.errstate(all="ignore"):
-            return leaf.compare(ours, theirs)
+        return leaf.compare(ours, theirs)
 
-    comparison = compare_nested(CHECK, actual, expected, compare_leaf)
+    with np.errstate(all="ignore"):
+        comparison = compare_nested(CHECK, actual, expected, compare_leaf)
     warn_if_weak(comparison)
     return comparison.checked()
 
@@ -226,12 +226,9 @@ class Leaf:
 
     def _lone_pass(self, ours: float, theirs: float) -> Comparison | None:
         """The usual verdict on two of Python's floats, which need no arrays to pass."""
-        if (
-            self.mask is not None
-            or self.truth is not None
-            or self.reruns
-            or self._options("float64") != Options()
-        ):
+        if self.mask is not None or self.truth is not None:
+            return None
+        if self.reruns or self.limits or has_defaults("float64"):
             return None
         measure = Measure(
             "rel L2", abs(ours - theirs) / max(abs(theirs), sys.float_info.min), lone_tolerance("float64")

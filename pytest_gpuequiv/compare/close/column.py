@@ -58,19 +58,19 @@ def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:
     Printing rounds up as often as down. So if most values are a digit higher, or a digit nearer to zero, the
     part of that bias which chance does not explain stays in the error.
     """
-    gaps = np.subtract(actual, expected, dtype=np.float64)
+    gaps = np.asarray(np.subtract(actual, expected, dtype=np.float64))
     printed = np.isfinite(gaps) & (lost > 0)
     explained = np.where(printed, gaps.clip(-lost, lost), 0)
     if not explained.any():
         return actual
-    steps, values = explained[printed] / lost[printed], expected[printed]
-    bias = np.zeros(expected.shape)
-    offset, gain = steps.mean(), (steps * np.sign(values)).mean()
+    kept = ~printed | ((actual == 0) & (explained != gaps))  # an unwritten value must stay zero
+    gaps -= explained
+    steps, count = np.divide(explained, lost, out=explained, where=printed), np.count_nonzero(printed)
+    offset, gain = steps.sum() / count, np.sum(steps * np.sign(expected), where=printed) / count
     share = max(offset, gain, key=abs)
-    if abs(share) > _CHANCE * math.sqrt(abs(share) / values.size):
+    if abs(share) > _CHANCE * math.sqrt(abs(share) / count):
         # Equal values round alike, so only distinct ones are evidence.
-        chance = _CHANCE * math.sqrt(np.abs(steps).mean() / np.unique(values).size)
-        direction = 1 if share == offset else np.sign(values)
-        bias[printed] = math.copysign(max(abs(share) - chance, 0), share) * direction * lost[printed]
-    unwritten = (actual == 0) & (explained != gaps)
-    return np.where(printed & ~unwritten, expected + (gaps - explained + bias), actual)
+        chance = _CHANCE * math.sqrt(np.abs(steps).sum() / count / np.unique(expected[printed]).size)
+        direction = 1 if share == offset else np.sign(expected)
+        gaps += math.copysign(max(abs(share) - chance, 0), share) * direction * lost
+    return np.where(kept, actual, np.add(expected, gaps, out=gaps))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...formats.folders import files_under, natural_order
+from ..defaults import judging_parts
 from ..noise.prediction import rerun_list
 from ..result import Comparison, Draft
 from .one_file import compare_file
@@ -130,11 +131,12 @@ def _compare_folders(
     ours, theirs = files_under(actual), files_under(expected)
     parts = []
     for name in sorted({*ours, *theirs}, key=natural_order):
-        options = book.for_output([name, Path(name).name], given, alone=False)
+        options = book.for_output([name, os.path.basename(name)], given, alone=False)
         if options is None:
             continue
         if name in ours and name in theirs:
-            part = compare_file(actual / name, expected / name, [rerun / name for rerun in reruns], options)
+            with judging_parts(len(theirs)):
+                part = compare_file(actual / name, expected / name, [each / name for each in reruns], options)
         else:
             options.take_all()
             part = Draft(CHECK).fail(f"only {'actual' if name in ours else 'expected'} has it.")

@@ -18,10 +18,11 @@ from .parts import CHECK, as_unstable
 
 def compare_json(documents: Sequence[Document], options: OutputOptions) -> Comparison:
     """`documents` are actual, expected, and its reruns. The order of an object's keys does not count."""
-    own_of = cache(lambda name: options.take_for_path(name, *BY_NAME) if options.named_parts() else {})
-    general, patterns = options.take_general(), options.line_patterns()
-    kept = [_without_ignored(document, own_of, patterns) for document in documents]
-    ours, theirs, *reruns = kept
+    general, patterns, named = options.take_general(), options.line_patterns(), options.named_parts()
+    own_of = cache(lambda name: options.take_for_path(name, *BY_NAME) if named else {})
+    if patterns or named:
+        documents = [_without_ignored(document, own_of, patterns) for document in documents]
+    ours, theirs, *reruns = documents
     size = sum(leaves.values.size for leaves in ours.values())
     draft = Draft(CHECK, f"JSON, {counted(size, 'value')}")
     changed = compare_structure(ours, theirs, draft)
@@ -31,9 +32,8 @@ def compare_json(documents: Sequence[Document], options: OutputOptions) -> Compa
         between = Draft(CHECK, draft.subject)
         if compare_structure(rerun, theirs, between):
             return as_unstable(between.finish())
-    return draft.finish(
-        identical=judge_columns(lambda: number_columns(kept, general, own_of), draft, changed)
-    )
+    same = judge_columns(lambda: number_columns(documents, general, own_of), draft, changed)
+    return draft.finish(identical=same)
 
 
 def _without_ignored(
@@ -45,9 +45,8 @@ def _without_ignored(
         if patterns:
             name = next((part for part in reversed(leaves.form) if isinstance(part, str)), "")
             lines = (f'"{name}": {leaves.text(leaf)}' for leaf in range(leaves.values.size))
-            leaves = leaves.select(
-                np.array([not any(each.search(line) for each in patterns) for line in lines])
-            )
+            ignored = [any(each.search(line) for each in patterns) for line in lines]
+            leaves = leaves.select(~np.array(ignored))
         if "ignore" not in own_of(leaves.name) and leaves.values.size:
             kept[key] = leaves
     return kept

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from ..defaults import MANY_PARTS
 from ..result import Comparison, combine
 from ..wording import NOTHING
 
@@ -11,14 +12,13 @@ UNSTABLE = "the baseline's reruns differ among themselves"
 
 # An empty output may be an answer. NaN throughout is none, and a filter that leaves nothing is a mistake.
 _BLANK = re.compile(rf"{NOTHING}: (it is a link|(both|every|the output) .*(empty|blank|no rows))")
-_MOST_LISTED = 50  # parts that pass. A file may hold a hundred thousand
 
 
 def gather(parts: list[Comparison]) -> Comparison:
     """A part that is empty on both sides is only noted, as long as another held something to compare."""
     if not all(map(is_blank, parts)):
         parts = [_as_noted(part) for part in parts]
-    if sum(part.passed for part in parts) > _MOST_LISTED:
+    if sum(part.passed for part in parts) > MANY_PARTS:
         quiet = [part for part in parts if part.passed and not part.notes]
         parts = [part for part in parts if part.notes or not part.passed]
         if quiet:

@@ -1,7 +1,6 @@
 """Binary files of no known kind: as an array if the user says of what, or else as bytes."""
 
 import math
-import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...formats.array_files import load_bytes
 from ...formats.arrays import Array, dtype_named
 from ...formats.errors import UnreadableFile
 from ..elements import NUMBER_KINDS, count_true, kind_of
@@ -33,10 +33,7 @@ def read_raw(path: Path, options: Mapping[str, Any]) -> Array:
     size, needed = path.stat().st_size, abs(math.prod(lengths)) * dtype.itemsize
     if size % needed or (-1 not in lengths and size != needed):
         raise UnreadableFile(f"{path}: its {size:,} bytes are no array of {dtype.name} with shape {lengths}")
-    if not size:
-        return np.empty(0, dtype)  # an empty file cannot be mapped
-    with path.open("rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype).reshape(lengths)
+    return load_bytes(path).view(dtype).reshape(lengths if size else 0)
 
 
 def _dtype(value: Any) -> np.dtype[Any]:

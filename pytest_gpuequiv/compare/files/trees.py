@@ -185,7 +185,8 @@ class _Leaf:
         ours, theirs = (_loaded(_read_for(limits, side)) for side in (self._ours, self._theirs))
         if "noise" in limits:
             limits = limits | {"noise": [_read_for(limits, rerun) for rerun in limits["noise"]]}
-        if self._datasets and _same_small_array(ours, theirs) and ("@" in self._path or _has_numbers(ours)):
+        is_same = self._datasets and _same_small_array(ours, theirs)
+        if is_same and ("@" in self._path or np.isfinite(ours).any()):
             return Comparison(CHECK, "identical", describe(ours.dtype, ours.shape))
         return verdict_of(check, ours, theirs, **limits)
 
@@ -257,10 +258,6 @@ def _same_small_array(first: Any, second: Any) -> bool:
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and first.size <= _SMALL):
         return False
     return (first.dtype, first.shape, first.tobytes()) == (second.dtype, second.shape, second.tobytes())
-
-
-def _has_numbers(values: Any) -> bool:
-    return bool(np.isfinite(values).any())
 
 
 def _lines(value: Any) -> list[str]:

@@ -13,7 +13,7 @@ from ...formats.printing import infer_printing
 from ..apply import verdict_of
 from ..close import assert_aggregate_close
 from ..close.column import compare_column
-from ..defaults import LIMIT_NAMES, with_defaults
+from ..defaults import LIMIT_NAMES, has_defaults
 from ..elements import finite_peak, zeros_would_pass
 from ..precision import are_fills, lone_tolerance
 from ..result import Comparison, Draft, Measure, warn_loose
@@ -54,9 +54,7 @@ class NumberColumn:
 @np.errstate(all="ignore")
 def verdict_on(column: NumberColumn) -> Comparison:
     actual, expected, limits = column.actual, column.expected, column.limits
-    unequal = np.flatnonzero(actual != expected)
-    if column.is_of_floats:
-        unequal = unequal[~(np.isnan(actual.flat[unequal]) & np.isnan(expected.flat[unequal]))]
+    unequal = np.flatnonzero((actual != expected) & ((actual == actual) | (expected == expected)))
     if not unequal.size and actual.dtype == expected.dtype:
         return _verdict_on_equal(column)
     if "aggregates" in limits:
@@ -69,7 +67,7 @@ def verdict_on(column: NumberColumn) -> Comparison:
         return compare_column(actual, expected, noise=noise, name=column.title, **limits)
 
     dtype, digits, lost = infer_printing((actual, expected), column.paddings, unequal)
-    if expected.size == 1 and dtype and not with_defaults(dtype, limits, widened=False):
+    if expected.size == 1 and dtype and not (limits or has_defaults(dtype)):
         # A log may hold thousands of lone numbers, and this is all that an array's measures ask of one.
         gap = np.abs(actual - expected).item()
         allowed = (lost + lone_tolerance(dtype) * np.abs(expected)).item()

@@ -73,7 +73,7 @@ def assert_set_equal(
 
     actual, expected = converted(actual, gather), converted(expected, gather)
     comparison = compare_nested(_CHECK, actual, expected, compare_leaf).checked()
-    if comparison.verdict == "close" and _are_torn_apart(matched, tolerance):
+    if len(matched) > 1 and comparison.verdict == "close" and _are_torn_apart(matched, tolerance):
         warn_loose(_OTHER_ORDERS)
         parts = tuple(replace(part, notes=(*part.notes, _OTHER_ORDERS)) for part in comparison.parts)
         return replace(comparison, parts=parts)
@@ -218,13 +218,13 @@ class _Members:
 
     def __init__(self, who: str, array: Array, axis: int | None) -> None:
         self.who, self._array, self._axis = who, array, axis
-        self.masked = int(np.ma.getmask(array).sum())
+        self.masked = np.count_nonzero(np.ma.getmask(array))
         if axis is None:
-            data = np.ma.compressed(array)
+            data = np.ma.compressed(array) if self.masked else np.asarray(array).ravel()
         elif self.masked:
             raise TypeError(f"axis={axis} cannot take masked elements: fill them, or drop their rows")
         else:
-            data = np.moveaxis(np.asarray(array), axis, 0)
+            data = np.moveaxis(np.asarray(array), axis, 0) if axis else np.asarray(array)
         self.matrix: Array = data.reshape(len(data), math.prod(data.shape[1:]))
 
     def name(self, member: int) -> str:

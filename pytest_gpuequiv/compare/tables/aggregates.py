@@ -18,9 +18,8 @@ from .columns import is_number
 from .keys import encode, name_row
 from .plan import SHARES, TablePlan
 
-_MOST_CLASSES = (
-    10_000  # groups, or groups times categories: their codes are 16-bit, and each is judged in Python
-)
+# Groups, or groups times categories: their codes are 16-bit, and each is judged in Python.
+_MOST_CLASSES = 10_000
 # With no limit and no noise, the rows that `where` selects may change by this share, or by chance.
 _SELECTION_SHARE, _SELECTION_DEVIATIONS = 0.05, 5
 _SAMPLE = 1024  # values that show how a column was printed

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ...formats.tables import read_table
 from ...formats.tables.marks import is_open_ended
-from ...formats.tables.options import listed
+from ...formats.tables.options import column_names, listed
 from ...suggest import did_you_mean
 from ..defaults import validate_options
 from ..noise.distribution import StatisticLimits
@@ -24,7 +24,7 @@ from .aggregates import judge_aggregates
 from .columns import align_schemas, comparable, is_number, with_columns
 from .differences import PairedCells, judge_values
 from .keys import RowPairs, likely_key
-from .plan import SHARES, TablePlan, Where, parse_aggregates, parse_by_column, parse_names
+from .plan import SHARES, TablePlan, Where, parse_aggregates, parse_by_column
 
 _READ_OPTIONS = [name for name in inspect.signature(read_table).parameters if name not in ("path", "columns")]
 _USUAL_STATISTICS = ("mean", "std", "median")  # of a column of numbers that differs between reruns
@@ -113,15 +113,15 @@ def assert_tables_close(
         }
     )
     plan = TablePlan(
-        key=parse_names("key", key),
-        exact=parse_names("exact", exact),
-        ignore=parse_names("ignore", ignore),
+        key=column_names("key", key),
+        exact=column_names("exact", exact),
+        ignore=column_names("ignore", ignore),
         limits=limits,
         rtol=parse_by_column("rtol", rtol),
         atol=parse_by_column("atol", atol),
         where=Where({} if where is None else where),
         aggregates=parse_aggregates(aggregates, noisy=bool(noise)),
-        group_by=parse_names("group_by", group_by),
+        group_by=column_names("group_by", group_by),
         false_alarm=require_number("false_alarm", false_alarm),
         schema=schema,
         pairs_the_rest=aggregates is None or bool(limits),

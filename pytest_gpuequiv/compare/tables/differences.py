@@ -16,7 +16,7 @@ from ...formats.tables.buffers import Array, arrow_array, values_of
 from ...formats.tables.marks import field_padding
 from ...formats.tables.options import listed
 from ...formats.tree import Keys, path_of
-from ..elements import count_true, has_long_integers
+from ..elements import count_true, equal, has_long_integers
 from ..quantities.column import NumberColumn, verdict_on
 from ..quantities.documents import compare_structure, number_columns
 from ..quantities.judge import LISTED, judge_columns
@@ -52,8 +52,8 @@ class PairedCells:
         ours, theirs = self._cells(name)
         if not np.array_equal(values_of(ours.is_null()), values_of(theirs.is_null())):
             return False
-        columns = (replace(column, own={"exact": True}) for column in self._numbers(name))
-        return self._judge_all_but_numbers(name, Draft("")) and all(map(_same_values, columns))
+        numbers = (equal(column.actual, column.expected).all() for column in self._numbers(name))
+        return self._judge_all_but_numbers(name, Draft("")) and all(numbers)
 
     def _cells(self, name: str) -> list[pa.ChunkedArray]:
         sides = zip(self._tables, self._rows, strict=True)
@@ -144,12 +144,6 @@ class PairedCells:
                 labels.append(([*map(str, encoded.dictionary.to_pylist())], values_of(encoded.indices)))
         numbers = quantity_numbers(self.size if labels else 0, labels)
         return [np.flatnonzero(numbers == number) for number in range(numbers.max(initial=-1) + 1)]
-
-
-def _same_values(column: NumberColumn) -> bool:
-    if column.actual.dtype != column.expected.dtype:
-        return verdict_on(column).verdict == "identical"
-    return np.array_equal(column.actual, column.expected, equal_nan=column.is_of_floats)
 
 
 def judge_values(names: Sequence[str], pairs: RowPairs, plan: TablePlan, draft: Draft) -> bool:

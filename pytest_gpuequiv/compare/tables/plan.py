@@ -161,12 +161,6 @@ def parse_by_column(option: str, value: Any) -> dict[str, float]:
     }
 
 
-def parse_names(option: str, value: Any) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    return column_names(option, value)
-
-
 def parse_aggregates(value: Any, *, noisy: bool) -> dict[str, StatisticLimits]:
     if value is None:
         return {}

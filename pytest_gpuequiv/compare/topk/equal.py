@@ -152,6 +152,7 @@ class _Judge:
     ) -> None:
         self.faults, self.rules, self.tolerance = faults, faults.rules, tolerance
         self._answers, self._has_lengths = {"actual": actual, "expected": expected}, has_lengths
+        self._have_indices = actual.indices is not None and expected.indices is not None
         self.identical = True
         self.peak = 0.0  # of expected's values, if there is an `atol`
 
@@ -186,7 +187,7 @@ class _Judge:
         else:
             self.faults.apply_nan_policy(has_nan.any(axis=0), "its values")
         self._compare_values()
-        if self.actual.indices is not None and self.expected.indices is not None:
+        if self._have_indices:
             self._compare_indices()
         self._check_orders()
 
@@ -212,7 +213,7 @@ class _Judge:
             return f"actual has {ours[row]:,} picks before its fill, expected {theirs[row]:,}."
 
         self.faults.charge("count", ours != theirs, explain)
-        if self.actual.indices is not None and self.expected.indices is not None:
+        if self._have_indices:
             self._charge_impossible_indices(self.actual, self.expected)
             self._charge_impossible_indices(self.expected, self.actual)
         if not self._has_lengths and any(kind.endswith("repeat") for kind in self.faults.examples):
@@ -251,9 +252,12 @@ class _Judge:
         padding = np.nan if tolerance else np.zeros((), ours.dtype)
         ordered = [np.sort(np.where(is_pick, side, padding), axis=1) for side in (ours, theirs)]
         suspect = faults.pending & ~tolerance.close(*ordered).all(axis=1)
-        if suspect.any() and not self.rules.min_recall and self.actual.scores is None:
-            suspect &= ~self._charge_moved_values(ours, theirs, suspect)
-        extra, missing = _unmatched(ours, theirs, is_pick & suspect[:, None], tolerance)
+        extra = missing = np.zeros_like(is_pick)
+        if suspect.any():
+            if self._have_indices and not self.rules.min_recall and self.actual.scores is None:
+                partners, _ = _partners(self.actual, self.expected)
+                suspect &= ~self._charge_moved_values(ours, theirs, partners, suspect)  # no pick is wrong
+            extra, missing = _unmatched(ours, theirs, is_pick & suspect[:, None], tolerance)
 
         def explain(row: int) -> str:
             faults.draft.hints += _tolerance_hint(ordered[0][suspect], ordered[1][suspect])
@@ -263,18 +267,14 @@ class _Judge:
 
         faults.judge_picks(missing.sum(axis=1), self.expected.counts, explain)
 
-    def _charge_moved_values(self, ours: Array, theirs: Array, suspect: Array) -> Array:
-        """Charge and return the rows where an index that both picked has two values: that is no wrong pick."""
-        actual, expected = self.actual, self.expected
-        if actual.indices is None or expected.indices is None:
-            return np.zeros_like(suspect)
-        partners = np.hsplit(_partners(actual, expected), 2)[0]
+    def _charge_moved_values(self, ours: Array, theirs: Array, partners: Array, rows: Array) -> Array:
+        """Charge and return those of the rows where an index that both picked has two values."""
         other = np.take_along_axis(theirs, np.maximum(partners, 0), axis=1)
-        moved = (partners >= 0) & ~self.tolerance.close(ours, other) & suspect[:, None]
+        moved = (partners >= 0) & ~self.tolerance.close(ours, other) & rows[:, None]
 
         def explain(row: int, slot: int) -> str:
             self.faults.draft.hints += _tolerance_hint(ours[moved], other[moved])
-            has, gives = _name(actual, self.ours, row, slot), show(self.theirs[row, partners[row, slot]])
+            has, gives = _name(self.actual, self.ours, row, slot), show(self.theirs[row, partners[row, slot]])
             return f"actual has {has}, but expected gives it {gives}."
 
         self.faults.charge("pairing", moved, explain)
@@ -286,16 +286,11 @@ class _Judge:
         ours, theirs = self.tolerance.comparable(self.ours, self.theirs)
         if np.array_equal(actual.columns, expected.columns) and self.tolerance.close(ours, theirs).all():
             return
-        our_partners, their_partners = np.hsplit(_partners(actual, expected), 2)
-        other = np.take_along_axis(theirs, np.maximum(our_partners, 0), axis=1)
-
-        def explain(row: int, slot: int) -> str:
-            return f"actual has {_name(actual, ours, row, slot)}, but expected gives it {show(other[row, slot])}."
-
-        self.faults.charge("pairing", (our_partners >= 0) & ~self.tolerance.close(ours, other), explain)
+        our_partners, their_partners = _partners(actual, expected)
+        self._charge_moved_values(ours, theirs, our_partners, self.faults.pending)
         if self.rules.min_recall:
             self._charge_lost_indices(theirs, their_partners < 0, self.rules.min_recall)
-        else:
+        elif our_partners.min() < 0 or their_partners.min() < 0:
             self._charge_unshared_indices(ours, theirs, np.hstack([our_partners, their_partners]) < 0)
 
     def _charge_unshared_indices(self, ours: Array, theirs: Array, unshared: Array) -> None:
@@ -393,8 +388,8 @@ def _tolerance_hint(ours: Array, theirs: Array) -> list[str]:
     ]
 
 
-def _partners(actual: Picks, expected: Picks) -> Array:
-    """For actual's slots and then expected's, the other side's slot with the same index, or -1."""
+def _partners(actual: Picks, expected: Picks) -> tuple[Array, Array]:
+    """For actual's slots and for expected's, the other side's slot with the same index, or -1."""
     k = actual.is_pick.shape[1]
     columns = np.hstack([np.where(side.is_pick, side.columns, _NO_COLUMN) for side in (actual, expected)])
     order = np.argsort(columns, axis=1)
@@ -403,4 +398,4 @@ def _partners(actual: Picks, expected: Picks) -> Array:
     partners = np.full(columns.shape, -1)
     first, second = order[rows, places], order[rows, places + 1]
     partners[rows, first], partners[rows, second] = second % k, first % k
-    return partners
+    return partners[:, :k], partners[:, k:]

@@ -10,9 +10,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from ...formats.arrays import Array, dtype_of, framework_of
-from ...formats.tree import children
+from ...formats.tree import children, require_shallow
 from ..elements import Index, kind_of, read, slabs, sliceable
-from ..nested import require_shallow
 from ..validation import require_choice, require_flag, require_integer, require_number
 from .scores import Ranking
 
@@ -38,7 +37,7 @@ class Answer:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.parts.get("indices", self.values).shape)
+        return tuple((self.values if self.indices is None else self.indices).shape)
 
     @property
     def subject(self) -> str:
@@ -104,7 +103,11 @@ def _is_pair(items: Any, scores: Any) -> bool:
     """Whether these are values and indices, and not two indices or two rows of them."""
     if len(items) != 2:
         return False
-    if items[0] is None or items[1] is None:
+    if (
+        items[0] is None
+        or items[1] is None
+        or (isinstance(items, tuple) and getattr(items[1], "ndim", False))
+    ):
         return True
     first, second = map(sliceable, items)
     if not len(second.shape):
@@ -226,7 +229,7 @@ def read_rows(batch: tuple[int, ...], scores: Any, starts: Any, ends: Any, offse
         _per_row("ends", ends, width, batch, axis),
         _per_row("offsets", offsets, 0, batch, axis),
     )
-    if not math.prod(batch):
+    if not math.prod(batch) or (starts is None and ends is None):
         return rows
     if rows.starts.min() < lowest:
         raise ValueError(f"starts holds {rows.starts.min()}: a row cannot start before column 0")
@@ -241,7 +244,7 @@ def read_rows(batch: tuple[int, ...], scores: Any, starts: Any, ends: Any, offse
 
 def _per_row(name: str, given: Any, default: int, batch: tuple[int, ...], axis: int) -> Array:
     if given is None:
-        given = default
+        return np.broadcast_to(np.int64(default), batch)
     values = read(sliceable(given))
     if values.size and values.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers, not {values.dtype.name}: got {given!r:.80}")

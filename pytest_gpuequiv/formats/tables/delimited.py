@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from ..decoding import LINE_LIMIT, BadLineError, Text
 from ..digits import Padding
-from .buffers import arrow_copy, strings, values_of
+from ..plain_tables import plain_names
+from .buffers import arrow_array, arrow_copy, strings, values_of
 from .cells import MISSING, BadCell, convert, is_word, may_be_rounded, may_have_overflowed, null_where
 from .dialect import SAMPLE_ROWS, Dialect, count_fields, find_dialect, shows_decimal_comma
 from .marks import mark_open_ended, printed_field
@@ -21,6 +23,7 @@ from .rows import contains, numbered_rows, require_closed_quotes, split_fields, 
 _FAST_BLOCK = 2 << 20  # bytes that pyarrow gives a thread. Larger blocks are slower, but fit longer rows
 _PIECE = 32 << 20  # bytes copied for pyarrow at a time, so that the text is not in memory twice
 _SMALL = 1 << 18  # bytes of a file that is read sooner without threads
+_TINY = 1 << 16  # and without pyarrow's reader
 _GUESSES = 4  # each wrong guess at the types costs up to one pass over the file
 _TOP_BYTES = 1 << 18  # thousands of rows: enough to tell a column of text
 _ENOUGH_ROWS = 20  # to tell by its length that the last value is cut
@@ -32,6 +35,8 @@ def thread_count(most: int) -> int:
 
 def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
     """The table in a file's text. What stands above the data is blanked in place, to spare a copy."""
+    if len(whole) < _TINY and options == ReadOptions() and (table := _read_plain(whole)) is not None:
+        return table
     require_closed_quotes(whole)
     dialect = find_dialect(whole, options)
     require_columns("text", options.text, dialect.names)
@@ -51,6 +56,21 @@ def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
         return table
     _refuse_cut_value(text, dialect)
     return mark_open_ended(table)
+
+
+def _read_plain(text: Text) -> pa.Table | None:
+    """Read words above rows of plain numbers. Such a file has no dialect to find, and Python splits it sooner."""
+    names = plain_names(text)
+    if names is None or len(names) == 1 or text.lstrip().startswith(b"//") or not all(map(is_word, names)):
+        return None
+    cells = text.partition(b"\n")[2].decode().replace(",", " ").split()
+    fields, columns = [], []
+    for place, name in enumerate(names):
+        spellings = cells[place :: len(names)]
+        is_whole = "".join(spellings).replace("-", "").isdigit()
+        columns.append(arrow_array(np.array(spellings, np.int64 if is_whole else np.float64)))
+        fields.append(printed_field(name, columns[-1].type, spellings[: SAMPLE_ROWS - 1]))
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 
 def _parse_rows(text: Text, dialect: Dialect, options: ReadOptions) -> tuple[Text, pa.Table]:

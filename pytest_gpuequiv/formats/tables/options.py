@@ -53,8 +53,8 @@ class ReadOptions:
 
 
 def column_names(option: str, value: Any) -> tuple[str, ...]:
-    """One name or several, as a tuple."""
-    names = (value,)
+    """None, one name or several, as a tuple."""
+    names: tuple[Any, ...] = () if value is None else (value,)
     if isinstance(value, Iterable) and not isinstance(value, str):
         names = tuple(value)
     if not all(isinstance(name, str) for name in names):

@@ -52,10 +52,10 @@ class TextLines:
         kept = np.flatnonzero(forms)
         self.forms = [form.decode(errors="surrogateescape") for form in known]
         self.form_of: Array = forms[kept]  # for each line, an index into `forms`
-        self.line_numbers: Array = kept + 1
+        self.line_numbers: Array = (kept + 1).astype(np.min_scalar_type(forms.size))
         self.starts: Array = np.concatenate([[0], np.cumsum(counts[kept])])  # of each line's numbers
         self.numbers = Numbers(*numbers)
-        self._offsets = offsets[kept]
+        self._offsets = offsets[kept].astype(np.min_scalar_type(len(text)))
         self._padded: dict[int, dict[float, str]] = {}  # by line
 
     def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
@@ -73,7 +73,7 @@ class TextLines:
 
     def text(self, line: int) -> str:
         """Return one line, with single spaces. A very long one is cut."""
-        start = self._offsets[line]
+        start = int(self._offsets[line])
         stop = self._text.find(b"\n", start) + 1 or len(self._text)
         return " ".join(
             self._text[start : min(stop, start + _LONGEST_QUOTE)].decode(errors="replace").split()

@@ -48,9 +48,11 @@ def split_lines(lines: pa.Array) -> tuple[pa.Array, Array, Numbers]:
 
     A form is a line's tokens with `NUMBER` for each number. Lines of one form came from one print statement.
     """
-    if pc.any(pc.match_substring_regex(lines, _BARE_EXPONENT)).as_py():
+    classes = _classes(lines)
+    if ((classes[1:] == _SIGN) & (classes[:-1] == _DIGIT)).any():
         lines = pc.replace_substring_regex(lines, _BARE_EXPONENT, r"\1e\2\3")
-    tokens, line_starts, numeric = _split(lines)
+        classes = _classes(lines)
+    tokens, line_starts, numeric = _split(lines, classes)
     words = np.flatnonzero(~numeric)
     not_finite = pc.match_substring_regex(tokens.take(arrow_array(words)), rf"^[-+]?{_NOT_FINITE}\.*$")
     numeric[words[values_of(not_finite)]] = True
@@ -69,13 +71,17 @@ def _scalar(text: str) -> pa.Scalar:
     return binaries(np.array([0, len(text)]), text.encode())[0]
 
 
-def _split(lines: pa.Array) -> tuple[pa.Array, Array, Array]:
+def _classes(lines: pa.Array) -> Array:
+    """Return the class of each byte, after two spaces that let the first bytes look back."""
+    return np.frombuffer(b"\0\0" + binary_parts(lines)[1].translate(_CLASSES), np.uint8)
+
+
+def _split(lines: pa.Array, classes: Array) -> tuple[pa.Array, Array, Array]:
     """Return the tokens, the index of each line's first, and which start as a number does.
 
     A punctuation mark is a token by itself, and a sign starts one: 1.5-2.5 is two.
     """
     offsets, content = binary_parts(lines)
-    classes = np.frombuffer(b"\0\0" + content.translate(_CLASSES), np.uint8)
     own, before = classes[2:], classes[1:-1]
     in_exponent = (before == _EXPONENT) & (classes[:-2] == _DIGIT)
     edges = (before <= _MARK) | (own <= _MARK) | ((own == _SIGN) & ~in_exponent)

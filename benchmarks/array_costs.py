@@ -1,12 +1,11 @@
-"""`assert_aggregate_close` on the CPU, beside PyTorch's and NumPy's checks.
+"""The memory that `assert_aggregate_close` takes on the CPU, and the time of a failure. grid.py times its passes.
 
-python benchmarks/compare_cpu.py
+python benchmarks/array_costs.py
 """
 
 import contextlib
 from functools import partial
 
-import numpy as np
 import torch
 from measure import best_time, extra_memory, target
 
@@ -28,22 +27,10 @@ def failing(actual, expected):
         raise SystemExit("a planted fault passed")
 
 
-def numpy_close(actual, expected):
-    """NumPy has no bfloat16, so its user must widen that first."""
-    np.testing.assert_allclose(actual.float().numpy(), expected.float().numpy(), rtol=0.02)
-
-
-def against_peers(dtype):
+def failures(dtype):
     actual, expected = close_pair((SIDE, SIDE), dtype)
     assert assert_aggregate_close(actual, expected).verdict == "close"
     ours = best_time(partial(assert_aggregate_close, actual, expected), 9)
-    peers = {
-        "torch": best_time(partial(torch.testing.assert_close, actual, expected), 3),
-        "numpy": best_time(partial(numpy_close, actual, expected), 3),
-    }
-    times = ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in {"ours": ours, **peers}.items())
-    ratio = min(peers.values()) / ours
-    target(f"{dtype}, {SIDE}×{SIDE}: 5 times the faster peer", f"{ratio:.1f} times ({times})", ratio >= 5)
     last_row = actual.clone()
     last_row[-1] = 0
     faults = {
@@ -69,17 +56,7 @@ def memory():
     target("strided and failing: under 64 MiB extra", f"{extra / MIB:.0f} MiB", extra < 64 * MIB)
 
 
-def scaling():
-    small, large = (
-        best_time(partial(assert_aggregate_close, *close_pair((rows, 10_000), torch.float32)), 9)
-        for rows in (1000, 10_000)
-    )
-    measured = f"{large / small:.1f} times ({small * 1e3:.0f} ms, {large * 1e3:.0f} ms)"
-    target("10^8 elements against 10^7: at most 12 times as long", measured, large <= 12 * small)
-
-
 if __name__ == "__main__":
     memory()
-    against_peers(torch.float32)
-    against_peers(torch.bfloat16)
-    scaling()
+    failures(torch.float32)
+    failures(torch.bfloat16)
