@@ -151,6 +151,12 @@ def test_the_plain_host_takes_no_part_in_a_file_that_it_cannot_import(result):
     assert result.verdicts("test_only_imported_with_cuda")["cpu/native"] == "unavailable"
 
 
+def test_a_suite_that_all_needs_cuda_passes(result, host_project):
+    flags = "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-as=a100", "--gpuequiv-modes=native"
+    alone = host_project.pytest("test_suite.py::test_tuner", *flags)
+    assert alone.code == 0, alone
+
+
 def test_it_meets_no_required_arch_live_or_recorded(result, host_project):
     host_project.write("empty/test_empty.py", "def test_it(): pass")
     live = host_project.pytest("empty", "--gpuequiv-archs=cpu,sm80", "--gpuequiv-as=a100")
