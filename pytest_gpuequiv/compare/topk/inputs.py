@@ -103,11 +103,9 @@ def _is_pair(items: Any, scores: Any) -> bool:
     """Whether these are values and indices, and not two indices or two rows of them."""
     if len(items) != 2:
         return False
-    if (
-        items[0] is None
-        or items[1] is None
-        or (isinstance(items, tuple) and getattr(items[1], "ndim", False))
-    ):
+    if items[0] is None or items[1] is None:
+        return True
+    if isinstance(items, tuple) and getattr(items[1], "ndim", False):  # spares converting them
         return True
     first, second = map(sliceable, items)
     if not len(second.shape):
