@@ -45,8 +45,6 @@ MAY_IMPORT = {
     "slurm": "config hardware report session",
     "cli": "compare config doctor execution formats hardware judging probe recording report samples session slurm",
 }
-# Exceptions that are still to be mended. Add nothing to them.
-REPEATED_CLASS_NAMES = {"Block", "Pair", "Sample", "Scratch", "Setting"}
 
 
 def modules():
@@ -93,7 +91,7 @@ def test_no_class_name_is_used_twice():
     homes = collections.defaultdict(list)
     for module, path in modules().items():
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ClassDef) and node.name not in REPEATED_CLASS_NAMES:
+            if isinstance(node, ast.ClassDef):
                 homes[node.name].append(module)
     assert {name: found for name, found in homes.items() if len(found) > 1} == {}
 

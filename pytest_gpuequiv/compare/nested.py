@@ -4,7 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..formats.tree import ABSENT, MAX_DEPTH, Keys, Pair, TooDeep, children, pairs, path_of, require_shallow
+from ..formats.tree import (
+    ABSENT,
+    MAX_DEPTH,
+    Keys,
+    LeafPair,
+    TooDeep,
+    children,
+    pairs,
+    path_of,
+    require_shallow,
+)
 from .defaults import judging_parts
 from .result import Comparison, Draft, combine
 
@@ -37,7 +47,7 @@ def _has_values(value: Any) -> bool:
     return not (value is ABSENT or isinstance(value, str | bytes | None) or 0 in _shape(value))
 
 
-def _compare_pair(check: str, pair: Pair, compare_leaf: LeafCheck) -> Comparison:
+def _compare_pair(check: str, pair: LeafPair, compare_leaf: LeafCheck) -> Comparison:
     keys, actual, expected = pair
     if expected is ABSENT:
         finding = "only actual has it."

@@ -94,7 +94,7 @@ class _Spelling(NamedTuple):
     last: str
 
 
-class Sample:
+class PrintedSample:
     """Some values of a printed column, which show how it was rounded and what type it had."""
 
     def __init__(self, values: Iterable[float], padding: Padding) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .digits import ALL_DIGITS, Digits, Padding, Sample
+from .digits import ALL_DIGITS, Digits, Padding, PrintedSample
 
 _SAMPLE = 64  # values from all over a column, and as many that differ, from which its digits are inferred
 _LARGEST_COUNT = 2**24  # past it, every float32 is a whole number
@@ -42,10 +42,12 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
     if not printed:
         return Printing("float64" if are_counts else None)
 
-    both = Sample([value for side in printed for value in samples[side]], Padding.widest(paddings))
+    both = PrintedSample([value for side in printed for value in samples[side]], Padding.widest(paddings))
     digits = both.digits()
     if paddings[1] is not None and not digits.varied and size > 1:
-        saved = Sample(samples[1], paddings[1]).digits()  # a saved result may have fewer than a new one
+        saved = PrintedSample(
+            samples[1], paddings[1]
+        ).digits()  # a saved result may have fewer than a new one
         digits = saved if saved.varied else digits
     reference = np.asarray(sides[printed[-1]], float)
     is_complete = digits.significant >= ALL_DIGITS and digits.decimals is None

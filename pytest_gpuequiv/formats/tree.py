@@ -9,7 +9,7 @@ import numpy as np
 
 # Far deeper than any real output, and shallow enough that no walk meets Python's recursion limit.
 MAX_DEPTH = 100
-ABSENT: Any = object()  # in a `Pair`, the side that has no such item
+ABSENT: Any = object()  # in a `LeafPair`, the side that has no such item
 _USUAL_LEAVES = {np.ndarray, float, int, type(None)}  # these are spared the slower tests for a container
 
 Keys = tuple[Any, ...]  # those that lead from the top of an output to one item
@@ -25,7 +25,7 @@ class TooDeep(ValueError):
         )
 
 
-class Pair(NamedTuple):
+class LeafPair(NamedTuple):
     """The items at the same place in two outputs."""
 
     keys: Keys
@@ -92,12 +92,12 @@ def require_shallow(value: Any) -> None:
         pass
 
 
-def pairs(actual: Any, expected: Any, keys: Keys = ()) -> Iterator[Pair]:
+def pairs(actual: Any, expected: Any, keys: Keys = ()) -> Iterator[LeafPair]:
     """Walk two outputs together, as far down as both are containers."""
     _require_depth(len(keys))
     ours, theirs = children(actual), children(expected)
     if ours is None or theirs is None:
-        yield Pair(keys, actual, expected)
+        yield LeafPair(keys, actual, expected)
         return
     for key in {**theirs, **ours}:
         yield from pairs(ours.get(key, ABSENT), theirs.get(key, ABSENT), (*keys, key))

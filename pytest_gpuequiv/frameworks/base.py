@@ -11,7 +11,7 @@ IDLE_BYTES = 64 << 20
 Recipe = tuple[Any, ...]  # how pickle rebuilds a value: a function and its arguments
 
 
-class Setting(NamedTuple):
+class FrameworkSetting(NamedTuple):
     """One piece of a framework's global state that changes what code computes."""
 
     get: Callable[[], Any]
@@ -50,7 +50,7 @@ class Framework:
         """Whether a value must be found again by name in a worker, since a copy would not work."""
         return callable(value) and type(value).__module__.partition(".")[0] in self.packages
 
-    def settings(self) -> dict[str, Setting]:
+    def settings(self) -> dict[str, FrameworkSetting]:
         """The state that follows a call from the test into the worker, in the order to set it."""
         return {}
 

@@ -74,7 +74,7 @@ def _compile(sources: list[Path], library: Path) -> str:
             command = [compiler, *_FLAGS, *map(str, sources), "-o", str(draft), "-ldl"]
             subprocess.run(command, capture_output=True, errors="replace", check=True)
     except subprocess.CalledProcessError as error:
-        return f"the launch counter did not compile: {error.stderr.strip()[-200:]}"
+        return f"the probe did not compile: {error.stderr.strip()[-200:]}"
     return ""
 
 
@@ -88,4 +88,4 @@ def _load_problem(library: Path) -> str:
     if child.returncode == 0:
         return ""
     cause = child.stderr.strip().rpartition("OSError: ")[2] or f"{library} crashed"
-    return f"the launch counter does not load ({cause}): set XDG_CACHE_HOME to a folder that is not noexec"
+    return f"the probe does not load ({cause}): set XDG_CACHE_HOME to a folder that is not noexec"

@@ -107,7 +107,7 @@ class Monitor:
         if self._stream.header.blind:
             return f"a profiler holds CUPTI, or {self._probe.cupti} does not suit this driver and GPU"
         if expects_probe and not (self._probe.gap or self._stream.header.watching):
-            return "the driver did not load the launch counter"
+            return "the driver did not load the probe"
         return self._probe.gap
 
     def _was_compiled(self, kernel: KernelRan) -> bool:

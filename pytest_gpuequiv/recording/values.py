@@ -46,13 +46,21 @@ def encode(value: Any, store: Store) -> Any:
     if isinstance(value, list):
         return [encode(item, store) for item in value]
     if isinstance(value, Observations):
-        return json.dumps(
-            msgspec.to_builtins(value.items), separators=(",", ":")
-        )  # msgspec writes NaN as null
+        return _encode_observations(value)
     framework = framework_of(value)
     if framework:
         return {**_encode_array(to_numpy(value), store), "torch": framework == "torch"}
     return _encode_container(value, store) or _encode_other(value, store)
+
+
+def _encode_observations(observations: Observations) -> str:
+    """A suite makes many thousands, so fields that have their defaults are left out."""
+    defaults = {field.name: field.default for field in dataclasses.fields(Observation)}
+    items = [
+        {name: value for name, value in item.items() if value is not defaults[name]}
+        for item in msgspec.to_builtins(observations.items)
+    ]
+    return json.dumps(items, separators=(",", ":"))  # msgspec writes NaN as null
 
 
 def decode_observations(text: str | None) -> Observations | None:

@@ -122,7 +122,7 @@ def _measures(ours: Observation, theirs: Observation) -> list[_Held]:
         return []
     if not min(base.rms):
         # Against zeros, an error has no size to be relative to, and says nothing of how it was amplified.
-        limit = _luck(gap, base) * _WIDEST_MARGIN_OTHER_INPUTS * base.rms_error
+        limit = _chance_factor(gap, base) * _WIDEST_MARGIN_OTHER_INPUTS * base.rms_error
         return [] if min(gap.rms) else [_Held(Measure("rms error", gap.rms_error, limit), base.rms_error)]
     is_alike = any(1 / _ALIKE <= one / other <= _ALIKE for one, other in zip(gap.rms, base.rms, strict=True))
     # The baseline's worst of many calls may be another call than ours, but its error bounds that of ours.
@@ -188,7 +188,7 @@ class _Yardstick:
         self.base = base
         self.bits = _bits(gap, base)
         self.step = _step(gap, base)
-        self.luck = _luck(gap, base)
+        self.chance_factor = _chance_factor(gap, base)
         self.same_inputs = _same_inputs(gap, base)
         sum_bits = _DOUBLE_BITS if self.bits > _SUM_BITS else _SUM_BITS
         self.summing = _SUM_STEPS * 2.0 ** -(sum_bits + 1)
@@ -196,8 +196,8 @@ class _Yardstick:
     def margin(self, base_error: float) -> float:
         steps = max(1.0, base_error / self.step)
         if self.same_inputs:
-            return self.luck * min(_MARGIN * math.sqrt(steps), _WIDEST_MARGIN)
-        return self.luck * min(_MARGIN * steps, _WIDEST_MARGIN_OTHER_INPUTS)
+            return self.chance_factor * min(_MARGIN * math.sqrt(steps), _WIDEST_MARGIN)
+        return self.chance_factor * min(_MARGIN * steps, _WIDEST_MARGIN_OTHER_INPUTS)
 
     def limit(self, base_error: float) -> float:
         return self.margin(base_error) * max(base_error, self.step) + self.summing
@@ -237,7 +237,7 @@ def _step(gap: Gap, base: Gap) -> float:
     return step
 
 
-def _luck(gap: Gap, base: Gap) -> float:
+def _chance_factor(gap: Gap, base: Gap) -> float:
     """The error of n elements is below 1/k of its usual size with a chance of about k^-n."""
     return float(_CHANCE ** (-1 / min(gap.effective_size, base.effective_size)))
 

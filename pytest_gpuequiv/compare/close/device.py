@@ -14,10 +14,19 @@ import numpy as np
 from ...formats.arrays import Array
 from ...hardware import driver
 from ..cuda import runtime
-from ..cuda.runtime import THREADS, Operand, Scratch, Unsupported, common_device, load, operand_of, using
+from ..cuda.runtime import (
+    THREADS,
+    DeviceScratch,
+    Operand,
+    Unsupported,
+    common_device,
+    load,
+    operand_of,
+    using,
+)
 from .operands import MAX_COLUMNS, MAX_LINES, Layout, Pair, Source
 from .sums import (
-    GLANCE,
+    LINE_START,
     NOWHERE,
     Errors,
     Lines,
@@ -49,7 +58,7 @@ _TOTALS_BYTES = 128
 _TOTALS = struct.Struct("<6dIIfI3Qd")
 _SLOTS = 1280
 _CENSUS_BYTES = 16 * _SLOTS
-_GLANCE_AND_USED, _CLASS = struct.Struct(f"<{GLANCE}f2I"), struct.Struct("<IfIfIf")  # of a `Report`
+_LINE_START_AND_USED, _CLASS = struct.Struct(f"<{LINE_START}f2I"), struct.Struct("<IfIfIf")  # of a `Report`
 
 
 class _Scales(ctypes.Structure):
@@ -134,7 +143,7 @@ class DeviceBackend:
             self._take_census(base, plan)
             self._report(scratch, base)
             totals = _read_totals(scratch)
-            glance, by_row, by_column = _read_report(scratch)
+            line_start, by_row, by_column = _read_report(scratch)
 
         def fetch_rows() -> Lines:
             with self._stored(plan, spare, owner) as base:
@@ -144,7 +153,7 @@ class DeviceBackend:
             with self._stored(plan, spare, owner) as base:
                 return self._columns(base, plan)
 
-        return Sums(plan, totals, by_row, by_column, fetch_rows, fetch_columns, owner, glance)
+        return Sums(plan, totals, by_row, by_column, fetch_rows, fetch_columns, owner, line_start)
 
     @contextmanager
     def _stored(self, plan: Plan, spare: Scales | None, owner: object) -> Iterator[int]:
@@ -161,7 +170,7 @@ class DeviceBackend:
             base, base + at.columns, base + at.column_skipped, base + at.row_skipped, base + at.rows
         )
 
-    def _sum(self, scratch: Scratch, plan: Plan, spare: Scales | None, owner: object) -> int:
+    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None, owner: object) -> int:
         at, (strips, blocks, shared_rows) = _places(self._layout, plan.wide), _strips(self._layout)
         base = scratch.store(at.end, owner)
         runtime.clear(base, at.classes if shared_rows else at.rows)
@@ -187,7 +196,7 @@ class DeviceBackend:
         )
         module.launch("gpuequiv_census", [row_blocks + column_blocks], [THREADS], *arguments)
 
-    def _report(self, scratch: Scratch, base: int) -> None:
+    def _report(self, scratch: DeviceScratch, base: int) -> None:
         """Fill the scratch's host memory with the totals and the census."""
         places = c_uint64(base), c_uint64(base + _TOTALS_BYTES), c_uint64(scratch.host)
         arguments = self._operands[1], _strips(self._layout)[0], *places
@@ -209,7 +218,7 @@ class DeviceBackend:
             layout, energy, error, runtime.fetch(base + at.column_skipped, layout.places, np.int32)
         )
 
-    def _upload(self, scratch: Scratch, start: int, plan: Plan, line: Array, scales: Scales) -> _Scales:
+    def _upload(self, scratch: DeviceScratch, start: int, plan: Plan, line: Array, scales: Scales) -> _Scales:
         pointers, stop = [0, 0], start
         for place, values in enumerate((line, scales.column)):
             if values is not None:
@@ -292,7 +301,7 @@ def _grid(layout: Layout) -> tuple[Any, int]:
     return (c_int64 * 11)(*sizes, lanes, strips, run, runs_per_tile), -(-warps // (THREADS // 32))
 
 
-def _read_totals(scratch: Scratch) -> Totals:
+def _read_totals(scratch: DeviceScratch) -> Totals:
     """In the order of `Sum` in close.cu."""
     dot, energy, error, weighted_peaks, peak, gap, line, _, top_peak, _, *counts = _TOTALS.unpack_from(
         scratch.bytes.data
@@ -300,19 +309,19 @@ def _read_totals(scratch: Scratch) -> Totals:
     return Totals(energy, error, dot, weighted_peaks, peak, gap, line ^ 0xFFFFFFFF, top_peak, *counts)
 
 
-def _read_report(scratch: Scratch) -> tuple[list[float], list[SizeClass], list[SizeClass]]:
-    """What follows the totals in a `Report` of close.cu: the glance, and the classes of the rows and the columns."""
+def _read_report(scratch: DeviceScratch) -> tuple[list[float], list[SizeClass], list[SizeClass]]:
+    """What follows the totals in close.cu's `Report`: the start of the top line, and the lines' classes."""
     raw = scratch.bytes.data[_TOTALS.size :]
-    *glance, rows, columns = _GLANCE_AND_USED.unpack_from(raw)
+    *line_start, rows, columns = _LINE_START_AND_USED.unpack_from(raw)
 
     def classes(first: int, count: int) -> list[SizeClass]:
-        start = _GLANCE_AND_USED.size + first * _CLASS.size
+        start = _LINE_START_AND_USED.size + first * _CLASS.size
         return list(map(SizeClass._make, _CLASS.iter_unpack(raw[start : start + count * _CLASS.size])))
 
-    return glance, classes(0, rows), classes(_SLOTS, columns)
+    return line_start, classes(0, rows), classes(_SLOTS, columns)
 
 
-def _read_errors(scratch: Scratch, layout: Layout, limit: float) -> Errors:
+def _read_errors(scratch: DeviceScratch, layout: Layout, limit: float) -> Errors:
     """In the order of `Found` in close.cu."""
     worst, worst_at, misses, nonfinite, nonfinite_at, first, last, masked = struct.unpack_from(
         "<d7Q", scratch.bytes.data

@@ -19,7 +19,18 @@ from .host import HostBackend
 from .operands import Layout, Pair, column_span
 from .options import Options, all_pass
 from .policy import Limits, Sizes
-from .sums import GLANCE, Backend, Errors, Plan, Scales, SizeClass, Sums, class_numbers, rms_errors, sizes_of
+from .sums import (
+    LINE_START,
+    Backend,
+    Errors,
+    Plan,
+    Scales,
+    SizeClass,
+    Sums,
+    class_numbers,
+    rms_errors,
+    sizes_of,
+)
 
 # Sizes between these have squares, and rounding errors with squares, that the working type holds.
 NARROW_RANGE, _WIDE_RANGE = (2.0**-38, 2.0**38), (2.0**-200, 2.0**200)
@@ -72,7 +83,7 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         start = sums.totals.top_line * layout.width
         stop = min(start + layout.width, layout.size)
         if not pair.masked:
-            few = sums.glance or pair.expected.read(start, min(start + GLANCE, stop)).tolist()
+            few = sums.line_start or pair.expected.read(start, min(start + LINE_START, stop)).tolist()
             if rules_out_fill(few, sums.totals.top_peak):
                 break
         line = pair.expected.read(start, stop).astype(np.float64)
@@ -165,7 +176,7 @@ class Observed:
         return Limits(self.l2, abs(self.gain), float(self.rows.max()), column, self.errors.worst)
 
 
-class Sample(NamedTuple):
+class ElementSample(NamedTuple):
     """Finite elements that are not fills, from all over the array; every one of a small array."""
 
     actual: Array
@@ -195,7 +206,7 @@ class Trial:
         return other
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> ElementSample:
         size = self.layout.size
         windows = [(0, size)]
         if size > _WINDOWS * _WINDOW:
@@ -204,7 +215,7 @@ class Trial:
         actual, expected = np.concatenate([self.pair.window(*window) for window in windows], axis=1)
         places = np.concatenate([np.arange(*window) for window in windows])
         usable = np.isfinite(actual) & (np.abs(expected) < self.sums.plan.cut)
-        return Sample(actual[usable], expected[usable], places[usable])
+        return ElementSample(actual[usable], expected[usable], places[usable])
 
     def allows_gain(self, limits: Limits, gain: float) -> bool:
         """Whether `expected` times `1 - gain` would be within the limit on the gain, or within `rtol` and `atol`."""
@@ -223,8 +234,8 @@ class Trial:
         cap, place = policy.outlier_limit(limits), errors.worst_at
         if errors.worst <= cap:
             return cap
-        start = max(place - GLANCE, 0)
-        actual, expected = self.pair.window(start, min(place + GLANCE, self.layout.size))
+        start = max(place - LINE_START, 0)
+        actual, expected = self.pair.window(start, min(place + LINE_START, self.layout.size))
         is_step = policy.is_quantised_step(
             actual[place - start], expected[place - start], expected, self.number
         )

@@ -16,7 +16,7 @@ from ...formats.arrays import Array
 from .operands import Layout
 
 NOWHERE = 1 << 62  # an index past every element
-GLANCE = 64  # elements at the start of a line, which nearly always show that it holds no fill
+LINE_START = 64  # elements at the start of a line, which nearly always show that it holds no fill
 
 
 class Plan(NamedTuple):
@@ -82,7 +82,7 @@ class Sums:
     fetch_rows: Callable[[], Lines]
     fetch_columns: Callable[[], Lines | None]
     owner: object = None  # of a device's store, for as long as that holds these sums
-    glance: Sequence[float] = ()  # the magnitudes at the start of the top line, from a device
+    line_start: Sequence[float] = ()  # the magnitudes at the start of the top line, from a device
 
     @cached_property
     def row_lines(self) -> Lines:

@@ -365,13 +365,13 @@ gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_block
     else atomicMax(sums.totals + threadIdx.x, totals[threadIdx.x]);
 }
 
-constexpr int GLANCE = 64;  // as in sums.py, with `SizeClass`
+constexpr int LINE_START = 64;  // as in sums.py, with `SizeClass`
 
 struct SizeClass { u32 number; float size; u32 lines; float error; u32 line; float gap; };
 
 struct Report {
     u64 totals[OFFSET + 1];
-    float glance[GLANCE];
+    float line_start[LINE_START];
     u32 used[2];  // of the classes: the rows', then the columns'
     SizeClass classes[2][SLOTS];
 };
@@ -395,11 +395,11 @@ gpuequiv_report(Operand expected, Strips grid, const u64* totals, const Census* 
             __int_as_float(worst >> 32), ~(u32)worst, __int_as_float(census->gap[slot])};
     }
     if (end == SLOTS) out->used[blockIdx.x] = place;
-    if (blockIdx.x == 0 || threadIdx.x >= GLANCE) return;
+    if (blockIdx.x == 0 || threadIdx.x >= LINE_START) return;
     if (threadIdx.x <= OFFSET) out->totals[threadIdx.x] = totals[threadIdx.x];
     const i64 flat = ~(u32)totals[TOP_LINE] * grid.width + threadIdx.x;
     const bool present = threadIdx.x < grid.width && flat < grid.size;
-    out->glance[threadIdx.x] = present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : 0;
+    out->line_start[threadIdx.x] = present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : 0;
 }
 
 // ---- The second pass ----

@@ -82,7 +82,7 @@ def load(name: str, device: int, **macros: Any) -> driver.Module:
         return nvrtc.load_module(kernel_source(name), device, options)
 
 
-class Scratch:
+class DeviceScratch:
     """Device memory, and as much pinned memory on the host, which kernels can write to as well.
 
     They are kept: allocating them takes longer than a comparison.
@@ -139,16 +139,16 @@ def fetch(pointer: int, count: int, dtype: Any) -> Array:
 
 
 _lock = threading.RLock()
-_scratches: dict[int, Scratch] = {}
+_scratches: dict[int, DeviceScratch] = {}
 
 
 @contextmanager
-def using(device: int) -> Iterator[Scratch]:
+def using(device: int) -> Iterator[DeviceScratch]:
     """The device's context and scratch memory, once every stream has finished writing."""
     with _lock, driver.primary_context(device):
         driver.synchronize()
         if device not in _scratches:
-            _scratches[device] = Scratch()
+            _scratches[device] = DeviceScratch()
         yield _scratches[device]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...formats.decoding import Text, blank_lines, read_text
 from ...formats.errors import UnreadableFile, reading
 from ...formats.json_files import read_json
-from ...formats.text.blocks import Block, split_blocks
+from ...formats.text.blocks import TextBlock, split_blocks
 from ...formats.xml_records import xml_tables
 from ..result import Comparison, Draft, combine
 from ..tables.columns import is_number
@@ -95,7 +95,7 @@ def _compare_by_layout(paths: Sequence[Path], texts: list[Text], options: Output
 
 
 def _in_order_of(
-    ours: list[Block], theirs: list[Block], expected: Text, options: OutputOptions
+    ours: list[TextBlock], theirs: list[TextBlock], expected: Text, options: OutputOptions
 ) -> Text | None:
     """`expected`, with each block's rows in actual's order of keys. None if they do not all pair."""
     if [block.names for block in ours] != [block.names for block in theirs]:
@@ -137,7 +137,7 @@ def _reads_as_table(path: Path, text: Text, options: OutputOptions) -> bool:
 
 
 def _compare_blocks(
-    paths: Sequence[Path], split: Sequence[tuple[list[Block], Text]], options: OutputOptions
+    paths: Sequence[Path], split: Sequence[tuple[list[TextBlock], Text]], options: OutputOptions
 ) -> Comparison:
     """The blocks pair in their order, as the frames of a trajectory do. `split` has each text's, and its rest."""
     parts = [compare_texts([rest for _, rest in split], options, "the text around the rows")]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...formats.arrays import StoredArray, describe, dtype_of
 from ...formats.datasets import DIMENSIONS, EMPTY_GROUP, Dataset, Elsewhere
-from ...formats.tree import ABSENT, Keys, Pair, follow, pairs, path_of
+from ...formats.tree import ABSENT, Keys, LeafPair, follow, pairs, path_of
 from ..apply import verdict_of
 from ..close import assert_aggregate_close
 from ..close.column import compare_column
@@ -51,7 +51,7 @@ def compare_trees(
 
 def _leaves(
     actual: Any, expected: Any, reruns: Sequence[Any], options: OutputOptions, keys: Keys = ()
-) -> Iterator[tuple[Pair, list[Any]]]:
+) -> Iterator[tuple[LeafPair, list[Any]]]:
     """Each pair that is not ignored, with its reruns. Records are split into fields, unless they are a table."""
     for pair in pairs(actual, expected, keys):
         if pair.keys and options.take_for_path(path_of(pair.keys), "ignore"):
@@ -110,7 +110,7 @@ def _as_table(value: Any) -> Any:
 class _Leaf:
     """The items at one place in two files."""
 
-    def __init__(self, pair: Pair, noise: list[Any], options: OutputOptions, datasets: bool) -> None:
+    def __init__(self, pair: LeafPair, noise: list[Any], options: OutputOptions, datasets: bool) -> None:
         self._keys, self._ours, self._theirs = pair
         self._noise, self._options, self._datasets = noise, options, datasets
         self._path = path_of(pair.keys)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ...formats.digits import Sample
+from ...formats.digits import PrintedSample
 from ...formats.tables.buffers import Array, arrow_array, values_of
 from ...formats.tables.marks import field_padding
 from ..noise.distribution import Distribution, StatisticLimits
@@ -199,5 +199,5 @@ def _rounding(field: pa.Field, values: Array) -> float:
     if not sample.size:
         return 0.0
     # The noise model allows several roundings a value, which one unit of a printed digit already covers.
-    steps = Sample(sample.tolist(), padding).digits().steps(sample)
+    steps = PrintedSample(sample.tolist(), padding).digits().steps(sample)
     return float(np.median(steps / sample)) / ROUNDING_STEPS

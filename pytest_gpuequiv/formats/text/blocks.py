@@ -16,7 +16,7 @@ _NEXT_LINE = re.compile(rb"\s*+([^\n]*)")
 _RULE = re.compile(rb"\s*+[-=#_ \t]++\n")  # between a heading and its rows
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     line: int  # of the heading
     names: list[str]
     rows: memoryview
@@ -35,7 +35,7 @@ class Block(NamedTuple):
         return b"".join([*(filled[index] for index in order.tolist()), *filter(bytes.isspace, rows)])
 
 
-def split_blocks(content: Text, wanted: Collection[str]) -> tuple[list[Block], Text]:
+def split_blocks(content: Text, wanted: Collection[str]) -> tuple[list[TextBlock], Text]:
     """The blocks that have any of these columns, and the text with their rows left blank.
 
     A heading's last words name the columns. The rows end where a line has other fields than the first.
@@ -61,7 +61,7 @@ def split_blocks(content: Text, wanted: Collection[str]) -> tuple[list[Block], T
         position = _end_of_rows(content, first, fields)
         line += content.count(b"\n", kept, first)
         blocks.append(
-            Block(
+            TextBlock(
                 line - content.count(b"\n", start, first), names, memoryview(content)[first:position], first
             )
         )

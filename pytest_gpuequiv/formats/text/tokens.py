@@ -33,7 +33,7 @@ _NUMBER = rf"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]{{1,4}})?|{_
 # A unit or a full stop may follow: 1.25ms. A second point makes a word of it: 1.2.3.
 _NUMBER_AND_UNIT = rf"^(?P<number>{_NUMBER})(?P<unit>\.*|[^0-9.][^.]*\.*)$"
 _LONGEST_INTEGER = 2.0**53  # a longer one would lose digits as a float, so it stays a word
-_GLANCE = 64
+_FIRST_FEW = 64
 
 
 class Numbers(NamedTuple):
@@ -100,7 +100,7 @@ def _as_floats(tokens: pa.Array) -> Array:
     offsets, content = binary_parts(tokens)
     if contains(content, b"d", b"D"):  # Fortran's exponent
         tokens = binaries(offsets, content.translate(_ONE_EXPONENT))
-    values_of(tokens[:_GLANCE].cast(pa.float64()))  # a cast goes on after a failure, and each one is slow
+    values_of(tokens[:_FIRST_FEW].cast(pa.float64()))  # a cast goes on after a failure, and each one is slow
     return values_of(tokens.cast(pa.float64()))
 
 

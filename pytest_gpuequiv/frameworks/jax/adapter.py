@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...formats.arrays import framework_of, from_numpy, to_numpy
-from ..base import Framework, Recipe, Setting
+from ..base import Framework, FrameworkSetting, Recipe
 from ..numpy.adapter import Memory, as_numpy
 
 # JAX would otherwise take most of the card, and keep it while idle.
@@ -31,10 +31,12 @@ class Jax(Framework):
             return as_numpy(value)
         return _array, (Memory(to_numpy(value), keep_gaps=True),)
 
-    def settings(self) -> dict[str, Setting]:
+    def settings(self) -> dict[str, FrameworkSetting]:
         config = self.module.config
         return {
-            name: Setting(functools.partial(getattr, config, name), functools.partial(config.update, name))
+            name: FrameworkSetting(
+                functools.partial(getattr, config, name), functools.partial(config.update, name)
+            )
             for name in _OPTIONS
         }
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from ...formats.arrays import from_numpy, on_gpu, reads_in_parts, to_numpy
 from ...formats.unusual import is_packed
-from ..base import Framework, Recipe, Setting
+from ..base import Framework, FrameworkSetting, Recipe
 from ..numpy.adapter import GPU_ALIGNMENT, HOST_ALIGNMENT, Memory, target_has_gpu
 
 # Attributes of `torch.backends`. The older switches for TF32 come first, since setting one moves the newer.
@@ -68,25 +68,29 @@ class Torch(Framework):
         return compiled or type(value).__name__ == "CustomOpDef"
 
     @functools.cache  # noqa: B019 (there is one instance)
-    def settings(self) -> dict[str, Setting]:
+    def settings(self) -> dict[str, FrameworkSetting]:
         torch = self.module
         settings = {
-            "libraries": Setting(lambda: sorted(torch.ops.loaded_libraries), self._load_libraries),
-            "dtype": Setting(lambda: str(torch.get_default_dtype()), self._set_dtype),
-            "device": Setting(lambda: torch.get_default_device().type, self._set_device),
-            "grad": Setting(torch.is_grad_enabled, torch.set_grad_enabled),
-            "inference": Setting(torch.is_inference_mode_enabled, lambda on: None),  # see `around_call`
-            "deterministic": Setting(self._deterministic, self._set_deterministic),
-            "matmul": Setting(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+            "libraries": FrameworkSetting(lambda: sorted(torch.ops.loaded_libraries), self._load_libraries),
+            "dtype": FrameworkSetting(lambda: str(torch.get_default_dtype()), self._set_dtype),
+            "device": FrameworkSetting(lambda: torch.get_default_device().type, self._set_device),
+            "grad": FrameworkSetting(torch.is_grad_enabled, torch.set_grad_enabled),
+            "inference": FrameworkSetting(
+                torch.is_inference_mode_enabled, lambda on: None
+            ),  # see `around_call`
+            "deterministic": FrameworkSetting(self._deterministic, self._set_deterministic),
+            "matmul": FrameworkSetting(
+                torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+            ),
         }
         for path in _BACKEND_FLAGS:
             settings[path] = _flag(torch.backends, path)
         for name in _ATTENTION_BACKENDS:
             if hasattr(torch.backends.cuda, f"enable_{name}_sdp"):
                 get_and_set = operator.attrgetter(f"{name}_sdp_enabled", f"enable_{name}_sdp")
-                settings[f"{name} attention"] = Setting(*get_and_set(torch.backends.cuda))
+                settings[f"{name} attention"] = FrameworkSetting(*get_and_set(torch.backends.cuda))
         for device in ("cpu", "cuda"):
-            settings[f"autocast on {device}"] = Setting(
+            settings[f"autocast on {device}"] = FrameworkSetting(
                 functools.partial(self._autocast, device), functools.partial(self._set_autocast, device)
             )
         return settings
@@ -186,13 +190,13 @@ class Torch(Framework):
         return not (array.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _flag(backends: Any, path: str) -> Setting:
+def _flag(backends: Any, path: str) -> FrameworkSetting:
     *owners, name = path.split(".")
 
     def owner() -> Any:
         return functools.reduce(getattr, owners, backends)
 
-    return Setting(lambda: getattr(owner(), name), lambda value: setattr(owner(), name, value))
+    return FrameworkSetting(lambda: getattr(owner(), name), lambda value: setattr(owner(), name, value))
 
 
 def _operator(name: str) -> Any:

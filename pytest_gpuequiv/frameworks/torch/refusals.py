@@ -131,6 +131,6 @@ def _as_on_card() -> Iterator[None]:
                 yield
             finally:
                 probe.gpuequiv_pose_to_pytorch(-1)
-                with suppress(driver.DriverError):  # the operator may have spoilt the capture
+                with suppress(driver.DriverError):  # the operator may have invalidated the capture
                     driver.call("cuStreamEndCapture", handle, ctypes.byref(graph))
                     driver.call("cuGraphDestroy", graph)
