@@ -56,6 +56,7 @@ def test_compiled_graphs_are_built_for_the_card(wrapped, name, card, words):
     check(result, f"{name}[healthy]", [PASSES])
     (kernel, *_) = result.cells(f"{name}[healthy]")[f"sm90/as-{card}"]["evidence"]["card_kernels"]
     assert kernel["reach"] == "ran" and kernel["registers"]
+    assert kernel["place"] == ("test_it.py:12" if name == "test_own_kernel" else "torch.compile")
 
 
 def test_every_question_gets_the_cards_answer(wrapped):

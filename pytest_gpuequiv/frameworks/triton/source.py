@@ -31,6 +31,8 @@ def kernel_record(kernel: Any, reach: Reach, why: str = "") -> CardKernel:
     function = function_of(kernel)
     if not inspect.isfunction(function):
         return CardKernel(os.path.basename(str(function)), str(function), reach, why)
+    if str(function.__module__).startswith(_INDUCTORS_FILES):  # each card's version has another file
+        return CardKernel(function.__name__, "torch.compile", reach, why)
     return CardKernel(function.__name__, kernel_place(function), reach, why)
 
 
