@@ -59,6 +59,9 @@ def racy(way):
 def test_race(gpuequiv, way): gpuequiv.run(racy(way)).assert_equivalent()
 
 @only("races")
+def test_race_alone(gpuequiv): gpuequiv.run(racy(1)).assert_equivalent()
+
+@only("races")
 def test_wrapped_race(): assert not racy(2)()
 
 @only("native,races")
@@ -105,7 +108,8 @@ def test_small_blocks_past_their_share_get_canaries(result):
 
 
 @pytest.mark.parametrize(
-    ("name", "between"), [("race[1]", "blocks"), ("race[2]", "warps"), ("wrapped_race", "warps")]
+    ("name", "between"),
+    [("race[1]", "blocks"), ("race[2]", "warps"), ("race_alone", "blocks"), ("wrapped_race", "warps")],
 )
 def test_a_race_names_its_kernel_kind_and_seed(result, name, between):
     assert result.outcome(f"test_{name}") == "failed", result
