@@ -4,6 +4,7 @@ The kind stays the same from run to run, and after an edit that only moves lines
 statement or kernel fails. The size tells the same failure from one that has grown much worse.
 """
 
+import hashlib
 import math
 import re
 import sys
@@ -47,9 +48,16 @@ def describe(
         for cell in call.cells:
             blank = FailureRecord(one_line(test), one_line(cell.target), "")
             for record in _failures(blank, call, cell, statements.get(cell.target, ())):
-                record = replace(record, kind=shorten(one_line(record.kind), _LONGEST_KIND))
+                record = replace(record, kind=_fitted(one_line(record.kind)))
                 found[record.key] = _merged(found[record.key], record) if record.key in found else record
     return list(found.values())
+
+
+def _fitted(kind: str) -> str:
+    """Two long kinds stay apart, even if they differ only in the part that is cut."""
+    if len(kind) <= _LONGEST_KIND:
+        return kind
+    return f"{shorten(kind, _LONGEST_KIND)} [{hashlib.sha256(kind.encode()).hexdigest()[:8]}]"
 
 
 def _failures(

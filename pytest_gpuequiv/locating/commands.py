@@ -1,4 +1,4 @@
-"""The commands that rerun one failure alone."""
+"""The commands that rerun one failure alone. In each, `test` is the arguments with which pytest runs that test."""
 
 import os
 import shlex
@@ -24,12 +24,12 @@ def _modes_of(target: Target) -> Sequence[str]:
     return target.extra_modes if target.card else [target.mode]
 
 
-def exec_command(test: str, target: Target) -> str:
+def exec_command(test: Sequence[str], target: Target) -> str:
     """For a wrapped test that fails by itself. It runs in the user's terminal, so `--pdb` works."""
-    return shlex.join(["gpuequiv", *exec_arguments(target), "--", "pytest", test])
+    return shlex.join(["gpuequiv", *exec_arguments(target), "--", "pytest", *test])
 
 
-def pytest_command(test: str, targets: Sequence[Target], *, wrapped: bool) -> str:
+def pytest_command(test: Sequence[str], targets: Sequence[Target], *, wrapped: bool) -> str:
     """For a failure that takes the plugin to see. `targets` are the failing one and what it was held against."""
     flags = {
         "archs": [target.arch for target in targets],
@@ -38,7 +38,7 @@ def pytest_command(test: str, targets: Sequence[Target], *, wrapped: bool) -> st
     }
     if any(target.suffix for target in targets):
         flags["devices"] = [target.device.id for target in targets if target.device.platform]
-    words = ["pytest", test, *(["--gpuequiv-wrap"] if wrapped else [])]
+    words = ["pytest", *test, *(["--gpuequiv-wrap"] if wrapped else [])]
     words += [
         f"--gpuequiv-{name}={','.join(dict.fromkeys(values))}" for name, values in flags.items() if values
     ]

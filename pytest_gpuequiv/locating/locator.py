@@ -147,7 +147,8 @@ class _Search:
         for suspect in suspects:
             if recurred and _is_beyond_doubt(suspect, flow):
                 located = describer.difference(suspect, suspect.names[0], None, flow)
-                located.differences.append("It did not differ in a second rerun, so it may have a race.")
+                if located.kernel:
+                    located.differences.append("It did not differ in a second rerun, so it may have a race.")
                 return located
         origin = origin_of("unwritten", flow)  # on both sides, or it would have differed
         if origin and recurred:
@@ -184,7 +185,7 @@ class _Search:
         )
 
     def _offering(self, located: Located, repro: Repro) -> Located:
-        if self._repro:
+        if self._repro and located.kernel:
             offer(repro, located, self._reruns, self._failure.failing, self._repro, self._test_id)
         return located
 

@@ -19,6 +19,7 @@ from ..execution.modes import mode_of
 from ..execution.process.launch import launch as run_program
 from ..execution.process.scratch import tail
 from ..model.targets import Target
+from ..redaction import redact
 from ..report.model import Located
 from ..report.text import one_line
 from ..tracing.buffers import ON_HOST, Buffer
@@ -64,7 +65,7 @@ def offer(repro: Repro, located: Located, reruns: Reruns, side: Side, root: Path
     """Put a script that shows the fault in `located`, and its files under `root`; or say there why there is none."""
     target = reruns.call.target_of(side)
     draft = reruns.folder / "repro" / f"{_file_name(located.kernel)}.py"
-    script = root / _file_name(test_id.replace(".py::", "-")) / draft.name
+    script = root / _file_name(redact(test_id).replace(".py::", "-")) / draft.name
     try:
         variables = mode_of(target).environment(target, reruns.executor.scratch.root)
         environment = {name: str(variables[name]) for name in _HOST_VARIABLES if name in variables}

@@ -1,6 +1,7 @@
 """Puts what was found into sentences."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,16 @@ from ..compare.result import Comparison, figure
 from ..report.model import Located, Symptom
 from ..tracing.records import RunTrace, SourceLine, TracedLaunch
 from ..tracing.sketches import Sketch
-from .flow import Flow
+from .flow import Flow, Port
 from .suspects import Suspect
 
 _MOST_DIFFERENCES = 8
 _MOST_LISTED = 12  # launches of a stretch
+_SURE_CHANGE = 100  # times. Two estimates of one error are much closer than this.
+_RANDOM = re.compile(
+    r"aten\._?(rand(n|int|perm)?(_like)?|random|uniform|(log_)?normal|bernoulli|binomial|multinomial|poisson"
+    r"|exponential|cauchy|geometric|standard_gamma|sample_dirichlet|native_dropout)_?"
+)
 
 
 class Describer:
@@ -65,6 +71,11 @@ class Describer:
         blamed = _blamed(ours or theirs)
         if suspect.moment == "before" and ours:
             output = _name_in(ours[-1], (suspect.seen_at, output), flow)
+        if len(ours) == 1 and _draws_alike(blamed, flow):
+            return unknown(
+                f"{self._numbered(blamed)} draws other random numbers than on {self._against}, so nothing after it "
+                "can be compared. Seed its generator, or draw the numbers on the host: a GPU's depend on its size."
+            )
         agree = f"whose inputs agree with {self._against}"
         if not ours:
             summary = (
@@ -99,15 +110,17 @@ class Describer:
         """What to say when no launch is wrong. `recurred` says that the traced run is known to have failed."""
         for launch in flow.trace.launches:
             for name in launch.before:
+                if _was_overwritten((launch, name), flow):
+                    return self._untraced(
+                        launch, name, "A traced launch made it, and it was changed afterwards"
+                    )
+        for launch in flow.trace.launches:
+            for name in launch.before:
                 is_given = not (
                     launch.site.is_read or flow.producers[launch, name] or name in flow.outputs[launch]
                 )
                 if is_given and flow.input_errors[launch, name]:
-                    reader = self._numbered(launch).removesuffix(",")
-                    return unknown(
-                        f"the first difference from {self._against} is in `{name}` as it enters {reader}. "
-                        "No traced launch made it: look at code on the host, a CUDA graph, or a stray write."
-                    )
+                    return self._untraced(launch, name, "No traced launch made it")
             if any(
                 flow.output_errors[launch, name] and flow.consumers[launch, name]
                 for name in flow.outputs[launch]
@@ -123,6 +136,13 @@ class Describer:
             return hidden()
         return unknown(
             f"every traced launch agrees with {self._against}, so the cause is in code that is not traced."
+        )
+
+    def _untraced(self, launch: TracedLaunch, name: str, origin: str) -> Located:
+        reader = self._numbered(launch).removesuffix(",")
+        return unknown(
+            f"the first difference from {self._against} is in `{name}` as it enters {reader}. "
+            f"{origin}: look at code on the host, a CUDA graph, or a stray write."
         )
 
     def _blaming(self, symptom: Symptom, launch: TracedLaunch, summary: str) -> Located:
@@ -200,6 +220,28 @@ def hidden() -> Located:
 
 def unknown(why: str) -> Located:
     return Located(Symptom.UNKNOWN, why)
+
+
+def _draws_alike(launch: TracedLaunch, flow: Flow) -> bool:
+    """Whether it is a random operator with the same arguments on both sides. Its generator's state is not traced."""
+    partner = flow.partners.get(launch)
+    return bool(partner and _RANDOM.fullmatch(launch.site.kernel) and _facts(launch) == _facts(partner))
+
+
+def _was_overwritten(read: Port, flow: Flow) -> bool:
+    """Whether an input is far more wrong than it was when a launch wrote the whole of it."""
+    buffer, error = read[0].before[read[1]].buffer, flow.input_errors[read]
+    if not error or len(flow.producers[read]) != 1:
+        return False
+    ((writer, name),) = flow.producers[read]
+    written, error_then = writer.after[name].buffer, flow.output_errors[writer, name]
+    if error_then is None or (written.span, written.size, written.dtype) != (
+        buffer.span,
+        buffer.size,
+        buffer.dtype,
+    ):
+        return False
+    return error > _SURE_CHANGE * error_then
 
 
 def _telling(stretch: Sequence[TracedLaunch]) -> list[TracedLaunch]:

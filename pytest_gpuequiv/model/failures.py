@@ -10,7 +10,7 @@ class FailedStatement:
     """An exception that failed a wrapped test on one target.
 
     Attributes:
-        code: the statement of the test that raised it, with the dtype and shape of any arrays that it compared.
+        code: the statements of the test and its helpers that raised it, with any compared arrays' dtype and shape.
         error: the name of the exception's class.
         message: the exception's text.
         figures: the size of the error, if that statement compared arrays.

@@ -11,11 +11,11 @@ from ..judging.cells import report_call
 from ..judging.outcome import CallLog
 from ..known.accepting import KNOWN
 from ..model.failures import FailedStatement, FailureRecord
-from ..model.observations import Observation
 from ..redaction import redact
 from ..report.model import FAILING
 from ..report.text import joined
 from ..session.ledger import Ledger
+from ..watch.watcher import name_of, watcher
 
 _LONGEST_MESSAGE = 4000  # characters of an exception's text that are searched for figures
 
@@ -61,20 +61,26 @@ def xfail_mark(item: pytest.Item) -> XfailMark | None:
     return XfailMark(mark.reason or "it is marked xfail", strict=bool(mark.strict), covers_differs=covers)
 
 
-def failed_statement(
-    item: pytest.Item, raised: pytest.ExceptionInfo[BaseException], refused: Observation | None
-) -> FailedStatement:
-    """`refused` is the comparison that has just failed, if one has."""
-    code = ""
-    own = [entry for entry in raised.traceback if entry.path == item.path]
-    if own and own[0].frame.code.fullsource:
-        with suppress(SyntaxError, IndexError):  # the file may have been edited since it was imported
-            code = " ".join(str(own[0].statement).split())
-    figures = {}
-    if refused:
-        gap = refused.gap
+def failed_statement(item: pytest.Item, raised: pytest.ExceptionInfo[BaseException]) -> FailedStatement:
+    """Tells this failure from any other that the test could have, in a helper or at another turn of a loop."""
+    code, figures = " > ".join(_own_statements(item, raised)), {}
+    if watcher.refusal:
+        gap, number = watcher.refusal.gap, watcher.times_made(watcher.refusal)
+        # Hypothesis draws more or fewer examples in each run.
+        if number > 1 and not getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+            code += f" #{number}"
         code += f" ({joined(', ', gap.dtype, '×'.join(map(str, gap.shape)))})"  # a loop may try several
         figures = {"relative error": gap.relative_error, "largest error": gap.max_error, "NaN": gap.unmatched}
     return FailedStatement(
         redact(code), raised.typename, redact(str(raised.value))[:_LONGEST_MESSAGE], figures
     )
+
+
+def _own_statements(item: pytest.Item, raised: pytest.ExceptionInfo[BaseException]) -> list[str]:
+    """Those of the project's code that were running, the outermost first."""
+    statements = []
+    for entry in raised.traceback:
+        if name_of(str(entry.path), item.config.rootpath, item.path) and entry.frame.code.fullsource:
+            with suppress(SyntaxError, IndexError):  # the file may have been edited since it was imported
+                statements.append(" ".join(str(entry.statement).split()))
+    return list(dict.fromkeys(statements))

@@ -188,7 +188,7 @@ class TargetHooks:
             self._details.xpassed = mark if report.passed else None
         if call.excinfo and report.failed:
             report_failure(call.excinfo.value)
-            self._details.statements.append(failed_statement(item, call.excinfo, watcher.refusal))
+            self._details.statements.append(failed_statement(item, call.excinfo))
             cause = headline(call.excinfo.value)
             remark = explain_operands(watcher.last_refused)
             with editing_payload(report) as payload:

@@ -217,6 +217,10 @@ class Ledger:
         calls = [(report_call(log), log.statements) for log in logs]
         for log, (call, _) in zip(logs, calls, strict=True):
             call.cells = [cell for cell in call.cells if log.expected.get(cell.target, KNOWN) == KNOWN]
+            earlier = self.logs[: self.logs.index(log)] if log in self.logs else []
+            number = 1 + sum(other.name == log.name for other in earlier)
+            if number > 1 and not self.examples:  # each call of one function is known by itself
+                call.name += f" #{number}"
         stand_ins = {
             result.target.label for log in logs for result in log.results.targets if result.target.stand_in
         }

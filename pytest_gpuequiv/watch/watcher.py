@@ -79,6 +79,10 @@ class Watcher:
         self.last_refused, self.refusal, self.trouble = (), None, ""
         return Observations(items)
 
+    def times_made(self, item: Observation) -> int:
+        """How often this test has compared such arrays at that line, up to `MOST_OCCURRENCES`."""
+        return len(self._seen.get(item.key, ()))
+
     def call(
         self,
         watched: Watched,

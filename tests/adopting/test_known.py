@@ -47,6 +47,21 @@ def test_earlier_assert():
     assert np.allclose(off(0, 0.01), X)
     assert np.allclose(off(0.01), X)
 
+def check(y, gradient):
+    assert np.allclose(y, X)
+    assert np.allclose(gradient, X)
+def test_earlier_assert_of_helper(): check(off(0, 0.01), off(0.01))
+def test_earlier_turn_of_loop():
+    for y in (off(0, 0.01), off(0.01)):
+        assert np.allclose(y, X)
+def long_check(y, gradient):
+    assert np.allclose(y, X), "PADDING"
+    assert np.allclose(gradient, X), "PADDING"
+def test_earlier_assert_in_long_kind(): long_check(off(0, 0.01), off(0.01)), "PADDING"
+
+def test_fixture_smaller_call_worse(gpuequiv):
+    gpuequiv.run(off, 0.1).assert_equivalent()
+    gpuequiv.run(off, 0.001, 0.1).assert_equivalent()
 def test_fixture(gpuequiv):
     gpuequiv.run(off, 0.01).assert_equivalent()
     gpuequiv.using(name="second").run(off, 0.02).assert_equivalent()
@@ -74,7 +89,7 @@ def test_xfail_mended(): close(off(0.01, 0))
 def test_xfail_elsewhere(): close(off(0, 0.01))
 @pytest.mark.xfail(THERE, reason="marked", raises=KeyError)
 def test_xfail_for_another_error(): close(off(0, 0.01))
-"""
+""".replace("PADDING", "long " * 50)
 FLAGS = "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-known=known.toml"
 
 
@@ -104,7 +119,7 @@ def later(project, accepted):
 def test_the_file_is_toml_in_any_order(accepted):
     known = tomllib.loads(accepted)
     assert tomllib.loads("\n".join(sorted(accepted.splitlines(), reverse=True))) == known
-    assert len(known) == 15 and not [test for test in known if "xfail" in test]
+    assert len(known) == 19 and not [test for test in known if "xfail" in test]
     ((target, kinds),) = known["test_it.py::test_same"].items()
     assert kinds["differs: np.testing.assert_allclose(y, X, rtol=0.5) (float32, 256)"][
         "rel L2"
@@ -124,7 +139,8 @@ def test_an_expected_failure_is_an_xfail(later, name):
     [
         *("worse", "new", "another_dtype", "now_raises", "another_comparison"),
         *("own_assert_worse", "own_figure_worse", "own_assert_nan", "earlier_assert"),
-        *("fixture_later_call", "fixture_later_assert", "fixture_nan"),
+        *("earlier_assert_of_helper", "earlier_turn_of_loop", "earlier_assert_in_long_kind"),
+        *("fixture_smaller_call_worse", "fixture_later_call", "fixture_later_assert", "fixture_nan"),
         *("xfail_mended", "xfail_elsewhere", "xfail_for_another_error"),
     ],
 )
