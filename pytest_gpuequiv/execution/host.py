@@ -34,8 +34,9 @@ def run_on_host(targets: list[Target], run_target: RunTarget) -> list[tuple[Targ
     passed = [
         run for own in runs.values() for run in own if run.status == RunStatus.OK and not garbage_in(run)
     ]
+    sites = {site for own in runs.values() for run in own for site in _sites_passed(run)}
     for target, own in runs.items():
-        if _is_doubtful(own[-1], passed):
+        if _is_doubtful(own[-1], passed, sites):
             own = _compile_only(target, own, run_target)
         runs[target] = [*own[:-1], _without_garbage(own[-1])]
 
@@ -58,8 +59,18 @@ def _is_explained(run: Run) -> bool:
     return bool(run.evidence and run.evidence.events_of(Cause))
 
 
-def _is_doubtful(run: Run, passed: list[Run]) -> bool:
-    """Whether it is a failure that the card might not have. `passed` are the runs that passed with nothing left out."""
+def _sites_passed(run: Run) -> set[str]:
+    """The lines whose comparisons passed in the interpreter, even if a later launch was left out."""
+    if not (isinstance(run.output, Observations) and _kernels(run) and garbage_in(run)):
+        return set()
+    return {item.site for item in run.output.items if item.passed}
+
+
+def _is_doubtful(run: Run, passed: list[Run], sites: set[str]) -> bool:
+    """Whether it is a failure that the card might not have.
+
+    `passed` are the runs that passed with nothing left out, and `sites` the lines that the others passed.
+    """
     if run.status != RunStatus.ERROR or _is_explained(run):
         return False
     if garbage_in(run) or _outgrew_the_host(run):
@@ -67,6 +78,8 @@ def _is_doubtful(run: Run, passed: list[Run]) -> bool:
     if not _kernels(run):
         return not passed
     if UNWRITTEN in run.reason:  # that is not the doing of the interpreter's arithmetic
+        return False
+    if sites.intersection(_PLACE.findall(run.log)):
         return False
     return not any(map(_kernels, passed))  # a card that falls back to PyTorch says nothing of the interpreter
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..cache import cache_folder
 from ..hardware.archs import CPU
 from ..model.devices import Device
-from ..model.events import NoteKind
+from ..model.events import Cause, NoteKind
 from ..model.kernels import CardKernel, Reach
 from ..model.results import Run
 from ..model.states import RunStatus
@@ -55,7 +55,7 @@ class NoGpu(Instrument):
         if target.arch != CPU or target.card is None or run.evidence is None:
             return run
         run = _with_garbage_noted(replace(run, evidence=replace(run.evidence, gap=NO_GPU)))
-        if lacks_gpu(run):
+        if lacks_gpu(run) and not _is_the_tests_own(run):
             return _unavailable(run, f"it needs a real GPU ({run.reason.rstrip('.')}). {_INSPECT}")
         others = [name for name in ("CuPy", "JAX") if name.lower() in run.libraries]
         if others and not needs_cuda(run):
@@ -77,6 +77,12 @@ def needs_cuda(run: Run) -> bool:
 def lacks_gpu(run: Run) -> bool:
     """Whether a run on the host failed for want of a GPU."""
     return run.status == RunStatus.ERROR and bool(_LACKS_GPU.search(run.reason))
+
+
+def _is_the_tests_own(run: Run) -> bool:
+    """Whether a stand-in's failure only mentions a GPU. Python code sees one there, so its assertions are real."""
+    is_assertion = run.reason.startswith("AssertionError") and "not compiled with CUDA" not in run.reason
+    return is_assertion or bool(run.events_of(Cause))
 
 
 def _unavailable(run: Run, reason: str) -> Run:

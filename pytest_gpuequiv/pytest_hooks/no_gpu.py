@@ -1,13 +1,15 @@
 """The pytest hooks for a suite that the host runs as another card."""
 
+import dis
 import functools
 import inspect
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy.testing
@@ -27,6 +29,7 @@ from ..watch.watcher import watcher
 
 # The names of functions that compare arrays, such as assert_verbose_allclose and check_equal.
 _COMPARISON = re.compile(r"(?i)_*(assert|check|verify|all|array)\w*(close|equal|match|similar)\w*")
+_LAUNCH_NOTHING = {"torch", "numpy", "pytest", "_pytest", *sys.stdlib_module_names}
 _IMPORTS = object()  # holds the garbage that was made while the suite was collected
 
 
@@ -107,9 +110,48 @@ def _excusable(helper: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(helper)
     def excusable(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        # With fewer than two arrays it is no comparison, whatever its name, and may launch kernels of its own.
-        if garbage.why and sum(bool(framework_of(leaf)) for _, leaf in leaves([args, kwargs])) >= 2:
+        if garbage.why and _only_compares(helper, [leaf for _, leaf in leaves([args, kwargs])]):
             return True
         return helper(*args, **kwargs)
 
     return excusable
+
+
+def _only_compares(helper: Callable[..., Any], arguments: list[Any]) -> bool:
+    """Whatever its name, a helper that may launch a kernel must run, or that kernel would never be compiled."""
+    arrays = sum(bool(framework_of(each)) for each in arguments)
+    return arrays >= 2 and not any(_may_launch(each, set()) for each in (helper, *arguments))
+
+
+def _may_launch(value: Any, seen: set[FunctionType]) -> bool:
+    """Whether it leads to anything but plain functions, and the libraries that have no kernel of the user's."""
+    if isinstance(value, functools.partial) or hasattr(type(value), "forward"):
+        return True
+    if isinstance(value, ModuleType):
+        return _is_users(value.__name__)
+    if not _is_users(getattr(value, "__module__", None) or type(value).__module__):
+        return False
+    value = inspect.unwrap(value)
+    if not isinstance(value, FunctionType):
+        return not framework_of(value)
+    if value in seen:
+        return False
+    seen.add(value)
+    used = list(inspect.getclosurevars(value).nonlocals.values())
+    for step in _instructions(value.__code__):
+        if step.opname == "LOAD_GLOBAL":
+            used.append(value.__globals__.get(step.argval))
+        elif step.argval == "ops" or (step.opname == "IMPORT_NAME" and _is_users(step.argval)):
+            return True  # `torch.ops` holds the user's operators
+    return any(_may_launch(leaf, seen) for _, leaf in leaves(used))
+
+
+def _is_users(module: str) -> bool:
+    return module.partition(".")[0] not in _LAUNCH_NOTHING
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)

@@ -10,6 +10,24 @@ pytestmark = pytest.mark.slow
 
 FLAGS = "--gpuequiv-archs=cpu", "--gpuequiv-as=a100,rtx4090", "--gpuequiv-modes=native", "--gpuequiv-locate=0"
 PASSES = {"identical", "close", "passed"}
+ON_ONE_CARD = {
+    "test_host_tensor_on_one_card": "cannot be accessed from Triton",
+    "test_device_assert_on_one_card": "device-side assert triggered: too small",
+    "test_float_grid_on_one_card": "the grid (1.0, 1, 1)",
+    "test_message_that_mentions_a_gpu": "wrong on the GPU device",
+    "test_wrong_before_a_launch_is_left_out": "not close",
+    "test_helper_that_launches": "does not compile for sm89",
+}
+WITH_DESCRIPTORS = """
+import kernels, torch, triton
+
+def test_without():
+    kernels.descriptor_kernel[(1,)](torch.ones(256, device="cuda"))
+
+def test_with():
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+    kernels.descriptor_kernel[(1,)](torch.ones(256, device="cuda"))
+"""
 FOR_THE_HOST = """
 import pytest, torch
 
@@ -62,7 +80,7 @@ def test_only_true_failures_fail(result):
     failed = {
         test["id"].rpartition("::")[2] for test in result.report["tests"] if test["outcome"] == "failed"
     }
-    assert failed == {"test_wrong_on_one_card", "test_grid_too_high", "test_host_only_failure"}, result
+    assert failed == {*ON_ONE_CARD, "test_wrong_on_one_card", "test_grid_too_high", "test_host_only_failure"}
     assert result.report["problems"] == []
 
 
@@ -74,6 +92,8 @@ def test_only_true_failures_fail(result):
         "test_believes_nvml",
         "test_operators_and_backward",
         "test_the_interpreters_mends",
+        "test_declared_scalars",
+        "test_pinned_memory",
         "test_tuner",
         "test_comparisons_are_on_again",
         "test_fixture",
@@ -91,6 +111,21 @@ def test_a_test_that_needs_no_cuda_is_the_plain_hosts(result):
 
 def test_a_failure_counts_where_another_card_passes(result):
     assert [cell["verdict"] for cell in stand_ins(result, "test_wrong_on_one_card")] == ["passed", "error"]
+
+
+@pytest.mark.parametrize("name", ON_ONE_CARD)
+def test_what_a_gpu_would_fail_is_an_error_on_that_card_alone(result, name):
+    right, wrong = stand_ins(result, name)
+    assert right["verdict"] in {*PASSES, "compiles"}, right
+    assert wrong["verdict"] == "error" and ON_ONE_CARD[name] in wrong["reason"], wrong
+
+
+def test_a_descriptor_needs_an_allocator_on_an_h100(result, host_project):
+    host_project.write("descriptors.py", WITH_DESCRIPTORS)
+    flags = "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-as=h100", "--gpuequiv-modes=native"
+    ran = host_project.pytest("descriptors.py", *flags)
+    assert "`triton.set_allocator` was not called" in ran.cells("test_without")["cpu/as-h100"]["reason"], ran
+    assert ran.verdicts("test_with")["cpu/as-h100"] in PASSES
 
 
 def test_a_failure_on_every_card_does_not_and_later_kernels_are_still_compiled(result):

@@ -23,6 +23,7 @@ __tracebackhide__ = True
 
 _CUDA = torch.device("cuda", 0)
 _MARK = "gpuequiv_on_device"
+_PINNED = "gpuequiv_pinned"
 _ANSWERS = {
     torch.Tensor.device.__get__: _CUDA,
     torch.Tensor.is_cuda.__get__: True,
@@ -110,6 +111,11 @@ def is_on_device(tensor: Any) -> bool:
     return storage is not None and getattr(storage, _MARK, True)
 
 
+def is_reachable(storage: Any) -> bool:
+    """Whether a kernel could use this memory."""
+    return getattr(storage, _MARK, True) or hasattr(storage, _PINNED)
+
+
 def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
@@ -141,7 +147,7 @@ def names_cuda(device: Any) -> bool:
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device")
     if kwargs.get("pin_memory"):
-        kwargs["pin_memory"] = False
+        return _pin(function, _call(function, *args, **kwargs | {"pin_memory": False}))
     if device is None:
         result = function(*args, **kwargs)
         on_device = any(map(is_on_device, tensors_in([*args, *kwargs.values()])))
@@ -156,6 +162,13 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if on_device and function in _ALLOCATORS:
         _fill_fresh(result)
     return result
+
+
+def _pin(function: Any, tensor: Any, /, *args: Any) -> Any:
+    storage = _storage(tensor)
+    if storage is not None:
+        setattr(storage, _PINNED, True)
+    return tensor
 
 
 def _fill_fresh(tensor: Any) -> None:
@@ -245,7 +258,7 @@ _TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.Tensor.cuda: _cuda,
     torch.Tensor.cpu: _cpu,
     torch.Tensor.type_as: _type_as,
-    torch.Tensor.pin_memory: lambda function, tensor, *args: tensor,
+    torch.Tensor.pin_memory: _pin,
     torch.Tensor.record_stream: lambda function, tensor, stream: None,
     torch.equal: _equal,
     torch.Tensor.equal: _equal,

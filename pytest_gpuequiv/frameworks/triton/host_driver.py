@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,6 +12,7 @@ import triton
 import triton.testing
 from triton.backends.nvidia.driver import CudaDriver, CudaUtils
 from triton.compiler import CompiledKernel
+from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 
 from ...hardware.cards import REGISTERS_PER_BLOCK, THREADS_PER_BLOCK, WARP
@@ -69,21 +71,40 @@ def _record_of(kernel: Any) -> CardKernel:
 
 def _launch(kernel: Any, x: int, y: int, z: int, *rest: Any) -> None:
     """After the grid come the stream, the function, two kinds of metadata, two hooks, and the arguments."""
-    grid, arguments = (int(x), int(y), int(z)), rest[6:]
     record = _record_of(kernel)
     note(NoteKind.NEEDS_CUDA, "", "")
-    if 0 in grid:
+    try:
+        grid = operator.index(x), operator.index(y), operator.index(z)
+    except TypeError as error:
+        raise _refusal(kernel, error, f"is launched with the grid {x, y, z}, which is not integers") from None
+    if getattr(kernel.metadata, "global_scratch_size", 0) and not _has_allocator():
+        why = "needs global scratch memory, and `triton.set_allocator` was not called"
+        raise _refusal(kernel, RuntimeError("Kernel requires a runtime memory allocation"), why)
+    if min(grid) <= 0:
         return
     if any(size > most for size, most in zip(grid, _LARGEST_GRID, strict=True)):
         why = f"is launched with the grid {grid}, and the limit is {_LARGEST_GRID}"
-        error = RuntimeError("Triton Error [CUDA]: invalid argument")
-        record = replace(record, reach=Reach.FAILS, why=f"it {why}")
-        raise fails_on_card(error, f"{kernel_name(kernel.src)} {why}", record)
-    # A tuner's trial adds only its figures. The launch that follows says how far the kernel got.
-    why = "" if _is_tuning.get() else interpret(kernel, record.name, grid, arguments)
-    if record.reach != Reach.UNTRIED:
-        record = replace(record, reach=Reach.COMPILED if why else Reach.RAN, why=why)
-    emit_once(record)
+        raise _refusal(kernel, RuntimeError("Triton Error [CUDA]: invalid argument"), why)
+    why = ""
+    try:
+        # A tuner's trial adds only its figures. The launch that follows says how far the kernel got.
+        if not _is_tuning.get():
+            why = interpret(kernel, record.name, grid, rest[6:])
+    finally:
+        if record.reach != Reach.UNTRIED:
+            record = replace(record, reach=Reach.COMPILED if why else Reach.RAN, why=why)
+        emit_once(record)
+
+
+def _refusal(kernel: Any, error: Exception, why: str) -> Exception:
+    record = replace(_record_of(kernel), reach=Reach.FAILS, why=f"it {why}")
+    return fails_on_card(error, f"{kernel_name(kernel.src)} {why}", record)
+
+
+def _has_allocator() -> bool:
+    """From sm90 on, a tensor descriptor that a kernel makes needs one."""
+    held = _allocation._allocator  # an older Triton keeps it in no ContextVar
+    return not isinstance(held.get() if isinstance(held, ContextVar) else held, _allocation.NullAllocator)
 
 
 def _call_once(function: Callable[[], Any], *args: Any, quantiles: Any = None, **options: Any) -> Any:

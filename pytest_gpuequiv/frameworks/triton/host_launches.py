@@ -26,6 +26,7 @@ from .children import run_in_children
 
 _LEAST_SECONDS_A_BLOCK = 2e-4
 _TOO_LARGE = "is too large for the interpreter's budget"
+_ASSERTED = "device-side assert triggered"
 # What a kernel's IR may hold that the interpreter would get wrong without saying so.
 _BEYOND_THE_INTERPRETER = {
     r"f8E\dM\d": "uses float8, which the interpreter rounds wrongly",
@@ -44,7 +45,10 @@ class _Interpreted(NamedTuple):
 
 
 def interpret(kernel: Any, name: str, grid: tuple[int, int, int], arguments: Sequence[Any]) -> str:
-    """Run a launch. If it is left out, give the reason, and note that the run now has garbage."""
+    """Run a launch. If it is left out, give the reason, and note that the run now has garbage.
+
+    It raises where a GPU would: for a tensor on the host, and for a failed `tl.device_assert`.
+    """
     storages = list({each.data_ptr(): each for each in _storages_in(arguments) if each.nbytes()}.values())
     if not garbage.why:
         why_not = _run(kernel, grid, arguments, storages)
@@ -63,6 +67,7 @@ def _run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], stor
     own = settings("no_gpu")
     if not float(own.get("seconds", 0)):
         return own.get("why_off", "was only compiled, since the interpreter is off")
+    _require_reachable(kernel, storages)
     seconds = float(own["seconds"]) - _spent.get(run_number(), 0)
     size = sum(storage.nbytes() for storage in storages)
     if size > LARGEST_LAUNCH or math.prod(grid) * _LEAST_SECONDS_A_BLOCK > seconds:
@@ -82,9 +87,11 @@ def _run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], stor
     path = Path(own["cache"], _digest(code, grid, arguments, storages))
     result = _read(path)
     if result is None or (result.why_not == _TOO_LARGE and result.seconds < seconds):
-        task = functools.partial(interpreter.run, kernel.src.fn, grid, arguments, seconds)
+        task = functools.partial(interpreter.run, kernel, grid, arguments, seconds)
         (ending,) = run_in_children([functools.partial(_in_child, task, memories, path)])
         result = _read(path) or _Interpreted(0, f"crashed the interpreter ({ending.crash or 'an error'})", {})
+    if result.why_not.startswith(_ASSERTED):
+        raise RuntimeError(f"{kernel.name}: {result.why_not}")
     if result.why_not:
         return result.why_not
     if result.seconds > seconds:
@@ -94,6 +101,13 @@ def _run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], stor
     for index, data in result.written.items():
         memories[index][:] = data
     return ""
+
+
+def _require_reachable(kernel: Any, storages: list[Any]) -> None:
+    from ..torch.host_tensors import is_reachable
+
+    if not all(map(is_reachable, storages)):
+        raise ValueError(f"{kernel.name}: a pointer argument cannot be accessed from Triton (cpu tensor?)")
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -153,6 +167,8 @@ def _in_child(launch: Callable[[], float], memories: list[memoryview], path: Pat
         taken = launch()
     except interpreter.OverBudget as over:
         result = _Interpreted(over.seconds, _TOO_LARGE, {})
+    except interpreter.FailedDeviceAssert as failed:
+        result = _Interpreted(0, f"{_ASSERTED}: {failed}", {})
     except Exception as error:
         result = _Interpreted(0, f"cannot run in the interpreter ({interpreter.summary_of(error)})", {})
     else:

@@ -3,6 +3,7 @@
 Only a forked child may call `run`: none of these patches is undone.
 """
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -27,6 +28,12 @@ from . import interpreter_syntax
 _SECONDS_BEFORE_A_FORECAST = 0.2
 _LONGEST_SUMMARY = 120
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_SCALAR_TYPES = {
+    **{f"i{bits}": getattr(tl, f"int{bits}") for bits in (1, 8, 16, 32, 64)},
+    **{f"u{bits}": getattr(tl, f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": getattr(tl, f"float{bits}") for bits in (16, 32, 64)},
+    "bf16": tl.bfloat16,
+}
 # The interpreter has none of libdevice. These are the functions that kernels most often take from it.
 _LIBDEVICE: dict[str, Callable[[Any], Any]] = {
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p")},
@@ -43,8 +50,12 @@ class OverBudget(BaseException):
         self.seconds = seconds
 
 
-def run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], seconds: float) -> float:
-    """Run a `JITFunction` on its arguments in place, and give the processor's time that it took."""
+class FailedDeviceAssert(BaseException):
+    """A `tl.device_assert` did not hold. Any `Exception` is taken for a fault of the interpreter's."""
+
+
+def run(compiled: Any, grid: tuple[int, int, int], arguments: Sequence[Any], seconds: float) -> float:
+    """Run a compiled kernel's source on its arguments in place, and give the processor's time that it took."""
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     if "torch" in sys.modules:
@@ -55,6 +66,10 @@ def run(kernel: Any, grid: tuple[int, int, int], arguments: Sequence[Any], secon
     _mend_scalars()
     _mend_bfloat16()
     _interpret_device_functions()
+    if "tt.assert" in compiled.asm["ttir"]:
+        _check_assertions()
+    kernel = compiled.src.fn
+    arguments = [_as_declared(*each) for each in zip(arguments, kernel.params, strict=True)]
     start = time.process_time()
     _keep_to_budget(math.prod(grid), seconds)
     try:
@@ -141,10 +156,30 @@ def _mend_scalars() -> None:
     def convert(original: Callable[..., Any], value: Any) -> Any:
         if not isinstance(value, bool | float):
             return original(value)
-        kind = tl.int1 if isinstance(value, bool) else tl.float32
-        return tl.tensor(
-            interpreter.TensorHandle(np.array([value], interpreter._get_np_dtype(kind)), kind), kind
-        )
+        return _scalar(value, tl.int1 if isinstance(value, bool) else tl.float32)
+
+
+def _as_declared(value: Any, parameter: Any) -> Any:
+    """The interpreter ignores an annotation such as `scale: tl.float64`, which the compiler follows."""
+    kind = _SCALAR_TYPES.get(parameter.annotation_type)
+    return _scalar(value, kind) if kind and isinstance(value, int | float) else value
+
+
+def _scalar(value: float, kind: Any) -> Any:
+    data = np.array([value]).astype(interpreter._get_np_dtype(kind))
+    return tl.tensor(interpreter.TensorHandle(data, kind), kind)
+
+
+def _check_assertions() -> None:
+    """The interpreter skips them all. Those for overflow, which a debug build adds, stay off."""
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
+
+    def check(condition: Any, message: str, *place: Any) -> None:
+        if not condition.data.all():
+            raise FailedDeviceAssert(message)
+
+    builder.create_assert = check
 
 
 def _mend_bfloat16() -> None:

@@ -78,3 +78,22 @@ def stray_kernel(target, offset):
 @triton.jit
 def tuned_kernel(target):
     tl.atomic_add(target, 1.0)
+
+
+@triton.jit
+def declared_kernel(floats, integers, scale: tl.float64, count: tl.int64):
+    tl.store(floats, scale)
+    tl.store(integers, count * count)
+
+
+@triton.jit
+def asserting_kernel(target, size):
+    tl.device_assert(size > 4, "too small")
+    tl.store(target, 1.0)
+
+
+@triton.jit
+def descriptor_kernel(target):
+    tl.make_tensor_descriptor(target, [16, 16], [16, 1], [16, 16]).store(
+        [0, 0], tl.zeros((16, 16), tl.float32)
+    )

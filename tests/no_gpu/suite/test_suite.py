@@ -193,3 +193,47 @@ def test_needs_a_gpu_on_one_card():
             [torch.ones(1, device="cuda")], 1, 1, 1, 1, 0, 1, False, False
         )
     kernels.add(torch.ones(16, device="cuda"))
+
+
+def test_declared_scalars():
+    floats, integers = torch.zeros(1, device="cuda").double(), torch.zeros(1, device="cuda").long()
+    kernels.declared_kernel[(1,)](floats, integers, 0.1, 100_000)
+    assert (floats.item(), integers.item()) == (0.1, 10**10)
+
+
+def test_pinned_memory():
+    for pinned in (torch.zeros(1).pin_memory(), torch.zeros(1, pin_memory=True)):
+        kernels.later_kernel[(1,)](pinned)
+        assert pinned.item() == 1
+
+
+def test_host_tensor_on_one_card():
+    kernels.later_kernel[(1,)](torch.zeros(1, device="cuda" if IS_A100 else "cpu"))
+
+
+def test_device_assert_on_one_card():
+    kernels.asserting_kernel[(1,)](torch.zeros(1, device="cuda"), 5 if IS_A100 else 3, debug=True)
+
+
+def test_float_grid_on_one_card():
+    kernels.later_kernel[(1 if IS_A100 else 1.0,)](torch.zeros(1, device="cuda"))
+
+
+def test_message_that_mentions_a_gpu():
+    out = kernels.add(torch.ones(16, device="cuda"), 1.0 if IS_A100 else 2.0)
+    assert out[0].item() == 2, "wrong on the GPU device"
+
+
+def test_wrong_before_a_launch_is_left_out():
+    x = torch.ones(16, device="cuda")
+    assert_close(kernels.add(x, 1.0 if IS_A100 else 2.0), x + 1)
+    kernels.add(kernels.too_large())
+
+
+def check_matches(x, expected):
+    assert_close(kernels.add(x, block=16 if IS_A100 else 12), expected)
+
+
+def test_helper_that_launches():
+    x = kernels.add(kernels.too_large())
+    check_matches(x, x + 1)
