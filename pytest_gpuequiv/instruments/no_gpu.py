@@ -26,8 +26,9 @@ _INSPECT = "`gpuequiv inspect` checks which cards a binary has code for, with no
 _LACKS_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers|libcuda\.so|CUDA_HOME|dummy base class"
     r"|driver version is insufficient|no CUDA-capable device|CUDA_ERROR_NO_DEVICE|CudaSupportError|NVML"
-    r"|Unknown backend|only interpret mode is supported|from the '(CPU|CUDA)' backend|not implemented for '"
-    r"|(be|expected|on) (an? |the )?(CUDA|GPU) (tensor|device)|must be on (CUDA|GPU)|is_cuda\(\)",
+    r"|Cannot initialize CUDA|Unknown backend|only interpret mode is supported|from the '(CPU|CUDA)' backend"
+    r"|not implemented for '|(be|expected|on) (an? |the )?(CUDA|GPU) (tensor|device)"
+    r"|must be on (CUDA|GPU)|is_cuda\(\)",
     re.IGNORECASE,
 )
 

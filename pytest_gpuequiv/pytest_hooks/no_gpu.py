@@ -68,8 +68,11 @@ class GarbageHooks:
         self._modules: set[ModuleType] = set()  # those whose helpers have been wrapped
         watcher.is_excused = lambda: bool(garbage.why)
 
-    def pytest_collection_finish(self) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
         garbage.keep(_IMPORTS)
+        # Whether a failure counts can depend on its line, which is read from a traceback in pytest's own form.
+        if session.config.option.tbstyle in ("no", "line", "native"):
+            session.config.option.tbstyle = "short"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

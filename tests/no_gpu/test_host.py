@@ -64,7 +64,8 @@ def result(host_project):
     shutil.copytree(Path(__file__).with_name("suite"), host_project.path, dirs_exist_ok=True)
     host_project.write("test_other.py", FOR_THE_HOST)
     host_project.write("test_z_imports.py", WITH_IMPORTS)
-    return host_project.pytest("--gpuequiv-wrap", *FLAGS, "--gpuequiv-interpret=1", "--gpuequiv-record=rec")
+    flags = "--gpuequiv-interpret=1", "--gpuequiv-record=rec", "--tb=line"  # no verdict depends on the last
+    return host_project.pytest("--gpuequiv-wrap", *FLAGS, *flags)
 
 
 def stand_ins(result, name):
@@ -174,6 +175,10 @@ def test_torch_compile_is_untried(result):
 def test_code_that_needs_a_gpu_is_unavailable(result):
     _, cell = stand_ins(result, "test_needs_a_gpu_on_one_card")
     assert cell["verdict"] == "unavailable" and "gpuequiv inspect" in cell["reason"], cell
+
+
+def test_a_cuda_tensor_type_is_unavailable_and_fails_nothing(result):
+    assert set(result.verdicts("test_cuda_tensor_type").values()) == {"unavailable"}
 
 
 @pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")

@@ -237,3 +237,7 @@ def check_matches(x, expected):
 def test_helper_that_launches():
     x = kernels.add(kernels.too_large())
     check_matches(x, x + 1)
+
+
+def test_cuda_tensor_type():
+    kernels.add(torch.ones(16).type(torch.cuda.FloatTensor))
