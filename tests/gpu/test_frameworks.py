@@ -247,7 +247,9 @@ def test_the_users_cupy_kernels_are_jit_compiled(cupy_run, labels):
 
 
 def test_cupy_can_go_through_ptx(cupy_run):
-    assert list(cupy_run.verdicts("test_through_ptx").values()) == ["unavailable", "identical"], cupy_run
+    verdicts = cupy_run.verdicts("test_through_ptx")
+    by_mode = {label.partition("/")[2]: verdict for label, verdict in verdicts.items()}
+    assert by_mode == {"native": "unavailable", "ptx": "identical", "default": "identical"}, cupy_run
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,8 @@ def test_fault():
     ops.wild[(1,)](ops.layer(x), 1 << 40 if ops.is_a100() else 0)
     assert x.sum().isfinite()
 
+ops.wait[(1,)](data(), 2**32 // 1000)  # starts CUDA and Triton, outside the short timeout below
+
 @pytest.mark.gpuequiv(timeout=12)
 def test_hang():
     ops.wait[(1,)](data(), 20 * 10**9 if ops.is_a100() else 2**32 // 1000)
