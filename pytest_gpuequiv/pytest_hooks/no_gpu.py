@@ -66,7 +66,7 @@ class GarbageHooks:
 
     def __init__(self) -> None:
         self._modules: set[ModuleType] = set()  # those whose helpers have been wrapped
-        watcher.is_excused = lambda: bool(garbage.why)
+        watcher.is_excused = lambda function: bool(garbage.why) and not _may_launch(function, set())
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         garbage.keep(_IMPORTS)

@@ -39,9 +39,12 @@ def serve_tests(server: Server) -> int:
     if invocation.coverage_file:  # the parent combines every file whose name starts so
         os.environ["COVERAGE_FILE"] = f"{invocation.coverage_file}.target-{os.getpid()}"
     sys.argv[:] = ["pytest", *invocation.args]
-    watching = WatchHooks(invocation.helpers, Path(invocation.config_folder), rates=False)
+    target = server.start.target
+    on_host = target.device.platform is None
+    folder = Path(invocation.config_folder)
+    watching = WatchHooks(invocation.helpers, folder, rates=False, is_plain_host=on_host and not target.card)
     plugins = [*invocation.plugins, TargetHooks(server), watching]
-    if server.start.target.card and not server.start.target.device.platform:
+    if on_host and target.card:
         plugins.append(GarbageHooks())
     status = pytest.main(invocation.args, plugins)
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:

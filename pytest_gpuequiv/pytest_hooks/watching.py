@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,15 +20,24 @@ from .payload import editing_payload
 class WatchHooks:
     """Puts what a test compared on its teardown report, which xdist and pytest-forked carry between processes.
 
-    That is the payload's `ratings` if `rates`, and otherwise its `observations`.
+    That is the payload's `ratings` if `rates`, and otherwise its `observations`. `is_plain_host` says that
+    this is a target which cannot import a helper's module if that needs CUDA, nor the tests that use it.
     """
 
-    def __init__(self, helpers: Sequence[str], folder: Path, *, rates: bool) -> None:
+    def __init__(
+        self, helpers: Sequence[str], folder: Path, *, rates: bool, is_plain_host: bool = False
+    ) -> None:
         self._helpers, self._folder, self._rates = helpers, folder, rates
+        self._is_plain_host = is_plain_host
         self._called: dict[object, list[FunctionType]] = {}  # by each test function and its class
         watch_frameworks()
 
     def pytest_collection_finish(self) -> None:
+        if self._is_plain_host:  # the user's own pytest has refused any name that is wrong
+            for helper in self._helpers:
+                with suppress(Exception):
+                    watch_helpers([helper], self._folder)
+            return
         try:
             watch_helpers(self._helpers, self._folder)
         except ValueError as error:

@@ -63,9 +63,8 @@ class Watcher:
         self.refusal: Observation | None = None  # what was measured of those
         self.trouble = ""  # about a comparison of this test that passed, and was not observed
         self.in_shared_fixture = False
-        self.is_excused: Callable[[], bool] = lambda: (
-            False
-        )  # while it is true, every comparison passes unseen
+        # If this is true of a watched function, a call of it passes without being made.
+        self.is_excused: Callable[[Callable[..., Any]], bool] = lambda function: False
         self._seen: dict[object, list[Observation]] = {}
         self._test: WatchedTest | None = None
         self._call = _Call()
@@ -93,7 +92,7 @@ class Watcher:
     ) -> Any:
         """Call `function`, which runs the watched one. Observe the call, unless it has made a watched call itself."""
         __tracebackhide__ = True
-        if self.is_excused():
+        if self.is_excused(watched.original):
             return function(*args, **kwargs) | True if watched.is_basic else True
         test, outer, observed = self._test, self._call.site, self._call.observed
         site = _site_of(caller, test) if test else None

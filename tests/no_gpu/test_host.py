@@ -17,6 +17,7 @@ ON_ONE_CARD = {
     "test_message_that_mentions_a_gpu": "wrong on the GPU device",
     "test_wrong_before_a_launch_is_left_out": "not close",
     "test_helper_that_launches": "does not compile for sm89",
+    "test_watched_helper_that_launches": "does not compile for sm89",
 }
 WITH_DESCRIPTORS = """
 import kernels, torch, triton
@@ -62,6 +63,7 @@ def test_jax():
 @pytest.fixture(scope="module")
 def result(host_project):
     shutil.copytree(Path(__file__).with_name("suite"), host_project.path, dirs_exist_ok=True)
+    host_project.write("gpuequiv.toml", 'watch = ["test_suite:add_and_compare"]')
     host_project.write("test_other.py", FOR_THE_HOST)
     host_project.write("test_z_imports.py", WITH_IMPORTS)
     flags = "--gpuequiv-interpret=1", "--gpuequiv-record=rec", "--tb=line"  # no verdict depends on the last

@@ -239,5 +239,15 @@ def test_helper_that_launches():
     check_matches(x, x + 1)
 
 
+def add_and_compare(x, expected):
+    """The config file lists this under `watch`."""
+    assert_close(kernels.add(x, block=16 if IS_A100 else 12), expected)
+
+
+def test_watched_helper_that_launches():
+    x = kernels.add(kernels.too_large())
+    add_and_compare(x, x + 1)
+
+
 def test_cuda_tensor_type():
     kernels.add(torch.ones(16).type(torch.cuda.FloatTensor))
