@@ -35,10 +35,10 @@ __global__ void __launch_bounds__(256, 2) unusual(int *x, half2 *y, float4 *z) {
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc and ptxas")
 
 
-def assemble(ptx, folder):
+def assemble(ptx, folder, ptxas="ptxas"):
     (folder / "rewritten.ptx").write_text(ptx)
     arch = re.search(r"\.target (sm_\w+)", ptx)[1]
-    subprocess.check_call(["ptxas", f"-arch={arch}", "rewritten.ptx", "-o", "out.cubin"], cwd=folder)
+    subprocess.check_call([ptxas, f"-arch={arch}", "rewritten.ptx", "-o", "out.cubin"], cwd=folder)
 
 
 def sites(ptx):
@@ -106,11 +106,14 @@ def test_cuda_assembles_from_a_compressed_fatbin(tmp_path, flags):
     ],
 )
 def test_triton_assembles_from_the_ptx_in_its_cubin(tmp_path, arch, options, feature):
-    triton = pytest.importorskip("triton")
+    triton = pytest.importorskip("triton", minversion="3.6")
+    from triton.backends.nvidia.compiler import get_ptxas
+
     from tests.instruments.triton_matmul import compile_matmul
 
     kernel = compile_matmul(triton.backends.compiler.GPUTarget("cuda", arch, 32), **options)
     ptx = ptx_in(kernel.asm["cubin"])
     assert feature in ptx
-    assemble(with_delays(ptx), tmp_path)
-    assemble(with_checks(kernel.asm["ptx"]), tmp_path)
+    ptxas = get_ptxas(arch).path  # Triton's PTX may be newer than the toolkit's ptxas knows
+    assemble(with_delays(ptx), tmp_path, ptxas)
+    assemble(with_checks(kernel.asm["ptx"]), tmp_path, ptxas)
