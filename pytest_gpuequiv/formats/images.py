@@ -43,6 +43,10 @@ def read_tiff(path: Path) -> Any:
         tifffile.TiffFile(path, is_ome=False) as file,
     ):
         require_size(sum(series.nbytes for series in file.series), path.stat().st_size)
+        # Newer releases of tifffile pad a strip that is cut short, and only log it.
+        for page in file.pages:
+            if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))) > file.filehandle.size:
+                raise ValueError("it is cut short")
         stacks = []
         for series in file.series:
             pixels, palette = series.asarray(), series.keyframe.colormap

@@ -1,5 +1,6 @@
 """HDF5, NetCDF and VTK, written by their own libraries."""
 
+import locale
 import sys
 import tracemalloc
 
@@ -57,7 +58,9 @@ def vtk(path, values, mode):
     getattr(writer, f"Set{mode}")()
     writer.SetFileName(str(path))
     writer.SetInputData(grid)
+    before = locale.setlocale(locale.LC_ALL)
     writer.Write()
+    locale.setlocale(locale.LC_ALL, before)  # VTK 9.5's legacy writer leaves it as "C"
     return path
 
 
