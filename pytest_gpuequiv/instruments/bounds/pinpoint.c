@@ -87,7 +87,7 @@ static char *describe_site(const char *ptx, uint64_t site) {
     char marker[64];
     snprintf(marker, sizeof marker, "// gpuequiv site %lu ", site);
     const char *found = strstr(ptx, marker);
-    char *text = found ? strndup(found + strlen(marker), strcspn(found + strlen(marker), "\n")) : strdup(" ");
+    char *text = found ? copy_line(found + strlen(marker)) : strdup(" ");
     *strchr(text, ' ') = '\x1f';
     return text;
 }

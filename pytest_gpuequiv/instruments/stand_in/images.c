@@ -114,10 +114,7 @@ static Treatment treat_loose_code(const Load *load) {
                          wanted->arch);
 }
 
-static const char *text_in_tag(const Code *code, const char *name) {
-    const char *value = find_setting(code->tag, name);
-    return value ? strndup(value, strcspn(value, "\n")) : "";
-}
+static const char *text_in_tag(const Code *code, const char *name) { return copy_line(find_setting(code->tag, name)); }
 
 /* Python has compiled it for the card, and says how that went. */
 static Treatment read_tag(const Load *load) {
@@ -150,6 +147,6 @@ void treat_code(const Load *load) {
         *treatment = read_tag(load);
     else
         *treatment = treat_loose_code(load);
-    if (STARTS(load->image, REGISTERS_LINE)) treatment->per_thread = strndup(load->image, strcspn(load->image, "\n"));
+    if (STARTS(load->image, REGISTERS_LINE)) treatment->per_thread = copy_line(load->image);
     remember(&treatments, (uintptr_t)load->code, treatment);
 }

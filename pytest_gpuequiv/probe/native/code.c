@@ -36,8 +36,7 @@ static const Code *describe(const ApiCall *call, const char *image) {
         *code = (Code){holder->path, holder->is_users, 1};
         remember(&fatbins, (uintptr_t)fatbin, code);
     } else if (tag && !find_setting(tag, "owner")) {
-        const char *origin = find_setting(tag, "origin");
-        *code = (Code){strndup(origin, strcspn(origin, "\n")), 1, 0, form_of(image), tag};
+        *code = (Code){copy_line(find_setting(tag, "origin")), 1, 0, form_of(image), tag};
     } else {
         const Segment *loader = caller();
         Form form = form_of(image);

@@ -68,6 +68,7 @@ int emit_once(const char *format, ...) __attribute__((format(printf, 1, 2)));
 const char *find_setting(const char *lines, const char *name); /* its value ends at a newline; NULL if absent */
 int64_t number_setting(const char *name);                      /* 0 if absent */
 char *text_setting(const char *name);                          /* a copy; empty if absent */
+char *copy_line(const char *text);                             /* up to its first newline; empty for NULL */
 
 /* files.c: whose code lies at an address. */
 

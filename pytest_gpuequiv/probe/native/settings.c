@@ -20,7 +20,6 @@ static const char *setting(const char *name) {
 
 int64_t number_setting(const char *name) { return strtoll(setting(name), NULL, 10); }
 
-char *text_setting(const char *name) {
-    const char *value = setting(name);
-    return strndup(value, strcspn(value, "\n"));
-}
+char *copy_line(const char *text) { return text ? strndup(text, strcspn(text, "\n")) : strdup(""); }
+
+char *text_setting(const char *name) { return copy_line(setting(name)); }
