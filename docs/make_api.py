@@ -14,19 +14,40 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/api.md"
 MODULES = ("pytest_gpuequiv", "pytest_gpuequiv.strategies")
-WIDTH = 100  # a longer signature gets a line for each parameter
+WIDTH = 88  # longer lists of parameters are wrapped
 INTRODUCTION = """\
 <!-- Written by docs/make_api.py: edit the docstrings, then run `make docs`. -->
 <!-- fmt:off -->
 # API reference
 
-Every public name, with its signature. New here? Start with the [tutorial](tutorial.md). Flags and the config file are
-in [options](options.md)."""
+This page lists every public name. Python's `help()` gives each one's types, errors and an example. Flags and the config
+file are in [options](options.md)."""
 
-_SECTION = re.compile(
-    r"^([A-Z][a-z]+):\n((?:(?: .*)?\n)+)", re.MULTILINE
-)  # a title, and what is indented under it
-_LIST_SECTIONS = ("Args", "Attributes", "Raises", "Warns")
+# The page that explains a name's arguments, which are then not repeated here. A class's page covers its methods.
+TOPICS = {
+    "Build": "commands.md",
+    "GpuEquiv": "running.md",
+    "GpuEquiv.run_command": "commands.md",
+    "Runs": "running.md",
+    "Runs.assert_equivalent": "running.md",
+    "assert_aggregate_close": "tolerances.md",
+    "assert_covers": "inspect.md",
+    "assert_exact": "checks.md#assert_exact",
+    "assert_files_close": "files.md",
+    "assert_set_equal": "checks.md#assert_set_equal",
+    "assert_tables_close": "tables.md",
+    "assert_topk_equal": "checks.md#assert_topk_equal",
+    "assert_topk_valid": "checks.md#assert_topk_valid",
+    "read_table": "tables.md#reading-a-table",
+    "rounding_reruns": "noise.md",
+}
+INTERNAL = {"Target.extra_modes"}
+
+# A title, and what is indented under it.
+_SECTION = re.compile(r"^([A-Z][a-z]+):\n((?:(?: .*)?\n)+)", re.MULTILINE)
+_ITEM = re.compile(r"^(\S[^:\n]*): (.*)", re.MULTILINE)
+
+Definition = ast.FunctionDef | ast.ClassDef
 
 
 @dataclass(frozen=True)
@@ -34,7 +55,6 @@ class Source:
     """One parsed module."""
 
     path: Path
-    lines: list[str]
     tree: ast.Module
 
     @classmethod
@@ -42,8 +62,7 @@ class Source:
         path = stem / "__init__.py"
         if not path.exists():
             path = stem.with_suffix(".py")
-        text = path.read_text(encoding="utf-8")
-        return cls(path, text.splitlines(), ast.parse(text))
+        return cls(path, ast.parse(path.read_text(encoding="utf-8")))
 
     def imports(self) -> Iterator[tuple[ast.ImportFrom, ast.alias]]:
         for node in ast.walk(self.tree):
@@ -57,7 +76,14 @@ class Source:
                 if isinstance(node.value, ast.Constant | ast.Tuple | ast.List):
                     return node.value
                 return None
+        for node, alias in self.imports():
+            if alias.name == name and name.isupper():
+                return self.imported(node).constant(name)
         return None
+
+    def imported(self, node: ast.ImportFrom) -> "Source":
+        package = self.path.parents[node.level - 1]
+        return Source.at(package.joinpath(*(node.module or "").split(".")))
 
     def exports(self) -> list[str]:
         """The names in `__all__`, or where that is computed, those imported as `name as name`."""
@@ -66,32 +92,24 @@ class Source:
             return sorted(ast.literal_eval(listed))
         return sorted(alias.name for _, alias in self.imports() if alias.asname == alias.name)
 
-    def definition(self, name: str) -> tuple["Source", ast.FunctionDef | ast.ClassDef]:
+    def definition(self, name: str) -> tuple["Source", Definition]:
         """Follows imports to the `def` or `class` of a name. Of overloads, it is the last."""
         for node in reversed(self.tree.body):
-            if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name:
+            if isinstance(node, Definition) and node.name == name:
                 return self, node
         for node, alias in self.imports():
             if (alias.asname or alias.name) == name:
-                package = self.path.parents[node.level - 1]
-                return Source.at(package.joinpath(*(node.module or "").split("."))).definition(alias.name)
+                return self.imported(node).definition(alias.name)
         raise LookupError(f"{self.path}: {name} is public, so it must be defined with `def` or `class`")
 
 
-def annotated(name: str, annotation: ast.expr | None, separator: str = ": ") -> str:
-    if annotation is None:
-        return name
-    return name + separator + ast.unparse(annotation).strip("'")
-
-
 def parameters(source: Source, function: ast.FunctionDef) -> list[str]:
-    """As they are written, but without `self` or `cls`, and with named constants replaced by their values."""
+    """The parameters without types, `self` or `cls`, and with named constants replaced by their values."""
 
     def parameter(argument: ast.arg, default: ast.expr | None) -> str:
-        text = annotated(argument.arg, argument.annotation)
         if default is None:
-            return text
-        return f"{text} = {ast.unparse(source.constant(ast.unparse(default)) or default)}"
+            return argument.arg
+        return f"{argument.arg}={ast.unparse(source.constant(ast.unparse(default)) or default)}"
 
     args = function.args
     positional = [*args.posonlyargs, *args.args]
@@ -109,73 +127,83 @@ def parameters(source: Source, function: ast.FunctionDef) -> list[str]:
     return [text for text in found if text not in ("self", "cls")]
 
 
-def signature(name: str, items: list[str], returns: ast.expr | None = None) -> str:
-    text = annotated(f"{name}({', '.join(items)})", returns, " -> ")
-    if len(text) <= WIDTH:
-        return text
-    lines = "".join(f"    {item},\n" for item in items)
-    return annotated(f"{name}(\n{lines})", returns, " -> ")
+def signature(source: Source, name: str, function: ast.FunctionDef) -> str:
+    text = f"{name}({', '.join(parameters(source, function))})"
+    text = textwrap.fill(text, WIDTH, subsequent_indent="    ")
+    if function.returns:
+        text += " -> " + ast.unparse(function.returns).replace("'", "")
+    return text
 
 
-def section(match: re.Match[str]) -> str:
-    """One section of a docstring, as Markdown."""
-    title, body = match[1], textwrap.dedent(match[2]).strip()
-    if title.startswith("Example"):
-        body = f"```py\n{body}\n```"
-    elif title in _LIST_SECTIONS:
-        body = re.sub(r"^(\S[^:\n]*):", r"- `\1`:", re.sub(r"\n +", " ", body), flags=re.MULTILINE)
-    return f"**{title}**\n\n{body}\n\n"
+def prose(node: Definition) -> str:
+    """The docstring without its sections."""
+    return _SECTION.sub("", f"{ast.get_docstring(node) or ''}\n").strip()
 
 
-def entry(heading: str, code: str, node: ast.FunctionDef | ast.ClassDef) -> str:
-    text = _SECTION.sub(section, f"{ast.get_docstring(node) or ''}\n")
-    return f"{heading}\n\n```py\n{code}\n```\n\n{text}".rstrip()
+def described(node: Definition) -> dict[str, str]:
+    """What the docstring says of each argument or attribute."""
+    sections = dict(_SECTION.findall(f"{ast.get_docstring(node) or ''}\n"))
+    body = textwrap.dedent(sections.get("Args") or sections.get("Attributes", ""))
+    return dict(_ITEM.findall(re.sub(r"\n +", " ", body)))
 
 
-def class_outline(source: Source, node: ast.ClassDef) -> str:
-    """The class with its public attributes, and its constructor if the docstring says how to call that."""
-    header = f"class {node.name}"
-    if node.bases:
-        header += f"({', '.join(map(ast.unparse, node.bases))})"
-    members = []
+def bullets(items: dict[str, str]) -> str:
+    return "\n".join(f"- `{name}`: {text[0].lower()}{text[1:]}" for name, text in items.items())
+
+
+def entry(heading: str, code: str, *paragraphs: str) -> str:
+    return "\n\n".join(filter(None, [heading, f"```py\n{code}\n```", *paragraphs]))
+
+
+def summary(name: str, node: Definition) -> str:
+    """The docstring's first paragraph, and a link to the page that says the rest."""
+    first = prose(node).partition("\n\n")[0]
+    if name not in TOPICS:
+        return first
+    return f"{first} See [{TOPICS[name].partition('.')[0]}]({TOPICS[name]})."
+
+
+def function_entry(source: Source, node: ast.FunctionDef) -> str:
+    heading, code = f"### `{node.name}`", signature(source, node.name, node)
+    if node.name in TOPICS:
+        return entry(heading, code, summary(node.name, node))
+    return entry(heading, code, prose(node), bullets(described(node)))
+
+
+def class_entries(source: Source, node: ast.ClassDef) -> Iterator[str]:
+    """The class with a list of its attributes and properties, and then each of its methods."""
+    attributes, methods = described(node), {}
     for item in node.body:
-        if isinstance(item, ast.AnnAssign) and not ast.unparse(item.target).startswith("_"):
-            members += source.lines[item.lineno - 1 : item.end_lineno]  # with its comment
-        elif isinstance(item, ast.FunctionDef) and item.name == "__init__":
-            assigned = [part for part in ast.walk(item) if isinstance(getattr(part, "ctx", None), ast.Store)]
-            names = [re.fullmatch(r"self\.([a-z]\w*)", ast.unparse(part)) for part in assigned]
-            members += dict.fromkeys(f"    {name[1]}" for name in names if name)
-            if "Args:" in (ast.get_docstring(node) or ""):
-                members.append(textwrap.indent(signature("def __init__", parameters(source, item)), "    "))
-    if not members:
-        return header
-    return "\n".join([f"{header}:", *members])
-
-
-def entries(source: Source, node: ast.FunctionDef | ast.ClassDef) -> Iterator[str]:
-    if isinstance(node, ast.FunctionDef):
-        yield entry(f"### `{node.name}`", signature(node.name, parameters(source, node), node.returns), node)
-        return
-    yield entry(f"### `{node.name}`", class_outline(source, node), node)
-    methods = {item.name: item for item in node.body if isinstance(item, ast.FunctionDef)}
-    for name, method in methods.items():
-        if name.startswith("_"):
+        if isinstance(item, ast.AnnAssign) and isinstance(item.value, ast.Constant) and item.value.value:
+            attributes[ast.unparse(item.target)] += f" The default is `{ast.unparse(item.value)}`."
+        if not isinstance(item, ast.FunctionDef) or item.name.startswith("_"):
             continue
-        if any(ast.unparse(decorator).endswith("property") for decorator in method.decorator_list):
-            code = annotated(name, method.returns)
+        if any(ast.unparse(decorator).endswith("property") for decorator in item.decorator_list):
+            attributes[item.name] = prose(item)
         else:
-            code = signature(name, parameters(source, method), method.returns)
-        yield entry(f"#### `{node.name}.{name}`", code, method)
+            methods[f"{node.name}.{item.name}"] = item
+    attributes = {name: text for name, text in attributes.items() if f"{node.name}.{name}" not in INTERNAL}
+
+    code = f"class {node.name}"
+    if node.bases:
+        code += f"({', '.join(map(ast.unparse, node.bases))})"
+    text = summary(node.name, node) if node.name in TOPICS else prose(node)
+    yield entry(f"### `{node.name}`", code, text, bullets(attributes))
+    for name, method in methods.items():
+        yield entry(f"#### `{name}`", signature(source, method.name, method), summary(name, method))
 
 
 def page() -> str:
     blocks = [INTRODUCTION]
     for module in MODULES:
-        source = Source.at(ROOT.joinpath(*module.split(".")))
-        names = source.exports()
-        blocks += [f"## `{module}`", ",\n".join(f"[`{name}`](#{name.lower()})" for name in names)]
-        for name in names:
-            blocks += entries(*source.definition(name))
+        package = Source.at(ROOT.joinpath(*module.split(".")))
+        blocks.append(f"## `{module}`")
+        for name in package.exports():
+            source, node = package.definition(name)
+            if isinstance(node, ast.ClassDef):
+                blocks += class_entries(source, node)
+            else:
+                blocks.append(function_entry(source, node))
     return "\n\n".join(blocks) + "\n"
 
 

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, it names every flag, and its API page is current."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -9,6 +10,7 @@ import shlex
 
 import pytest
 
+import pytest_gpuequiv
 from pytest_gpuequiv import plugin
 from tests.support import ROOT
 
@@ -92,19 +94,29 @@ def test_the_api_page_has_every_public_name_member_and_parameter(make_api, modul
     """The page is made without importing anything, so it is held against what importing gives."""
     pytest.importorskip("hypothesis")
     module = importlib.import_module(module)
-    blocks = dict(
-        re.findall(r"^#{3,4} `(.*?)`\n\n```py\n(.*?)```", make_api["page"](), re.MULTILINE | re.DOTALL)
-    )
+    page = make_api["page"]()
+    entries = dict(re.findall(r"^### `(.*?)`\n(.*?)(?=^#{2,3} |\Z)", page, re.MULTILINE | re.DOTALL))
     for public in module.__all__:
         value = getattr(module, public)
         if not inspect.isclass(value):
-            assert re.findall(r"(\w+): ", blocks[public]) == list(inspect.signature(value).parameters)
+            listed = re.findall(r"[(, *]([a-z]\w*)(?=[=,)])", entries[public].partition(" ->")[0])
+            assert listed == list(inspect.signature(value).parameters)
             continue
         ours = [kind for kind in value.__mro__ if kind.__module__.startswith("pytest_gpuequiv")]
         members = {member for kind in ours for member in (*vars(kind), *inspect.get_annotations(kind))}
-        attributes = re.findall(r"^    (\w+)", blocks[public], re.MULTILINE)
-        absent = [m for m in members if m[0] != "_" and m not in attributes and f"{public}.{m}" not in blocks]
-        assert absent == [], public
+        listed = re.findall(rf"^(?:- `|#### `{public}\.)(\w+)`", entries[public], re.MULTILINE)
+        absent = {f"{public}.{name}" for name in members if name[0] != "_" and name not in listed}
+        assert absent <= make_api["INTERNAL"]
+
+
+def test_a_topic_page_names_every_option_that_the_api_page_leaves_to_it(make_api):
+    for public, link in make_api["TOPICS"].items():
+        function = functools.reduce(getattr, public.split("."), pytest_gpuequiv)
+        text = (ROOT / "docs" / link.partition("#")[0]).read_text()
+        parameters = inspect.signature(function).parameters.values()
+        options = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        if not inspect.isclass(function):
+            assert [option for option in options if not re.search(rf"`{option}[`=]", text)] == [], public
 
 
 def test_a_google_style_docstring_becomes_markdown(make_api, tmp_path):
@@ -126,15 +138,10 @@ def pick(a, /, b: "int" = _LIMIT, *, c=None, **more) -> str:
         >>> pick(1)
     """
 ''')
-    (entry,) = make_api["entries"](*make_api["Source"].at(tmp_path / "sample").definition("pick"))
+    entry = make_api["function_entry"](*make_api["Source"].at(tmp_path / "sample").definition("pick"))
     assert entry.split("\n\n") == [
         "### `pick`",
-        "```py\npick(a, /, b: int = 3, *, c = None, **more) -> str\n```",
+        "```py\npick(a, /, b=3, *, c=None, **more) -> str\n```",
         "Pick one.",
-        "**Args**",
         "- `a`: the first, which goes on: here.\n- `**more`: the rest.",
-        "**Returns**",
-        "Text.",
-        "**Example**",
-        "```py\n>>> pick(1)\n```",
     ]

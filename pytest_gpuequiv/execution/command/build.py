@@ -80,6 +80,7 @@ class Build:
 
     @property
     def has_own_folder(self) -> bool:
+        """Whether it builds into `${build}`."""
         return any("${build}" in str(text) for text in (*self.command, *self.env.values()))
 
 
