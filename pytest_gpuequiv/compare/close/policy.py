@@ -1,4 +1,4 @@
-"""Every rule and constant of the default verdict. docs/tolerances.md gives the same in words.
+"""Every rule and constant of the default verdict. docs/tolerances.md has what a user must know.
 
 A measure is an error over a size, and must stay under a limit. Three things hold of every rule here:
 
@@ -6,7 +6,8 @@ A measure is an error over a size, and must stay under a limit. Three things hol
 - If it widens a limit, it rests on a property of the whole array, never on a sample or on the order of the rows.
 - It compares sizes with each other, never with a fixed number, so units do not matter.
 
-tests/close/test_policy.py has a case for each rule that fails without it.
+tests/close/test_policy.py has a case for each rule that fails without it. tests/close/reference.py computes the
+measures and limits in plain NumPy, and both back ends are tested against it.
 """
 
 import math
