@@ -61,7 +61,7 @@ def _is_explained(run: Run) -> bool:
 
 def _sites_passed(run: Run) -> set[str]:
     """The lines whose comparisons passed in the interpreter, even if a later launch was left out."""
-    if not (isinstance(run.output, Observations) and _kernels(run) and garbage_in(run)):
+    if run.failed or not (isinstance(run.output, Observations) and _kernels(run) and garbage_in(run)):
         return set()
     return {item.site for item in run.output.items if item.passed}
 

@@ -59,7 +59,12 @@ class Findings:
     unmet: list[str] = field(default_factory=list)  # why the check cannot do what was asked
 
     def add(self, result: TargetRuns, judgement: Judgement) -> None:
-        """Keep a judgement, unless it failed on code that was not the card's and may compute something else."""
+        """Keep a judgement, unless it failed on code that was not the card's and may compute something else.
+
+        Of a target that ended in an error, only a failure is kept: that error may be a known one.
+        """
+        if judgement.comparison.passed and not result.ok:
+            return
         evidence = result.runs[judgement.repeat].evidence
         if not judgement.comparison.passed and evidence and evidence.notes_of(NoteKind.SUBSTITUTED):
             self.remarks.append((result.target, _INCONCLUSIVE))
@@ -116,17 +121,17 @@ class _Judging:
         self, results: CallResults, request: CheckRequest, config: Config, chosen: BaselineChoice | None
     ) -> None:
         self.findings = Findings(watch_limits.CHECK if request is WRAP else f"{request.method}()")
-        self._results, self._ran = results, results.ran
+        self._results, self._ran, self._stopped = results, results.ran, results.stopped
         self._request, self._config, self._chosen = request, config, chosen
         self._options = dict(request.options)
         self._rounding = is_rounding(self._options.get("noise"))
 
     def each(self) -> None:
         check, args = self._request.check, self._request.args
-        for result in self._ran:
+        for result in self._ran + self._stopped:
             with use_limits(self._config.limits_for(result.target.shown_arch)):
-                for repeat, run in enumerate(result.runs):
-                    comparison = verdict_of(check, run.output, *args, **self._options)
+                for repeat, output in result.outputs.items():
+                    comparison = verdict_of(check, output, *args, **self._options)
                     self._add(result, Judgement(ITS_INPUT, comparison, repeat))
 
     def repeatable(self) -> None:
@@ -154,15 +159,15 @@ class _Judging:
                 'noise= takes a list of reruns, "rounding", or "repeats" when there is a baseline and no expected='
             )
         if expected is not ABSENT:
-            for result in self._ran:
+            for result in self._ran + self._stopped:
                 self._hold(result, expected, "expected", noise=self._rounding_reruns(None))
         elif within:
             for arch in dict.fromkeys(result.target.arch for result in self._ran):
-                group = [result for result in self._ran if result.target.arch == arch]
+                group = [result for result in self._ran + self._stopped if result.target.arch == arch]
                 chosen = self._chosen if self._chosen and self._chosen.arch == arch else None
                 self._hold_against_baseline(group, chosen, use_reruns)
         elif self._ran:
-            self._hold_against_baseline(self._ran, self._chosen, use_reruns)
+            self._hold_against_baseline(self._ran + self._stopped, self._chosen, use_reruns)
         self.findings.same_bits = _identical_groups(self._ran)
 
     def wrapped(self) -> None:
@@ -170,6 +175,7 @@ class _Judging:
         for device, runs in self._results.idle_devices().items():
             if all(run.status == RunStatus.UNAVAILABLE and not run.skipped for run in runs):
                 self.findings.unmet.append(f"no mode ran on {device.label}: {runs[0].reason}")
+        leader = self._hold_against_stopped_leader()
         if not self._ran:
             return
         self.findings.errors = fallbacks(self._ran)
@@ -181,6 +187,7 @@ class _Judging:
         first, label = baseline.runs[0].output, baseline.target.label
         self._hold(baseline, first, label, repeats=range(1, len(baseline.runs)))
         others = [result for result in self._ran if result is not baseline]
+        others += self._stopped
         for result in others:
             self._hold(result, first, label)
         for result in self._ran:
@@ -189,10 +196,28 @@ class _Judging:
             for remark in omissions.remarks(result, baseline):
                 self.findings.remarks.append((result.target, remark))
         for result in others:
-            if not observations_agree(first, result.runs[0].output):
+            if result is not leader and not observations_agree(first, result.outputs[0]):
                 self._doubt_baseline(baseline, result)
         if self.findings.judgements:
             self.findings.baselines.append(baseline.target)
+
+    def _hold_against_stopped_leader(self) -> TargetRuns | None:
+        """If the test failed on the usual baseline, that still serves for what it had compared by then.
+
+        Returns that target, or None if the usual baseline passed. With no GPU, no card is the usual one.
+        """
+        having = [result for result in self._results.targets if result.ok or result in self._stopped]
+        leader = baseline_of(having, self._chosen) if self._stopped else None
+        if leader is None or leader.ok:
+            return None
+        if leader.target.stand_in and leader.target.arch == CPU and not self._chosen:
+            return None
+        for result in having:
+            for repeat, output in result.outputs.items():
+                comparison = watch_limits.compare(output, leader.outputs[0], leader.target.label)
+                if comparison and not comparison.passed:
+                    self._add(result, Judgement(leader.target.label, comparison, repeat))
+        return leader
 
     def _doubt_baseline(self, baseline: TargetRuns, better: TargetRuns) -> None:
         """A wrapped test's baseline is only the first that ran, and may be the one with the bug.
@@ -203,12 +228,12 @@ class _Judging:
             remark = f"{baseline.target.label} is much further from the test's reference than this."
             self.findings.remarks.append((better.target, remark))
         elif not self._failed_runs(baseline):
-            self._hold(baseline, better.runs[0].output, better.target.label, repeats=[0])
+            self._hold(baseline, better.outputs[0], better.target.label, repeats=[0])
 
     def _hold_against_baseline(
         self, group: list[TargetRuns], chosen: BaselineChoice | None, use_reruns: bool
     ) -> None:
-        baseline = baseline_of(group, chosen)
+        baseline = baseline_of([result for result in group if result.ok], chosen)
         if baseline is None:
             self.findings.unmet.append(f"the baseline {chosen} did not run, and no other takes its place.")
             return
@@ -281,8 +306,9 @@ class _Judging:
         # A check of the user's own may hold the output against a wider reference that it computes.
         ours = isinstance(self._request.check, Mapping) or known_check(self._request.check) is not None
         with use_limits(limits, baseline=ours and baseline is not None):
-            for repeat in range(len(result.runs)) if repeats is None else repeats:
-                output = result.runs[repeat].output
+            outputs = result.outputs
+            for repeat in outputs if repeats is None else repeats:
+                output = outputs[repeat]
                 if self._request is WRAP:
                     comparison = watch_limits.compare(output, expected, against)
                 else:

@@ -11,8 +11,9 @@ from ..model.states import CellVerdict
 from ..report import digest
 from ..report.model import Case, Cell
 from ..report.text import counted, one_line
-from .describing import DIFFERS, NUMBERED, kernel_kind
+from .describing import DIFFERS, kernel_kind
 from .file import Key, read_known, update_known
+from .numbers import NUMBERED
 
 KNOWN = "a known failure"  # why it is expected
 MUCH_WORSE = 3  # times. An error's size moves less than this with other random inputs.
@@ -151,6 +152,8 @@ def _growth(known: FailureRecord, failure: FailureRecord) -> str:
         is_worse = size > MUCH_WORSE * accepted
         if name.startswith(NUMBERED):
             is_worse = is_worse or accepted > MUCH_WORSE * size
+            # An accuracy or a cosine is as bad as it is far below 1.
+            is_worse = is_worse or (accepted < 1 and 1 - size > MUCH_WORSE * (1 - accepted))
         if is_worse:
             return f"{name} is {figure(size)}, and {figure(accepted)} was accepted"
     return ""

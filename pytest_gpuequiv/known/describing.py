@@ -5,38 +5,25 @@ statement or kernel fails. The size tells the same failure from one that has gro
 """
 
 import hashlib
-import math
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..compare.result import Comparison
-from ..model.failures import FailedStatement, FailureRecord, Figures
+from ..model.failures import FailedStatement, FailureRecord
 from ..model.kernels import CardKernel, Reach
 from ..model.states import CellVerdict
 from ..report import digest
 from ..report.model import FAILING, Call, Cell
-from ..report.text import gist, joined, one_line, shorten, without_figures
+from ..report.text import joined, one_line, shorten, without_figures
 from ..watch.limits import CHECK
+from .numbers import exceptions_figures, named_figures, numbered_figures, size, wording
 
 DIFFERS = "differs"  # starts the kind of a failure that only a comparison across targets shows
-NUMBERED = (
-    "figure"  # starts the name of a number in a sentence, of which it is not known whether more is worse
-)
 
 _LONGEST_KIND = 240  # characters
-_NUMBER = r"(?:[-+]?\d+(?:,\d{3})*(?:\.\d*)?(?:e[-+]?\d+)?|\bnan\b|\binf\b)"
-# As PyTorch, NumPy and most hand-written helpers print an error. A relative one is left out: it is as large as
-# the smallest element happens to be small.
-_NAMED_ERROR = re.compile(
-    r"\b(mismatched elements|(?<!relative )diff(?:erence)?|err(?:or)?|ratio|rel L2|worst \w+)"
-    rf"(?: among violations)? ?[:=] ?({_NUMBER})",
-    re.IGNORECASE,
-)
-_ASSERTED = re.compile(rf"\bassert (?:[\w.]+\()?({_NUMBER})[^<>\n]*? ([<>=])=? (?:[\w.]+\()?({_NUMBER})")
+_ASSERTIONS = ("AssertionError", "Failed")
 _FIRST_STATEMENT = re.compile(r'^  File ".*\n    (\S.*)', re.MULTILINE)
-_FOLDERS = re.compile(r"(?<![\w.])/[^\s'\"]*/")  # of an absolute path, which may be temporary
 
 
 def describe(
@@ -90,11 +77,10 @@ def _difference(blank: FailureRecord, call: Call, piece: Comparison) -> FailureR
         output += f" ({piece.subject})"
     missed = [measure for measure in piece.measures if not measure.passed]
     if not missed:
-        numbers = re.findall(rf"(?<![\w.]){_NUMBER}", sentence)
-        figures = {f"{NUMBERED} {place}": _size(number) for place, number in enumerate(numbers, 1)}
+        figures = numbered_figures(sentence)
         return replace(blank, kind=joined(": ", DIFFERS, output, without_figures(sentence)), figures=figures)
-    figures = {one_line(measure.name): _size(measure.observed) for measure in missed}
-    limits = {one_line(measure.name): _size(measure.allowed or 0) for measure in missed}
+    figures = {one_line(measure.name): size(measure.observed) for measure in missed}
+    limits = {one_line(measure.name): size(measure.allowed or 0) for measure in missed}
     has_nan = any("NaN" in finding.partition("\n")[0] for finding in piece.findings)
     kind = joined(": ", DIFFERS, output, "NaN" if has_nan else "")
     return replace(blank, kind=kind, figures=figures, limits=limits)
@@ -105,54 +91,45 @@ def _errors(
 ) -> Iterator[FailureRecord]:
     kernels = [kernel for kernel in digest.kernels_of(cell) if kernel.reach == Reach.FAILS]
     for kernel in kernels:
-        kind = kernel_kind(kernel) + _steady(kernel.why)
+        kind = kernel_kind(kernel) + wording(kernel.why)
         yield replace(blank, kind=kind, figures={"shared memory": kernel.shared} if kernel.shared else {})
-    reason = _steady(cell.reason)
+    reason = wording(cell.reason)
     if kernels:  # the exception is that of a kernel, unless it is an assertion's
         reason, statements = "", [each for each in statements if each.error == "AssertionError"]
     elif not statements:
         frame = _FIRST_STATEMENT.search(cell.log)
         statements = [FailedStatement(frame[1] if frame else "", "", f"{cell.reason}\n{cell.log}")]
     for statement in statements:
-        cause = reason
-        if statement.code:  # it says more than an assertion's message, which quotes values
-            cause = "".join(reason.partition("AssertionError")[:2])
-            error = "" if statement.error in cause else statement.error
-            cause = f"{joined('; ', cause, error)} at {statement.code}"
-        figures = _figures_in(statement.message) | statement.figures
-        sizes = {name: _size(figure) for name, figure in figures.items() if figure}
-        yield replace(blank, kind=f"{cell.verdict}: {cause}", figures=sizes)
+        yield _raised(replace(blank, kind=cell.verdict), reason, statement)
+
+
+def _raised(blank: FailureRecord, reason: str, statement: FailedStatement) -> FailureRecord:
+    """One exception. `reason` is the wording of its cell's, which tells only of the test's first."""
+    text = statement.message
+    if statement.error:  # a class of any name is read as an exception's
+        text = f"{'Assertion' if statement.error in _ASSERTIONS else ''}Error: {text.strip()}"
+    measured = named_figures(statement.message) | statement.figures
+    figures = {name: size(figure) for name, figure in measured.items() if figure}
+    is_explained = bool(measured) and text.startswith(
+        "AssertionError"
+    )  # its other numbers are places and values
+    if not is_explained:
+        figures |= exceptions_figures(text)
+    cause = reason
+    if statement.code:
+        # The statement says more than an assertion's message, unless that is the author's own.
+        cause = "".join(reason.partition("AssertionError")[:2])
+        words = wording(text).partition("Error: ")[2]
+        if words.startswith("assert ") or is_explained or words in cause:
+            words = ""
+        error = "" if statement.error in cause else statement.error
+        cause = f"{joined(': ', joined('; ', cause, error), words)} at {statement.code}"
+    return replace(blank, kind=f"{blank.kind}: {cause}", figures=figures)
 
 
 def kernel_kind(kernel: CardKernel) -> str:
     """How the kind starts for a kernel that does not compile for a card, or is past one of its limits."""
     return f"{CellVerdict.ERROR}: {kernel.name}: "
-
-
-def _steady(text: str) -> str:
-    return without_figures(_FOLDERS.sub("", gist(text))).rstrip(".")
-
-
-def _figures_in(message: str) -> Figures:
-    """The sizes that a failed assertion printed."""
-    figures: Figures = {}
-    for name, number in _NAMED_ERROR.findall(message):
-        figures[name.lower()] = max(_size(number), figures.get(name.lower(), 0))
-    asserted = _ASSERTED.search(message)
-    if asserted:
-        left, relation, right = _signed(asserted[1]), asserted[2], _signed(asserted[3])
-        figures["asserted"] = _size(left if relation == "<" else left - right)
-    return figures
-
-
-def _signed(number: str) -> float:
-    return float(number.replace(",", ""))
-
-
-def _size(number: str | float) -> float:
-    """NaN is worse than any number."""
-    size = abs(_signed(number) if isinstance(number, str) else number)
-    return float(size) if size <= sys.float_info.max else math.inf
 
 
 def _merged(first: FailureRecord, second: FailureRecord) -> FailureRecord:

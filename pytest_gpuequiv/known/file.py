@@ -138,9 +138,11 @@ def _quoted(text: str) -> str:
 
 
 def _number(figure: float) -> str:
-    """Whole numbers are exact, and the rest have three digits."""
+    """Whole numbers are exact, and the rest have three digits. Just below 1, so has the distance from 1."""
     if figure < 1e15 and figure == math.floor(figure):
         return str(int(figure))
+    if 0.9 < figure < 1:
+        return f"{1 - float(f'{1 - figure:.3g}'):.15g}"
     return f"{figure:.3g}"
 
 

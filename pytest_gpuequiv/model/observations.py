@@ -75,3 +75,4 @@ class Observations:
     items: tuple[Observation, ...] = ()
     # If the test was watched and compared nothing: its functions that may be helpers, as "module:function".
     unwatched: tuple[str, ...] | None = None
+    is_cut_short: bool = False  # the run failed, so these are only the first of the test's comparisons

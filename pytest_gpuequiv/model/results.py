@@ -7,6 +7,7 @@ from typing import Any
 
 from .events import Event
 from .evidence import AutotuneConfig, E, Evidence
+from .observations import Observations
 from .states import RunStatus
 from .targets import TargetId, Variation
 
@@ -96,6 +97,17 @@ class TargetRuns:
     def ok(self) -> bool:
         return self.last.status == RunStatus.OK
 
+    @property
+    def outputs(self) -> dict[int, Any]:
+        """What can be judged, by the index of its run. A wrapped test that fails keeps what it had compared."""
+        outputs = {}
+        for index, run in enumerate(self.runs):
+            if run.status == RunStatus.OK:
+                outputs[index] = run.output
+            elif run.failed and isinstance(run.output, Observations):
+                outputs[index] = replace(run.output, is_cut_short=True)
+        return outputs
+
     def ending(self, **changes: Any) -> "TargetRuns":
         """The same, with these changes to the last run."""
         return replace(self, runs=(*self.runs[:-1], replace(self.last, **changes)))
@@ -116,6 +128,11 @@ class CallResults:
     def ran(self) -> list[TargetRuns]:
         """The targets that have outputs."""
         return [result for result in self.targets if result.ok]
+
+    @property
+    def stopped(self) -> list[TargetRuns]:
+        """The targets that failed, and had outputs before that."""
+        return [result for result in self.targets if result.last.failed and result.outputs]
 
     def idle_devices(self) -> dict[TargetId, list[Run]]:
         """The devices on which every mode was missing or unavailable, each with those modes' runs.

@@ -64,7 +64,7 @@ def _encode_observations(observations: Observations) -> str:
 
 
 def decode_observations(text: str | None) -> Observations | None:
-    """Read the output of a wrapped test's run. A run that did not pass has none."""
+    """Read the output of a wrapped test's run. A run that skipped or crashed has none."""
     if text is None:
         return None
     return Observations(msgspec.convert(json.loads(text), tuple[Observation, ...]))

@@ -303,7 +303,7 @@ class Ledger:
 
 def _kept_folders(results: CallResults, findings: Findings) -> list[tuple[TargetId, str]]:
     """Keep the folder of each command that differs, and its baseline's, and say where."""
-    runs = {result.target: result.runs for result in results.ran}
+    runs = {result.target: result.runs for result in results.targets}
     baselines = {target.label: runs[target][0].folder for target in findings.baselines}
     remarks: dict[TargetId, str] = {}
     for target, judgement in findings.judgements:

@@ -46,9 +46,11 @@ def compare(ours: Observations, baseline: Observations, label: str) -> Compariso
     was nothing to hold.
     """
     parts = []
-    for item, other, place in pairs(ours.items, baseline.items):
+    for item, other, place in pairs(ours, baseline):
         # A comparison that failed on the baseline was expected to, as in `assert not allclose(a, b)`.
         if other is None or not other.passed:
+            continue
+        if ours.is_cut_short and not item.passed:  # the run's own error tells of that
             continue
         part = _judge(item, other, label)
         if part:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..model.observations import Observation
+from ..model.observations import Observation, Observations
 
 _LAYOUT = re.compile(r"""^assert\b|[\s,()'"\\]""")  # what a formatter may add or take away
 _TELLING = 80  # characters. A long call is cut, at a place that depends on its spaces.
@@ -46,12 +46,15 @@ def _edited(item: Observation) -> object:
     return item.key
 
 
-def pairs(ours: Sequence[Observation], baseline: Sequence[Observation]) -> Iterator[Partners]:
+def pairs(ours: Observations, baseline: Observations) -> Iterator[Partners]:
     """Pair by the strictest likeness that gives a partner, and then by order."""
-    groups, unpaired, _ = match(ours, baseline)
-    tries = _discarded_tries(ours, baseline)
+    groups, unpaired, _ = match(ours.items, baseline.items)
+    tries = _discarded_tries(ours.items, baseline.items)
     for items, others in groups:
-        yield from (partners for partners in _in_order(items, others) if id(partners.ours) not in tries)
+        shorter = ours if len(items) < len(others) else baseline
+        for partners in _in_order(items, others, is_cut_short=shorter.is_cut_short):
+            if id(partners.ours) not in tries:
+                yield partners
     for item in unpaired:
         yield Partners(item, None, item.site)
 
@@ -108,8 +111,14 @@ def _grouped(
     return groups
 
 
-def _in_order(items: list[Observation], others: list[Observation]) -> Iterator[Partners]:
-    if len(others) != len(items):  # the runs took different paths, so order means nothing
+def _in_order(
+    items: list[Observation], others: list[Observation], *, is_cut_short: bool
+) -> Iterator[Partners]:
+    """`is_cut_short` says that the shorter list ends where its run failed."""
+    if (
+        len(others) != len(items) and not is_cut_short
+    ):  # the runs took different paths, so order means nothing
         others = [max(others, key=lambda item: (not item.passed, item.gap.relative_error))] * len(items)
-    for number, (item, other) in enumerate(zip(items, others, strict=True), 1):
-        yield Partners(item, other, item.site + (f" #{number}" if len(items) > 1 else ""))
+    is_loop = max(len(items), len(others)) > 1
+    for number, (item, other) in enumerate(zip(items, others, strict=False), 1):
+        yield Partners(item, other, item.site + (f" #{number}" if is_loop else ""))

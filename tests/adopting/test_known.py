@@ -59,6 +59,43 @@ def long_check(y, gradient):
     assert np.allclose(gradient, X), "PADDING"
 def test_earlier_assert_in_long_kind(): long_check(off(0, 0.01), off(0.01)), "PADDING"
 
+def test_differs_before_known():
+    close(off(0, 0.01))
+    assert np.allclose(off(0.01), X)
+def test_differs_in_loop_before_known():
+    for y in (off(0, 0.01), X + np.float32(0.3), off(0.9)):
+        close(y)
+def test_differs_before_known_of_baseline():
+    close(off(0, 0.01))
+    assert THERE
+def test_differs_before_known_of_all():
+    close(off(0, 0.01))
+    raise NotImplementedError
+def test_baseline_differs_before_known():
+    close(X * np.float32(1 + 0.01 * (LATER and not THERE)))
+    assert not THERE
+def test_both_known():
+    close(off(0.01))
+    assert not THERE
+def test_loop_before_known():
+    for y in (X, X + np.float32(0.3), off(0.9)):
+        close(y)
+
+class Broken(Exception): pass
+def fail(kind, first, later):
+    if THERE: raise kind(later if LATER else first)
+def test_same_words(): fail(Broken, "12 rows are off by 0.5, in f.py:7", "14 rows are off by 0.6, in f.py:90")
+def test_number_worse(): fail(Broken, "rows are off by 0.5", "rows are off by 50.0")
+def test_another_code(): fail(Broken, "launch failed with 700", "launch failed with 719")
+def test_assertions_number_worse(): fail(AssertionError, "accuracy is 0.9991", "accuracy is 0.6")
+def test_assertions_other_words(): fail(AssertionError, "dq is wrong", "dk is wrong")
+
+def test_fixture_differs_before_known_repeat(gpuequiv, tmp_path):
+    def second_fails(marker):
+        if current_target().mode != "native" and marker.exists(): raise KeyError
+        if current_target().mode != "native": marker.touch()
+        return off(0, 0.01)
+    gpuequiv.using(repeats=2).run(second_fails, tmp_path / "ran").assert_equivalent()
 def test_fixture_smaller_call_worse(gpuequiv):
     gpuequiv.run(off, 0.1).assert_equivalent()
     gpuequiv.run(off, 0.001, 0.1).assert_equivalent()
@@ -119,7 +156,7 @@ def later(project, accepted):
 def test_the_file_is_toml_in_any_order(accepted):
     known = tomllib.loads(accepted)
     assert tomllib.loads("\n".join(sorted(accepted.splitlines(), reverse=True))) == known
-    assert len(known) == 19 and not [test for test in known if "xfail" in test]
+    assert len(known) == 32 and not [test for test in known if "xfail" in test]
     ((target, kinds),) = known["test_it.py::test_same"].items()
     assert kinds["differs: np.testing.assert_allclose(y, X, rtol=0.5) (float32, 256)"][
         "rel L2"
@@ -127,7 +164,19 @@ def test_the_file_is_toml_in_any_order(accepted):
     assert len(known["test_it.py::test_fixture"][target]) == 2
 
 
-@pytest.mark.parametrize("name", ["same", "own_assert", "fixture", "xfail", "xfail_everywhere"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "same",
+        "own_assert",
+        "both_known",
+        "loop_before_known",
+        "same_words",
+        "fixture",
+        "xfail",
+        "xfail_everywhere",
+    ],
+)
 def test_an_expected_failure_is_an_xfail(later, name):
     assert f"XFAIL test_it.py::test_{name} - " in later.out, later
     assert later.outcome(f"test_{name}") == "skipped"
@@ -141,6 +190,13 @@ def test_an_expected_failure_is_an_xfail(later, name):
         *("own_assert_worse", "own_figure_worse", "own_assert_nan", "earlier_assert"),
         *("earlier_assert_of_helper", "earlier_turn_of_loop", "earlier_assert_in_long_kind"),
         *("fixture_smaller_call_worse", "fixture_later_call", "fixture_later_assert", "fixture_nan"),
+        *("differs_before_known", "differs_in_loop_before_known", "baseline_differs_before_known"),
+        *(
+            "differs_before_known_of_baseline",
+            "differs_before_known_of_all",
+            "fixture_differs_before_known_repeat",
+        ),
+        *("number_worse", "another_code", "assertions_number_worse", "assertions_other_words"),
         *("xfail_mended", "xfail_elsewhere", "xfail_for_another_error"),
     ],
 )

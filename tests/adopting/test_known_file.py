@@ -91,6 +91,16 @@ def test_shards_that_write_at_once_lose_nothing(path):
         ("AssertionError: assert 0.98 > 0.99", "AssertionError: assert 0.5 > 0.99", False),
         ("AssertionError: assert tensor(0.02) < 0.01", "AssertionError: assert tensor(0.03) < 0.01", True),
         ("Failed: Mismatched elements: 3 / 900", "Failed: Mismatched elements: 800 / 900", False),
+        ("ValueError: head size 96 is not supported", "ValueError: head size 128 is not supported", False),
+        ("ValueError: 3 of 900 are off by 0.1.", "ValueError: 4 of 900 are off by 0.2.", True),
+        ("ValueError: 3 of 900 are off by 0.1.", "ValueError: 3 of 900 are off by nan.", False),
+        ("ValueError: 0 are lost, 3 of 900 off", "ValueError: 0 are lost, 90 of 900 off", False),
+        ("OSError: pid 70 at 0x7f1, line 3", "OSError: pid 9001 at 0x55a, line 40", True),
+        ("CompilationError: at 12:4:", "CompilationError: at 50:14:", True),
+        ("AssertionError: cosine is 0.99991", "AssertionError: cosine is 0.99985", True),
+        ("AssertionError: cosine is 0.99991", "AssertionError: cosine is 0.99", False),
+        ("AssertionError: got tensor([0.01, 2.0])", "AssertionError: got tensor([-3.0, 0.2])", True),
+        ("it exited with code 3.", "it exited with code 4.", False),
     ],
 )
 def test_an_error_is_known_by_its_words_and_its_size(path, first, later, is_covered):

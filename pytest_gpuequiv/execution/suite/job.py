@@ -121,19 +121,23 @@ class TestJob(Job):
             self.logged.append(f"[{target.label}] {self._test_id}\n{details.logged}")
         self._random_states = self._random_states or details.random_states
         run = replace(run, log=reply.traceback, shared_fixtures=tuple(details.shared_fixtures))
+        if reply.outcome in (Outcome.PASSED, Outcome.FAILED):
+            run = replace(run, output=details.observations)
         self._writers.add(target.label, details.files)
         self.shares_files |= bool(details.shared_fixtures and details.files.written)
         clash = self._writers.clash(target.label, details.files)
         if clash:
             return replace(run, status=RunStatus.ERROR, reason=clash, skipped=False)
         if reply.outcome == Outcome.PASSED:
-            return replace(run, output=details.observations, reason=details.remark)
+            return replace(run, reason=details.remark)
         if reply.outcome == Outcome.SKIPPED and run.evidence and run.evidence.load_errors:
             return replace(run, status=RunStatus.ERROR, reason=f"it skipped: {reply.reason}", skipped=False)
         return run
 
     def settle(self, run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
-        return settle_test(run, target, policy, optional=optional)
+        settled = settle_test(run, target, policy, optional=optional)
+        # The failure may be a known one, which must not hide a difference that came before it.
+        return replace(settled, output=run.output) if settled.failed else settled
 
 
 def settle_test(run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
