@@ -16,7 +16,6 @@ validation:
 nav:
   - Guide:
       - index.md
-      - tutorial.md
       - glossary.md
   - How to check:
       - how-to/triton.md

@@ -61,10 +61,11 @@ def comparable(output):
     return re.sub(r"(\.\d{4})\d+", r"\1", " ".join(output.split()))
 
 
-def test_the_tutorial_shows_what_its_commands_print(project):
+def test_the_guide_shows_what_its_commands_print(project):
     """Python goes at the end of the test file, where it replaces any earlier definition of the same name."""
     source, results, shown = "", [], 0
-    for excused, language, text in STEP.findall((ROOT / "docs/tutorial.md").read_text()):
+    _, walk = (ROOT / "docs/index.md").read_text().split("## Tests of your own")
+    for excused, language, text in STEP.findall(walk):
         if excused:
             continue
         if language == "python":
@@ -77,7 +78,7 @@ def test_the_tutorial_shows_what_its_commands_print(project):
             assert comparable(text) in comparable(results[-1].out), results[-1]
             assert {result.code for result in results} == {int("EquivalenceError" in text)}, results
             shown += 1
-    assert shown == 5
+    assert shown == 3
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,13 @@
-"""Whether a target is much further from a test's reference than the baseline is. docs/wrap.md has the reasons."""
+"""Whether a target is much further from a test's reference than the baseline is.
+
+A step is one rounding of the baseline's values, such as 2^-8 for bfloat16. The baseline's error counts as at least
+one step, and the limit for rel L2 is
+
+    margin × chance × the baseline's error + 512 steps of float32 (of float64, for float64)
+
+For a large bfloat16 array whose baseline is only rounded, the margin is 4 and the chance factor is 1, which gives
+1.6%. The chance factor allows for a baseline that met a few elements exactly: it is 1.15 for 64 elements.
+"""
 
 import math
 from dataclasses import replace
