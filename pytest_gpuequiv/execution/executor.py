@@ -98,6 +98,7 @@ class Executor:
         self.progress = progress
         self._probe: Probe | None = None
         self._probe_lock = threading.Lock()
+        self._had_garbage: set[str] = set()  # see `run_on_host`
         self._memories: dict[tuple[str, ...], dict[str, str]] = {}
 
     def probe(self, target: Target, policy: Policy, variation: Variation) -> Probe | None:
@@ -214,7 +215,7 @@ class Executor:
             added = {**usual, "no_gpu": {**usual["no_gpu"], **changes}} if target.card else {}
             return self._run_target(job, target, policy, lambda on, own: complete(on, {**added, **own}))
 
-        return run_on_host(targets, run_target)
+        return run_on_host(targets, run_target, self._had_garbage)
 
     def _run_target(self, job: Job, target: Target, policy: Policy, complete: Complete) -> list[Run]:
         mode = mode_of(target)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..instruments.no_gpu import garbage_in, lacks_gpu, needs_cuda
+from ..instruments.no_gpu import NEW_PROCESS, garbage_in, lacks_gpu, needs_cuda
 from ..instruments.poison import UNWRITTEN
 from ..model.events import Cause
 from ..model.kernels import CardKernel, Reach
@@ -28,14 +28,23 @@ _OUT_OF_TIME_OR_MEMORY = re.compile(r"Failed: Timeout|MemoryError|can't allocate
 _PLACE = re.compile(r"^(\S+\.py:\d+): ?(?:in |\w*$)", re.MULTILINE)  # in pytest's tracebacks
 
 
-def run_on_host(targets: list[Target], run_target: RunTarget) -> list[tuple[Target, list[Run]]]:
-    """The stand-ins run first, since they show whether the plain targets can take part."""
+def run_on_host(
+    targets: list[Target], run_target: RunTarget, had_garbage: set[str]
+) -> list[tuple[Target, list[Run]]]:
+    """The stand-ins run first, since they show whether the plain targets can take part.
+
+    `had_garbage` lasts for the session. It gets the label of each target whose worker has left out a launch.
+    """
     runs = {target: run_target(target, {}) for target in targets if target.card}
+    had_garbage.update(target.label for target, own in runs.items() if any(map(garbage_in, own)))
     passed = [
         run for own in runs.values() for run in own if run.status == RunStatus.OK and not garbage_in(run)
     ]
     sites = {site for own in runs.values() for run in own for site in _sites_passed(run)}
     for target, own in runs.items():
+        if target.label in had_garbage and _is_blamed(own[-1], passed, sites):
+            # It may have been handed an earlier test's garbage, by a cache or a global.
+            own = run_target(target, {NEW_PROCESS: 1})
         if _is_doubtful(own[-1], passed, sites):
             own = _compile_only(target, own, run_target)
         runs[target] = [*own[:-1], _without_garbage(own[-1])]
@@ -82,6 +91,11 @@ def _is_doubtful(run: Run, passed: list[Run], sites: set[str]) -> bool:
     if sites.intersection(_PLACE.findall(run.log)):
         return False
     return not any(map(_kernels, passed))  # a card that falls back to PyTorch says nothing of the interpreter
+
+
+def _is_blamed(run: Run, passed: list[Run], sites: set[str]) -> bool:
+    """Whether it is a failure that counts only because another card passed."""
+    return run.status == RunStatus.ERROR and not (_is_explained(run) or _is_doubtful(run, passed, sites))
 
 
 def _outgrew_the_host(run: Run) -> bool:

@@ -21,6 +21,7 @@ from .poison import NAN
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _CACHE_BYTES = 1 << 30
 NO_GPU = "there is no GPU: the host stood in"
+NEW_PROCESS = "new_process"  # the setting of a run that must see nothing of earlier ones
 _INSPECT = "`gpuequiv inspect` checks which cards a binary has code for, with no GPU."
 # How CUDA, PyTorch, CuPy, JAX, Numba and extensions say that they found no GPU, or were given the host's tensors.
 _LACKS_GPU = re.compile(
@@ -68,6 +69,10 @@ def garbage_in(run: Run) -> str:
     """Why some of the run's tensors were never computed; empty if they all were."""
     notes = run.evidence.notes_of(NoteKind.GARBAGE) if run.evidence else []
     return notes[0].text if notes else ""
+
+
+def needs_new_process(variation: Variation) -> bool:
+    return NEW_PROCESS in variation.get(NoGpu.name, {})
 
 
 def needs_cuda(run: Run) -> bool:

@@ -23,8 +23,12 @@ def _import_built_in() -> None:
 def instruments() -> dict[str, Instrument]:
     """Every instrument that has been defined, by name."""
     _import_built_in()
-    kinds = sorted(Instrument.__subclasses__(), key=lambda kind: kind.name)
-    return {kind.name: kind() for kind in kinds}
+    return _one_of_each(tuple(Instrument.__subclasses__()))
+
+
+@functools.lru_cache(maxsize=1)
+def _one_of_each(kinds: tuple[Any, ...]) -> dict[str, Instrument]:
+    return {kind.name: kind() for kind in sorted(kinds, key=lambda kind: kind.name)}
 
 
 def instrument_modes() -> list[str]:

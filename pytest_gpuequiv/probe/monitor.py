@@ -131,18 +131,6 @@ class Monitor:
             return False
         return None
 
-    def wrong_device(self, target: Target) -> str:
-        """Says so, if kernels were launched on a GPU that is not the target's."""
-        events = self._stream.events()
-        used = {str(uuid.UUID(event.uuid)) for event in events if isinstance(event, DeviceUsed)}
-        others = used - {device.uuid for device in target.devices}
-        if not others:
-            return ""
-        return (
-            f"launched kernels on GPU-{min(others)}, which is not {target.label}'s card: "
-            "something in it sets CUDA_VISIBLE_DEVICES, and must leave it as it is."
-        )
-
     def _nothing_cached(self) -> bool:
         """Every JIT compile leaves a file in the cache, though not every file there is from one."""
         return bool(self._jit_cache) and not any(files for _, _, files in os.walk(str(self._jit_cache)))
@@ -158,6 +146,18 @@ class Monitor:
             for code, call in found
             if code != "500" or call.startswith(_LAUNCH_CALLS)
         ]
+
+
+def wrong_device(evidence: Evidence | None, target: Target) -> str:
+    """Says so, if kernels were launched on a GPU that is not the target's."""
+    events = evidence.events_of(DeviceUsed) if evidence else []
+    others = {str(uuid.UUID(event.uuid)) for event in events} - {device.uuid for device in target.devices}
+    if not others:
+        return ""
+    return (
+        f"launched kernels on GPU-{min(others)}, which is not {target.label}'s card: "
+        "something in it sets CUDA_VISIBLE_DEVICES, and must leave it as it is."
+    )
 
 
 def _own_kernels(kernels: list[KernelRan]) -> tuple[str, ...] | None:

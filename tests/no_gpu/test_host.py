@@ -179,6 +179,11 @@ def test_code_that_needs_a_gpu_is_unavailable(result):
     assert cell["verdict"] == "unavailable" and "gpuequiv inspect" in cell["reason"], cell
 
 
+def test_garbage_that_a_cache_kept_fails_no_later_test(result):
+    a100, rtx4090 = stand_ins(result, "test_uses_what_a_cache_kept")
+    assert a100["verdict"] in PASSES and rtx4090["verdict"] == "compiles", result
+
+
 def test_a_cuda_tensor_type_is_unavailable_and_fails_nothing(result):
     assert set(result.verdicts("test_cuda_tensor_type").values()) == {"unavailable"}
 

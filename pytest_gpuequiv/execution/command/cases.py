@@ -1,6 +1,8 @@
 """The jobs that list the cases of CTest or of a GoogleTest program, and that run one of them."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,35 +11,44 @@ from ...model.observations import Observations
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Target, Variation
-from ..executor import Executor, Policy
+from ..executor import Attempt, Executor, Job, Policy
 from ..suite.job import settle_test
 from .harnesses import Harness
 from .job import CommandJob
 
 
-class _HarnessJob(CommandJob):
+class _HarnessJob(Job):
     """The user's command, with more flags, and a file in which the harness reports."""
 
-    def __init__(self, command: CommandJob, harness: Harness, flags: list[str]) -> None:
-        vars(self).update(vars(command))
-        self.argv = [*command.argv, *flags]
-        self._harness = harness
+    def __init__(self, command: CommandJob, harness: Harness, flags: Sequence[str]) -> None:
+        self._command, self._harness = command.with_flags(flags), harness
+        self.builds = command.builds
 
-    def _run(
-        self,
-        executor: Executor,
-        target: Target,
-        variation: Variation,
-        policy: Policy,
-        values: Mapping[str, str],
-    ) -> Run:
+    @property
+    def family(self) -> str:
+        return self._command.family
+
+    def start(self, executor: Executor, targets: Sequence[Target]) -> None:
+        self._command.start(executor, targets)
+
+    @contextmanager
+    def prepare(self, executor: Executor, target: Target, policy: Policy) -> Iterator[Run | Attempt]:
         folder = executor.scratch.folder("case")
         results = folder / "results.xml"
-        run = super()._run(executor, target, variation, policy, {**values, "case_results": str(results)})
-        run = self._read(run, results)
-        results.unlink(missing_ok=True)
+        with self._command.prepare(executor, target, policy, case_results=str(results)) as attempt:
+            if isinstance(attempt, Run):
+                yield attempt
+            else:
+                yield functools.partial(self._run, attempt, target, results)
         folder.rmdir()
+
+    def _run(self, attempt: Attempt, target: Target, results: Path, variation: Variation) -> Run:
+        run = self._read(attempt(variation), results)
+        results.unlink(missing_ok=True)
         return run
+
+    def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
+        return lambda first, second: True
 
     def _read(self, run: Run, results: Path) -> Run:
         raise NotImplementedError
@@ -47,8 +58,8 @@ class ListingJob(_HarnessJob):
     """Its output is the names of the cases."""
 
     def __init__(self, command: CommandJob, harness: Harness) -> None:
-        super().__init__(command, harness, list(harness.list_flags))
-        self.require, self.forbid = [], []
+        super().__init__(command, harness, harness.list_flags)
+        self._command.require, self._command.forbid = [], []
 
     def _read(self, run: Run, results: Path) -> Run:
         if run.status != RunStatus.OK:
@@ -57,9 +68,6 @@ class ListingJob(_HarnessJob):
             return replace(run, output=self._harness.cases(results, run.output.log))
         except ValueError as error:
             return replace(run, status=RunStatus.ERROR, reason=f"{error}.", output=None)
-
-    def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
-        return lambda first, second: True
 
     def settle(self, run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
         return run
@@ -77,17 +85,10 @@ class CaseJob(_HarnessJob):
     def family(self) -> str:
         return self._family
 
-    def _run(
-        self,
-        executor: Executor,
-        target: Target,
-        variation: Variation,
-        policy: Policy,
-        values: Mapping[str, str],
-    ) -> Run:
+    def _run(self, attempt: Attempt, target: Target, results: Path, variation: Variation) -> Run:
         if target.label in self._absent_on:
             return Run(RunStatus.UNAVAILABLE, reason="it is not listed there.", skipped=True)
-        return super()._run(executor, target, variation, policy, values)
+        return super()._run(attempt, target, results, variation)
 
     def _read(self, run: Run, results: Path) -> Run:
         result = self._harness.result(results, self._case)
@@ -107,9 +108,6 @@ class CaseJob(_HarnessJob):
         if result.skip:
             return replace(run, status=RunStatus.UNAVAILABLE, reason=f"skipped: {result.skip}", skipped=True)
         return run if run.failed else replace(run, output=Observations())
-
-    def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
-        return lambda first, second: True
 
     def settle(self, run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
         return settle_test(run, target, policy, optional=optional)

@@ -1,5 +1,6 @@
 """A command as a job: each run gets a private folder, and gives a `CommandResult`."""
 
+import copy
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from ...hardware.devices import compute_processes
 from ...model.results import CommandResult, Run
 from ...model.states import RunStatus
 from ...model.targets import Target, Variation
-from ...probe.monitor import SITE, Monitor
+from ...probe.monitor import SITE, Monitor, wrong_device
 from ..environment import fill, fill_changes, parse_changes, placeholders
 from ..executor import Attempt, Executor, Job, Policy
 from ..process.family import family
@@ -70,13 +71,20 @@ class CommandJob(Job):
     def family(self) -> str:
         return repr(self.argv)
 
+    def with_flags(self, flags: Sequence[str]) -> "CommandJob":
+        other = copy.copy(self)
+        other.argv = [*self.argv, *flags]
+        return other
+
     def start(self, executor: Executor, targets: Sequence[Target]) -> None:
         if self.build and self.build.has_own_folder:
             self._built = build_side_by_side(self.build, executor, targets, self.root)
 
     @contextmanager
-    def prepare(self, executor: Executor, target: Target, policy: Policy) -> Iterator[Run | Attempt]:
-        values = placeholders(target)
+    def prepare(
+        self, executor: Executor, target: Target, policy: Policy, **more_placeholders: str
+    ) -> Iterator[Run | Attempt]:
+        values = placeholders(target) | more_placeholders
         with ExitStack() as stack:
             if self.build:
                 named = self._named_files(values | {"build": str(self.root / self.build.cwd)})
@@ -204,7 +212,7 @@ def _monitored_launch(
     )
     if monitor:
         run = replace(run, evidence=monitor.read(target.jit, has_context))
-        ended = replace(ended, problem=monitor.wrong_device(target) or ended.problem)
+        ended = replace(ended, problem=wrong_device(run.evidence, target) or ended.problem)
     return ended, run
 
 

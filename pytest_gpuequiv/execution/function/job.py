@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...instruments.no_gpu import needs_new_process
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Target, Variation
@@ -71,7 +72,8 @@ class FunctionJob(Job):
             request = Request("a function", target, variation, self._path, task)
             lock = executor.gpu_lock(target)
             if not any(device.exclusive for device in target.devices):
-                with executor.pool.lease(start, env, probe, isolate=self._isolate or may_fork) as worker:
+                isolate = self._isolate or may_fork or needs_new_process(variation)
+                with executor.pool.lease(start, env, probe, isolate=isolate) as worker:
                     return _with_output(worker.run(request, self._body, policy.timeout, lock))
             # A context shuts every other process out, so the worker starts and ends within one turn.
             with lock, executor.pool.lease(start, env, probe, isolate=True) as worker:

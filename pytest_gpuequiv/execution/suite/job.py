@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from ...instruments.no_gpu import needs_new_process
 from ...model.results import Run
 from ...model.states import Outcome, RunStatus
 from ...model.targets import Target, Variation
@@ -89,7 +90,8 @@ class TestJob(Job):
     def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
         def attempt(variation: Variation) -> Run:
             lock = executor.gpu_lock(target) if target.device.exclusive else nullcontext()
-            lease = lease_pytest(executor, self._invocation, target, variation, policy, isolate=self._isolate)
+            isolate = self._isolate or needs_new_process(variation)
+            lease = lease_pytest(executor, self._invocation, target, variation, policy, isolate=isolate)
             with lock, lease as worker:
                 ready = worker.ready(policy.timeout)
                 uncollected = _uncollected(self._test_id, collection_of(ready))

@@ -19,7 +19,7 @@ from ...model.results import Run
 from ...model.states import Outcome, RunStatus
 from ...model.targets import Target
 from ...probe.build import Probe
-from ...probe.monitor import Monitor
+from ...probe.monitor import Monitor, wrong_device
 from ..process.family import describe_exit
 from ..process.locks import Lock
 from ..process.scratch import Cancelled, Scratch, tail
@@ -160,10 +160,11 @@ class Worker:
         reply.printed = tail(self._log)
         os.truncate(self._log, 0)
         self._modules.add(reply.imported, request.path)
-        wrong_device = self._monitor.wrong_device(request.target) if self._monitor else ""
-        if wrong_device and not reply.failed:
-            reply.outcome, reply.reason = Outcome.FAILED, f"it {wrong_device}"
-        evidence = self._with_remembered_errors(self._evidence(request.target, reply.has_context), reply)
+        evidence = self._evidence(request.target, reply.has_context)
+        problem = wrong_device(evidence, request.target)
+        if problem and not reply.failed:
+            reply.outcome, reply.reason = Outcome.FAILED, f"it {problem}"
+        evidence = self._with_remembered_errors(evidence, reply)
         self.healthy = not reply.broken and self._is_reusable(evidence, reply)
         if evidence and self._early_errors:
             errors = dict.fromkeys((*self._early_errors, *evidence.load_errors))

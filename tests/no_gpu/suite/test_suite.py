@@ -1,6 +1,7 @@
 """An ordinary suite for a GPU, which test_host.py runs on the host as an A100 and an RTX 4090."""
 
 import copy
+import functools
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -228,6 +229,22 @@ def test_wrong_before_a_launch_is_left_out():
     x = torch.ones(16, device="cuda")
     assert_close(kernels.add(x, 1.0 if IS_A100 else 2.0), x + 1)
     kernels.add(kernels.too_large())
+
+
+@functools.cache
+def cached_table():
+    if not IS_A100:
+        kernels.add(kernels.too_large())
+    return kernels.add(torch.ones(16, device="cuda"), 41.0)
+
+
+def test_fills_a_cache():
+    cached_table()
+
+
+def test_uses_what_a_cache_kept():
+    """Alone, it would leave out a launch on the RTX 4090 too."""
+    assert_close(kernels.add(cached_table()), torch.full((16,), 43.0, device="cuda"))
 
 
 def check_matches(x, expected):
