@@ -1,7 +1,7 @@
 /* Fills fresh device memory with the run's 16-bit pattern, so that what a kernel leaves unwritten shows. */
 #include "probe.h"
 
-enum { NON_BLOCKING = 1, RELAXED_CAPTURE = 2 };
+enum { NON_BLOCKING = 1, RELAXED_CAPTURE = 2, NO_TIMING = 2 };
 
 static unsigned short pattern; /* 0 for none */
 static int has_own_streams;    /* whether the program has made any */
@@ -31,6 +31,71 @@ static void fill_now(uint64_t pointer, size_t size) {
     swap_capture_mode(mode);
 }
 
+/* Where the host must not wait for a stream, a fill is left *pending*. Only work that is given its block waits for it. */
+
+enum { MOST_PENDING = 128 };
+typedef struct { uint64_t address; size_t size; void *event; } Pending;
+
+static Pending pending[MOST_PENDING];
+static unsigned next_pending;
+static int never_waits;
+static pthread_mutex_t pending_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void finish(Pending *fill) {
+    if (!fill->event) return;
+    DRIVER(cuEventSynchronize, (void *), fill->event);
+    DRIVER(cuEventDestroy_v2, (void *), fill->event);
+    *fill = (Pending){0};
+}
+
+static void finish_all(void) {
+    pthread_mutex_lock(&pending_lock);
+    for (int i = 0; i < MOST_PENDING; i++) finish(&pending[i]);
+    pthread_mutex_unlock(&pending_lock);
+}
+
+/* Whether it could. */
+static int leave_pending(uint64_t address, size_t size, void *stream) {
+    Pending fill = {address, size};
+    if (!never_waits || is_capturing() || DRIVER(cuEventCreate, (void **, unsigned), &fill.event, NO_TIMING)) return 0;
+    int error = DRIVER(cuEventRecord, (void *, void *), fill.event, stream);
+    pthread_mutex_lock(&pending_lock);
+    Pending *slot = &pending[next_pending++ % MOST_PENDING];
+    finish(slot);
+    *slot = fill;
+    pthread_mutex_unlock(&pending_lock);
+    return !error;
+}
+
+static const uint64_t ANY_ADDRESS = UINT64_MAX - 1; /* unlike -1, it is no common argument */
+
+static void wait_for_fills(uint64_t address, int argument, void *stream) {
+    pthread_mutex_lock(&pending_lock);
+    for (const Pending *fill = pending; fill < pending + MOST_PENDING; fill++)
+        if (fill->event && (address == ANY_ADDRESS || address - fill->address < fill->size))
+            DRIVER(cuStreamWaitEvent, (void *, void *, unsigned), stream, fill->event, 0);
+    pthread_mutex_unlock(&pending_lock);
+}
+
+static void order_launch(const Launch *launch) {
+    if (never_waits && !each_pointer_in(launch, wait_for_fills, launch->stream))
+        wait_for_fills(ANY_ADDRESS, 0, launch->stream);
+}
+
+static void order_call(const ApiCall *call) {
+    const char *name = call->function;
+    Transfer transfer;
+    if (!never_waits) return;
+    if (read_transfer(call, &transfer)) {
+        wait_for_fills(transfer.to ? transfer.to : ANY_ADDRESS, 0, transfer.stream);
+        wait_for_fills(transfer.from, 0, transfer.stream);
+    } else if (STARTS(name, "cuGraphLaunch") || STARTS(name, "cuMemcpy") || STARTS(name, "cuStreamBeginCapture") ||
+               STARTS(name, "cuDevicePrimaryCtxReset") || STARTS(name, "cuDevicePrimaryCtxRelease") ||
+               STARTS(name, "cuCtxDestroy")) {
+        finish_all(); /* what these touch cannot be told, or an event cannot outlast them */
+    }
+}
+
 /* A block from a pool may still be in use by earlier work on its stream, so its fill waits in line. */
 static void fill_in_turn(uint64_t pointer, size_t size, void *stream) {
     int capturing = 0;
@@ -39,12 +104,18 @@ static void fill_in_turn(uint64_t pointer, size_t size, void *stream) {
     int mode = swap_capture_mode(RELAXED_CAPTURE);
     fill(pointer, size, stream);
     /* Another stream may be the first to write there, and must not race with us. */
-    if (has_own_streams) DRIVER(cuStreamSynchronize, (void *), stream);
-    unfinished = !has_own_streams;
+    if (!leave_pending(pointer, size, stream)) {
+        if (has_own_streams) DRIVER(cuStreamSynchronize, (void *), stream);
+        unfinished = !has_own_streams;
+    }
     swap_capture_mode(mode);
 }
 
-static void read_pattern(void) { pattern = number_setting("poison.pattern"); }
+static void read_settings(void) {
+    finish_all();
+    pattern = number_setting("poison.pattern");
+    never_waits = pattern && number_setting("poison.never_waits");
+}
 
 static void fill_allocation(const Allocation *allocation) {
     if (!pattern) return;
@@ -104,4 +175,5 @@ static void follow(const ApiCall *call) {
     if (!strcmp(name, "cuMemSetAccess")) fill_mappings(words[0], words[1], call->params[2]);
 }
 
-INSTRUMENT(poison, .before_run = read_pattern, .on_allocation = fill_allocation, .after_call = follow)
+INSTRUMENT(poison, .before_run = read_settings, .on_allocation = fill_allocation, .before_launch = order_launch,
+           .before_call = order_call, .after_call = follow)

@@ -65,6 +65,10 @@ class Run:
         evidence = self.evidence or Evidence()
         return replace(self, evidence=replace(evidence, events=(*evidence.events, *events)))
 
+    def with_remarks(self, *remarks: str) -> "Run":
+        """The same, with these sentences after its reason."""
+        return replace(self, reason=" ".join(dict.fromkeys(filter(None, [self.reason, *remarks]))))
+
     def events_of(self, kind: type[E]) -> list[E]:
         return self.evidence.events_of(kind) if self.evidence else []
 

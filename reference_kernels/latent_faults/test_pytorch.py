@@ -77,3 +77,36 @@ def test_streams_with_a_copy(faulty):
         torch.cuda.current_stream().wait_stream(side)
     torch.add(out, 1, out=result)
     torch.testing.assert_close(result.cpu(), batch + 1)
+
+
+@either
+def test_streams_that_share_a_buffer(faulty):
+    """The side stream refills the buffer, which the main one may still be reading into fresh memory."""
+    buffer, main, side = torch.zeros(1000, device="cuda"), torch.cuda.current_stream(), torch.cuda.Stream()
+    for _ in range(40):  # so that the race comes late in the test
+        buffer.add_(0).sum().item()
+    sums = []
+    for _ in range(3):
+        if not faulty:
+            side.wait_stream(main)
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(200_000)
+            buffer.add_(1)
+        main.wait_stream(side)
+        sums.append((2 * buffer).sum())
+    assert torch.stack(sums).tolist() == [2000, 4000, 6000]
+
+
+def test_streams_that_share_fresh_memory():
+    """The side stream is the first to write a block that the main one allocated, and need not wait for that."""
+    busy, main, side = torch.zeros(1000, device="cuda"), torch.cuda.current_stream(), torch.cuda.Stream()
+    batch = torch.rand(1000).pin_memory()
+    side.wait_stream(main)
+    busy.add_(1)
+    filled, copied, cleared = (torch.empty_like(busy) for _ in range(3))
+    with torch.cuda.stream(side):
+        filled.fill_(1)
+        copied.copy_(batch, non_blocking=True)
+        cleared.zero_()
+    main.wait_stream(side)
+    torch.testing.assert_close((filled + copied + cleared).cpu(), batch + 1)

@@ -68,6 +68,7 @@ int cuGraphInstantiateWithFlags(Queue **executable, Queue *graph, uint64_t flags
     return report("cuGraphInstantiateWithFlags", (void *[]){executable, graph, NULL}, 0, NULL);
 }
 int cuGraphLaunch(Queue *executable, void *stream) {
+    enter("cuGraphLaunch", (void *[]){executable, stream}, NULL);
     for (int i = 0; i < executable->count; i++) submit(stream, executable->work[i]);
     return report("cuGraphLaunch", (void *[]){executable, stream}, 0, NULL);
 }

@@ -4,6 +4,32 @@ import shutil
 
 import pytest
 
+HOPPER = """
+import torch, triton, triton.language as tl
+
+triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+
+@triton.jit
+def matmul(a, b, c, depth, SPECIALISED: tl.constexpr):
+    a = tl.make_tensor_descriptor(a, [512, depth], [depth, 1], [128, 64])
+    b = tl.make_tensor_descriptor(b, [512, depth], [depth, 1], [128, 64])
+    c = tl.make_tensor_descriptor(c, [512, 512], [512, 1], [128, 128])
+    row, col = tl.program_id(0) * 128, tl.program_id(1) * 128
+    total = tl.zeros((128, 128), tl.float32)
+    for step in tl.range(tl.cdiv(depth, 64), warp_specialize=SPECIALISED):
+        total = tl.dot(a.load([row, step * 64]), b.load([col, step * 64]).T, total)
+    c.store([row, col], total.to(tl.float16))
+
+def multiply(specialised, **options):
+    a, b, c = torch.randint(-1, 2, (3, 512, 512), device="cuda").half()
+    kernel = matmul[4, 4](a, b, c, 512, specialised, **options)
+    assert torch.equal(c, a @ b.T)
+    return kernel.asm["ptx"]
+
+def test_warp_specialisation(): assert "setmaxnreg" in multiply(True)
+def test_clusters(): assert "reqnctapercluster 2" in multiply(False, num_ctas=2)
+"""
+
 
 def assert_finds(result, expected, gpu):
     failed = {
@@ -25,6 +51,7 @@ def test_triton_and_streams(latent_faults, gpu):
         "test_blocks[faulty]": "total has a race between blocks",
         "test_streams[faulty]": "has a race between streams",
         "test_streams_with_a_copy[faulty]": "a copy has a race between streams",
+        "test_streams_that_share_a_buffer[faulty]": "has a race between streams",
     }
     assert_finds(result, expected, gpu)
 
@@ -39,3 +66,15 @@ def test_command(latent_faults, gpu):
         "test_program[padded_sum faulty]": "padded_sum reads shared memory that it has not written",
     }
     assert_finds(result, expected, gpu)
+
+
+def test_hoppers_own_schedules_pass(project, gpu):
+    pytest.importorskip("triton", "3.6")
+    if gpu.arch != "sm90":
+        pytest.skip("it needs an sm90")
+    project.write("test_it.py", HOPPER)
+    result = project.pytest("--gpuequiv-wrap", "--gpuequiv-modes=races")
+    assert result.code == 0, result
+    for name in ("test_warp_specialisation", "test_clusters"):
+        cell = result.cells(name)["sm90/races"]
+        assert (cell["verdict"], cell["reason"]) == ("passed", ""), result

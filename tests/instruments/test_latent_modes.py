@@ -27,6 +27,35 @@ def kernel_reads(array, index):
 @pytest.mark.parametrize("index", [-1, 0, 999, 1000])
 def test_read(index): kernel_reads(mock_gpu.empty(1000), index)
 
+CONSTANT = mock_gpu.empty(1000)
+
+@only("bounds")
+def test_constant(): kernel_reads(CONSTANT, len(mock_gpu.empty(1000)))
+
+def is_first(name):
+    return not os.path.exists(name) and not os.mkdir(name)
+
+@only("bounds")
+def test_strays_once(): kernel_reads(mock_gpu.empty(1000), 1000 if is_first("strayed") else 0)
+
+@only("bounds")
+def test_fails_once():
+    kernel_reads(mock_gpu.empty(1000), 0)
+    assert not is_first("failed")
+
+@pytest.mark.gpuequiv(modes="bounds,races", stand_ins="a100")
+def test_stand_in(): mock_gpu.launch(mock_gpu.PTX)
+
+@only("races")
+def test_graph_of_an_earlier_run(graphs=[]):
+    if not graphs:
+        stream = mock_gpu.new_stream()
+        with mock_gpu.captured(stream) as replay:
+            mock_gpu.launch(PTX, "replayed", stream=stream)
+        graphs.append(replay)
+    graphs[0]()
+    assert not mock_gpu.delays_of("replayed")[2]
+
 @only("bounds")
 def test_freed_block_is_not_reused_at_once():
     first = mock_gpu.empty(10)
@@ -102,6 +131,29 @@ def test_a_fault_names_its_kernel_and_side(result, index, edge):
     assert reason.startswith(f"reader makes an illegal memory access when each allocation {edge}"), result
 
 
+def test_a_block_from_before_the_test_is_guarded(result):
+    reason = result.cells("test_constant")["sm90/bounds"]["reason"]
+    assert reason.startswith("reader makes an illegal memory access"), result
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("strays_once", "a rerun could not name"), ("fails_once", LOOKS_LIKE_A_RACE)]
+)
+def test_a_failure_that_does_not_repeat_stands(result, name, words):
+    assert result.outcome(f"test_{name}") == "failed", result
+    assert words in result.cells(f"test_{name}")["sm90/bounds"]["reason"]
+
+
+def test_code_that_needs_alignment_is_told_what_that_hides(result):
+    assert "aligned to 512 bytes" in result.cells("test_needs_alignment")["sm90/bounds"]["reason"], result
+
+
+def test_a_stand_in_says_which_modes_did_nothing(result):
+    reason = result.cells("test_stand_in")["sm90/as-a100"]["reason"]
+    assert "bounds did nothing: it allocated no device memory." in reason, result
+    assert "races did nothing: the blocks and warps of kernel were not delayed" in reason
+
+
 def test_small_blocks_past_their_share_get_canaries(result):
     reason = result.cells("test_many")["sm90/bounds"]["reason"]
     assert "allocations were guarded" in reason and "0 were not checked" in reason, result
@@ -116,6 +168,11 @@ def test_a_race_names_its_kernel_kind_and_seed(result, name, between):
     reason = result.cells(f"test_{name}")["sm90/races"]["reason"]
     assert f"guilty has a race between {between}" in reason and "seed 1" in reason, result
     assert "first" not in reason
+
+
+def test_a_graph_is_delayed_at_each_replay(result):
+    reason = result.cells("test_graph_of_an_earlier_run")["sm90/races"]["reason"]
+    assert "replayed has a race between warps" in reason, result
 
 
 def test_a_kernel_without_ptx_is_named_and_alone_is_no_pass(result):

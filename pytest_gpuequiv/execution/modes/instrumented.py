@@ -43,8 +43,15 @@ class StandInMode(Mode):
         extras = [instruments()[name] for name in attempts.target.extra_modes]
         extras.sort(key=lambda instrument: not instrument.starts_plain)
         runs = [] if extras and extras[0].starts_plain else super().runs(attempts)
+        remarks = []  # the cell shows only the last run's
         for instrument in extras:
             if runs and runs[-1].status != RunStatus.OK:
                 break
-            runs += instrument.runs(attempts)
+            own = instrument.runs(attempts)
+            runs += own
+            if own[-1].status == RunStatus.OK:
+                lacking = instrument.lacks(own)
+                remarks.append(f"{instrument.name} did nothing: {lacking}" if lacking else own[-1].reason)
+        if runs[-1].status == RunStatus.OK:
+            runs[-1] = runs[-1].with_remarks(*remarks)
         return confirm_stalls(attempts, runs)

@@ -7,7 +7,8 @@
 enum { END = 1, START = 2 }; /* the side of a block that is guarded */
 enum { MOST_DEVICES = 64, CLASSES = 256, POINTER_DEVICE = 9 };
 enum { CANARY_BYTES = 64, SMALL_MARGIN = 256, LARGEST_SMALL = PAGE / 4 - 2 * SMALL_MARGIN };
-enum { XLA_ALIGNMENT = 256 }; /* it refuses less */
+/* Alignments: that of the widest load, the least that XLA takes, and that of PyTorch's and CuPy's own blocks. */
+enum { TIGHT_ALIGNMENT = 16, XLA_ALIGNMENT = 256, USUAL_ALIGNMENT = 512 };
 enum { QUARANTINE_BLOCKS = 128 };
 /* Shares of the device's memory. A guarded block takes a whole page at least. */
 enum { SHARE_MAPPED = 4, SHARE_FOR_SMALL = 16, SHARE_LEFT_FREE = 4, SHARE_IDLE = 64 };
@@ -251,9 +252,11 @@ static void move_back(uint64_t *address) {
 }
 
 /* Unmapping every freed block would be slow. So that waits until one of the user's kernels is given one. */
-static void unmap_if_freed(Block *block, int argument, void *unused) {
+static void unmap_if_freed(uint64_t address, int argument, void *unused) {
+    Block *block = block_at(address);
+    if (!block || !block->is_freed) return;
     Region *region = block->region;
-    if (!block->is_freed || !is_guarded(block) || !region->is_mapped || region->device != current_device()) return;
+    if (!is_guarded(block) || !region->is_mapped || region->device != current_device()) return;
     if (wait_for_device()) return;
     unmap_region(region);
     publish_bounds(block);
@@ -262,7 +265,7 @@ static void unmap_if_freed(Block *block, int argument, void *unused) {
 static void expose_freed_blocks(const Launch *launch) {
     if (!side || !launch->kernel || !launch->kernel->code->is_users || is_capturing()) return;
     pthread_mutex_lock(&bounds_lock);
-    each_block_in(launch, unmap_if_freed, NULL);
+    each_pointer_in(launch, unmap_if_freed, NULL);
     pthread_mutex_unlock(&bounds_lock);
 }
 
@@ -283,7 +286,7 @@ static void watch_call(const ApiCall *call) {
 
 static void read_settings(void) {
     side = number_setting("bounds.side");
-    alignment = number_setting("bounds.alignment");
+    alignment = number_setting("usual_alignment.on") ? USUAL_ALIGNMENT : TIGHT_ALIGNMENT;
     memset(&counts, 0, sizeof counts);
     reported = counts;
 }
@@ -291,5 +294,6 @@ static void read_settings(void) {
 /* Python calls this around a private pool of PyTorch's, whose blocks must stay where they are. */
 EXPORT void gpuequiv_pause_bounds(int change) { __atomic_fetch_add(&pauses, change, __ATOMIC_RELAXED); }
 
-INSTRUMENT(bounds, .before_run = read_settings, .move_allocation = move_allocation, .move_back = move_back,
-           .before_launch = expose_freed_blocks, .after_launch = watch_launch, .after_call = watch_call)
+INSTRUMENT(bounds, .start = read_settings, .before_run = read_settings, .move_allocation = move_allocation,
+           .move_back = move_back, .before_launch = expose_freed_blocks, .after_launch = watch_launch,
+           .after_call = watch_call)

@@ -37,6 +37,7 @@ int map_region(Region *region);                           /* whether it could */
 void unmap_region(Region *region);
 size_t mapped_bytes(int device);
 Block *block_near(uint64_t address); /* the one whose slot or unmapped neighbourhood holds it; or NULL */
+Block *block_at(uint64_t address);   /* the one that holds it, even if it has been freed; or NULL */
 
 /* canaries.c */
 
@@ -49,11 +50,6 @@ void check_canaries(int device, Block *queue, const char *kernel);
 extern pthread_mutex_t bounds_lock;
 int wait_for_device(void); /* gives the error, and reports a fault */
 int current_device(void);  /* -1 with no context */
-
-/* arguments.c */
-
-typedef void (*PointerVisitor)(Block *block, int argument, void *data);
-void each_block_in(const Launch *launch, PointerVisitor visit, void *data);
 
 /* pinpoint.c: these do nothing unless that instrument is on. */
 

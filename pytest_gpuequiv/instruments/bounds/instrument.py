@@ -9,14 +9,15 @@ from ...hardware.binaries.names import plain_name
 from ...model.events import Cause, Event, TensorArgument
 from ...model.results import Run
 from ...model.states import RunStatus
-from ...model.targets import Changes, Target
-from ..attempts import Attempts
+from ...model.targets import Changes, InstrumentSettings, Target
+from ..attempts import LOOKS_LIKE_A_RACE, Attempts
 from ..base import Instrument
 
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _END, _START = 1, 2  # as in bounds.c
-_TIGHT = 16  # the alignment of the widest load
-_USUAL = 512  # PyTorch's and CuPy's, which code is free to rely on
+_NEEDS_ALIGNMENT = (
+    "it needed blocks aligned to 512 bytes, so a read just past a block was checked only in kernels with PTX."
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class StrayAccess(Event):
 class Bounds(Instrument):
     """One run puts the end of each block against unmapped memory, and another its start.
 
-    A run's settings are that `side`, and the `alignment` that a block keeps.
+    A run's setting is that `side`.
     """
 
     name = "bounds"
@@ -62,10 +63,13 @@ class Bounds(Instrument):
         ("cupy", f"{_FRAMEWORKS}.cupy.guarding:install"),
     )
 
+    def settings(self, target: Target) -> InstrumentSettings:
+        """Blocks that come before the first run, such as a test module's constants, are guarded at their ends."""
+        return {"side": _END} if target.mode == self.name else {}
+
     def environment(self, target: Target, scratch: Path) -> Changes:
-        return {
-            "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"
-        }  # with it, JAX tells the driver each array's size
+        # With it, JAX tells the driver each array's size.
+        return {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
 
     def runs(self, attempts: Attempts) -> list[Run]:
         runs: list[Run] = []
@@ -73,7 +77,8 @@ class Bounds(Instrument):
             runs += _both_sides(attempts)
             if runs[-1].status != RunStatus.OK:
                 return runs
-        runs[-1] = replace(runs[-1], reason=runs[-1].reason or _share_unguarded(runs[-1]))
+        remark = _NEEDS_ALIGNMENT if _has_usual_alignment(runs[-2]) else ""
+        runs[-1] = runs[-1].with_remarks(remark, _share_unguarded(runs[-1]))
         return runs
 
     def lacks(self, runs: Sequence[Run]) -> str:
@@ -97,50 +102,85 @@ class Pinpoint(Instrument):
     )
 
 
+class UsualAlignment(Instrument):
+    """Beside `bounds`, it keeps PyTorch's and CuPy's alignment of 512 bytes, which code is free to rely on.
+
+    Its runs have a process of their own, so no block is left from a run without it.
+    """
+
+    name = "usual_alignment"
+
+
 def _both_sides(attempts: Attempts) -> list[Run]:
     """A run for each side. Only the end's gives blocks an unusual alignment, and garbage just past them."""
     end = _run(attempts, _END)
     if _went_astray(end):
-        end = _explained_end(attempts, end)
+        end = _after_a_stray(attempts, end)
     if end.timed_out or _went_astray(end) or not (end.failed or end.status == RunStatus.OK):
         return [end]
     start = _run(attempts, _START)
     if _went_astray(start):
-        return [_pinpointed(attempts, start, _START)[0]]
-    if start.status == RunStatus.OK and (end.failed or not attempts.agree(end.output, start.output)):
-        end = _explained_end(attempts, end)
+        return [_blamed(start, _run(attempts, _START, Pinpoint.name), _START)]
+    if start.status == RunStatus.OK and not (_is_like(attempts, end, start) or _has_usual_alignment(end)):
+        end = _after_a_difference(attempts, end, start)
     return [end, start] if end.status == RunStatus.OK else [end]
 
 
-def _run(attempts: Attempts, side: int, alignment: int = _TIGHT) -> Run:
-    return attempts.once({"bounds": {"side": side, "alignment": alignment}})
+def _run(attempts: Attempts, side: int, *others: str) -> Run:
+    """`others` name the instruments that are on beside this one."""
+    return attempts.once({"bounds": {"side": side}} | {name: {} for name in others})
 
 
-def _explained_end(attempts: Attempts, run: Run) -> Run:
-    """Unless one of the user's kernels is to blame, a run with the usual alignment takes this one's place.
-
-    Any kernel may rely on that alignment, and a framework's may count on its own allocator's padding.
-    """
-    failed, stray = _pinpointed(attempts, run, _END)
-    if stray and stray.is_users:
-        return failed
-    relaxed = _run(attempts, _END, _USUAL)
-    if not _went_astray(relaxed):
-        return relaxed
-    return failed if stray else _pinpointed(attempts, relaxed, _END, _USUAL)[0]
+def _after_a_stray(attempts: Attempts, end: Run) -> Run:
+    """It stands, unless a rerun blames a framework's kernel. That may count on its own allocator's padding."""
+    rerun = _run(attempts, _END, Pinpoint.name)
+    strays = rerun.events_of(StrayAccess)
+    if strays and strays[0].kernel and not strays[0].is_users:
+        padded = _with_usual_alignment(attempts)
+        if not _went_astray(padded) or _users_went_astray(padded):
+            return padded
+    return _blamed(end, rerun, _END)
 
 
-def _pinpointed(
-    attempts: Attempts, run: Run, side: int, alignment: int = _TIGHT
-) -> tuple[Run, StrayAccess | None]:
-    """The run as an error that says what a rerun found, and the access if one was seen."""
-    rerun = attempts.once({"bounds": {"side": side, "alignment": alignment}, "pinpoint": {}})
+def _after_a_difference(attempts: Attempts, end: Run, start: Run) -> Run:
+    """Only the end's run went wrong. It read a canary, or has a race, or needs more alignment."""
+    rerun = _run(attempts, _END, Pinpoint.name)
+    if _users_went_astray(rerun):
+        return _blamed(end, rerun, _END)
+    if _is_like(attempts, rerun, start):
+        return end.with_remarks(LOOKS_LIKE_A_RACE) if end.failed else end
+    return _with_usual_alignment(attempts)
+
+
+def _with_usual_alignment(attempts: Attempts) -> Run:
+    """A run to take the end's place. Its padding would hide a stray read, so a rerun checks each address."""
+    run = _run(attempts, _END, UsualAlignment.name)
+    rerun = _run(attempts, _END, UsualAlignment.name, Pinpoint.name)
+    if _went_astray(run) or _users_went_astray(rerun):
+        return _blamed(run, rerun, _END)
+    return run
+
+
+def _blamed(run: Run, rerun: Run, side: int) -> Run:
+    """The run as an error that says what its pinpointing rerun found."""
     strays = rerun.events_of(StrayAccess) or run.events_of(StrayAccess)
     stray = strays[0] if strays else None
     reason = _describe(stray, side, rerun.events_of(TensorArgument))
     if stray:
         run = run.with_events(stray, Cause(RunStatus.ERROR, reason))
-    return replace(run, status=RunStatus.ERROR, reason=reason, output=None, skipped=False), stray
+    return replace(run, status=RunStatus.ERROR, reason=reason, output=None, skipped=False)
+
+
+def _is_like(attempts: Attempts, run: Run, passed: Run) -> bool:
+    return run.status == RunStatus.OK and attempts.agree(run.output, passed.output)
+
+
+def _has_usual_alignment(run: Run) -> bool:
+    return UsualAlignment.name in run.variation
+
+
+def _users_went_astray(run: Run) -> bool:
+    return any(stray.is_users for stray in run.events_of(StrayAccess))
 
 
 def _went_astray(run: Run) -> bool:
@@ -163,7 +203,7 @@ def _describe(stray: StrayAccess | None, side: int, tensors: list[TensorArgument
         where = "before the start of" if offset < 0 else "past the end of"
     origin = f", allocated in {stray.origin}" if stray.origin else ""
     return (
-        f"{kernel} {stray.verb}s {where} {_argument(stray, tensors)}: "
+        f"{kernel} {stray.verb or 'stray'}s {where} {_argument(stray, tensors)}: "
         f"at byte {offset:,} of a block of {stray.size:,} bytes{origin}."
     )
 

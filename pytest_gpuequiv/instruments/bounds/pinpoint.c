@@ -66,20 +66,22 @@ static __thread const Launch *launching;
 
 typedef struct { const Block *block; int argument; } Search;
 
-static void note_argument(Block *block, int argument, void *data) {
+static void note_argument(uint64_t address, int argument, void *data) {
     Search *search = data;
-    if (block == search->block && search->argument < 0) search->argument = argument;
+    if (block_at(address) == search->block && search->argument < 0) search->argument = argument;
 }
+
+static int is_users(const Launch *launch) { return launch->kernel && (launch->kernel->code->is_users || ptx_of(launch)); }
 
 /* The fields of `StrayAccess`, in instrument.py. `site` holds two of them: the verb, and the source line. */
 void report_stray(const char *kernel, const char *site, uint64_t address, const Block *block) {
     static const Block unknown;
     Search search = {block, -1};
-    if (launching) each_block_in(launching, note_argument, &search);
+    if (launching && block) each_pointer_in(launching, note_argument, &search);
     if (!block) block = &unknown;
-    int is_users = launching && launching->kernel && (launching->kernel->code->is_users || ptx_of(launching));
-    emit_once("StrayAccess\t%.480s\t%d\t%.1000s\t%lu\t%lu\t%zu\t%d\t%d\t%.1000s", kernel, is_users, site, address,
-              block->address, block->size, block->is_freed, search.argument, block->origin ? block->origin : "");
+    emit_once("StrayAccess\t%.480s\t%d\t%.1000s\t%lu\t%lu\t%zu\t%d\t%d\t%.1000s", kernel,
+              launching && is_users(launching), site, address, block->address, block->size, block->is_freed,
+              search.argument, block->origin ? block->origin : "");
 }
 
 /* checks.py describes each site in a comment. */
@@ -92,14 +94,16 @@ static char *describe_site(const char *ptx, uint64_t site) {
     return text;
 }
 
+/* A graph's kernels run as one, so the graph is blamed, and counts as the user's if any kernel in it is. */
 static void check_launch(const Launch *launch, int result) {
-    if (result || has_faulted || is_capturing()) return;
+    if (result || has_faulted || is_capturing() || !(launch->call || is_users(launch))) return;
     int error = wait_for_device(), device = current_device();
     const char *name = launch->call ? launch->name : "a CUDA graph";
     pthread_mutex_lock(&bounds_lock);
     launching = launch;
-    if (report && report->address && ptx_of(launch))
-        report_stray(name, describe_site(ptx_of(launch), report->site), report->address, block_near(report->address));
+    const char *ptx = launch->call ? ptx_of(launch) : NULL;
+    if (report && report->address)
+        report_stray(name, ptx ? describe_site(ptx, report->site) : "\x1f", report->address, block_near(report->address));
     else if (error == ILLEGAL_ADDRESS)
         report_stray(name, "\x1f", 0, NULL);
     else if (!error && device >= 0)

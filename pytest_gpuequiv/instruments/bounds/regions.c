@@ -71,3 +71,8 @@ Block *block_near(uint64_t address) {
     size_t offset = address < region->start ? 0 : address - region->start;
     return &region->blocks[(offset < region->size ? offset : region->size - 1) / region->slot];
 }
+
+Block *block_at(uint64_t address) {
+    Block *block = block_near(address);
+    return block && address - block->address < block->size ? block : NULL;
+}

@@ -74,15 +74,15 @@ class Races(Instrument):
         has_cause = False
         for seed in range(1, 2 * attempts.repeats + 1):
             settings = {"seed": seed, "first_key": 0, "last_key": _LAST_KEY}
-            settings |= {"shared": 1, "streams": streams, "blocks": 1, "warps": 1}
-            run = attempts.once({"races": settings})
+            settings |= {"shared": 1, "streams": streams if streams > 1 else 0, "blocks": 1, "warps": 1}
+            run = _disturbed(attempts, settings)
             if not has_cause and not run.timed_out and _goes_wrong(attempts, run, plain):
                 has_cause = True
                 run = _with_cause(run, _cause(attempts, settings, plain, run))
             runs.append(run)
             if run.status != RunStatus.OK:
                 return runs
-        runs[-1] = replace(runs[-1], reason=runs[-1].reason or _undelayed(runs[-1]))
+        runs[-1] = runs[-1].with_remarks(_undelayed(runs[-1]))
         return runs
 
     def lacks(self, runs: Sequence[Run]) -> str:
@@ -108,6 +108,11 @@ class Races(Instrument):
         return notes[0].text if notes else ""
 
 
+def _disturbed(attempts: Attempts, settings: InstrumentSettings) -> Run:
+    """If poison waited for a stream that is held back, the others would never get ahead of it."""
+    return attempts.once({"races": settings, "poison": {"never_waits": settings["streams"]}})
+
+
 def _goes_wrong(attempts: Attempts, run: Run, plain: Run) -> bool:
     if run.status == RunStatus.OK:
         return not attempts.agree(run.output, plain.output)
@@ -118,7 +123,7 @@ def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run)
     """Tries each way to disturb the run alone, and then halves the kernels until one is left."""
 
     def failure(changes: InstrumentSettings) -> Run | None:
-        run = attempts.once({"races": {**settings, **changes}})
+        run = _disturbed(attempts, {**settings, **changes})
         return run if _goes_wrong(attempts, run, plain) else None
 
     none = dict.fromkeys(_FINDINGS, 0)
@@ -126,7 +131,7 @@ def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run)
         return _NOT_REPEATABLE if wrong.failed else ""
     finding, chosen = "{} has a race: it goes wrong under delays", {}
     for way, text in _FINDINGS.items():
-        if way == "streams" and settings[way] < 2:
+        if not settings[way]:
             continue
         alone = failure(none | {way: settings[way]})
         if alone:

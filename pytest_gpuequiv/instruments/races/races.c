@@ -3,7 +3,7 @@
 
 enum { BLOCK_DELAY = 0xFFFF, WARP_DELAY = 0xFFFF }; /* masks of nanoseconds */
 enum { STREAM_DELAY = 4, MOST_STEPS = 3 };          /* milliseconds for each place between two streams */
-enum { MOST_STREAMS = 64, ALWAYS_DELAYED = 32, THEN_EVERY = 64 };
+enum { MOST_STREAMS = 64, ALWAYS_DELAYED = 32, THEN_EVERY = 64, MOST_MEETINGS = 500 };
 enum { SMS = 16, SHARED_OPT_IN = 97, MOST_DYNAMIC_SHARED = 8, NON_BLOCKING = 1, RELAXED_CAPTURE = 2 };
 enum { OUT_OF_RESOURCES = 701, COOPERATIVE_TOO_LARGE = 720 };
 
@@ -14,8 +14,10 @@ static struct {
     unsigned first_key, last_key; /* only these kernels are disturbed */
 } run;
 
-static struct { void *handle; unsigned launches; } streams[MOST_STREAMS];
+/* Streams *meet* when one waits for another, or the host waits for any. That uses up the delays so far. */
+static struct { void *handle; unsigned launches, meetings_seen; } streams[MOST_STREAMS];
 static int stream_count;
+static unsigned meetings, delays_after_meetings;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void read_settings(void) {
@@ -26,12 +28,12 @@ static void read_settings(void) {
     run.streams = number_setting("races.streams");
     run.first_key = number_setting("races.first_key");
     run.last_key = number_setting("races.last_key");
-    stream_count = 0;
+    stream_count = meetings = delays_after_meetings = 0;
 }
 
 /* Blocks and warps. */
 
-typedef struct { uint32_t seed, blocks, warps, device; } Delays; /* `gpuequiv_delays`, in delays.py */
+typedef struct { uint32_t seed, blocks, warps, context; } Delays; /* `gpuequiv_delays`, in delays.py */
 static char rewritten; /* a table of handles: the `Delays` that each `Code` has now */
 
 static void add_delays(const Load *load) {
@@ -67,7 +69,9 @@ static int copy_now(uint64_t address, const void *data, size_t size) {
 static int set_delays(const Launch *launch, Delays wanted) {
     Delays *now = (Delays *)recall(&rewritten, (uintptr_t)launch->kernel->code);
     if (!now) return 0;
-    DRIVER(cuCtxGetDevice, (int *), (int *)&wanted.device); /* each device has its own copy */
+    unsigned long long context = 0; /* each has its own copy, which a reset of the device clears */
+    DRIVER(cuCtxGetId, (void *, unsigned long long *), NULL, &context);
+    wanted.context = context;
     if (!memcmp(now, &wanted, sizeof wanted)) return 1;
     uint64_t address = variable_of(launch, "gpuequiv_delays");
     if (!address) return 0;
@@ -102,18 +106,30 @@ static int place_of(void *stream) {
     if (place == MOST_STREAMS) return place - 1;
     if (place == stream_count) {
         streams[stream_count].handle = stream;
-        streams[stream_count++].launches = 0;
+        streams[stream_count++].launches = streams[place].meetings_seen = 0;
         emit_once("StreamUsed\t%d", place);
     }
     return place;
 }
 
+/* Holding every launch of a long test back would take minutes. The first after a meeting matters most. */
+static int is_due(int place) {
+    unsigned launches = streams[place].launches++;
+    int has_met = streams[place].meetings_seen != meetings;
+    streams[place].meetings_seen = meetings;
+    if (launches < ALWAYS_DELAYED || launches % THEN_EVERY == 0) return 1;
+    return has_met && delays_after_meetings++ < MOST_MEETINGS;
+}
+
+static int is_meeting(const char *name) {
+    return strstr(name, "Synchronize") || STARTS(name, "cuStreamWaitEvent") || STARTS(name, "cuEventRecord") ||
+           STARTS(name, "cuMemcpyDtoH");
+}
+
 /* An odd seed holds later streams back more, and an even one earlier streams. So of two, each is once behind. */
 static int hold_back(void *stream, int place) {
     int steps = run.seed % 2 ? place : run.streams - 1 - place;
-    if (run.streams < 2 || steps <= 0) return 0;
-    unsigned launches = streams[place].launches++;
-    if (launches >= ALWAYS_DELAYED && launches % THEN_EVERY) return 0;
+    if (run.streams < 2 || steps <= 0 || !is_due(place)) return 0;
     unsigned milliseconds = STREAM_DELAY * (steps < MOST_STEPS ? steps : MOST_STEPS);
     return !launch_own(own_kernel(SLEEP, "gpuequiv_sleep"), 1, 1, 0, stream, (void *[]){&milliseconds});
 }
@@ -170,7 +186,7 @@ static void disturb_launch(const Launch *launch) {
         Delays delays = {run.seed, run.blocks ? BLOCK_DELAY : 0, run.warps ? WARP_DELAY : 0};
         has_delays = set_delays(launch, disturbs ? delays : (Delays){0});
     }
-    if (!is_capturing()) {
+    if (launch->call && !is_capturing()) {
         int place = place_of(launch->stream);
         if (disturbs) is_held_back = hold_back(launch->stream, place);
         /* The fill needs an empty SM, which a kernel on another stream may keep until this one has run. */
@@ -180,25 +196,24 @@ static void disturb_launch(const Launch *launch) {
     if (disturbs) report(launch->name, is_users, has_delays, is_held_back);
 }
 
-static void disturb_stream(const ApiCall *call, const char *name, void *stream) {
+static void disturb_stream(const char *name, void *stream) {
     if (is_capturing()) return;
     pthread_mutex_lock(&lock);
-    int place = place_of(stream = stream_of(call, stream));
+    int place = place_of(stream);
     int is_held_back = is_chosen(name) && hold_back(stream, place);
     pthread_mutex_unlock(&lock);
     report(name, 0, 0, is_held_back);
 }
 
-/* Copies and graphs are part of their streams' order too. */
+/* Copies and graphs are part of their streams' order too. A graph may have been captured in an earlier run. */
 static void disturb_call(const ApiCall *call) {
-    const char *name = call->function;
-    if (STARTS(name, "cuGraphLaunch"))
-        disturb_stream(call, "a CUDA graph", call->params[1]);
-    else if (STARTS(name, "cuMemcpyAsync") || STARTS(name, "cuMemcpyHtoDAsync") || STARTS(name, "cuMemcpyDtoHAsync") ||
-             STARTS(name, "cuMemcpyDtoDAsync"))
-        disturb_stream(call, "a copy", call->params[3]);
-    else if (STARTS(name, "cuMemcpy") && !strstr(name, "Async"))
-        disturb_stream(call, "a copy", NULL);
+    Transfer transfer;
+    if (read_transfer(call, &transfer)) disturb_stream(transfer.name, transfer.stream);
+    if (STARTS(call->function, "cuGraphLaunch")) {
+        each_launch_in_graph(call, disturb_launch);
+        disturb_stream("a CUDA graph", stream_of(call, call->params[1]));
+    }
+    if (is_meeting(call->function)) __atomic_fetch_add(&meetings, 1, __ATOMIC_RELAXED);
 }
 
 INSTRUMENT(races, .before_run = read_settings, .rewrite = add_delays, .on_load_failure = note_refusal,

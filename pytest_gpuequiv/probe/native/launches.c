@@ -160,15 +160,20 @@ void after_graph_instantiation(const ApiCall *call) {
     remember(&graphs, *(uintptr_t *)call->params[0], graph);
 }
 
+void each_launch_in_graph(const ApiCall *call, void (*visit)(const Launch *launch)) {
+    const Graph *graph = recall(&graphs, (uintptr_t)call->params[0]);
+    for (size_t i = 0; graph && i < graph->count; i++) {
+        Launch launch = graph->launches[i];
+        launch.stream = stream_of(call, call->params[1]);
+        visit(&launch);
+    }
+}
+
 /* A graph counts as one launch. */
 void after_graph_launch(const ApiCall *call) {
     const Graph *graph = recall(&graphs, (uintptr_t)call->params[0]);
     ADD(launches, 1);
-    for (size_t i = 0; graph && i < graph->count; i++) {
-        Launch launch = graph->launches[i];
-        launch.stream = stream_of(call, call->params[1]);
-        kernel_ran(&launch);
-    }
+    each_launch_in_graph(call, kernel_ran);
     if (!graph || graph->is_partial)
         name_kernel("(CUDA graph)", &unseen, "unread");
     else if (!graph->count)

@@ -21,7 +21,7 @@ void *driver_function(const char *name) {
 
 /* In a program built for per-thread default streams, no stream means this thread's. */
 void *stream_of(const ApiCall *call, void *stream) {
-    return !stream && strstr(call->function, "_ptsz") ? PER_THREAD_STREAM : stream;
+    return !stream && (strstr(call->function, "_ptsz") || strstr(call->function, "_ptds")) ? PER_THREAD_STREAM : stream;
 }
 
 /* CUDA 12 may report a missing image as "symbol not found" (500). From a look-up by name, that is only an answer. */

@@ -157,6 +157,22 @@ void before_launch(const ApiCall *call);
 void after_launch(const ApiCall *call);
 void after_graph_instantiation(const ApiCall *call);
 void after_graph_launch(const ApiCall *call);
+void each_launch_in_graph(const ApiCall *call, void (*visit)(const Launch *launch)); /* the call launches that graph */
+
+/* arguments.c */
+
+typedef void (*PointerVisitor)(uint64_t address, int argument, void *data);
+int each_pointer_in(const Launch *launch, PointerVisitor visit, void *data); /* whether its arguments could be read */
+
+/* transfers.c */
+
+typedef struct {
+    const char *name; /* for messages */
+    void *stream;
+    uint64_t to, from; /* 0 unless it is of plain memory, in one dimension */
+} Transfer;
+
+int read_transfer(const ApiCall *call, Transfer *transfer); /* whether the call is a copy or a memset */
 
 /* allocations.c */
 

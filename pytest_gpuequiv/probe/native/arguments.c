@@ -1,5 +1,5 @@
-/* Finds the blocks that a launch's arguments point into. The caller holds `bounds_lock`. */
-#include "bounds.h"
+/* Finds the pointers among a launch's arguments. */
+#include "probe.h"
 
 enum { MOST_ARGUMENTS = 256 };
 
@@ -27,15 +27,15 @@ static const Signature *signature_of(const Launch *launch) {
 }
 
 /* Every word of an argument is tried, since a struct may hold pointers. */
-void each_block_in(const Launch *launch, PointerVisitor visit, void *data) {
-    if (!launch->kernel || !launch->arguments) return;
+int each_pointer_in(const Launch *launch, PointerVisitor visit, void *data) {
+    if (!launch->kernel || !launch->arguments) return 0;
     const Signature *signature = signature_of(launch);
     for (int i = 0; i < signature->count; i++) {
         for (size_t at = 0; at + sizeof(uint64_t) <= signature->sizes[i]; at += sizeof(uint64_t)) {
             uint64_t word;
             memcpy(&word, (const char *)launch->arguments[i] + at, sizeof word);
-            Block *block = block_near(word);
-            if (block && word - block->address < block->size) visit(block, i, data);
+            visit(word, i, data);
         }
     }
+    return signature->count > 0;
 }
