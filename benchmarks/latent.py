@@ -1,56 +1,49 @@
 """The modes `bounds` and `races` beside compute-sanitizer. It needs an NVIDIA GPU, nvcc, PyTorch and Triton.
 
 python benchmarks/latent.py: plants faults in the reference kernels and a loader, one at a time.
-python benchmarks/latent.py --suite FOLDER --mutate FILE... -- PYTEST ARGUMENTS: in those files of a project.
+python benchmarks/latent.py --suite FOLDER --mutate FILE=TEST...: in those files of a project, each run by one test.
 python benchmarks/latent.py --cost --suite FOLDER -- PYTEST ARGUMENTS: times each tool on that project's tests.
 
-Only a mutant that plain pytest passes is latent. Some of those are harmless, so nothing can catch them all.
+Only a mutant that plain pytest passes is latent. Many of those are harmless, so nothing can catch them all.
 """
 
 import argparse
+import itertools
+import json
 import os
 import random
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 
+from latent_mutants import PLAN, UNCHANGED, Mutant, changes_to
 from measure import target
 
 KERNELS = Path(__file__).parents[1] / "reference_kernels" / "cuda"
 TOOLS = {"bounds": "memcheck", "races": "racecheck"}  # the sanitizer's nearest to each mode
 RUNS = {"bounds": 2, "races": 3}  # that each mode makes of a test
-SANITIZER_FOUND = 86  # its exit code
-SECONDS_ALLOWED = 300
-
-# What each mutation looks for, and what it puts there.
-MUTATIONS = {
-    ".cu": {
-        "no barrier": (r"__syncthreads\(\);", ""),
-        "no mask": (r"\b(row|col|step|slot|start \+ \w) < \w+(?= &&| \?|\))", "true"),
-        "one more": (r"\b(row|col|step|slot|start \+ \w) < ", r"\1 <= "),
-    },
-    ".py": {
-        "no barrier": (r"(?m)^( +)tl\.debug_barrier\(\)", r"\1pass"),
-        "no mask": (r", mask=[^,()\n]+(, other=([^,()\n]|\([^()\n]*\))+)?", ""),
-        "one more": (r"(mask ?= ?\w+) < ", r"\1 <= "),
-        "no wait": (r"[\w.\[\]]+\.wait_(stream|event)\(.*\)", "pass"),
-    },
-}
+PLAIN, OURS = "plain", "bounds,races"
+POOLED = " in the pool"  # after a tool's name: with PyTorch's allocator left as it is
+SECONDS_ALLOWED = 600  # for one process
+_REPORT = re.compile(r"========= (Invalid|Uninitialized|(Error|Warning): Race)")
+_MARK = re.compile(r"(started|failed|skipped) (mutant\d+) ")
 
 KERNEL_TESTS = """
-import ctypes, numpy as np
+import ctypes, os, numpy as np, loader
 
 rng = np.random.default_rng(0)
 def matrix(*shape): return rng.standard_normal(shape, np.float32)
 def call(name, *values):
-    function = getattr(ctypes.CDLL("./kernel.so"), name)
+    function = getattr(ctypes.CDLL(os.environ["KERNELS"]), name)
     function.restype = ctypes.c_char_p
     assert not function(*(ctypes.c_void_p(v.ctypes.data) if isinstance(v, np.ndarray) else v for v in values))
 
@@ -74,11 +67,13 @@ def test_topk():
     values, indices = np.empty((60, 24), np.uint16), np.empty((60, 24), np.int32)
     call("topk", x, values, indices, *x.shape, 24)
     np.testing.assert_array_equal(np.sort(values), np.sort(x)[:, -24:])
+
+def test_loader(): loader.check()
 """
 LOADER = """
-import torch
+def check():
+    import torch
 
-def test_loader():
     batches = torch.rand(6, 64, 256).pin_memory()
     weight, buffers, sums = torch.rand(256, device="cuda"), torch.zeros(2, 64, 256, device="cuda"), []
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
@@ -93,97 +88,128 @@ def test_loader():
 """
 
 
-@dataclass(frozen=True)
-class Mutant:
-    folder: Path  # of the project
-    file: str
-    arguments: tuple[str, ...]  # for pytest
-    change: str = ""  # empty for the code as it is
-    text: str = ""
-
-
-def mutants_of(subject: Mutant) -> Iterator[Mutant]:
-    path = subject.folder / subject.file
-    text = path.read_text()
-    for kind, (pattern, replacement) in MUTATIONS[path.suffix].items():
-        for match in re.finditer(pattern, text):
-            changed = text[: match.start()] + match.expand(replacement) + text[match.end() :]
-            line = text.count("\n", 0, match.start()) + 1
-            yield Mutant(subject.folder, subject.file, subject.arguments, f"{kind} in line {line}", changed)
-
-
-def own_subjects(folder: Path) -> list[Mutant]:
-    shutil.copytree(KERNELS, folder)
-    Path(folder, "test_kernels.py").write_text(KERNEL_TESTS)
-    Path(folder, "test_loader.py").write_text(LOADER)
-    names = "gemm", "row_sums", "softmax", "topk"
-    kernels = [Mutant(folder, f"{name}.cu", (f"test_kernels.py::test_{name}",)) for name in names]
-    return [Mutant(folder, "test_loader.py", ("test_loader.py",)), *kernels]
-
-
-def exit_code(folder: Path, arguments: tuple[str, ...], tool: str = "") -> int:
-    """Of pytest: plain, under a tool of the sanitizer's, or with some of our modes."""
-    command, env = (
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments],
-        dict(os.environ),
-    )
-    if tool.endswith("check"):
-        command = ["compute-sanitizer", f"--tool={tool}", f"--error-exitcode={SANITIZER_FOUND}", *command]
-        command.insert(1, "--report-api-errors=no")
-        if tool != "racecheck":
-            env["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # without it, they see nothing inside PyTorch's pool
-    elif tool:
+def pytest_under(tool: str, arguments: list[str]) -> list[str]:
+    """The command for pytest: plain, under a tool of the sanitizer's, or with some of our modes."""
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+    name = tool.removesuffix(POOLED)
+    if name.endswith("check"):
+        command = ["compute-sanitizer", f"--tool={name}", "--report-api-errors=no", *command]
+    elif tool != PLAIN:
         command += ["--gpuequiv-wrap", f"--gpuequiv-modes={tool}", "--gpuequiv-locate=0"]
-    timed = ["timeout", "--kill-after=5", str(SECONDS_ALLOWED), *command]
-    return subprocess.run(timed, cwd=folder, env=env, capture_output=True, check=False).returncode
+    if tool in ("memcheck", "initcheck"):  # otherwise they see nothing inside PyTorch's pool
+        command = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *command]
+    return ["timeout", "--kill-after=5", str(SECONDS_ALLOWED), *command]
 
 
-def catches(mutant: Mutant) -> tuple[bool, bool] | None:
-    """Whether we fail it, and whether the sanitizer does. None if plain pytest does."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = shutil.copytree(mutant.folder, Path(name, "project"), ignore=shutil.ignore_patterns(".git"))
-        if mutant.change:
-            Path(folder, mutant.file).write_text(mutant.text)
-        if mutant.file.endswith(".cu"):  # as PTX for sm80, whose path uses shared memory the most
-            flags = ["-shared", "-Xcompiler=-fPIC", "-gencode=arch=compute_80,code=compute_80"]
-            subprocess.check_call(["nvcc", *flags, mutant.file, "-o", "kernel.so"], cwd=folder)
-        arguments = (*mutant.arguments, "-x")
-        result = None
-        if exit_code(folder, arguments) == 0:
-            tools = ("memcheck", "racecheck", "initcheck")
-            ours = exit_code(folder, arguments, "bounds,races") == 1
-            result = ours, any(exit_code(folder, arguments, tool) in (1, SANITIZER_FOUND) for tool in tools)
-    verdict = "ours {}, the sanitizer {}".format(*result) if result else "plain pytest fails"
-    print(f"{Path(mutant.file).name}, {mutant.change or 'unchanged'}: {verdict}", flush=True)
-    return result
+def run_some(folder: Path, mutants: list[Mutant], tool: str) -> dict[str, bool]:
+    """Whether the tool caught each mutant that one process reached. The sanitizer's first report ends it."""
+    env = os.environ | {PLAN: json.dumps([astuple(mutant) for mutant in mutants])}
+    env["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.resolve()), env.get("PYTHONPATH", "")])
+    if tool != OURS:
+        env["LATENT_PAUSE"] = "0" if tool == PLAIN else "0.1"  # so that a report comes before the next test
+    functions = dict.fromkeys(mutant.test.partition("[")[0] for mutant in mutants)
+    command = pytest_under(tool, ["-p", "latent_mutants", "-s", "--tb=line", *functions])
+    caught, current, output = {}, "", []
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    with subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **options) as process:
+        for line in process.stdout:
+            output.append(line)
+            if mark := _MARK.match(line):
+                current = mark[2]
+                caught[current] = mark[1] == "failed" or (mark[1] == "skipped" and tool == PLAIN)
+                if caught[current]:
+                    print(f"{tool}: {line}", end="", flush=True)
+            elif current and _REPORT.search(line):
+                print(f"{tool}: {current} {line}", end="", flush=True)
+                os.killpg(process.pid, signal.SIGKILL)
+                break
+    if not current:
+        raise RuntimeError(f"no test ran under {tool}:\n{''.join(output)}")
+    caught[current] |= process.returncode not in (0, 1)  # a report, a crash or a hang
+    return caught
 
 
-def compare_catches(subjects: list[Mutant], most: int, jobs: int) -> None:
+def caught_by(tool: str, folder: Path, mutants: list[Mutant]) -> set[Mutant]:
+    caught: dict[str, bool] = {}
+    while left := [mutant for mutant in mutants if mutant.name not in caught]:
+        caught |= run_some(folder, left, tool)
+    return {mutant for mutant in mutants if caught[mutant.name]}
+
+
+def judge(folder: Path, mutants: list[Mutant]) -> dict[Mutant, dict[str, bool]]:
+    """For each mutant, whether it is latent, and who catches it. The sanitizer does if any of its tools does."""
+    obvious = caught_by(PLAIN, folder, mutants)
+    latent = [mutant for mutant in mutants if mutant not in obvious]
+    found = {"latent": set(latent), "ours": caught_by(OURS, folder, latent)}
+    races = caught_by("racecheck", folder, latent)
+    for column, setting in (("sanitizer", ""), (f"sanitizer{POOLED}", POOLED)):
+        found[column] = set(races)
+        for tool in ("memcheck", "initcheck"):
+            left = [mutant for mutant in latent if mutant not in found[column]]
+            found[column] |= caught_by(tool + setting, folder, left)
+    results = {mutant: {column: mutant in found[column] for column in found} for mutant in mutants}
+    for mutant, result in results.items():
+        verdict = ", ".join(column for column in result if result[column]) or "plain pytest fails"
+        print(f"{mutant.name}, {mutant.file}:{mutant.line}, {mutant.kind}: {verdict}", flush=True)
+    return results
+
+
+def plant(folder: Path, subjects: dict[str, str], most: int, scratch: Path) -> list[Mutant]:
+    """Each file as it is, and a seeded sample of each kind of change to it."""
     mutants = []
-    for subject in subjects:
-        every = list(mutants_of(subject))
-        mutants += random.Random(0).sample(every, min(most, len(every)))
+    for file, test in subjects.items():
+        path = folder / file
+        changes = [(UNCHANGED, 0, path.read_text())]
+        for _, group in itertools.groupby(changes_to(path), key=lambda change: change[0]):
+            every = list(group)
+            changes += random.Random(0).sample(every, min(most, len(every)))
+        for kind, line, text in changes:
+            name = f"mutant{len(mutants)}"
+            source = scratch / f"{name}{path.suffix}"
+            source.write_text(text)
+            copy = source.with_suffix(".so") if path.suffix == ".cu" else source
+            mutants.append(Mutant(name, file, test, kind, line, str(copy)))
+    return mutants
+
+
+def build(mutant: Mutant) -> None:
+    """As PTX for sm80, whose path uses shared memory the most."""
+    if mutant.file.endswith(".cu"):
+        flags = ["-shared", "-Xcompiler=-fPIC", "-gencode=arch=compute_80,code=compute_80", f"-I{KERNELS}"]
+        subprocess.check_call(["nvcc", Path(mutant.copy).with_suffix(".cu"), "-o", mutant.copy, *flags])
+
+
+def compare_catches(folder: Path, mutants: list[Mutant], jobs: int) -> None:
+    size = -(-len(mutants) // jobs)
+    shares = [mutants[start : start + size] for start in range(0, len(mutants), size)]
+    results = {}
     with ThreadPoolExecutor(jobs) as threads:
-        results = list(threads.map(catches, [*mutants, *subjects]))
-    unchanged = results[len(mutants) :]
-    alarms = sum(result is None or result[0] for result in unchanged)
-    target("no false alarm", f"{alarms} in {len(subjects)} unchanged files", not alarms)
-    latent = [result for result in results[: len(mutants)] if result]
-    ours, theirs = (sum(result[index] for result in latent) for index in (0, 1))
-    measured = f"{ours} against {theirs}, of {len(latent)} latent among {len(mutants)} mutants"
-    target("twice the sanitizer's catches", measured, ours >= 2 * theirs)
+        list(threads.map(build, mutants))
+        for share in threads.map(partial(judge, folder), shares):
+            results |= share
+    kinds = {mutant.kind: Counter() for mutant in mutants}
+    for mutant, result in results.items():
+        kinds[mutant.kind].update({"planted": 1} | {column: int(result[column]) for column in result})
+    for kind, counts in kinds.items():
+        print(f"{kind}: {dict(counts)}")
+    unchanged = kinds.pop(UNCHANGED)
+    alarms = unchanged["planted"] - unchanged["latent"] + unchanged["ours"]
+    target("no false alarm", f"{alarms} in {unchanged['planted']} unchanged files", not alarms)
+    total = sum(kinds.values(), Counter())
+    measured = f"{total['ours']} against {total['sanitizer']}, of {total['latent']} latent mutants"
+    target("twice the sanitizer's catches", measured, total["ours"] >= 2 * total["sanitizer"])
 
 
-def compare_costs(folder: Path, arguments: tuple[str, ...]) -> None:
-    def seconds(tool: str = "") -> float:
+def compare_costs(folder: Path, arguments: list[str]) -> None:
+    def seconds(tool: str) -> float:
         start = time.perf_counter()
-        code = exit_code(folder, arguments, tool)
+        ended = subprocess.run(pytest_under(tool, arguments), cwd=folder, capture_output=True, check=False)
         spent = time.perf_counter() - start
-        print(f"{tool or 'plain'}: {spent:.1f} s, exit code {code}", flush=True)
+        print(f"{tool}: {spent:.1f} s, exit code {ended.returncode}", flush=True)
         return spent
 
-    seconds()  # it fills the compilers' caches
-    plain = seconds()
+    seconds(PLAIN)  # it fills Triton's cache
+    plain = seconds(PLAIN)
     for mode, tool in TOOLS.items():
         ours, theirs = seconds(mode), seconds(tool)
         each = ours / RUNS[mode] / plain
@@ -192,21 +218,30 @@ def compare_costs(folder: Path, arguments: tuple[str, ...]) -> None:
         target(f"{mode} adds under a third of what {tool} adds", added, 3 * (ours - plain) < theirs - plain)
 
 
+def own_subjects(folder: Path) -> dict[str, str]:
+    shutil.copytree(KERNELS, folder)
+    Path(folder, "test_it.py").write_text(KERNEL_TESTS)
+    Path(folder, "loader.py").write_text(LOADER)
+    files = "gemm.cu", "row_sums.cu", "softmax.cu", "topk.cu", "loader.py"
+    return {file: f"test_it.py::test_{Path(file).stem}" for file in files}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--suite", type=Path)
     parser.add_argument("--mutate", nargs="+", default=[])
     parser.add_argument("--cost", action="store_true")
-    parser.add_argument("--most", type=int, default=100, help="mutants of each file, chosen at random")
+    parser.add_argument("--most", type=int, default=100, help="mutants of each kind in each file")
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("arguments", nargs="*")
     options = parser.parse_args()
     if options.cost:
-        compare_costs(options.suite, tuple(options.arguments))
+        compare_costs(options.suite, options.arguments)
         return
     with tempfile.TemporaryDirectory() as name:
-        public = [Mutant(options.suite, file, tuple(options.arguments)) for file in options.mutate]
-        compare_catches(public or own_subjects(Path(name, "own")), options.most, options.jobs)
+        folder = options.suite or Path(name, "own")
+        subjects = dict(pair.split("=", 1) for pair in options.mutate) or own_subjects(folder)
+        compare_catches(folder, plant(folder, subjects, options.most, Path(name)), options.jobs)
 
 
 if __name__ == "__main__":
