@@ -23,11 +23,12 @@ def _import_built_in() -> None:
 def instruments() -> dict[str, Instrument]:
     """Every instrument that has been defined, by name."""
     _import_built_in()
-    return _one_of_each(tuple(Instrument.__subclasses__()))
+    kinds: tuple[Any, ...] = tuple(Instrument.__subclasses__())  # a plugin may define one at any time
+    return _one_of_each(kinds)
 
 
 @functools.lru_cache(maxsize=1)
-def _one_of_each(kinds: tuple[Any, ...]) -> dict[str, Instrument]:
+def _one_of_each(kinds: tuple[type[Instrument], ...]) -> dict[str, Instrument]:
     return {kind.name: kind() for kind in sorted(kinds, key=lambda kind: kind.name)}
 
 
