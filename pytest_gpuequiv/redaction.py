@@ -30,21 +30,32 @@ _IN_A_URL = re.compile(r"""://(?:[^\s/:@'"]*:(?P<password>[^\s/'"<]+)|(?P<token>
 
 _SHORTEST_PIECE = 12  # this much of a secret is hidden wherever it stands
 _SHORTEST_END = 4  # and this much of its start or end, where "..." shows that the rest was cut
+_ANCHOR = _SHORTEST_PIECE // 2
+_SHORT_TEXT = 300  # characters. In a longer one, `str.find` is quicker than a pattern of many words.
 _BLOCK = 1 << 20  # characters of a log to hold at a time
 
 _names: dict[str, str] = {}  # each secret's variable
+_last_environ: dict[bytes, bytes] = {}
 
 
 def learn_secrets(env: Mapping[str, str] = os.environ) -> None:
     """Remember the secrets of an environment, so that they stay hidden even once their variables are unset."""
-    for name, value in dict(env).items():
+    if env is os.environ:  # a target looks after each phase of a test, so only what has changed is decoded
+        env = _changes_to_environ()
+    for name, value in env.items():
         for secret in _secrets_in(name, value.strip()):
             # As it is, and as a repr and a URL spell it.
             for spelling in (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace")):
                 _names.setdefault(spelling, name)
 
 
-@functools.cache  # a target looks at its environment after each phase of a test
+def _changes_to_environ() -> dict[str, str]:
+    encoded: dict[bytes, bytes] = vars(os.environ)["_data"].copy()
+    changes = encoded.items() - _last_environ.items()
+    _last_environ.update(changes)
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in sorted(changes)}
+
+
 def _secrets_in(name: str, value: str) -> tuple[str, ...]:
     in_urls = [match[match.lastgroup or 0] for match in _IN_A_URL.finditer(value)]
     found = [*in_urls, *map(unquote, in_urls)]
@@ -59,6 +70,8 @@ def _secrets_in(name: str, value: str) -> tuple[str, ...]:
 
 def redact(text: str) -> str:
     """The text with each secret, and each long piece of one, replaced by its variable's name."""
+    if len(text) <= _SHORT_TEXT and not _signs_of(tuple(_names)).search(text):  # a report holds many such
+        return text
     spans = [
         (start, end, name) for secret, name in _names.copy().items() for start, end in _places(secret, text)
     ]
@@ -75,6 +88,19 @@ def redact(text: str) -> str:
     return "".join([*parts, text[position:]])
 
 
+@functools.lru_cache(maxsize=1)
+def _signs_of(secrets: tuple[str, ...]) -> re.Pattern[str]:
+    """Matches every text in which `redact` would hide something."""
+    signs = {"://", "..."}
+    for secret in secrets:
+        signs.update(secret[offset : offset + _ANCHOR] for offset in _anchor_offsets(secret))
+    return re.compile("|".join(map(re.escape, signs)))
+
+
+def _anchor_offsets(secret: str) -> range:
+    return range(0, max(len(secret) - _ANCHOR, 0) + 1, _ANCHOR)
+
+
 def _places(secret: str, text: str) -> Iterator[tuple[int, int]]:
     if not _WORD.fullmatch(secret):
         yield from _pieces(secret, text)
@@ -86,8 +112,7 @@ def _places(secret: str, text: str) -> Iterator[tuple[int, int]]:
 
 def _pieces(secret: str, text: str) -> Iterator[tuple[int, int]]:
     """Search for short anchors, of which every piece that counts holds one, and grow each match both ways."""
-    step = _SHORTEST_PIECE // 2
-    anchors = [(offset, step) for offset in range(0, len(secret) - step + 1, step)]
+    anchors = [(offset, _ANCHOR) for offset in _anchor_offsets(secret)]
     if "..." in text:
         anchors += [(0, _SHORTEST_END), (len(secret) - _SHORTEST_END, _SHORTEST_END)]
     for offset, length in anchors:

@@ -16,6 +16,7 @@ LONG = "".join(random.Random(0).choices(string.ascii_letters, k=600))
 @pytest.fixture(autouse=True)
 def no_secrets_yet(monkeypatch):
     monkeypatch.setattr(redaction, "_names", {})
+    monkeypatch.setattr(redaction, "_last_environ", {})
 
 
 @pytest.mark.parametrize(

@@ -48,9 +48,18 @@ def format_of(*dtypes: np.dtype[Any]) -> Format:
     )
 
 
+def format_named(name: str) -> Format:
+    """That of one float dtype. Only a rarer type than bfloat16 needs ml_dtypes, which is slow to import."""
+    if name == "bfloat16":
+        return Format(name, eps=2.0**-7, tiny=2.0**-126, complex=False, wide=False)
+    return format_of(dtype_named(name))
+
+
 @functools.cache
 def epsilon_of(precision: str) -> float:
     """The epsilon of a float dtype, or of one of `NAMED_PRECISIONS`, by its name."""
+    if precision == "bfloat16":
+        return format_named(precision).eps
     return NAMED_PRECISIONS.get(precision) or float(float_info(dtype_named(precision)).eps)
 
 

@@ -1,11 +1,10 @@
 """Holds a test's failures against the known ones, and works out what a run changes in the file."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..compare.result import figure
-from ..model.failures import FailureRecord
+from ..model.failures import FailureRecord, KnownChanges
 from ..model.kernels import Reach
 from ..model.states import CellVerdict
 from ..report import digest
@@ -19,19 +18,6 @@ KNOWN = "a known failure"  # why it is expected
 MUCH_WORSE = 3  # times. An error's size moves less than this with other random inputs.
 _MOST_MENDED = 20  # listed in a note
 _RAN_TO_ITS_END = (CellVerdict.DIFFERS, CellVerdict.CLOSE, CellVerdict.IDENTICAL, CellVerdict.PASSED)
-
-
-@dataclass
-class KnownChanges:
-    """What one test showed of the known failures.
-
-    Attributes:
-        accepted: the failures that did not fail it.
-        mended: the known failures that it could have had, and did not.
-    """
-
-    accepted: list[FailureRecord] = field(default_factory=list)
-    mended: list[FailureRecord] = field(default_factory=list)
 
 
 class KnownFailures:

@@ -47,3 +47,16 @@ class FailureRecord:
     @property
     def key(self) -> tuple[str, str, str]:
         return self.test, self.target, self.kind
+
+
+@dataclass
+class KnownChanges:
+    """What one test showed of the known failures.
+
+    Attributes:
+        accepted: the failures that did not fail it.
+        mended: the known failures that it could have had, and did not.
+    """
+
+    accepted: list[FailureRecord] = field(default_factory=list)
+    mended: list[FailureRecord] = field(default_factory=list)

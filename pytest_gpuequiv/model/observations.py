@@ -43,6 +43,11 @@ class Gap:
     structure: Structure | None = None  # None for a single value, and in an old recording
 
     @property
+    def subject(self) -> str:
+        """As messages name the arrays: "float32, 64×100"."""
+        return ", ".join(filter(None, [self.dtype, "×".join(map(str, self.shape))]))
+
+    @property
     def relative_error(self) -> float:
         return self.rms_error / (max(self.rms) or 1)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 import pytest
 
-from ..known.accepting import KnownChanges
+from ..model.failures import KnownChanges
 from ..model.kernels import KernelSource
 from ..model.observations import Observations
 from ..report.model import Rating

@@ -7,7 +7,7 @@ import pytest
 
 from ..hardware.archs import arch_order
 from ..judging.cells import merge_targets
-from ..known.accepting import KnownChanges
+from ..model.failures import KnownChanges
 from ..model.kernels import KernelSource
 from ..model.states import Outcome
 from ..recording.store import RecordingError

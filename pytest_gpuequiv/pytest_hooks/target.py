@@ -22,9 +22,9 @@ from ..plugin import TARGET_PLUGIN
 from ..probe.inside import report_failure
 from ..redaction import learn_secrets, redact
 from ..watch.watcher import watcher
-from .expected import failed_statement, xfail_mark
+from .failing import failed_statement, xfail_mark
+from .garbage import GarbageHooks
 from .items import left_fresh
-from .no_gpu import GarbageHooks
 from .payload import editing_payload, take_payload
 from .target_options import set_target_options
 from .watching import WatchHooks

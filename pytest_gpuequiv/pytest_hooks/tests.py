@@ -19,8 +19,7 @@ from ..execution.function.pickling import mark_test_module
 from ..frameworks.triton.imported import ImportedKernels
 from ..judging.cells import cause_of, told_failure
 from ..judging.outcome import CallLog, Decision
-from ..known.accepting import KnownChanges
-from ..model.failures import FailureRecord
+from ..model.failures import FailureRecord, KnownChanges
 from ..model.states import Outcome
 from ..recording.schema import TestEntry
 from ..recording.store import RecordingError, test_key

@@ -1,8 +1,9 @@
 """Turns the report's dataclasses into the builtins that every JSON parser accepts, and back."""
 
+import functools
 import json
 import math
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +12,7 @@ from ..redaction import redact
 
 T = TypeVar("T")
 
+_SEQUENCES = (list, tuple)
 _TOO_LONG_FOR_DECIMAL = 10**4300  # Python neither prints nor parses a decimal integer of over 4,300 digits
 
 
@@ -31,19 +33,19 @@ def _builtin(value: Any) -> Any:
 def _strict(value: Any) -> Any:
     if isinstance(value, str):
         return _spelled_out(redact(value))
+    if isinstance(value, dict):
+        return {_spelled_out(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, _SEQUENCES):
+        return list(map(_strict, value))
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     if isinstance(value, int) and abs(value) >= _TOO_LONG_FOR_DECIMAL:
         return hex(value)
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    if isinstance(value, dict):
-        return {_spelled_out(key): _strict(item) for key, item in value.items()}
     return value
 
 
 def _spelled_out(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def exact_integers(item: dict[str, Any]) -> dict[str, Any]:
@@ -66,12 +68,17 @@ def from_plain(data: Any, kind: type[T]) -> T:
 
 def _require_fields(value: Any, data: Any) -> None:
     """A default must not take the place of lost data. Only a field that older reports lack is marked optional."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         for item, item_data in zip(value, data, strict=True):
             _require_fields(item, item_data)
-    elif is_dataclass(value):
-        for field in fields(value):
-            if field.name in data:
-                _require_fields(getattr(value, field.name), data[field.name])
-            elif not field.metadata.get("optional"):
-                raise ValueError(f"the field {field.name!r} is missing")
+        return
+    for field in _fields_of(value.__class__):
+        if field.name in data:
+            _require_fields(getattr(value, field.name), data[field.name])
+        elif not field.metadata.get("optional"):
+            raise ValueError(f"the field {field.name!r} is missing")
+
+
+@functools.cache
+def _fields_of(kind: Any) -> tuple[Field[Any], ...]:
+    return fields(kind) if is_dataclass(kind) else ()

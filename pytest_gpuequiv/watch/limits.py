@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 from ..compare.close.operands import Layout, column_span
 from ..compare.close.policy import COARSEST, Limits, Shares, derive_limits
-from ..compare.precision import format_of
+from ..compare.precision import format_named
 from ..compare.result import Comparison, Draft, Measure, combine, figure
-from ..formats.arrays import dtype_named
 from ..model.observations import Gap, Observation, Observations, Structure
 from .pairing import pairs
 from .sampling import LEAST_BITS, own_bits, precision_of
@@ -88,7 +87,7 @@ def _share_of_limit(part: Comparison) -> float:
 def _judge(ours: Observation, theirs: Observation, label: str) -> Comparison | None:
     """Returns None where the baseline's error says nothing of what ours may be."""
     gap, base = ours.gap, theirs.gap
-    draft = Draft(CHECK, ", ".join(filter(None, [gap.dtype, "×".join(map(str, gap.shape))])))
+    draft = Draft(CHECK, gap.subject)
     lost = _lost_values(gap, base)
     if lost:
         return draft.fail(f"{lost}, unlike on {label}.\n{ours.code}")
@@ -216,7 +215,7 @@ class _Yardstick:
     def fixture_limits(self, structure: Structure, layout: Layout) -> Limits:
         """What `assert_aggregate_close` allows an array like the baseline's by default."""
         base = self.base
-        number = format_of(dtype_named(precision_of(self.bits, base.dtype)))
+        number = format_named(precision_of(self.bits, base.dtype))
         shares = Shares(base.finite, structure.elements, structure.rows, structure.columns, layout.folded, 0)
         return derive_limits(number, shares, None, None)
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from pytest_gpuequiv.compare.precision import format_named, format_of
+from pytest_gpuequiv.formats.arrays import dtype_named
 from pytest_gpuequiv.model.observations import Observation, Observations
 from pytest_gpuequiv.watch import limits
 from pytest_gpuequiv.watch.measuring import measure
@@ -299,3 +301,8 @@ def test_the_audit_finds_the_least_atol():
     least = (abs(out - reference) - gap.tight_rtol * reference).max()
     assert gap.needed_atol == pytest.approx(max(least, gap.tight_rtol * max(gap.rms) / 2), rel=0.1)
     assert gap.needed_atol < gap.max_error / 2
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn"])
+def test_a_format_is_the_same_by_its_name_as_by_its_dtype(name):
+    assert format_named(name) == format_of(dtype_named(name))
