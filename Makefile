@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 HAS_GPU := from pytest_gpuequiv.hardware.devices import discover; raise SystemExit(not discover().devices)
 
-.PHONY: demo demo-no-gpu test-quick test test-gpu lint docs site
+.PHONY: demo demo-no-gpu test-quick test test-gpu lint docs site picture
 
 # Its second run is meant to fail: it shows a bug that the first run's machine hides.
 demo: $(VENV)/.core
@@ -44,6 +44,14 @@ docs:
 
 site: $(VENV)/.site
 	$(BIN)/mkdocs build
+
+# The picture in the README, from a real run with planted bugs. It needs Chromium, and no GPU.
+picture: $(VENV)/.triton
+	PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_triton.py -k "too_much or sm_count" --tb=no \
+		--gpuequiv-wrap --gpuequiv-archs=cpu --gpuequiv-as=a100,rtx4090,h100 --gpuequiv-modes=native \
+		--gpuequiv-html=build/picture.html || [ $$? = 1 ]
+	chromium --headless --no-sandbox --disable-background-networking --host-resolver-rules="MAP * ~NOTFOUND" \
+		--hide-scrollbars --window-size=1280,1160 --screenshot=docs/report.png build/picture.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
