@@ -21,42 +21,45 @@ if TYPE_CHECKING:
 # name: (metavar, help). Each is the flag --gpuequiv-NAME and the ini option gpuequiv_NAME.
 _OPTIONS = {
     "wrap": ("", "run every selected test, unchanged, on every target"),
-    "audit": ("", "rate the suite's own tolerances; it changes no outcome, and needs no GPU"),
+    "audit": ("", "list your tolerances that would pass a wrong answer; this changes no outcome"),
     "archs": (
         "ARCHS",
-        "archs that every test must run on, such as sm90,sm100 or cpu (default: each visible model)",
+        "require these archs, such as sm90,sm100, or cpu for the host (default: each visible card's)",
     ),
     "modes": (
         "MODES",
-        "modes that must run: native, ptx, default, ptx80, configs, bounds, races or your own; "
-        "or all, for each that can (default: native,ptx if they can)",
+        "require these modes: native, ptx, default, ptx80, configs, bounds, races or your own. "
+        "'all' runs each mode that can run (default: native and ptx, where they can run)",
     ),
-    "as": ("CARDS", "cards that this GPU also stands in for, such as a100,b200, common or all"),
+    "as": ("CARDS", "also stand in for these cards, such as a100,b200, or 'common' or 'all'"),
     "interpret": (
         "SECONDS",
-        "with no GPU, each test's time in Triton's interpreter; 0 only compiles (default: 10)",
+        "with no GPU, give each test this long in Triton's interpreter; 0 only compiles (default: 10)",
     ),
     "poison": (
         "on|off",
         "fill fresh device memory with garbage, so that unwritten output shows (default: on)",
     ),
-    "devices": ("WHICH", "'all' for every card, or a list of indices or UUIDs (default: one of each model)"),
-    "baseline": ("LABEL", "the target that the others are held against, such as sm90/native"),
+    "devices": ("WHICH", "use 'all' GPUs, or these indices or UUIDs (default: one of each model)"),
+    "baseline": ("LABEL", "compare the other targets with this one, such as sm90/native"),
     "allow_missing": ("", "report an absent arch as missing, and go on"),
-    "timeout": ("SECONDS", "limit for one run on one target (default: 600)"),
+    "timeout": ("SECONDS", "stop a run after this long (default: 600)"),
     "evidence": (
         "LEVEL",
-        "off, check or strict: what must be known of a run's use of its GPU (default: check)",
+        "set how much evidence a run needs that it used its GPU: off, check or strict (default: check)",
     ),
-    "record": ("DIR", "store every run in this folder"),
-    "replay": ("DIR", "add the targets of this recording; may be repeated"),
+    "record": ("DIR", "record every run in this folder"),
+    "replay": ("DIR", "add the targets of this recording; you may repeat this flag"),
     "golden": ("DIR", "take this recording, from any commit, as the baseline"),
     "shard": ("I/N", "run only the Ith of N shares of the tests"),
-    "worker_setup": ("MODULE:FUNC", "a function that each worker runs first"),
-    "locate": ("N", "rerun the first N distinct failures to find their kernel; 0 for none (default: 5)"),
-    "repro": ("DIR", "write a script that replays each located launch into this folder"),
-    "known": ("FILE", "accept the failures that this file lists, unless they have grown much worse"),
-    "accept": ("", "write this run's failures into that file"),
+    "worker_setup": ("MODULE:FUNC", "call this function in each worker before it starts CUDA"),
+    "locate": (
+        "N",
+        "rerun the first N distinct failures to find their kernels; 0 turns this off (default: 5)",
+    ),
+    "repro": ("DIR", "write a script into this folder that replays each located launch"),
+    "known": ("FILE", "accept the known failures in this file, unless they have grown much worse"),
+    "accept": ("", "write this run's failures into the file of known failures"),
     "json": ("FILE", "write the report as JSON"),
     "markdown": ("FILE", "write the report as Markdown"),
     "html": ("FILE", "write the report as one HTML page"),
@@ -76,7 +79,7 @@ _FIRST_ENV = pytest.StashKey[dict[str, str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("gpuequiv", "equivalence across GPU archs and JIT modes")
+    group = parser.getgroup("gpuequiv", "run tests as on other GPUs, and compare the results")
     for name, (metavar, text) in _OPTIONS.items():
         flag = f"--gpuequiv-{name.replace('_', '-')}"
         if metavar:

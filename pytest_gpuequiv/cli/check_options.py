@@ -25,21 +25,42 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
         "--ignore-lines",
         action="append",
         metavar="REGEX",
-        help="lines of text that do not count, such as timings",
+        help="ignore the lines that match, such as timings",
     )
     parser.set_defaults(earlier_options=())
 
     add = parser.add_argument_group(
         "arrays, and columns of text", "--rtol and --atol apply to these too."
     ).add_argument
-    add("--rel-l2", type=float, metavar="X", help="limit of the relative L2 error; the others follow it")
-    add("--precision", metavar="TYPE", help="the arithmetic, if coarser than the output: tf32, bfloat16")
-    add("--scale", type=float, metavar="X", help="the operands' size, for results that cancel")
-    add("--outliers", type=_count_or_share, metavar="N", help="elements that may miss: a count or a share")
-    add("--bits", action="store_true", default=None, help="require equal bits; of other files, equal bytes")
-    add("--modulus", type=lambda text: int(text, 0), metavar="P", help="require integers equal modulo P")
+    add("--rel-l2", type=float, metavar="X", help="set the limit of rel L2; the other limits follow it")
+    add(
+        "--precision",
+        metavar="TYPE",
+        help="name the arithmetic, such as tf32, if it is coarser than the output",
+    )
+    add("--scale", type=float, metavar="X", help="give the operands' size, for results that cancel")
+    add(
+        "--outliers",
+        type=_count_or_share,
+        metavar="N",
+        help="let this count or share of elements miss the limit",
+    )
+    add(
+        "--bits",
+        action="store_true",
+        default=None,
+        help="require equal bits in arrays, and equal bytes in other files",
+    )
+    add(
+        "--modulus", type=lambda text: int(text, 0), metavar="P", help="require integers to be equal modulo P"
+    )
     add("--dtype", metavar="TYPE", help="read raw binary as an array of this type: float32, '>f8'")
-    add("--shape", type=_shape, metavar="N,N...", help="and of this shape, where one length may be -1")
+    add(
+        "--shape",
+        type=_shape,
+        metavar="N,N...",
+        help="give raw binary this shape, in which one length may be -1",
+    )
     add_table_arguments(parser)
 
 

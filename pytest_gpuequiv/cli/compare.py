@@ -21,16 +21,26 @@ from .output import add_report_arguments, finish
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", type=Path, metavar="PATH", help="ACTUAL EXPECTED, or RECORDING..."
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="the actual and the expected file or folder, or any number of recordings",
     )
     group = parser.add_argument_group("recordings")
-    group.add_argument("--archs", action=Accumulate, help="archs that the recordings must hold")
-    group.add_argument("--baseline", metavar="LABEL", help="the target that the others are held against")
+    group.add_argument("--archs", action=Accumulate, help="require the recordings to have these archs")
+    group.add_argument("--baseline", metavar="LABEL", help="compare the other targets with this one")
     group.add_argument(
-        "--allow-unchecked", action="store_true", help="skip, not fail, a test that cannot be judged"
+        "--allow-unchecked",
+        action="store_true",
+        help="skip a test that cannot be compared, in place of failing it",
     )
     parser.add_argument(
-        "--noise", action="append", type=Path, metavar="FILE", help="a rerun of EXPECTED; repeat it"
+        "--noise",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="take limits from this rerun of the expected file; give the flag once for each rerun",
     )
     add_check_arguments(parser)
     add_report_arguments(parser)

@@ -17,16 +17,24 @@ _REQUIREMENTS = ("gpus", "min_driver", "min_toolkit", "import", "call")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     group = parser.add_argument_group(
-        "requirements", "Each replaces the same one in the config file's preflight."
+        "requirements", "Each flag replaces the same setting in the config file's preflight."
     )
-    group.add_argument("--gpus", type=int, metavar="N", help="at least this many GPUs")
-    group.add_argument("--min-driver", metavar="CUDA", help="a driver for this CUDA version, such as 12.8")
-    group.add_argument("--min-toolkit", metavar="CUDA", help="an nvcc of this version")
+    group.add_argument("--gpus", type=int, metavar="N", help="require at least this many GPUs")
     group.add_argument(
-        "--import", action="append", metavar="MODULE[:NAME]", help="imports on each target, and is not None"
+        "--min-driver", metavar="CUDA", help="require a driver for this CUDA version, such as 12.8"
+    )
+    group.add_argument("--min-toolkit", metavar="CUDA", help="require an nvcc of this version or later")
+    group.add_argument(
+        "--import",
+        action="append",
+        metavar="MODULE[:NAME]",
+        help="require that this imports on each target, and is not None",
     )
     group.add_argument(
-        "--call", action="append", metavar="MODULE:FUNC", help="launches a kernel on each target"
+        "--call",
+        action="append",
+        metavar="MODULE:FUNC",
+        help="require that this function launches a kernel on each target",
     )
     parser.set_defaults(allow_missing=True)  # an absent arch is a finding here, not bad usage
 

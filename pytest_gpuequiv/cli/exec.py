@@ -30,19 +30,17 @@ _NOT_FOUND, _NOT_STARTED = 127, 126  # as in a shell
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "gpuequiv exec [options] -- COMMAND [ARGUMENT...]"
     parser.add_argument("command", nargs="+", help="the program and its arguments")
-    parser.add_argument("--as", metavar="CARD", help="the card to stand in for, such as a100")
+    parser.add_argument("--as", metavar="CARD", help="stand in for this card, such as a100")
     parser.add_argument(
         "--mode",
         dest="modes",
         action=Accumulate,
         metavar="MODE",
-        help="such as ptx or configs (default: native). A stand-in can take several",
+        help="run in this mode, such as ptx (default: native); a stand-in can take several",
     )
+    parser.add_argument("--arch", dest="archs", metavar="ARCH", help="run on this arch, such as sm90 or cpu")
     parser.add_argument(
-        "--arch", dest="archs", metavar="ARCH", help="the arch to run on, such as sm90 or cpu"
-    )
-    parser.add_argument(
-        "--device", dest="devices", metavar="WHICH", help="the index or UUID of the GPU to run on"
+        "--device", dest="devices", metavar="WHICH", help="run on the GPU with this index or UUID"
     )
     parser.add_argument(
         "--poison", metavar="on|off", help="fill fresh device memory with garbage (default: on)"

@@ -48,12 +48,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     }.items():
         parser.add_argument(flag, action="append", metavar="ARCHS", help=meaning)
     parser.add_argument(
-        "--no-jit", action="store_true", help="--runs-on takes any compatible cubin, and no PTX"
+        "--no-jit", action="store_true", help="make --runs-on accept any compatible cubin, but no PTX"
     )
-    parser.add_argument("--driver", metavar="VERSION", help="the driver's CUDA version, such as 12.8")
-    ignored = "kernels, or files in a package, that may lack an arch; a shell pattern, and may be repeated"
+    parser.add_argument(
+        "--driver", metavar="VERSION", help="assume a driver for this CUDA version, such as 12.8"
+    )
+    ignored = "let the kernels or files that match this glob lack an arch; you may repeat this flag"
     parser.add_argument("--ignore", action="append", default=[], metavar="PATTERN", help=ignored)
-    parser.add_argument("--kernels", action="store_true", help="read every cubin, and list every gap in full")
+    parser.add_argument(
+        "--kernels", action="store_true", help="read every cubin, and list every kernel that lacks an arch"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

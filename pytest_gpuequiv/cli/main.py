@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: holds. 1: differs, or a requirement is unmet. 2: bad usage or an unreadable file."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
-        prog="gpuequiv", description="Check that GPU code gives the same answer on every arch and JIT mode."
+        prog="gpuequiv", description="Check that GPU code gives the same answer on every card."
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")

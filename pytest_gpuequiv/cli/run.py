@@ -27,15 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_stand_in_arguments(parser)
     group = parser.add_argument_group("the command", "Each flag that takes NAME or REGEX may be repeated.")
     for flag, metavar, text in (
-        ("--output", "[NAME=]GLOB", "files to collect and compare"),
-        ("--input", "[NAME=]PATH", "a file to copy, or a folder to link, into the working directory"),
-        ("--template", "[NAME=]PATH", "a text file to write there, with its placeholders filled"),
+        ("--output", "[NAME=]GLOB", "collect and compare these files"),
+        ("--input", "[NAME=]PATH", "copy this file, or link this folder, into the working directory"),
+        ("--template", "[NAME=]PATH", "copy this text file there, and fill its placeholders"),
         ("--env", "NAME=VALUE", "set a variable"),
         ("--unset", "NAME", "unset a variable"),
-        ("--require", "REGEX", "the log must match"),
-        ("--forbid", "REGEX", "the log must not match"),
-        ("--metric", "NAME=REGEX", "a number to take from the log, and compare; NAME[] takes a series"),
-        ("--source", "GLOB", "what the build depends on; with it, builds are kept between runs"),
+        ("--require", "REGEX", "fail unless the log matches this"),
+        ("--forbid", "REGEX", "fail if the log matches this"),
+        ("--metric", "NAME=REGEX", "take a number from the log and compare it; NAME[] takes every match"),
+        ("--source", "GLOB", "keep the build between runs, until these files change"),
     ):
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
     group.add_argument(
@@ -45,15 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--build", metavar="COMMAND", help="build for each target first, into ${build}")
     group.add_argument("--cwd", metavar="DIR", help="run here, not in a private folder")
-    group.add_argument("--gpus", type=int, metavar="N", help="cards of one model for each run")
-    group.add_argument("--repeats", type=int, metavar="N", help="runs on each target")
+    group.add_argument("--gpus", type=int, metavar="N", help="give each run this many GPUs of one model")
+    group.add_argument("--repeats", type=int, metavar="N", help="run this many times on each target")
     group.add_argument("--noise", choices=["repeats"], help="take limits from the baseline's reruns")
     group = parser.add_argument_group("other machines")
-    group.add_argument("--name", help="what recordings call this run (default: the program's name)")
-    group.add_argument("--record", metavar="DIR", help="store the runs in this folder")
+    group.add_argument("--name", help="give the run this name in recordings (default: the program's name)")
+    group.add_argument("--record", metavar="DIR", help="record every run in this folder")
     group.add_argument("--replay", action="append", metavar="DIR", help="add the targets of a recording")
     group.add_argument("--golden", metavar="DIR", help="take a recording, from any commit, as the baseline")
-    group.add_argument("--baseline", metavar="LABEL", help="the target that the others are held against")
+    group.add_argument("--baseline", metavar="LABEL", help="compare the other targets with this one")
     group.add_argument(
         "--allow-missing", action="store_true", help="report an absent arch as missing, and go on"
     )

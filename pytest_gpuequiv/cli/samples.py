@@ -28,28 +28,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "dir", metavar="DIR", help="a tree laid out like NVIDIA's cuda-samples; it is only read"
     )
-    group = parser.add_argument_group("samples", "A NAME is a sample's, a folder's above it, or a glob.")
-    group.add_argument("--only", nargs="+", action="extend", metavar="NAME", help="take these alone")
-    group.add_argument("--exclude", nargs="+", action="extend", metavar="NAME", help="leave these out")
+    group = parser.add_argument_group("samples", "NAME may be a sample, a folder of samples, or a glob.")
+    group.add_argument("--only", nargs="+", action="extend", metavar="NAME", help="run only these samples")
+    group.add_argument(
+        "--exclude", nargs="+", action="extend", metavar="NAME", help="leave these samples out"
+    )
     group.add_argument("--list", action="store_true", help="list the samples, and stop")
     add_target_arguments(parser)
     group = parser.add_argument_group("vendors and sharing")
-    group.add_argument("--platform", metavar="P", help="this vendor alone, such as cuda, metax or corex")
+    group.add_argument("--platform", metavar="P", help="use only this platform, such as cuda, metax or corex")
     group.add_argument("--allow-busy", action="store_true", help="use a GPU that other processes are using")
-    group = parser.add_argument_group("building", "An ARG may be repeated, and may use ${arch} and its kin.")
-    group.add_argument("--build-only", action="store_true", help="build and inspect; needs no GPU")
+    group = parser.add_argument_group(
+        "building", "An ARG may be repeated, and may use placeholders such as ${arch}."
+    )
     group.add_argument(
-        "--build-system", choices=["cmake", "make"], help="for samples with both (default: cmake)"
+        "--build-only", action="store_true", help="only build and inspect the samples, which needs no GPU"
+    )
+    group.add_argument(
+        "--build-system",
+        choices=["cmake", "make"],
+        help="use this for samples that have both (default: cmake)",
     )
     group.add_argument("--make-arg", action="append", default=[], metavar="ARG", help="pass this to make")
     group.add_argument(
-        "--cmake-arg", action="append", default=[], metavar="ARG", help="as in --cmake-arg=-DX=1"
+        "--cmake-arg",
+        action="append",
+        default=[],
+        metavar="ARG",
+        help="pass this to CMake, as in --cmake-arg=-DX=1",
     )
     group.add_argument(
         "--build-dir", metavar="DIR", help="keep builds and logs here (default: ~/.cache/gpuequiv)"
     )
-    group.add_argument("--rebuild", action="store_true", help="use no kept build")
-    group.add_argument("-j", "--jobs", type=int, metavar="N", help="builds at a time (default: one per core)")
+    group.add_argument("--rebuild", action="store_true", help="ignore kept builds")
+    group.add_argument(
+        "-j", "--jobs", type=int, metavar="N", help="run this many builds at a time (default: one per core)"
+    )
     add_report_arguments(parser)
 
 

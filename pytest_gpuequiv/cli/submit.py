@@ -19,14 +19,27 @@ _OWN_FLAGS |= {"--gpuequiv-record": "--folder", "--gpuequiv-shard": "--shards"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("pytest_args", nargs="*", metavar="-- PYTEST_ARG", help="passed to pytest in every job")
-    add("--archs", action=Accumulate, help="the archs to run (default: every arch with Slurm settings)")
+    add("pytest_args", nargs="*", metavar="-- PYTEST_ARG", help="the arguments for pytest in every job")
+    add("--archs", action=Accumulate, help="run only these archs (default: every arch with Slurm settings)")
     add("--shards", type=int, metavar="N", help="split each arch's tests over N jobs")
-    add("--baseline", metavar="TARGET", help="the target that the others are compared with")
-    add("--folder", type=Path, metavar="DIR", help="where recordings and logs go; nodes must share it")
-    add("--max-wait", type=float, default=math.inf, metavar="MINUTES", help="then cancel unfinished jobs")
+    add("--baseline", metavar="TARGET", help="compare the other targets with this one")
     add(
-        "--allow-unchecked", action="store_true", help="skip, rather than fail, tests that cannot be compared"
+        "--folder",
+        type=Path,
+        metavar="DIR",
+        help="put recordings and logs in this folder, which the nodes must share",
+    )
+    add(
+        "--max-wait",
+        type=float,
+        default=math.inf,
+        metavar="MINUTES",
+        help="cancel the jobs that have not ended by then",
+    )
+    add(
+        "--allow-unchecked",
+        action="store_true",
+        help="skip a test that cannot be compared, in place of failing it",
     )
     add_report_arguments(parser)
 

@@ -8,11 +8,11 @@ from typing import Any
 # Flag, placeholder and help. Each may be repeated.
 _LIST_FLAGS = (
     ("--key", "COLUMN", "pair rows by these columns, in any order"),
-    ("--exact", "COLUMN", "columns, datasets or JSON leaves that must be equal"),
-    ("--ignore", "NAME", "columns that do not count; or, by glob, datasets, JSON leaves and outputs"),
+    ("--exact", "COLUMN", "require these columns, datasets or JSON leaves to be equal"),
+    ("--ignore", "NAME", "ignore these columns, or the datasets, JSON leaves and outputs that match a glob"),
     ("--group-by", "COLUMN", "judge the aggregates for each value of these columns"),
-    ("--rtol", "[COLUMN=]X", "relative tolerance of floats, or of one column or dataset"),
-    ("--atol", "[COLUMN=]X", "absolute tolerance of floats, or of one column or dataset"),
+    ("--rtol", "[COLUMN=]X", "set the relative tolerance of all floats, or of one column or dataset"),
+    ("--atol", "[COLUMN=]X", "set the absolute tolerance of all floats, or of one column or dataset"),
     ("--where", "TEST", "judge only these rows: active=2, mode=car,bus or 'time>0'"),
     (
         "--aggregate",
@@ -34,17 +34,28 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     for flag, placeholder, summary in _LIST_FLAGS:
         add(flag, action="append", metavar=placeholder, help=summary)
-    add("--false-alarm", type=float, metavar="P", help="of limits from reruns (default: 0.001)")
-    schemas = "names: columns may change order and width; common: they may also come and go"
+    add(
+        "--false-alarm",
+        type=float,
+        metavar="P",
+        help="set the chance of a false alarm, for limits from reruns (default: 0.001)",
+    )
+    schemas = "'names' lets columns change order and width, and 'common' also lets them come and go"
     add("--schema", choices=("same", "names", "common"), help=schemas)
 
-    add = parser.add_argument_group("reading tables", "Needed only where a file is ambiguous.").add_argument
-    add("--separator", metavar="CHAR", help="one character, 'tab' or 'whitespace'")
-    add("--decimal", metavar="MARK", help="'.' or ','")
-    add("--encoding", metavar="NAME", help="such as cp1252")
-    add("--skip", type=int, metavar="N", help="lines to pass over at the top")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
-    add("--text", action="append", metavar="COLUMN", help="columns to keep as text")
+    add = parser.add_argument_group(
+        "reading tables", "You need these only where a file is ambiguous."
+    ).add_argument
+    add("--separator", metavar="CHAR", help="split fields at this character, or at 'tab' or 'whitespace'")
+    add("--decimal", metavar="MARK", help="take '.' or ',' as the decimal mark")
+    add("--encoding", metavar="NAME", help="read text in this encoding, such as cp1252")
+    add("--skip", type=int, metavar="N", help="skip this many lines at the top")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="say whether the first row has the columns' names",
+    )
+    add("--text", action="append", metavar="COLUMN", help="keep these columns as text")
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

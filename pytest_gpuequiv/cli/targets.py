@@ -32,27 +32,31 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--archs",
         action=Accumulate,
-        help="archs that are required, such as sm90,sm100 (default: each visible model)",
+        help="require these archs, such as sm90,sm100 (default: each visible card's)",
     )
     group.add_argument(
         "--modes",
         action=Accumulate,
-        help="modes that are required (default: native and ptx, where they can run)",
+        help="require these modes (default: native and ptx, where they can run)",
     )
     group.add_argument(
-        "--devices", metavar="WHICH", help="'all', or indices or UUIDs (default: one of each model)"
+        "--devices",
+        metavar="WHICH",
+        help="use 'all' GPUs, or these indices or UUIDs (default: one of each model)",
     )
-    group.add_argument("--timeout", metavar="SECONDS", help="limit for one run (default: 600)")
-    group.add_argument("--evidence", metavar="LEVEL", help="off, check (the default) or strict")
+    group.add_argument("--timeout", metavar="SECONDS", help="stop a run after this long (default: 600)")
+    group.add_argument(
+        "--evidence", metavar="LEVEL", help="set the level of evidence: off, check or strict (default: check)"
+    )
 
 
 def add_stand_in_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("one GPU")
+    group = parser.add_argument_group("stand-ins and poison")
     group.add_argument(
         "--as",
         action=Accumulate,
         metavar="CARDS",
-        help="cards to stand in for, such as a100,b200, common or all",
+        help="also stand in for these cards, such as a100,b200, or 'common' or 'all'",
     )
     group.add_argument(
         "--poison", metavar="on|off", help="fill fresh device memory with garbage (default: on)"

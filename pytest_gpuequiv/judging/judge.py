@@ -258,7 +258,7 @@ class _Judging:
         if isinstance(first, CommandResult):
             self._blame_only_the_baseline(baseline, others, same_configs)
         if self.findings.remarks and not self.findings.judgements:
-            self.findings.alone[baseline.target] = f"no output could be held against {label}'s"
+            self.findings.alone[baseline.target] = f"no output could be compared with {label}'s"
 
     def _blame_only_the_baseline(
         self, baseline: TargetRuns, others: list[TargetRuns], reruns: list[int]

@@ -90,7 +90,7 @@ class Session:
             )
         if settings.golden and not (self.plan.devices or settings.replay):
             raise ValueError(
-                f"{prefix}golden: there is nothing to hold against it: {machine}. Try {prefix}archs=cpu"
+                f"{prefix}golden: there is nothing to compare with it: {machine}. Try {prefix}archs=cpu"
             )
         archs = {device.arch for device in self.plan.devices} | {device.id.arch for device in self.recorded}
         if settings.baseline and settings.baseline.arch not in archs:

@@ -47,7 +47,7 @@ def compare_file(
     options.kind = reader.kind if reader else _BYTES
     if reader is None or options.has("bits"):
         if len(files) < len(sides):
-            raise TypeError(f"{actual.name} is compared as bytes, so only a file can be held against it")
+            raise TypeError(f"{actual.name} is compared as bytes, so only a file can be compared with it")
         if options.take("bits"):
             return compare_bytes(files[0], files[1])
         return compare_unknown(files[0], files[1], files[2:])
