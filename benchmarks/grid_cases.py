@@ -6,6 +6,7 @@ floats, which are each judged alone, differ by a last bit.
 
 import json
 import math
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -232,9 +233,12 @@ def command_line(draw):
         np.save(path, side.numpy())
     script = "import sys, numpy as np; np.testing.assert_allclose(*map(np.load, sys.argv[1:]), atol=1e-5)"
 
+    # Both sides run from bytecode, as installed packages do. The first call of each, which is not timed, writes it.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(draw.folder / "bytecode")}
+
     def python(*arguments):
         command = [sys.executable, *arguments, *draw.paths(".npy")]
-        return lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return lambda: subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
 
     label = f".npy {describe(sides[0])}"
     return Case(label, draw.size, python("-m", "pytest_gpuequiv", "compare"), python("-c", script))

@@ -8,12 +8,9 @@ from ..compare.defaults import use_limits
 from ..compare.files import assert_files_close
 from ..compare.output_options import use_outputs
 from ..config.file import Config, load_config
-from ..config.settings import parse_baseline
 from ..hardware.archs import parse_archs
 from ..model.states import CellVerdict, Outcome
-from ..recording.reader import holds_recordings
 from ..report.model import Call, Case, Cell, Judgement, Report, TargetInfo
-from ..session.offline import compare_recordings
 from .check_options import add_check_arguments, file_options
 from .flags import Accumulate
 from .output import add_report_arguments, finish
@@ -53,11 +50,23 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(Path.cwd())
     of_recordings = any(path.is_dir() for path in args.paths)
     if len(args.paths) == 2 and args.archs is None and args.baseline is None and not args.allow_unchecked:
-        of_recordings = any(path.is_dir() and holds_recordings(path) for path in args.paths)
+        of_recordings = any(map(_is_of_recordings, args.paths))
     return finish(_recordings(args, config) if of_recordings else _files(args, config), args)
 
 
+def _is_of_recordings(path: Path) -> bool:
+    if not path.is_dir():
+        return False
+    from ..recording.reader import holds_recordings  # a slow import
+
+    return holds_recordings(path)
+
+
 def _recordings(args: argparse.Namespace, config: Config) -> Report:
+    # These import all that runs tests, which takes longer than comparing most files.
+    from ..config.settings import parse_baseline
+    from ..session.offline import compare_recordings
+
     if file_options(args) or args.noise:
         raise ValueError(
             "recordings are judged by the checks that they hold: limits go in the test or the config file"

@@ -5,10 +5,12 @@ imported. It raises ValueError or OSError for bad usage or an unreadable file.
 """
 
 import argparse
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 VERBS = {
     "doctor": "show what this machine has, and whether your code loads and launches on it",
@@ -33,6 +35,17 @@ class _PrintVersion(argparse.Action):
         parser.exit()
 
 
+def _import_verb(name: str, *, owns_process: bool) -> ModuleType:
+    """Modules never become garbage, and searching them for it would take a fifth of a short command's time."""
+    if owns_process:
+        gc.disable()
+    module = import_module(f"{__package__}.{name}")
+    if owns_process:
+        gc.freeze()
+        gc.enable()
+    return module
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: holds. 1: differs, or a requirement is unmet. 2: bad usage or an unreadable file."""
     arguments = list(sys.argv[1:] if argv is None else argv)
@@ -44,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in VERBS.items():
         verb = verbs.add_parser(name, help=summary, description=summary)
         if arguments[:1] == [name]:
-            module = import_module(f"{__package__}.{name}")
+            module = _import_verb(name, owns_process=argv is None)
             module.add_arguments(verb)
             if getattr(module, "PRINTS_JSON", True):
                 verb.add_argument("--json", action="store_true", help="print the result as JSON")

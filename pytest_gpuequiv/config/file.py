@@ -12,9 +12,6 @@ from typing import Any, Literal
 
 from ..compare.defaults import validate_limits
 from ..compare.output_options import validate_outputs
-from ..execution.environment import parse_changes
-from ..execution.modes import built_in_names, is_built_in
-from ..execution.modes.instrumented import STAND_IN_PREFIX
 from ..hardware.archs import parse_archs, parse_version, split_names
 from ..hardware.cards import CARD_KEYS, CARDS, described_card
 from ..hardware.platforms import PLATFORMS
@@ -128,6 +125,9 @@ class Config:
         return {dtype: table for arch in ("", *archs) for dtype, table in self.limits.get(arch, {}).items()}
 
     def parse_modes(self, value: Any) -> tuple[str, ...]:
+        from ..execution.modes import built_in_names, is_built_in  # a slow import
+        from ..execution.modes.instrumented import STAND_IN_PREFIX
+
         modes, known = [], [*built_in_names(), *self.modes]
         for name in split_names(value):
             if name not in self.modes:
@@ -233,6 +233,9 @@ def _import_plugins(names: list[str], folder: Path) -> None:
 
 
 def _mode(name: str, changes: Any) -> Changes:
+    from ..execution.environment import parse_changes  # a slow import
+    from ..execution.modes import is_built_in
+
     if is_built_in(name.lower()) or not re.fullmatch(r"[\w.-]+", name):
         raise ValueError(f"a mode cannot be called {name!r}: use letters, digits and _, and no built-in name")
     if isinstance(changes, str) and all("=" in item for item in changes.split()):

@@ -4,24 +4,31 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from ..execution.environment import parse_changes
 from ..hardware.archs import CPU
 from ..hardware.platforms import PLATFORMS, platform_named
 from ..model.devices import Device, Platform
+from ..model.targets import Changes
 from .forms import TEXT, Form, Parser, parse_table
 
 _NAMES = Form(tuple[str, ...], "a list of strings", from_text=lambda text: [text])
 _COMMAND = replace(_NAMES, from_text=shlex.split)
+
+
+def _parse_build_env(value: Any) -> Changes:
+    from ..execution.environment import parse_changes  # a slow import
+
+    return parse_changes(value, "it")
+
+
 _PLATFORM: dict[str, Parser] = {
     **dict.fromkeys(
         ("aliases", "markers", "visibility", "unset", "selectors", "compilers", "build_path"), _NAMES
     ),
     **dict.fromkeys(("default_arch", "flags", "cmake_arch"), TEXT),
     **dict.fromkeys(("cmake", "make", "processes"), _COMMAND),
-    "build_env": partial(parse_changes, what="it"),
+    "build_env": _parse_build_env,
 }
 _DEVICE = dict.fromkeys(("platform", "arch", "id", "name"), str)
 
