@@ -3,7 +3,9 @@
 import math
 import numbers
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,10 @@ from . import elements
 from .elements import NUMBER_KINDS, builtin, count_true, equal, float_info, kind_of, read, slabs, sliceable
 from .labelled import labelled_places, with_labels
 from .nested import compare_nested
-from .registry import register_check
+from .registry import check_named, register_check
 from .result import Comparison, Draft, Measure, figure
 from .sparse import are_large_and_sparse, compare_sparse
+from .suggestions import with_hint
 from .validation import require_flag, require_integer
 from .wording import place, show
 
@@ -91,7 +94,9 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
     for index in slabs(shape, _SLAB):
         tally.add(read(actual, index).ravel(), read(expected, index).ravel())
     tally.report(draft)
-    if draft.passed and both_typed and names[0] != names[1]:
+    if not draft.passed:
+        return with_hint(draft.finish(), tally.suggestions(actual, expected), lambda trial: trial())
+    if both_typed and names[0] != names[1]:
         draft.notes.append(f"the values are equal, but {types}")
         return draft.finish()
     return draft.finish(identical=not tally.other_bits)
@@ -130,7 +135,6 @@ class _Tally:
     other_values: int = 0  # those of them that differ in value
     not_finite: int = 0
     first: str = ""  # a sentence on the first element that fails
-    smallest_gap: float = math.inf
     largest: dict[str, Measure] = field(default_factory=dict)
 
     def add(self, actual: Array, expected: Array) -> None:
@@ -174,7 +178,6 @@ class _Tally:
         wrong: Array = gaps != 0
         if wrong.any():
             self._keep_largest("largest gap", gaps, places)
-            self.smallest_gap = min(self.smallest_gap, int(gaps[wrong].min()))
         return wrong
 
     def _add_float_gaps(self, actual: Array, expected: Array, places: Array) -> None:
@@ -242,24 +245,25 @@ class _Tally:
             draft.findings.append(f"{summary}; {self.first}")
         if self.not_finite:
             draft.findings.append(f"{self.not_finite:,} of them are NaN or infinite on one side or both.")
-        if unequal and not self.other_values:
-            draft.hints.append("only zero's sign or NaN's payload differs: bits=False would pass.")
-        if self.largest:
-            self._report_gap(draft, self.largest["largest gap"])
+        if gap := self.largest.get("largest gap"):
+            size = self._show(gap.observed) if isinstance(gap.observed, int) else figure(gap.observed)
+            draft.findings.append(f"the largest gap is {size}{', at ' + gap.where if gap.where else ''}.")
 
-    def _report_gap(self, draft: Draft, gap: Measure) -> None:
-        size = figure(gap.observed)
-        if isinstance(gap.observed, int):
-            size = self._show(gap.observed)
-            if not self.modulus and self.smallest_gap == gap.observed and _could_be_prime(gap.observed):
-                draft.hints.append(
-                    f"every gap is one prime: in that field, modulus={gap.observed:#x} would pass."
-                )
-        elif not self.not_finite:
-            draft.hints.append("where rounding may differ, as with atomic sums, use assert_aggregate_close.")
-        if gap.where:
-            size += f", at {gap.where}"
-        draft.findings.append(f"the largest gap is {size}.")
+    def suggestions(self, actual: Any, expected: Any) -> Iterator[tuple[str, Callable[[], Comparison]]]:
+        """Yield each hint that may mend the failure, with the comparison that it asks for."""
+        gap = self.largest["largest gap"].observed if self.largest else None
+        if self.bits and not self.other_values:
+            hint = "only zero's sign or NaN's payload differs: bits=False would pass."
+            yield hint, partial(assert_exact, actual, expected)
+        elif isinstance(gap, float) and (
+            close := check_named("assert_aggregate_close")
+        ):  # which imports this
+            hint = "if rounding may differ, as with atomic sums, assert_aggregate_close would pass."
+            yield hint, partial(close.function, actual, expected)
+        elif isinstance(gap, int) and not self.modulus and _could_be_prime(gap):
+            hint = f"every gap is one prime: in that field, modulus={gap:#x} would pass."
+            if _residues(np.asarray(to_numpy(expected)).ravel(), gap).any():  # or else zeros would pass too
+                yield hint, partial(assert_exact, actual, expected, modulus=gap)
 
 
 def _could_be_prime(gap: int) -> bool:

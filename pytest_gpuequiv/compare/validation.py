@@ -10,7 +10,7 @@ from ..suggest import did_you_mean
 
 def require_number(name: str, value: Any) -> float:
     """A tolerance or a limit: finite, and not negative."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):  # the first is far quicker
         raise TypeError(f"{name}={value!r}: give a number")
     if not 0 <= float(value) < math.inf:
         raise ValueError(f"{name}={value!r}: give a finite number, 0 or more")
@@ -26,9 +26,11 @@ def require_integer(name: str, value: Any, least: float = -math.inf) -> int:
 
 
 def require_flag(name: str, value: Any) -> None:
+    if isinstance(value, bool):
+        return
     import numpy as np  # not at the top: the config file is validated without NumPy
 
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, np.bool_):
         raise TypeError(f"{name}={value!r} must be True or False")
 
 

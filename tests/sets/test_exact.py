@@ -191,3 +191,12 @@ def test_integers_of_thousands_of_digits_are_reported():
     with pytest.raises(EquivalenceError, match=r"3\.9e\+5070"):
         assert_exact([huge], [1])
     assert str(Measure("gap", -huge, 2**64)) == "gap: -3.9e+5070 (allowed 18,446,744,073,709,551,616)"
+
+
+def test_a_hint_is_offered_only_if_it_passes_and_would_reject_zeros():
+    values = np.linspace(1, 2, 50)
+    assert "assert_aggregate_close would pass" in unequal(np.nextafter(values, 9), values)
+    assert "would pass" not in unequal(1.01 * values, values)
+    assert "would pass" not in unequal([NAN], [-NAN], bits=True)
+    assert "would pass" not in unequal(np.uint64([0, 0]), np.uint64([PRIME, PRIME]))
+    assert "would pass" not in unequal(np.uint64([1, 5 + PRIME]), np.uint64([2, 5]))

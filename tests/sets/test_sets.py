@@ -206,7 +206,9 @@ def test_rows_that_match_only_if_torn_apart_are_no_silent_pass():
     pairs = np.arange(20).reshape(10, 2)
     assert_set_equal(pairs[::-1], pairs)
     assert_set_equal(pairs.ravel()[::-1], pairs)
-    for torn in (np.c_[pairs[:, 0], pairs[::-1, 1]], pairs.reshape(5, 4)):
+    assert "the rows were torn apart" in unequal(np.c_[pairs[:, 0], pairs[::-1, 1]], pairs)
+    assert_set_equal(np.c_[pairs[:, 0], pairs[::-1, 1]].ravel(), pairs.ravel())
+    for torn in (np.roll(pairs, 1), pairs.reshape(5, 4)):  # their elements may be in a free order
         with pytest.warns(LooseToleranceWarning, match="the rows do not"):
             assert "pass axis=0" in str(assert_set_equal(torn, pairs))
 
@@ -219,6 +221,29 @@ def test_nor_are_parallel_arrays_in_different_orders(other):
     assert_set_equal(actual, expected, axis=0)
     with pytest.warns(LooseToleranceWarning, match="match only separately"):
         assert_set_equal(actual | {"other": other}, expected, axis=0)
+
+
+@pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
+@pytest.mark.parametrize("seed", range(20))
+def test_parallel_arrays_fail_only_where_their_orders_show_that_they_belong_together(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(40, 400))
+    expected = {"ids": np.arange(size), "features": rng.normal(size=(size, 3))}
+    order = rng.permutation(size)
+    actual = {name: array[order] for name, array in expected.items()}
+    actual["features"][[0, 1]] = actual["features"][[1, 0]]
+    assert "but for 2 rows that were torn apart" in unequal(actual, expected, axis=0)
+
+    for other in (expected["features"], np.arange(size) < 2):  # the second matches by chance in most rows
+        free = {"ids": order, "other": rng.permutation(other)}
+        assert_set_equal(free, {"ids": np.arange(size), "other": other}, axis=0)
+        assert_set_equal(rng.permutation(other.ravel()).reshape(other.shape), other)
+
+
+def test_a_tolerance_is_offered_only_if_it_passes():
+    expected = np.arange(1.0, 9)
+    assert "rtol=1e-06 would pass" in unequal(expected[::-1] + 1e-7 * (-1) ** expected, expected)
+    assert "rtol" not in unequal(1.01 * expected[::-1], expected)
 
 
 def test_rows_that_are_each_in_another_order_are_explained():

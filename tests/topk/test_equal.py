@@ -1,3 +1,5 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -65,7 +67,7 @@ def test_padding(options):
 
 def test_padding_that_is_not_declared():
     padded = [5.0, 0, 0], [0, -1, -1]
-    assert "pass ends= or index_fill=" in unequal(padded, padded)
+    assert "index_fill=-1 would pass" in unequal(padded, padded)
     assert_topk_equal(([5.0, 7, 8], [0, 3, 3]), padded, ends=1)
     with pytest.raises(ValueError, match="also a valid index"):
         assert_topk_equal(padded, padded, offsets=-4, index_fill=-1)
@@ -126,3 +128,23 @@ def test_recall_does_not_excuse_a_forgotten_offset():
     assert assert_topk_equal((values, np.where(indices == 3, 99, indices)), (values, indices), min_recall=0.9)
     with pytest.raises(AssertionError, match="lacks 8 of expected's best indices"):
         assert_topk_equal((values, indices + 2000), (values, indices), min_recall=0.9)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_tolerance_that_is_offered_passes_and_hides_no_fault(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(rng.choice([0, 5]), 1, (4, 50)).astype("float32")
+    size = rng.choice([1e-5, 1e-3, 0.1])
+    ours, theirs = answer(scores + np.float32(size * rng.normal(size=scores.shape)), 8), answer(scores, 8)
+    offered = re.findall(r"([ar]tol)=(\S+) would pass", unequal(ours, theirs))
+    assert offered or size > 1e-5
+    for name, limit in offered:
+        assert_topk_equal(ours, theirs, **{name: float(limit)})
+        for factor in (0, 1.05):
+            unequal((factor * theirs[0], theirs[1]), theirs, **{name: float(limit)})
+    assert "would pass" not in unequal((1.01 * theirs[0], theirs[1]), theirs)
+
+
+def test_an_option_that_would_not_pass_is_not_offered():
+    assert "index_fill" not in unequal(([5.0, 0, 0], [0, -1, -1]), ([4.0, 0, 0], [0, -1, -1]))
+    assert "min_recall" not in unequal([1.0, 3.0, 4.0, 5.0], [5.0, 4.0, 3.0, 2.0], order="value")

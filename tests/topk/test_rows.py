@@ -83,5 +83,6 @@ def test_indices_that_are_evidently_shifted_may_be_negative():
 
 def test_other_values_at_the_same_indices_are_no_wrong_picks():
     values, indices = answer(SCORES[0] - 5, 5)
-    text = str(failure(assert_topk_equal, (values + np.float32(0.02), indices), (values, indices)))
-    assert "atol=" in text and "displaced" not in text and "recall" not in text
+    noise = np.float32(0.02 * (-1) ** indices)
+    text = str(failure(assert_topk_equal, (values + noise, indices), (values, indices)))
+    assert "would pass" in text and "displaced" not in text and "recall" not in text

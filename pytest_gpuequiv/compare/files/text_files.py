@@ -10,7 +10,8 @@ from ...formats.errors import UnreadableFile, reading
 from ...formats.json_files import read_json
 from ...formats.text.blocks import TextBlock, split_blocks
 from ...formats.xml_records import xml_tables
-from ..result import Comparison, Draft, combine
+from ..result import Comparison, Draft
+from ..suggestions import with_hint
 from ..tables.columns import is_number
 from ..tables.keys import RowPairs
 from ..wording import counted
@@ -33,14 +34,8 @@ _HINTS = {
 def compare_text_files(paths: Sequence[Path], options: OutputOptions) -> Comparison:
     """`paths` are actual, expected and its reruns. An option is offered only if the files then pass."""
     result = _compare(paths, options)
-    for option, value in () if result.passed else options.suggestions.items():
-        if _compare(paths, options.with_option(option, value)).passed:
-            parts = [
-                part if part.passed else replace(part, hints=(_HINTS[option].format(value),))
-                for part in result.leaves()
-            ]
-            return combine(CHECK, parts)
-    return result
+    hints = [(_HINTS[option].format(value), (option, value)) for option, value in options.suggestions.items()]
+    return with_hint(result, hints, lambda change: _compare(paths, options.with_option(*change)))
 
 
 def _compare(paths: Sequence[Path], options: OutputOptions) -> Comparison:

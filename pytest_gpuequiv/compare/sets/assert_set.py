@@ -3,24 +3,39 @@
 import math
 import numbers
 from collections.abc import Set
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...formats.arrays import Array, describe
 from ...formats.tree import Keys, children, follow
-from ..elements import NUMBER_KINDS, Tolerance, equal, finite_peak, from_python, kind_of, read, sliceable
+from ..elements import (
+    NUMBER_KINDS,
+    Tolerance,
+    count_true,
+    equal,
+    finite_peak,
+    from_python,
+    kind_of,
+    read,
+    sliceable,
+)
 from ..nested import compare_nested, converted
 from ..registry import register_check
-from ..result import Comparison, Draft, Measure, at, warn_loose
+from ..result import Comparison, Draft, Measure, at, combine, warn_loose
+from ..suggestions import with_hint
 from ..validation import require_integer
 from ..wording import place, show, some_of
-from .matching import unmatched_rows
+from .matching import all_close, unmatched_rows
 
 _CHECK = "assert_set_equal"
+_EXACT = Tolerance()
 _EXAMPLES = 3  # members that a finding names
 _SHOWN_ITEMS = 8  # of one member
+_FEWEST_VALUES = 20  # so many distinct ones do not all stay in their columns by chance
+_ALL_MATCHED = Measure("only in actual", 0, 0), Measure("only in expected", 0, 0)
+_RTOLS = 1e-12, 1e-6, 1e-4  # those that a hint may offer
+_ROUNDING = "if the members were computed with rounding, rtol={:g} would pass."
 _TORN_ROWS = (
     "the elements match, but the rows do not. If each row is one member, as a pair is, pass axis=0; "
     "if it is not, flatten both sides."
@@ -71,30 +86,43 @@ def assert_set_equal(
     def compare_leaf(ours: Any, theirs: Any, keys: Keys) -> Comparison:
         return _compare_leaf(ours, theirs, follow(axis, keys), tolerance, matched)
 
+    if type(actual) is type(expected) is np.ndarray:  # there is nothing to walk
+        return _compare_leaf(actual, expected, axis, tolerance, matched).checked()
     actual, expected = converted(actual, gather), converted(expected, gather)
     comparison = compare_nested(_CHECK, actual, expected, compare_leaf).checked()
-    if len(matched) > 1 and comparison.verdict == "close" and _are_torn_apart(matched, tolerance):
-        warn_loose(_OTHER_ORDERS)
-        parts = tuple(replace(part, notes=(*part.notes, _OTHER_ORDERS)) for part in comparison.parts)
-        return replace(comparison, parts=parts)
+    for length in {len(ours) for ours, _ in matched} if comparison.verdict == "close" else ():
+        parallel = [pair for pair in matched if len(pair[0]) == length]
+        if len(parallel) > 1 and (torn := _judge_parallel(parallel, tolerance)):
+            comparison = combine(_CHECK, [*comparison.leaves(), torn]).checked()
     return comparison
 
 
-def _are_torn_apart(matched: list[tuple[Array, Array]], tolerance: Tolerance) -> bool:
-    """Whether some of these pairs have as many members as each other, and no one order matches them all."""
-    for length in {len(ours) for ours, _ in matched}:
-        # Each pair is one array of (side, member, item), with text as numbers.
-        parallel = [np.stack(pair) for pair in matched if len(pair[0]) == length]
-        for index, both in enumerate(parallel):
-            if both.dtype.kind not in NUMBER_KINDS:
-                parallel[index] = np.unique(both, return_inverse=True)[1].reshape(both.shape)
-        if len(parallel) > 1 and not _match(*np.concatenate(parallel, axis=2), tolerance=tolerance):
-            return True
-    return False
+def _judge_parallel(parallel: list[tuple[Array, Array]], tolerance: Tolerance) -> Comparison | None:
+    """Judge outputs of one length, which each match by themselves. Return None if one order matches them all."""
+    outputs = [np.stack(pair) for pair in parallel]  # each of (side, member, item)
+    for index, both in enumerate(outputs):
+        if both.dtype.kind not in NUMBER_KINDS:
+            outputs[index] = np.unique(both, return_inverse=True)[1].reshape(both.shape)
+    ours, theirs = np.concatenate(outputs, axis=2)
+    torn = _count_unmatched(ours, theirs, tolerance)
+    if not torn:
+        return None
+    # Outputs in free orders would not move nine rows in ten together, unless values repeat so much that they
+    # match by chance. Giving the first output's members to other rows shows how many do.
+    moved = int((~tolerance.close(ours, theirs)).any(axis=1).sum())
+    mixed = np.hstack([np.roll(outputs[0][0], len(ours) // 2, axis=0), *(both[0] for both in outputs[1:])])
+    draft = Draft(_CHECK, f"{len(outputs)} outputs of {len(ours):,} members")
+    if 10 * torn <= min(moved, _count_unmatched(mixed, theirs, tolerance)):
+        return draft.fail(
+            f"these outputs were reordered together, but for {torn:,} rows that were torn apart."
+        )
+    warn_loose(_OTHER_ORDERS)
+    draft.notes.append(_OTHER_ORDERS)
+    return draft.finish()
 
 
-def _match(ours: Array, theirs: Array, *, tolerance: Tolerance) -> bool:
-    return not any(alone.size for alone in unmatched_rows(*tolerance.comparable(ours, theirs), tolerance))
+def _count_unmatched(ours: Array, theirs: Array, tolerance: Tolerance) -> int:
+    return unmatched_rows(*tolerance.comparable(ours, theirs), tolerance)[0].size
 
 
 class _Records(np.ndarray[Any, Any]):
@@ -156,33 +184,36 @@ def _compare_leaf(
         shapes = f"actual is {actual.shape}, expected is {expected.shape}"
         return draft.fail(f"the shapes differ off axis {axis}: {shapes}.")
     if kinds != {"number"}:
-        tolerance = Tolerance()
+        tolerance = _EXACT
 
     sides = _Members("actual", actual, axis), _Members("expected", expected, axis)
     ours, theirs = tolerance.comparable(sides[0].matrix, sides[1].matrix)
     extra, missing = unmatched_rows(ours, theirs, tolerance)
-    if not (extra.size or missing.size or (theirs == theirs).any()):
+    if not (extra.size or missing.size or count_true(theirs == theirs)):
         return draft.fail("nothing was compared: both sides are all NaN or masked.")
-    draft.measures += [Measure("only in actual", extra.size, 0), Measure("only in expected", missing.size, 0)]
-    if not draft.passed:
+    if extra.size or missing.size:
+        draft.measures += [
+            Measure("only in actual", extra.size, 0),
+            Measure("only in expected", missing.size, 0),
+        ]
         _explain(draft, sides, extra, missing, tolerance)
         if axis is not None and actual.ndim > 1 and _sorted_alike(actual, expected, axis, tolerance):
             draft.findings.append(_FREE_IN_EACH_ROW.format(axis=axis))
-        return draft.finish()
+        may_be_rounding = not tolerance and kind_of(ours.dtype) in "fc" and len(ours) == len(theirs)
+        hints = [(_ROUNDING.format(rtol), rtol) for rtol in _RTOLS if may_be_rounding]
+        return with_hint(
+            draft.finish(), hints, lambda rtol: _compare_leaf(actual, expected, axis, Tolerance(rtol), [])
+        )
+    draft.measures += _ALL_MATCHED
     matched.append((ours, theirs))
-    if (
-        axis is None
-        and min(actual.ndim, expected.ndim) > 1
-        and not _rows_stay_whole(actual, expected, tolerance)
-    ):
-        warn_loose(_TORN_ROWS)
-        draft.notes.append(_TORN_ROWS)
+    if axis is None and min(actual.ndim, expected.ndim) > 1:
+        _judge_rows(actual, expected, tolerance, draft)
     if tolerance.atol:
         tolerance.warn_if_loose(finite_peak(theirs))
     for side in sides:
         if side.masked:
             draft.notes.append(f"{side.masked:,} masked elements of {side.who} were left out.")
-    return draft.finish(identical=actual.shape == expected.shape and bool(equal(ours, theirs).all()))
+    return draft.finish(identical=actual.shape == expected.shape and all_close(ours, theirs, _EXACT))
 
 
 def _sorted_alike(actual: Array, expected: Array, axis: int, tolerance: Tolerance) -> bool:
@@ -190,9 +221,16 @@ def _sorted_alike(actual: Array, expected: Array, axis: int, tolerance: Toleranc
     return ours.shape == theirs.shape and bool(tolerance.close(ours, theirs).all())
 
 
-def _rows_stay_whole(actual: Array, expected: Array, tolerance: Tolerance) -> bool:
-    rows = [np.ma.filled(side, 0).reshape(-1, side.shape[-1]) for side in (actual, expected)]
-    return rows[0].shape == rows[1].shape and (1 in rows[0].shape or _match(*rows, tolerance=tolerance))
+def _judge_rows(actual: Array, expected: Array, tolerance: Tolerance, draft: Draft) -> None:
+    """Judge matrices whose elements match. A free order of elements would not keep each in its column."""
+    ours, theirs = (np.ma.filled(side, 0).reshape(-1, side.shape[-1]) for side in (actual, expected))
+    if ours.shape == theirs.shape and (1 in ours.shape or not _count_unmatched(ours, theirs, tolerance)):
+        return
+    if _sorted_alike(ours, theirs, 0, tolerance) and np.unique(theirs).size >= _FEWEST_VALUES:
+        draft.findings.append(f"every column keeps its own values, so the rows were torn apart: {_TORN_ROWS}")
+    else:
+        warn_loose(_TORN_ROWS)
+        draft.notes.append(_TORN_ROWS)
 
 
 def _kind(array: Array) -> str:
@@ -210,7 +248,7 @@ def _kind(array: Array) -> str:
 def _same_member_shape(ours: tuple[int, ...], theirs: tuple[int, ...], axis: Any) -> bool:
     if not -len(theirs) <= require_integer("axis", axis) < len(theirs):
         raise ValueError(f"axis={axis} does not exist in an array of shape {theirs}")
-    return len(ours) == len(theirs) and np.array_equal(np.delete(ours, axis), np.delete(theirs, axis))
+    return len(ours) == len(theirs) and ours[:axis] + ours[axis:][1:] == theirs[:axis] + theirs[axis:][1:]
 
 
 class _Members:
@@ -218,7 +256,7 @@ class _Members:
 
     def __init__(self, who: str, array: Array, axis: int | None) -> None:
         self.who, self._array, self._axis = who, array, axis
-        self.masked = np.count_nonzero(np.ma.getmask(array))
+        self.masked = 0 if type(array) is np.ndarray else np.count_nonzero(np.ma.getmask(array))
         if axis is None:
             data = np.ma.compressed(array) if self.masked else np.asarray(array).ravel()
         elif self.masked:
@@ -260,5 +298,3 @@ def _explain(
         draft.findings.append(
             f"repeats count: actual has {counts[0]:,} of the first, and expected {counts[1]:,}."
         )
-    elif not tolerance and kind_of(ours.dtype) in "fc" and len(ours) == len(theirs):
-        draft.hints.append("if the members were computed with rounding, allow for it with rtol= and atol=.")

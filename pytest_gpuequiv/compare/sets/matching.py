@@ -6,39 +6,50 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...formats.arrays import Array
-from ..elements import Tolerance, equal
+from ..elements import NUMBER_KINDS, Tolerance, count_true, equal
 
 _BLOCK = 1 << 16  # elements compared at a time, so that unequal arrays are told apart early
 _MOST_CANDIDATES = 20_000_000  # pairs of rows to choose among, which bounds the flow problem's memory
 _CANDIDATE_BATCH = 500_000  # the k-d tree returns Python lists, so it is asked for this many at a time
 _SAMPLED_BOXES = 256  # enough to estimate the number of candidates
 _TREE_COLUMNS = 6  # a k-d tree prunes little in more dimensions
+_NO_ROWS = np.arange(0)
 
 
 def unmatched_rows(ours: Array, theirs: Array, tolerance: Tolerance) -> tuple[Array, Array]:
     """The rows of each matrix that a largest matching leaves without a partner."""
     if not len(ours) or not len(theirs):
         return np.arange(len(ours)), np.arange(len(theirs))
-    if _all_close(ours, theirs, tolerance):
-        return np.arange(0), np.arange(0)
+    if all_close(ours, theirs, tolerance) or all_close(_ordered(ours), _ordered(theirs), tolerance):
+        return _NO_ROWS, _NO_ROWS
     if ours.shape[1] > 1 or ours.dtype.kind == "c":
         if tolerance:
             return _match_boxes(ours, theirs, tolerance)
         ours, theirs = np.split(_row_labels(np.concatenate([ours, theirs])), [len(ours)])
     ours, theirs = ours.ravel(), theirs.ravel()
-    if _all_close(np.sort(ours), np.sort(theirs), tolerance):
-        return np.arange(0), np.arange(0)
     our_order, their_order = np.argsort(ours), np.argsort(theirs)
     extra, missing = unmatched_sorted(ours[our_order], *tolerance.bounds(theirs[their_order]))
     return np.sort(our_order[extra]), np.sort(their_order[missing])
 
 
-def _all_close(ours: Array, theirs: Array, tolerance: Tolerance) -> bool:
-    """Whether they pair position by position."""
+def _ordered(matrix: Array) -> Array:
+    """The rows in an order that depends on their values, so that rows which match usually come to face each other."""
+    if matrix.shape[1] == 1:
+        return np.sort(matrix, axis=0)
+    if matrix.dtype.kind not in NUMBER_KINDS:
+        return matrix
+    with np.errstate(all="ignore"):
+        keys = matrix @ np.sin(np.arange(1, matrix.shape[1] + 1))  # no weight is a whole multiple of another
+    return matrix.take(keys.argsort(), axis=0)
+
+
+def all_close(ours: Array, theirs: Array, tolerance: Tolerance) -> bool:
+    """Whether two matrices of one type pair position by position."""
     if ours.shape != theirs.shape:
         return False
-    if ours.dtype.kind == "c":
-        tolerance = Tolerance()  # complex numbers have no order, and so no bounds
+    if not tolerance or ours.dtype.kind == "c":  # complex numbers have no order, and so no bounds
+        unequal = count_true(ours != theirs)
+        return not unequal or (unequal <= count_true(ours != ours) and bool(equal(ours, theirs).all()))
     step = max(_BLOCK * len(ours) // ours.size, 1)
     starts = range(0, len(ours), step)
     return all(tolerance.close(ours[i : i + step], theirs[i : i + step]).all() for i in starts)

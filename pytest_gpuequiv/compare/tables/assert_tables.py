@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from ..defaults import validate_options
 from ..noise.distribution import StatisticLimits
 from ..noise.prediction import FALSE_ALARM, count_interval, require_enough_reruns, rerun_list
 from ..result import Comparison, Draft
+from ..suggestions import with_hint
 from ..validation import require_number
 from ..wording import counted
 from .aggregates import judge_aggregates
@@ -129,12 +131,8 @@ def assert_tables_close(
     if plan.group_by and not (aggregates or noise):
         raise ValueError(f"group_by={group_by!r} has no effect without aggregates=")
     actual, expected = reader.load(actual), reader.load(expected)
-    result = _compare(actual, expected, plan, reader)
-    for hint, other_plan in () if result.passed else _other_plans(actual, expected, plan):
-        if _compare(actual, expected, other_plan, reader).passed:
-            result = replace(result, hints=(hint,))
-            break
-    return result.checked()
+    compare = partial(_compare, actual, expected, reader)
+    return with_hint(compare(plan), _other_plans(actual, expected, plan), compare).checked()
 
 
 def _other_plans(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Iterator[tuple[str, TablePlan]]:
@@ -192,7 +190,7 @@ class _Reader:
             yield with_columns(table, columns)
 
 
-def _compare(actual: pa.Table, expected: pa.Table, plan: TablePlan, reader: _Reader) -> Comparison:
+def _compare(actual: pa.Table, expected: pa.Table, reader: _Reader, plan: TablePlan) -> Comparison:
     size = f"{counted(actual.num_rows, 'row')} × {counted(actual.num_columns, 'column')}"
     draft = Draft("assert_tables_close", f"table, {size}")
     plan.require_columns(list(dict.fromkeys([*expected.column_names, *actual.column_names])))

@@ -1,23 +1,26 @@
 """`assert_topk_equal`: two Top-K answers must hold the same multiset of values in every row."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array, dtype_of, framework_of
+from ...formats.arrays import Array, dtype_of, framework_of, to_numpy
 from ...formats.tree import leaves
 from ..elements import Tolerance, builtin, equal, finite_peak, kind_of
 from ..registry import register_check
 from ..result import Comparison, Draft
 from ..sets.matching import unmatched_sorted
+from ..suggestions import WIDEST_HINT, is_biased, round_up
 from ..wording import show
+from . import quick
 from .device_scores import scores_by_run
 from .inputs import Answer, NanPolicy, Order, Rows, Rules, read_answer, read_rows, real_array
-from .picks import Faults, Picks, holds_fill
+from .picks import Faults, Picks, checked, holds_fill
 from .scores import Scores
 
-_ROUNDING_GAP = 0.02  # a few epsilons of bfloat16: values further apart are not put down to rounding
+_CHECK = "assert_topk_equal"
 _NO_COLUMN = np.iinfo(np.int64).max  # sorts padding last
 
 
@@ -79,41 +82,49 @@ def assert_topk_equal(
         'close'
     """
     __tracebackhide__ = True
-    rules = Rules(k, largest, index_fill, value_fill, order, nan, min_recall, nan_fill)
-    tolerance = Tolerance(rtol, atol)
+    layout = axis, starts, ends, offsets
+    rules = Rules(k, largest, index_fill, value_fill, order, nan, min_recall, nan_fill, *layout, rtol, atol)
     if scores is not None:
         scores = real_array("scores", scores, axis)
-    ours = _read("actual", actual, scores, rules, axis)
-    theirs = _read("expected", expected, scores, rules, axis)
-    shape, k = theirs.shape if scores is None else tuple(scores.shape), rules.slots(theirs)
-    rows = read_rows(shape[:-1], scores, starts, ends, offsets, axis)
-    has_lengths = scores is not None or ends is not None
-    if not has_lengths and value_fill is None and _is_valid_index(index_fill, rows):
-        raise ValueError(
-            f"with these offsets, index_fill={index_fill} is also a valid index: pass ends= or scores="
-        )
-    draft = Draft("assert_topk_equal", ours.subject)
-    draft.findings += [f"actual's {problem}" for problem in ours.misshapen((*rows.batch, k))]
-    draft.findings += [f"expected's {problem}" for problem in theirs.misshapen((*rows.batch, k))]
-    if draft.findings:
-        return draft.finish().checked()
+    ours, theirs = _read("actual", actual, scores, rules), _read("expected", expected, scores, rules)
+    due = rules.shape_of(theirs, scores)
+    is_plain = rules.are_plain and scores is None and not (ours.misshapen(due) or theirs.misshapen(due))
+    if is_plain and quick.have_same_picks(ours, theirs):
+        return quick.passed(_CHECK, ours, identical=_same(to_numpy(ours.indices), to_numpy(theirs.indices)))
+    return checked(partial(_compare, ours, theirs, scores, due), Faults(Draft(_CHECK, ours.subject), rules))
 
-    judge = _Judge(Faults(draft, rules), ours, theirs, tolerance, has_lengths)
-    if math.prod(rows.batch) and k and scores is None:
-        for run in rows.runs(k):
+
+def _compare(ours: Answer, theirs: Answer, scores: Any, due: tuple[int, ...], faults: Faults) -> Comparison:
+    draft, rules = faults.draft, faults.rules
+    rows = read_rows(due[:-1], scores, rules)
+    has_lengths = scores is not None or rules.ends is not None
+    fill = rules.index_fill or 0
+    if not has_lengths and rules.value_fill is None and fill < 0 and (rows.offsets <= fill).any():
+        raise ValueError(
+            f"with these offsets, index_fill={fill} is also a valid index: pass ends= or scores="
+        )
+    draft.findings += [f"actual's {problem}" for problem in ours.misshapen(due)]
+    draft.findings += [f"expected's {problem}" for problem in theirs.misshapen(due)]
+    if draft.findings:
+        return draft.finish()
+
+    judge = _Judge(faults, ours, theirs, has_lengths)
+    if math.prod(due) and scores is None:
+        for run in rows.runs(due[-1]):
             judge.compare_without_scores(run)
-    elif math.prod(rows.batch) and k:
-        for run, run_scores in scores_by_run(scores, rows, k, draft.notes):
-            judge.compare_with_scores(run, run_scores, shape[-1])
-    comparison = judge.faults.finish(identical=judge.identical).checked()
-    tolerance.warn_if_loose(judge.peak)
+    elif math.prod(due):
+        for run, run_scores in scores_by_run(scores, rows, due[-1], draft.notes):
+            judge.compare_with_scores(run, run_scores, scores.shape[-1])
+    comparison = faults.finish(identical=judge.identical)
+    if comparison.passed:
+        rules.tolerance.warn_if_loose(judge.peak)
     return comparison
 
 
-def _read(name: str, result: Any, scores: Any, rules: Rules, axis: int) -> Answer:
+def _read(name: str, result: Any, scores: Any, rules: Rules) -> Answer:
     if _is_floating(result):
         result = (result, None)
-    answer = read_answer(name, result, scores, axis)
+    answer = read_answer(name, result, scores, rules.axis)
     if answer.values is None and scores is None:
         raise ValueError(f"{name} has indices alone, which cannot tell a tie from a wrong pick: pass scores=")
     if answer.indices is None and rules.order == "index":
@@ -135,10 +146,6 @@ def _is_floating(result: Any) -> bool:
     return True
 
 
-def _is_valid_index(fill: int | None, rows: Rows) -> bool:
-    return fill is not None and fill < 0 and bool((rows.offsets <= fill).any())
-
-
 class _Judge:
     """Compares two answers, one run of rows at a time. The methods share the current run's picks."""
 
@@ -147,10 +154,8 @@ class _Judge:
     ours: Array  # the values that actual picked
     theirs: Array
 
-    def __init__(
-        self, faults: Faults, actual: Answer, expected: Answer, tolerance: Tolerance, has_lengths: bool
-    ) -> None:
-        self.faults, self.rules, self.tolerance = faults, faults.rules, tolerance
+    def __init__(self, faults: Faults, actual: Answer, expected: Answer, has_lengths: bool) -> None:
+        self.faults, self.rules, self.tolerance = faults, faults.rules, faults.rules.tolerance
         self._answers, self._has_lengths = {"actual": actual, "expected": expected}, has_lengths
         self._have_indices = actual.indices is not None and expected.indices is not None
         self.identical = True
@@ -205,8 +210,8 @@ class _Judge:
         self.identical &= _same(self.ours, self.theirs) and _same(self.actual.indices, self.expected.indices)
 
     def _check_forms(self) -> None:
-        self.actual.check_form(self.tolerance)
-        self.expected.check_form(self.tolerance)
+        self.actual.check_form()
+        self.expected.check_form()
         ours, theirs = self.actual.counts, self.expected.counts
 
         def explain(row: int) -> str:
@@ -216,8 +221,10 @@ class _Judge:
         if self._have_indices:
             self._charge_impossible_indices(self.actual, self.expected)
             self._charge_impossible_indices(self.expected, self.actual)
-        if not self._has_lengths and any(kind.endswith("repeat") for kind in self.faults.examples):
-            self.faults.draft.hints.append("if short rows are padded, pass ends= or index_fill=.")
+        if self._have_indices and not (self._has_lengths or self.faults.pending.all()):
+            fill = int(self.expected.indices[self.faults.pending.argmin(), -1])
+            hint = f"if short rows are padded with the index {fill}, index_fill={fill} would pass."
+            self.faults.suggestions[hint] = {"index_fill": fill}
 
     def _charge_impossible_indices(self, side: Picks, other: Picks) -> None:
         """Where no bounds are known, a tie excuses any index but a sentinel or one that needs an offset."""
@@ -230,14 +237,11 @@ class _Judge:
         def explain(row: int, slot: int) -> str:
             return f"in {side.who}, index {side.indices[row, slot]} in slot {slot} cannot be a column."
 
-        if self.faults.charge("impossible", impossible & side.is_pick, explain):
-            self.faults.draft.hints.append(
-                "if it is padding, pass index_fill=; if indices are shifted, offsets=."
-            )
+        self.faults.charge("impossible", impossible & side.is_pick, explain)
 
     def _check_orders(self) -> None:
-        self.actual.check_order(self.tolerance)
-        self.expected.check_order(self.tolerance)
+        self.actual.check_order()
+        self.expected.check_order()
 
     def _compare_values(self) -> None:
         """Charge the rows that are malformed, or whose multisets of values differ."""
@@ -254,13 +258,14 @@ class _Judge:
         suspect = faults.pending & ~tolerance.close(*ordered).all(axis=1)
         extra = missing = np.zeros_like(is_pick)
         if suspect.any():
+            if not faults.examples:
+                faults.suggestions |= _tolerances(ordered[0][suspect], ordered[1][suspect])
             if self._have_indices and not self.rules.min_recall and self.actual.scores is None:
                 partners, _ = _partners(self.actual, self.expected)
                 suspect &= ~self._charge_moved_values(ours, theirs, partners, suspect)  # no pick is wrong
             extra, missing = _unmatched(ours, theirs, is_pick & suspect[:, None], tolerance)
 
         def explain(row: int) -> str:
-            faults.draft.hints += _tolerance_hint(ordered[0][suspect], ordered[1][suspect])
             has = _name(self.actual, self.ours, row, int(np.argmax(extra[row])))
             lacks = _name(self.expected, self.theirs, row, int(np.argmax(missing[row])))
             return f"actual's {has} has no match in expected{tolerance.within}, and displaced its {lacks}."
@@ -273,7 +278,6 @@ class _Judge:
         moved = (partners >= 0) & ~self.tolerance.close(ours, other) & rows[:, None]
 
         def explain(row: int, slot: int) -> str:
-            self.faults.draft.hints += _tolerance_hint(ours[moved], other[moved])
             has, gives = _name(self.actual, self.ours, row, slot), show(self.theirs[row, partners[row, slot]])
             return f"actual has {has}, but expected gives it {gives}."
 
@@ -372,20 +376,19 @@ def _unmatched(ours: Array, theirs: Array, chosen: Array, tolerance: Tolerance) 
     return marks[0], marks[1]
 
 
-def _tolerance_hint(ours: Array, theirs: Array) -> list[str]:
-    """Advice, where values that should pair differ by no more than rounding could explain."""
-    if ours.dtype.kind != "f":
-        return []
+def _tolerances(ours: Array, theirs: Array) -> dict[str, dict[str, float]]:
+    """Suggestions, where values that should pair differ as rounding makes them: a little, and both ways."""
     unequal = ~equal(ours, theirs)
+    if ours.dtype.kind != "f" or is_biased(ours[unequal], theirs[unequal]):
+        return {}
     with np.errstate(all="ignore"):
-        gaps = np.abs(ours[unequal].astype(np.float64) - theirs[unequal])
-        gap, share = float(gaps.max()), float((gaps / np.abs(theirs[unequal])).max())
-    if not gap < _ROUNDING_GAP * finite_peak(theirs[unequal]):
-        return []
-    return [
-        f"values differ by up to {gap:.1e} here, and by {share:.1e} of their size. If each arch computed its own "
-        "scores, allow for that with rtol=, or for logarithms atol=. If the scores are the same, this is a fault."
-    ]
+        gaps = 2 * np.abs(ours[unequal].astype(np.float64) - theirs[unequal])  # sorting narrowed them
+        needed = {"rtol": round_up((gaps / np.abs(theirs[unequal])).max()), "atol": round_up(gaps.max())}
+    widest = {"rtol": WIDEST_HINT, "atol": WIDEST_HINT * finite_peak(theirs)}
+    hint = "if each arch computed its own scores, {}={:g} would pass. If the scores are the same, this is a fault."
+    return {
+        hint.format(name, limit): {name: limit} for name, limit in needed.items() if limit <= widest[name]
+    }
 
 
 def _partners(actual: Picks, expected: Picks) -> tuple[Array, Array]:

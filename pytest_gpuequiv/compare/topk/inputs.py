@@ -5,27 +5,28 @@ import math
 import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from ...formats.arrays import Array, dtype_of, framework_of
 from ...formats.tree import children, require_shallow
-from ..elements import Index, kind_of, read, slabs, sliceable
+from ..elements import Index, Tolerance, kind_of, read, slabs, sliceable
 from ..validation import require_choice, require_flag, require_integer, require_number
 from .scores import Ranking
 
 Order = Literal["value", "index"] | None
 NanPolicy = Literal["error", "skip", "largest", "smallest", "signed"]
 
+_NAN_POLICIES = get_args(NanPolicy)
 _FORMS = "indices, (values, indices), or a mapping or dataclass with those two names"
 _PICKS_AT_ONCE = 1 << 18  # bounds the memory that judging takes
 _ROWS_AT_ONCE = 1 << 16  # likewise, where k is small
 _UNBOUNDED = 1 << 62  # past every index, and safe to subtract from
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """What a kernel returned. Either part may be None, and may be on a GPU."""
 
     values: Any = None
@@ -33,7 +34,7 @@ class Answer:
 
     @property
     def parts(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if part is not None}
+        return {name: part for name, part in zip(self._fields, self, strict=True) if part is not None}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,13 +42,12 @@ class Answer:
 
     @property
     def subject(self) -> str:
-        types = " and ".join(f"{dtype_of(part).name} {name}" for name, part in self.parts.items())
-        return f"{types}, {'×'.join(map(str, self.shape))}"
+        return _subject(self.shape, *[(name, dtype_of(part)) for name, part in self.parts.items()])
 
     def misshapen(self, shape: tuple[int, ...]) -> list[str]:
         """A sentence for each part that does not have this shape."""
-        found = {name: tuple(part.shape) for name, part in self.parts.items()}
-        return [f"{name} have shape {has}, not {shape}." for name, has in found.items() if has != shape]
+        wrong = (item for item in self.parts.items() if item[1].shape != shape)
+        return [f"{name} have shape {tuple(part.shape)}, not {shape}." for name, part in wrong]
 
     def of_rows(self, index: Index) -> "Answer":
         """Some of its rows, as matrices on the host."""
@@ -55,29 +55,37 @@ class Answer:
         return Answer(**{name: read(part, index).reshape(-1, k) for name, part in self.parts.items()})
 
 
+@lru_cache  # a dtype's name is slow
+def _subject(shape: tuple[int, ...], *parts: tuple[str, np.dtype[Any]]) -> str:
+    return " and ".join(f"{dtype.name} {name}" for name, dtype in parts) + f", {'×'.join(map(str, shape))}"
+
+
 def read_answer(name: str, result: Any, scores: Any, axis: int) -> Answer:
     """`result`, in any of the forms that kernels return. `scores` may be None."""
-    parts = _split(name, result, scores).parts
-    if not parts:
+    values, indices = _split(name, result, scores)
+    if values is not None:
+        values = real_array(f"{name}'s values", values, axis)
+    elif indices is None:
         raise TypeError(f"{name}={result!r} holds no array: pass {_FORMS}")
-    answer = Answer(**{part: real_array(f"{name}'s {part}", array, axis) for part, array in parts.items()})
-    if "indices" in parts and 0 not in answer.shape and dtype_of(answer.indices).kind not in "iu":
-        raise TypeError(f"{name}'s indices are {dtype_of(answer.indices).name}, not integers: pass {_FORMS}")
-    return answer
+    if indices is not None:
+        indices = real_array(f"{name}'s indices", indices, axis)
+        if dtype_of(indices).kind not in "iu" and 0 not in indices.shape:
+            raise TypeError(f"{name}'s indices are {dtype_of(indices).name}, not integers: pass {_FORMS}")
+    return Answer(values, indices)
 
 
 def real_array(name: str, value: Any, axis: int) -> Any:
     """`value` as a `sliceable` array of real numbers, with `axis` moved to the end."""
-    if isinstance(value, set | frozenset):
-        value = sorted(value)
-    array = sliceable(value)
+    array = sliceable(sorted(value) if isinstance(value, (set, frozenset)) else value)
     dtype = dtype_of(array)
-    if np.ma.isMaskedArray(array):
+    if isinstance(array, np.ma.MaskedArray):
         raise TypeError(f"{name} cannot be a masked array: fill it, or give each row's starts= and ends=")
     if kind_of(dtype) not in "biuf" or dtype.itemsize > 8:
         raise TypeError(f"{name} must be real numbers of up to 64 bits, not {dtype.name}: got {value!r:.80}")
     if not len(array.shape):
         raise ValueError(f"{name} must have an axis to pick along, but got the scalar {value!r}")
+    if type(axis) is int and axis == -1:
+        return array
     axes = list(range(len(array.shape)))
     if not -len(axes) <= require_integer("axis", axis) < len(axes):
         raise ValueError(f"axis={axis} is not an axis of {name}, whose shape is {tuple(array.shape)}")
@@ -117,9 +125,9 @@ def _is_pair(items: Any, scores: Any) -> bool:
     return len(second.shape) != len(scores.shape) - 1  # or else the scores have an axis for two rows
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rules:
-    """What the kernel promises of every row. `assert_topk_valid` describes the fields."""
+    """What the kernel promises of every row. `assert_topk_equal` describes the fields."""
 
     k: int | None
     largest: bool
@@ -129,11 +137,18 @@ class Rules:
     nan: NanPolicy
     min_recall: float | None
     nan_fill: int | None
+    axis: int
+    starts: Any
+    ends: Any
+    offsets: Any
+    rtol: float = 0.0
+    atol: float = 0.0
 
     def __post_init__(self) -> None:
+        self.tolerance = Tolerance(self.rtol, self.atol)
         require_flag("largest", self.largest)
         require_choice("order", self.order, ("value", "index", None))
-        require_choice("nan", self.nan, get_args(NanPolicy))
+        require_choice("nan", self.nan, _NAN_POLICIES)
         if self.k is not None:
             require_integer("k", self.k, least=0)
         if self.index_fill is not None:
@@ -153,11 +168,17 @@ class Rules:
     def ranking(self) -> Ranking:
         return Ranking(bool(self.largest), self.nan)
 
-    def slots(self, answer: Answer) -> int:
-        """How many slots each row must have."""
-        if self.k is None:
-            return answer.shape[-1]
-        return int(self.k)
+    @property
+    def are_plain(self) -> bool:
+        """Whether the kernel promises nothing but the k largest."""
+        promises = self.index_fill, self.value_fill, self.order, self.min_recall, self.nan_fill
+        has_bounds = not (self.starts is self.ends is self.offsets is None)
+        return self.largest and promises.count(None) == len(promises) and not (has_bounds or self.atol)
+
+    def shape_of(self, answer: Answer, scores: Any) -> tuple[int, ...]:
+        """The shape that an answer must have."""
+        batch = (answer if scores is None else scores).shape[:-1]
+        return *batch, answer.shape[-1] if self.k is None else int(self.k)
 
 
 @dataclass(frozen=True)
@@ -214,20 +235,16 @@ class Rows:
             yield Rows(self.batch, *bounds, index, self.first + part.start)
 
 
-def read_rows(batch: tuple[int, ...], scores: Any, starts: Any, ends: Any, offsets: Any, axis: int) -> Rows:
+def read_rows(batch: tuple[int, ...], scores: Any, rules: Rules) -> Rows:
     """Without `scores`, indices are held only to the bounds that were given."""
     lowest, width = 0, _UNBOUNDED
     if scores is not None:
         width = scores.shape[-1]
-    elif starts is None and ends is None and offsets is None:
+    elif rules.starts is rules.ends is rules.offsets is None:
         lowest = -_UNBOUNDED
-    rows = Rows(
-        batch,
-        _per_row("starts", starts, lowest, batch, axis),
-        _per_row("ends", ends, width, batch, axis),
-        _per_row("offsets", offsets, 0, batch, axis),
-    )
-    if not math.prod(batch) or (starts is None and ends is None):
+    starts, ends = _per_row("starts", lowest, batch, rules), _per_row("ends", width, batch, rules)
+    rows = Rows(batch, starts, ends, _per_row("offsets", 0, batch, rules))
+    if not math.prod(batch) or rules.starts is rules.ends is None:
         return rows
     if rows.starts.min() < lowest:
         raise ValueError(f"starts holds {rows.starts.min()}: a row cannot start before column 0")
@@ -240,14 +257,15 @@ def read_rows(batch: tuple[int, ...], scores: Any, starts: Any, ends: Any, offse
     return rows
 
 
-def _per_row(name: str, given: Any, default: int, batch: tuple[int, ...], axis: int) -> Array:
+def _per_row(name: str, default: int, batch: tuple[int, ...], rules: Rules) -> Array:
+    given = getattr(rules, name)
     if given is None:
         return np.broadcast_to(np.int64(default), batch)
     values = read(sliceable(given))
     if values.size and values.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers, not {values.dtype.name}: got {given!r:.80}")
-    if values.ndim == len(batch) + 1 and values.shape[axis] == 1:
-        values = values.squeeze(axis)
+    if values.ndim == len(batch) + 1 and values.shape[rules.axis] == 1:
+        values = values.squeeze(rules.axis)
     try:
         return np.broadcast_to(values.astype(np.int64, copy=False), batch)
     except ValueError:

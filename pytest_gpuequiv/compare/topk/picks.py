@@ -3,19 +3,31 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array
-from ..elements import Tolerance, builtin, count_true, equal, float_info, kind_of
+from ...formats.arrays import Array, to_numpy
+from ..elements import builtin, count_true, equal, float_info, kind_of
 from ..result import Comparison, Draft, Measure
+from ..suggestions import with_hint
 from ..wording import show
 from .inputs import Answer, Rows, Rules
 from .scores import Scores
 
 _APPROXIMATE_RECALL = 0.5  # a kernel with a lower recall is broken, not approximate
+
+
+def checked(judge: Callable[["Faults"], Comparison], faults: "Faults") -> Comparison:
+    """Return or raise the verdict of `judge`. A failure is judged again with each option that it suggests."""
+    __tracebackhide__ = True
+
+    def again(options: dict[str, Any]) -> Comparison:
+        return judge(Faults(Draft(faults.draft.check), replace(faults.rules, **options)))
+
+    return with_hint(judge(faults), faults.suggestions.items(), again).checked()
 
 
 class Faults:
@@ -34,6 +46,7 @@ class Faults:
         self.has_content = False
         self.has_fills = False  # some were checked, in a row that has no picks to judge
         self.examples: dict[str, str] = {}
+        self.suggestions: dict[str, dict[str, Any]] = {}  # for each hint, the options that it offers
         self._failed: Counter[str] = Counter()  # rows, by kind of fault
         self._rows = self._skipped = self._picks = self._wrong_picks = 0
         self._worst_recall, self._worst_row = 1.0, ""
@@ -125,7 +138,8 @@ class Faults:
 
         self.charge("picks", recall < (self.rules.min_recall or 1.0), explain_with_count)
 
-    def finish(self, *, identical: bool = False) -> Comparison:
+    def finish(self, *, identical: bool = False, recall_is_last: bool = False) -> Comparison:
+        """`recall_is_last` says that a row which fails only by its recall has met every other rule."""
         draft = self.draft
         draft.measures.append(Measure("failing rows", self._failed.total(), 0))
         draft.measures.append(Measure("wrong picks", self._wrong_picks, None if self.rules.min_recall else 0))
@@ -142,9 +156,11 @@ class Faults:
             in_worst = f"{worst:.2%} in the worst, {self._worst_row}"
             draft.notes.append(f"recall is {overall:.2%} over all rows, and {in_worst}.")
             if list(self.examples) == ["picks"] and worst >= _APPROXIMATE_RECALL:
-                draft.hints.append(
-                    f"if the kernel is approximate by design, min_recall={worst:g} would pass."
-                )
+                hint = f"if the kernel is approximate by design, min_recall={worst:g} would pass."
+                if recall_is_last:
+                    draft.hints.append(hint)
+                else:
+                    self.suggestions[hint] = {"min_recall": worst}
         return draft.finish(identical=identical)
 
     def _report_no_picks(self) -> None:
@@ -190,13 +206,13 @@ class Picks:
         if self.indices is not None:
             self.scores = scores.gather(np.clip(self.columns, 0, width - 1))
 
-    def check_form(self, tolerance: Tolerance) -> None:
+    def check_form(self) -> None:
         """Indices must be in range and unique, values must belong to them, and padding must hold the fill."""
         if self.indices is not None:
             self._check_range()
             self._check_repeats()
         if self.values is not None and self.scores is not None:
-            self._check_values(tolerance)
+            self._check_values()
         if not self.is_pick.all():
             empty = self.faults.pending & (self.rows.starts == self.rows.ends)
             self.faults.note_padding(self.indices, self.values, bool(empty.any()))
@@ -223,12 +239,9 @@ class Picks:
                 return f"{pick} in slot {slot} is past the row's end, {rows.ends[row]}."
             return f"{pick} in slot {slot} is before the row's start, {rows.starts[row]}."
 
-        outside = (early | late) & self.is_pick
-        if not self._charge("range", outside, explain):
-            return
-        fits_from_start = (self.columns >= 0) & (self.columns < (rows.ends - rows.starts)[:, None])
-        if (outside & fits_from_start)[rows.offsets == 0].any():
-            self.faults.draft.hints.append("if indices count from each row's start, pass offsets=-starts.")
+        if self._charge("range", (early | late) & self.is_pick, explain) and self.rules.starts is not None:
+            hint = "if indices count from each row's start, offsets=-starts would pass."
+            self.faults.suggestions[hint] = {"offsets": -to_numpy(self.rules.starts).astype(np.int64)}
 
     def _check_repeats(self) -> None:
         ordered = np.sort(np.where(self.is_pick, self.indices, np.iinfo(self.indices.dtype).max), axis=1)
@@ -243,7 +256,7 @@ class Picks:
 
         self._charge("repeat", (ordered[:, 1:] == ordered[:, :-1]) & self.is_pick[:, 1:], explain)
 
-    def _check_values(self, tolerance: Tolerance) -> None:
+    def _check_values(self) -> None:
         due, dtype = self.scores, self.values.dtype
         if _is_narrower_float(dtype, due.dtype):
             due = _as_stored(due, dtype)
@@ -255,7 +268,7 @@ class Picks:
                 f"{self.indices[row, slot]}, is {show(self.scores[row, slot])}."
             )
 
-        self._charge("value", ~tolerance.close(self.values, due) & self.is_pick, explain)
+        self._charge("value", ~self.rules.tolerance.close(self.values, due) & self.is_pick, explain)
 
     def _check_fill(self, option: str, slots: Array | None, fill: float | None) -> None:
         if slots is None or fill is None:
@@ -269,7 +282,7 @@ class Picks:
 
         self._charge(option, ~(holds_fill(slots, fill) | self.is_pick), explain)
 
-    def check_order(self, tolerance: Tolerance) -> None:
+    def check_order(self) -> None:
         if self.rules.order is None:
             return
         if self.rules.order == "index":
@@ -279,8 +292,8 @@ class Picks:
             slots = self.scores if self.values is None else self.values
             keys = self.rules.ranking.keys(slots)
             broken = keys[:, 1:] > keys[:, :-1]
-            if tolerance and self.values is None:  # the kernel sorted its own scores, not these
-                broken &= ~tolerance.close(slots[:, 1:], slots[:, :-1])
+            if self.rules.tolerance and self.values is None:  # the kernel sorted its own scores, not these
+                broken &= ~self.rules.tolerance.close(slots[:, 1:], slots[:, :-1])
 
         def explain(row: int, slot: int) -> str:
             first, second = map(show, slots[row, slot : slot + 2])

@@ -4,20 +4,22 @@ The picks are right if no score left out beats the worst of them. That takes one
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...formats.arrays import Array
-from ..elements import Tolerance
 from ..registry import register_check
 from ..result import Comparison, Draft
 from ..wording import show
+from . import quick
 from .device_scores import rows_found_right, scores_by_run
-from .inputs import NanPolicy, Order, Rules, read_answer, read_rows, real_array
-from .picks import Faults, Picks
+from .inputs import Answer, NanPolicy, Order, Rules, read_answer, read_rows, real_array
+from .picks import Faults, Picks, checked
 from .scores import Scores
 
+_CHECK = "assert_topk_valid"
 _SEARCH_COLUMNS = 1 << 18  # read at a time, to find the score that a wrong pick displaced
 
 
@@ -71,21 +73,27 @@ def assert_topk_valid(
         True
     """
     __tracebackhide__ = True
-    rules = Rules(k, largest, index_fill, value_fill, order, nan, min_recall, nan_fill)
+    rules = Rules(
+        k, largest, index_fill, value_fill, order, nan, min_recall, nan_fill, axis, starts, ends, offsets
+    )
     scores = real_array("scores", scores, axis)
     answer = read_answer("result", result, scores, axis)
     if answer.indices is None:
         raise TypeError("result has no indices: pass indices, or (values, indices)")
-    shape, k = tuple(scores.shape), rules.slots(answer)
-    rows = read_rows(shape[:-1], scores, starts, ends, offsets, axis)
-    draft = Draft("assert_topk_valid", answer.subject)
-    for problem in answer.misshapen((*rows.batch, k)):
-        draft.findings.append(f"for k={k} of scores of shape {shape}, the {problem}")
-    if draft.findings:
-        return draft.finish().checked()
+    due = rules.shape_of(answer, scores)
+    if rules.are_plain and not answer.misshapen(due) and quick.picks_the_largest(answer, scores):
+        return quick.passed(_CHECK, answer)
+    return checked(partial(_validate, answer, scores, due), Faults(Draft(_CHECK, answer.subject), rules))
 
-    faults = Faults(draft, rules)
-    if math.prod(rows.batch) and k:
+
+def _validate(answer: Answer, scores: Any, due: tuple[int, ...], faults: Faults) -> Comparison:
+    draft, rules, k = faults.draft, faults.rules, due[-1]
+    rows = read_rows(due[:-1], scores, rules)
+    for problem in answer.misshapen(due):
+        draft.findings.append(f"for k={k} of scores of shape {tuple(scores.shape)}, the {problem}")
+    if draft.findings:
+        return draft.finish()
+    if math.prod(due):
         right = rows_found_right(scores, answer, rows, rules)
         for run, run_scores in scores_by_run(scores, rows, k, draft.notes, right):
             faults.start(run)
@@ -93,9 +101,9 @@ def assert_topk_valid(
                 faults.credit(answer)
                 continue
             picks = Picks(faults, answer.of_rows(run.index), run.counts(k))
-            picks.look_up(run_scores, shape[-1])
+            picks.look_up(run_scores, scores.shape[-1])
             _judge(picks, run_scores)
-    return faults.finish().checked()
+    return faults.finish(recall_is_last=rules.order is None)
 
 
 def _judge(picks: Picks, scores: Scores) -> None:
@@ -105,12 +113,12 @@ def _judge(picks: Picks, scores: Scores) -> None:
     better, nans = scores.count(rows.starts, rows.ends, worst, ranking)
     faults.apply_nan_policy(nans > 0, "its scores", picks)
     faults.has_content |= bool((faults.pending & (nans < rows.ends - rows.starts)).any())
-    picks.check_form(Tolerance())
+    picks.check_form()
 
     left_out = np.where(faults.pending, better - _picks_above(picks, keys, worst), 0)
     wrong = _wrong_picks(picks, scores, keys, left_out)
     faults.judge_picks(wrong, picks.counts, lambda row: _explain(picks, scores, keys, row))
-    picks.check_order(Tolerance())
+    picks.check_order()
 
 
 def _picks_above(picks: Picks, keys: Array, thresholds: Array) -> Array:
