@@ -1,7 +1,6 @@
 """Applies a check of two leaves to two nested outputs."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from ..formats.tree import (
@@ -16,7 +15,7 @@ from ..formats.tree import (
     require_shallow,
 )
 from .defaults import judging_parts
-from .result import Comparison, Draft, combine
+from .result import Comparison, Draft, at_path, combine
 
 LeafCheck = Callable[[Any, Any, Keys], Comparison]  # (actual, expected, the keys that lead to them)
 
@@ -33,7 +32,7 @@ def compare_nested(check: str, actual: Any, expected: Any, compare_leaf: LeafChe
                 part = Comparison(check, "identical", subject="empty", notes=("Both are empty.",))
             else:
                 part = _compare_pair(check, pair, compare_leaf)
-            parts.append(replace(part, path=path_of(pair.keys)) if pair.keys else part)
+            parts.append(at_path(part, path_of(pair.keys)) if pair.keys else part)
     return combine(check, parts)
 
 

@@ -179,10 +179,18 @@ def fill_cut(line: Array, peaks: Array, peak_under: Callable[[float], float], nu
     return least / 4
 
 
-def rules_out_fill(values: Sequence[float], peak: float) -> bool:
-    """A quick test: whether one of these values lies in the gap that a fill as large as `peak` would leave."""
-    low, high = peak / FILL_GAP, peak * (0.5 - FILL_SPREAD)
-    return any(low < abs(value) < high and not _is_marker(abs(value)) for value in values)
+def rules_out_fill(line: Sequence[float], peak: float, others: Sequence[float] = ()) -> bool:
+    """A quick test: whether some value lies where a fill as large as `peak` would leave a gap.
+
+    `line` holds magnitudes from the row with the most energy, and `peak` is that row's largest. If the row is too
+    short to repeat a fill, values from anywhere will do as `others`.
+    """
+    for size in line:
+        share = size / peak if peak else 0.0
+        if 1 / FILL_GAP < share < 1 - FILL_SPREAD and abs(share - 0.5) > FILL_SPREAD and not _is_marker(size):
+            return True
+    low, high = peak / FILL_GAP, peak * (0.5 - FILL_SPREAD) / 4
+    return any(low < abs(value) < high for value in others) and not _is_marker(peak)
 
 
 def _is_marker(size: float) -> bool:

@@ -2,10 +2,10 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields
 from decimal import Decimal
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 Verdict = Literal["identical", "close", "differs"]
 
@@ -98,12 +98,24 @@ class Comparison:
     verdict: Verdict
     subject: str = ""
     path: str = ""
-    measures: tuple[Measure, ...] = ()
+    measures: tuple[Measure, ...] = field(default_factory=tuple)
     findings: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     error_map: ErrorMap | None = None
     parts: tuple["Comparison", ...] = ()
+
+    if not TYPE_CHECKING:  # or any attribute would pass the type checker
+
+        def __getattr__(self, name):
+            """The measures of a `lazy_pass`, on their first reading."""
+            if name != "measures":
+                raise AttributeError(f"a Comparison has no attribute {name!r}")
+            vars(self)["measures"] = tuple(vars(self).pop("_measure")())
+            return self.measures
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
     @property
     def passed(self) -> bool:
@@ -153,6 +165,20 @@ class Comparison:
         import msgspec  # a check that is used by itself does not need it
 
         return msgspec.convert(data, cls)
+
+
+def lazy_pass(check: str, identical: bool, subject: str, measure: Callable[[], Any]) -> Comparison:
+    """A pass whose measures are taken when they are first read, which most never are."""
+    comparison, verdict = object.__new__(Comparison), "identical" if identical else "close"
+    vars(comparison).update(check=check, verdict=verdict, subject=subject, _measure=measure)
+    return comparison
+
+
+def at_path(comparison: Comparison, path: str) -> Comparison:
+    """As `dataclasses.replace`, which would read the measures."""
+    moved = object.__new__(Comparison)
+    vars(moved).update(vars(comparison), path=path)
+    return moved
 
 
 class Draft:

@@ -1,8 +1,16 @@
+from unittest import mock
+
 import ml_dtypes  # which also teaches NumPy names such as "bfloat16"
 import numpy as np
 import pytest
 
 from pytest_gpuequiv import EquivalenceError, assert_aggregate_close
+from pytest_gpuequiv.compare.close import check
+
+
+def in_full():
+    """Inside it, no pair passes quickly."""
+    return mock.patch.object(check, "quick_pass", return_value=None)
 
 
 def compare(actual, expected, **options):

@@ -7,10 +7,16 @@ import pytest
 
 from pytest_gpuequiv import assert_exact
 from tests.close.backends import assert_like_reference, assert_same_result, edge_cases, reference_cases
-from tests.close.helpers import compare, jittered, normal
+from tests.close.helpers import compare, in_full, jittered, normal
 from tests.fakes.emulated import MockDeviceArray, emulated_device
 
 CASES = reference_cases()
+
+
+@pytest.fixture(autouse=True)
+def full_check():
+    with in_full():
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_gpuequiv.compare import precision
 from pytest_gpuequiv.compare.close import floats, measure, operands, policy
-from tests.close.helpers import compare, normal
+from tests.close.helpers import compare, in_full, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
 RULES = []
@@ -394,7 +394,8 @@ def test_the_verdict_needs_the_rule(case, passes, without, monkeypatch):
         assert homes
         for module in homes:
             monkeypatch.setattr(module, name, value)
-    assert not without or compare(actual, expected, **options).passed != passes
+    with in_full():
+        assert not without or compare(actual, expected, **options).passed != passes
 
 
 def test_one_large_row_may_carry_the_rows_that_are_pooled_with_it(monkeypatch):

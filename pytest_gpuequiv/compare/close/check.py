@@ -11,15 +11,15 @@ import numpy as np
 from ...formats.arrays import Array, describe, dtype_named, framework_of, to_numpy
 from ...formats.tree import Keys, follow
 from ..apply import verdict_of
-from ..defaults import against_baseline, has_defaults, validate_options, with_defaults
+from ..defaults import against_baseline, among_many, has_defaults, validate_options, with_defaults
 from ..elements import equal, sliceable
 from ..exact import assert_exact, other_shapes
 from ..labelled import is_column, labelled_places, with_labels
 from ..nested import compare_nested
 from ..noise.prediction import RoundingReruns, like, rerun_list
-from ..precision import format_of, lone_tolerance
+from ..precision import Format, format_of, lone_tolerance
 from ..registry import register_check
-from ..result import Comparison, Measure, Verdict, at
+from ..result import Comparison, Measure, at, lazy_pass
 from ..sparse import are_large_and_sparse, compare_sparse, is_sparse
 from ..wording import place
 from .equivalents import Equivalence, compare_up_to
@@ -28,6 +28,7 @@ from .hints import MEASURE_IT, could_be_rounding, set_hint
 from .integers import compare_integers
 from .operands import Pair, Source, broadcast_mask
 from .options import CHECK, Options, left_out_note
+from .quick import quick_pass
 
 _RERUNS_DO_NOT_EXPLAIN = (
     "The baseline was run again with its inputs moved by a last bit, and that does not explain this."
@@ -36,6 +37,7 @@ _BASELINE_VARIES = (
     "The baseline differs between its own runs, as a race would, so its reruns set no limits unasked. "
     'If that is meant, pass noise="repeats" or noise="rounding".'
 )
+_LONE = lone_tolerance("float64")
 _SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
 
 
@@ -169,6 +171,7 @@ class Leaf:
     reruns: Sequence[Any]
     dtype: str | None = None  # the type that the values had before they were printed or widened
     shown: Source | None = None  # what reports print for `actual`, if that has been adjusted
+    brief: bool = False  # a pass may report only its rel L2
 
     def compare(self, ours: Any, theirs: Any) -> Comparison:
         if not (isinstance(self.reruns, RoundingReruns) and self.reruns.unasked):
@@ -210,6 +213,8 @@ class Leaf:
             None if actual.hidden is None else Source(actual.hidden, "mask"),
             self.shown,
         )
+        if result := self._quick_pass(pair, typed, subject):
+            return result
         noise = self._noise(expected)
         if actual.kind in "biu" and expected.kind in "biu":
             result = self._compare_integers(pair, noise, typed)
@@ -230,11 +235,21 @@ class Leaf:
             return None
         if self.reruns or self.limits or has_defaults("float64"):
             return None
-        measure = Measure(
-            "rel L2", abs(ours - theirs) / max(abs(theirs), sys.float_info.min), lone_tolerance("float64")
-        )
-        verdict: Verdict = "identical" if ours == theirs else "close"
-        return Comparison(CHECK, verdict, "float64, scalar", measures=(measure,)) if measure.passed else None
+        error = abs(ours - theirs) / max(abs(theirs), sys.float_info.min)
+        if not error <= _LONE:
+            return None
+        return lazy_pass(CHECK, ours == theirs, "float64, scalar", lambda: [Measure("rel L2", error, _LONE)])
+
+    def _quick_pass(self, pair: Pair, typed: Source, subject: str) -> Comparison | None:
+        if pair.masked or self.truth is not None or self.reruns or self.equivalence:
+            return None
+        if not pair.actual.kind == pair.expected.kind == "f":
+            return None
+        number, note = self._format(pair, typed)
+        options = self._options(number.name)
+        if note or options.elementwise or options.outliers or options.scale:
+            return None
+        return quick_pass(pair, number, options, subject, self.brief or among_many())
 
     def _noise(self, expected: Source) -> list[Source]:
         try:
@@ -268,16 +283,25 @@ class Leaf:
         hints = tuple(hint for hint in result.hints if "atol" not in hint)
         return replace(result, notes=(*result.notes, note), hints=hints)
 
+    def _format(self, pair: Pair, typed: Source) -> tuple[Format, str]:
+        """The format to judge in, and a note if that is not the one that the report names."""
+        actual, expected = pair.actual.dtype, pair.expected.dtype
+        if self.dtype:
+            return format_of(dtype_named(self.dtype), actual, expected, np.dtype(np.float64)), ""
+        number, whose = format_of(actual, expected), "expected"
+        if actual is expected:
+            return number, ""
+        if against_baseline() and pair.expected.kind in "fc" and number.eps > format_of(expected).eps:
+            # Or else the code under test would choose its own limits.
+            number = replace(format_of(expected), complex=number.complex, wide=number.wide)
+            whose = "the baseline"
+        if number.name == typed.dtype.name or typed.kind not in "fc":
+            return number, ""
+        return number, f"Judged at the precision of {whose}, which is {number.name}."
+
     def _compare_floats(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Comparison:
         actual, expected = pair.actual, pair.expected
-        number = format_of(actual.dtype, expected.dtype)
-        if self.dtype:
-            number = replace(format_of(dtype_named(self.dtype), actual.dtype, expected.dtype), wide=True)
-        coarsened = (
-            against_baseline() and expected.kind in "fc" and number.eps > format_of(expected.dtype).eps
-        )
-        if coarsened and not self.dtype:  # or else the code under test would choose its own limits
-            number = replace(format_of(expected.dtype), complex=number.complex, wide=number.wide)
+        number, note = self._format(pair, typed)
         options = self._options(number.name)
         truth = None if self.truth is None else _like(self.truth, "truth", expected)
         rounding = isinstance(self.reruns, RoundingReruns)
@@ -297,10 +321,7 @@ class Leaf:
         must_be_equal = options.elementwise and not (options.rtol or options.atol or noise or truth)
         if result.verdict == "identical" or (result.passed and must_be_equal):
             result = _with_large_integers(result, pair, must_be_equal)
-        if number.name != typed.dtype.name and typed.kind in "fc" and not self.dtype:
-            note = f"Judged at the precision of {'the baseline' if coarsened else 'expected'}, which is {number.name}."
-            result = replace(result, notes=(*result.notes, note))
-        return result
+        return replace(result, notes=(*result.notes, note)) if note else result
 
     def _compare_sparse(self, ours: Any, theirs: Any) -> Comparison:
         others = [*self.reruns] if self.truth is None else [self.truth]

@@ -39,7 +39,7 @@ def compare_column(
         name: what a warning calls the column.
         **limits: `rel_l2`, `precision`, `scale`, `rtol`, `atol` or `outliers`.
     """
-    leaf = Leaf(validate_options(limits), Equivalence(), None, None, noise, dtype)
+    leaf = Leaf(validate_options(limits), Equivalence(), None, None, noise, dtype, brief=True)
     with np.errstate(all="ignore"):
         judged = actual
         if np.any(lost) and actual.shape == expected.shape:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...formats.arrays import Array, dtype_named
 from ..elements import count_true
-from ..precision import FLOAT32, HALF, epsilons_of
+from ..precision import FLOAT32, HALF, Format, epsilons_of
 from .measure import Trial
 from .operands import column_span
 from .policy import NOISE, Limits
@@ -71,8 +71,7 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     if trial.layout.height > 1 and smallest * WIDE_SPAN > trial.sizes.rms:
         return None
     actual, expected, places = trial.sample
-    sizes, gaps = np.abs(expected), np.abs(actual - expected)
-    wrong = (gaps > min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5) * sizes) & (sizes > number.tiny)
+    wrong = plainly_wrong(actual, expected, number, limits)
     if wrong.sum() <= trial.options.outlier_count(trial.sizes.shares.compared):
         return None
     is_fine = limits.element < FINE_LIMIT
@@ -87,6 +86,11 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
         f"small values are wrong, and the others show no noise that could explain it. "
         f"The largest is at {trial.layout.element(place)}: {trial.pair.values(place)}."
     )
+
+
+def plainly_wrong(actual: Array, expected: Array, number: Format, limits: Limits) -> Array:
+    sizes, share = np.abs(expected), min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5)
+    return np.asarray((np.abs(actual - expected) > share * sizes) & (sizes > number.tiny))
 
 
 def _start_of_tail(trial: Trial, wrong: Array, is_fine: bool) -> int | None:
@@ -159,6 +163,11 @@ def _noise_explains(sizes: Array, gaps: Array, first: int, eps: float) -> bool:
     return bool(gaps[first] < max(CLEAR_OF_NOISE * noise, 4 * eps * np.median(larger[:WITNESSES])))
 
 
+def may_be_biased(lean: float, elements: float, number: Format) -> bool:
+    """`lean` is the larger of the gain and the offset over the RMS."""
+    return lean >= LEANING * number.eps and elements >= LEAST_MOVED / 8 and epsilons_of(number.name) is HALF
+
+
 def _bias(trial: Trial) -> str | None:
     """In a 16-bit type, errors that lean one way.
 
@@ -166,10 +175,9 @@ def _bias(trial: Trial) -> str | None:
     to nearest is half a step for every value from one power of two to the next.
     """
     number, totals, rms = trial.number, trial.sums.totals, trial.sizes.rms
-    if epsilons_of(number.name) is not HALF or trial.sizes.shares.elements < LEAST_MOVED / 8:
-        return None
     offset = totals.offset / trial.sums.plan.error_unit / trial.sizes.shares.compared
-    if max(abs(trial.overall(trial.sums, trial.sizes)[2]), abs(offset) / rms) < LEANING * number.eps:
+    lean = max(abs(trial.overall(trial.sums, trial.sizes)[2]), abs(offset) / (rms or math.inf))
+    if not may_be_biased(lean, trial.sizes.shares.elements, number):
         return None
     actual, expected, _ = trial.sample
     expected = expected.astype(dtype_named(number.name)).astype(np.float64)

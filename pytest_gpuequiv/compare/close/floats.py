@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..defaults import among_many
 from ..noise.prediction import distance_note
-from ..precision import FLOAT32_EPS, Format, epsilons_of
+from ..precision import Format
 from ..result import Comparison, Draft, Measure, warn_loose
 from ..wording import counted
 from .evidence import find_evidence
@@ -33,7 +32,7 @@ _UNMOVED = (
 
 
 _CANCELLED_EPSILONS = 8  # of the accumulator: what is left of the operands is then only their rounding
-_FEWEST_CONSTANT = 16  # elements; fewer may be equal by design, or by chance
+FEWEST_CONSTANT = 16  # elements; fewer may be equal by design, or by chance
 _FIRST_READ, _LONGEST_READ = 1 << 6, 1 << 20
 
 
@@ -70,8 +69,6 @@ class References:
 
 def compare_floats(pair: Pair, number: Format, options: Options, references: References) -> Comparison:
     plain = not (references or options.elementwise or options.outliers or pair.masked)
-    if plain and among_many() and options == Options() and (result := _pass_by_element(pair, number)):
-        return result
     trial = Trial(replace(pair, expected=references.truth) if references.truth else pair, number, options)
     draft, limits = Draft(CHECK), trial.limits(options)
     quick = passing_measures(trial, limits) if plain and trial.layout.size >= LARGE else None
@@ -94,22 +91,6 @@ def compare_floats(pair: Pair, number: Format, options: Options, references: Ref
     weak = _weak_notes(trial, limits, unequal, chosen=options != Options() or bool(references))
     draft.notes += [_GAIN_PASSES] if blind and unequal and not weak else weak
     return draft.finish(identical=not unequal)
-
-
-def _pass_by_element(pair: Pair, number: Format) -> Comparison | None:
-    """If each element by itself is within the tightest limit, then so is every measure, and none is needed."""
-    on_host = all(side.on_host and side.kind == "f" for side in (pair.actual, pair.expected))
-    if not on_host or number.eps > FLOAT32_EPS:
-        return None
-    actual, expected = pair.actual.value, pair.expected.value
-    if expected.size >= LARGE or (actual.size >= _FEWEST_CONSTANT and actual.flat[0] == actual.flat[-1]):
-        return None  # a constant gets a warning
-    limit = min(epsilons_of(number.name)) * number.eps
-    gaps, norm = np.abs(actual - expected), float(np.linalg.norm(expected))
-    if not (number.tiny < norm < np.inf and (gaps <= 0.99 * limit * np.abs(expected)).all()):
-        return None
-    measure = Measure("rel L2", float(np.linalg.norm(gaps)) / norm, limit)
-    return Comparison(CHECK, "close" if gaps.any() else "identical", measures=(measure,))
 
 
 def _is_blind(trial: Trial, limits: Limits) -> bool:
@@ -279,7 +260,7 @@ def constant_notes(pair: Pair) -> list[str]:
 def _constant(pair: Pair, side: str) -> complex | None:
     """The one value that this side holds, if it holds one. Most arrays show in a few elements that they do not."""
     source, size = getattr(pair, side), int(np.prod(pair.expected.shape))
-    if size < _FEWEST_CONSTANT or pair.masked:
+    if size < FEWEST_CONSTANT or pair.masked:
         return None
     value, start, length = source.read(0, 1)[0], 0, _FIRST_READ
     while start < size:

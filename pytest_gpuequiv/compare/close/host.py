@@ -9,15 +9,32 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...formats.arrays import Array
-from ..elements import count_true, kind_of
+from ..elements import count_true
 from ..threads import map_on_threads, thread_count
-from .operands import Layout, Pair, Source
-from .sums import Errors, Plan, Scales, Sums, Totals, class_numbers, column_lines, row_lines, summarise
+from .operands import MAX_COLUMNS, Layout, Pair, Source
+from .sums import (
+    FEW_LINES,
+    LINE_START,
+    LOW_LINE,
+    Errors,
+    Outline,
+    Plan,
+    Scales,
+    Sums,
+    Totals,
+    class_numbers,
+    column_lines,
+    row_lines,
+    summarise,
+)
 
 _BLOCK_BYTES = 1 << 20
 _MANY_COLUMNS = 1 << 16
 _SHORT_LINE, _LONG_LINE = 12, 1024  # elements
 _CACHE_LINE = 64
+_FEW = 1 << 12  # elements, for which a cast takes less than a few calls do
+_OUTLINED = 1 << 16  # elements at a time
+_BLAS_THREADS_FROM = 10_000  # doubles in a dot product. Waking those threads can take milliseconds
 _BLOCKS_PER_THREAD = 4
 
 T = TypeVar("T")
@@ -91,39 +108,34 @@ class Buffers:
         """`load`, for a block that has been read."""
         if raw.dtype == self.dtype:
             return raw
-        out = self.get(name, block)
-        narrow = (
-            raw.dtype.isnative
-            and raw.itemsize <= 2
-            and kind_of(raw.dtype) == "f"
-            and self.dtype == np.float32
-        )
-        if narrow and raw.dtype.type.__name__ == "bfloat16" and np.little_endian:
-            _widen_bfloat16(raw.reshape(-1).view(np.uint16), out.reshape(-1).view(np.uint32))
-        elif narrow and raw.size > 1 << 12:
-            np.take(_value_table(raw.dtype), raw.view(f"u{raw.itemsize}"), out=out, mode="wrap")
-        else:
-            np.copyto(out, raw, casting="unsafe")
-        return out
+        return _widen(raw, self.get(name, block))
 
 
-def _widen_bfloat16(halves: Array, words: Array) -> None:
-    """Put each half at the top of its word in one pass: a word written two bytes late is a shifted word."""
-    words[0] = 0
-    np.copyto(words.view(np.uint8)[2:-2].view(np.uint32), halves[:-1])
-    words[-1] = int(halves[-1]) << 16
+def _widen(raw: Array, out: Array) -> Array:
+    """Copy `raw` to `out`. NumPy casts a 16-bit float at a time, so moving the bits is several times as fast."""
+    name = raw.dtype.type.__name__ if raw.size > _FEW and raw.dtype.isnative and out.dtype == "f4" else ""
+    if name == "bfloat16" and np.little_endian:
+        halves, words = raw.reshape(-1).view(np.uint16), out.reshape(-1).view(np.uint32)
+        words[0], words[-1] = 0, int(halves[-1]) << 16
+        # A word that is written two bytes late is a shifted word.
+        np.copyto(words.view(np.uint8)[2:-2].view(np.uint32), halves[:-1])
+    elif name == "float16" and raw.view(np.int16).max() < 0x7C00 and raw.view(np.uint16).max() < 0xFC00:
+        words = out.view(np.int32)  # all are finite, so only the exponent's bias differs
+        np.copyto(words, raw.view(np.int16))
+        words <<= 13
+        words &= ~0x70000000
+        out *= 2.0**112
+    elif name.startswith("float8"):
+        np.take(np.arange(256, dtype=np.uint8).view(raw.dtype).astype("f4"), raw.view(np.uint8), out=out)
+    else:
+        np.copyto(out, raw, casting="unsafe")
+    return out
 
 
 def _aligned(length: int, dtype: np.dtype[Any]) -> Array:
     """A vector store that straddles two cache lines costs two."""
     raw = np.empty(length * dtype.itemsize + _CACHE_LINE, np.uint8)
     return raw[-raw.ctypes.data % _CACHE_LINE :][: length * dtype.itemsize].view(dtype)
-
-
-@functools.cache
-def _value_table(dtype: np.dtype[Any]) -> Array:
-    """Every value of a narrow float type, by its bits. A look-up is faster than NumPy's cast."""
-    return np.arange(1 << 8 * dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)
 
 
 class HostBackend:
@@ -445,3 +457,120 @@ class _Scan:
 
 def _as_real(values: Array, real: np.dtype[Any]) -> Array:
     return np.ascontiguousarray(values).view(real) if values.dtype.kind == "c" else values
+
+
+# ---- The outline --------------------------------------------------------------------------------------------
+
+
+def host_outline(pair: Pair, layout: Layout, wide: bool, share: float) -> Outline | None:
+    """None as soon as a block shows that the pair is no plain pass, as one with a NaN does."""
+    real, step = np.float64 if wide else np.float32, max(_OUTLINED // layout.width, 1) * layout.width
+    if layout.size <= step:
+        total = _Outliner(pair, layout, real, share, range(0, layout.size, step))
+    else:
+        starts = range(0, layout.size, step)
+        threads = thread_count(len(starts) // _BLOCKS_PER_THREAD)
+        runs = [
+            starts[len(starts) * at // threads : len(starts) * (at + 1) // threads] for at in range(threads)
+        ]
+        total, *others = map_on_threads(lambda run: _Outliner(pair, layout, real, share, run), runs, threads)
+        for other in others:
+            total.merge(other)
+    return total.finish(pair.expected, layout) if total.is_whole else None
+
+
+class _Outliner:
+    """The sums of one thread's blocks."""
+
+    def __init__(self, pair: Pair, layout: Layout, real: Any, share: float, starts: range) -> None:
+        self.energy = self.error = self.dot = self.offset = self.gap = 0.0
+        self.excess, self.is_whole = -math.inf, False
+        self.rows: list[Array] = []
+        self.columns: Any = 0.0
+        first, second = (
+            np.empty(min(starts.step, layout.size), real),
+            np.empty(min(starts.step, layout.size), real),
+        )
+        for start in starts:
+            stop = min(start + starts.step, layout.size)
+            if stop - start < first.size:
+                first, second = first[: stop - start], second[: stop - start]
+            actual, expected = pair.actual.read(start, stop), pair.expected.read(start, stop)
+            is_half = actual.itemsize == 2 or expected.itemsize == 2
+            actual = actual if actual.dtype == real else _widen(actual, first)
+            expected = expected if expected.dtype == real else _widen(expected, np.empty_like(first))
+            gaps = np.subtract(actual, expected, out=first)
+            energy = self._add_lines(np.square(expected, out=second), layout)
+            self.error += _dot(gaps, gaps)
+            self.dot += _dot(gaps, expected)
+            self.offset += _dot(gaps, _ones(gaps.size, gaps.dtype)) if is_half else 0.0
+            np.abs(gaps, out=gaps)
+            self.gap = max(self.gap, gaps.item(gaps.argmax()))
+            np.abs(expected, out=second)
+            second *= share
+            gaps -= second
+            excess = gaps.item(gaps.argmax())
+            if not excess <= 4 * share * math.sqrt(energy / gaps.size) < math.inf:
+                return
+            self.excess = max(self.excess, excess)
+        self.is_whole = True
+
+    def _add_lines(self, squares: Array, layout: Layout) -> float:
+        if not layout.folded:
+            matrix = squares.reshape(-1, layout.columns)
+            self.columns = self.columns + _ones(len(matrix), squares.dtype).dot(matrix)
+        whole = squares.size // layout.width * layout.width
+        rows = squares[:whole].reshape(-1, layout.width).dot(_ones(layout.width, squares.dtype))
+        if whole < squares.size:
+            rows = np.concatenate((rows, squares[whole:].sum(keepdims=True)))
+        self.rows.append(rows)
+        energy = _dot(rows, _ones(rows.size, rows.dtype))
+        self.energy += energy
+        return energy
+
+    def merge(self, other: "_Outliner") -> None:
+        self.energy += other.energy
+        self.error += other.error
+        self.dot += other.dot
+        self.offset += other.offset
+        self.gap, self.excess = max(self.gap, other.gap), max(self.excess, other.excess)
+        self.is_whole &= other.is_whole
+        self.rows += other.rows
+        self.columns = self.columns + other.columns
+
+    def finish(self, expected: Source, layout: Layout) -> Outline:
+        rows = self.rows[0] if len(self.rows) == 1 else np.concatenate(self.rows)
+        start = int(rows.argmax()) * layout.width
+        top = np.abs(expected.read(start, min(start + layout.width, layout.size)), dtype=rows.dtype)
+        if layout.size % layout.width:
+            rows[-1] *= layout.width / (layout.size % layout.width)
+        low = LOW_LINE * self.energy / layout.size
+        smallest, floor = _smallest_and_floor(rows, layout.width, 0.0 if layout.folded else low)
+        if not layout.folded:
+            by_column = _smallest_and_floor(self.columns, layout.rows, low)
+            smallest, floor = min(smallest, by_column[0]), min(floor, by_column[1])
+        sums = self.energy, self.error, self.dot, self.offset, self.gap, self.excess
+        return Outline(*sums, smallest, floor, top.item(top.argmax()), top[:LINE_START].tolist())
+
+
+def _smallest_and_floor(energies: Array, length: int, low: float) -> tuple[float, float]:
+    least = energies.item(energies.argmin()) / length
+    if least < low and count_true(energies < low * length) < FEW_LINES * energies.size:
+        return math.sqrt(least), math.sqrt(low)
+    return math.sqrt(least), math.sqrt(least)
+
+
+def _dot(first: Array, second: Array) -> float:
+    if first.size < _BLAS_THREADS_FROM or first.itemsize == 4:
+        return float(first.dot(second))
+    return float(np.einsum("i,i->", first, second))
+
+
+@functools.cache
+def _all_ones(dtype: np.dtype[Any]) -> Array:
+    return np.ones(MAX_COLUMNS, dtype)
+
+
+def _ones(length: int, dtype: np.dtype[Any]) -> Array:
+    """A product with these is the fastest sum that NumPy has, above all for short rows."""
+    return _all_ones(dtype)[:length]

@@ -83,7 +83,7 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         start = sums.totals.top_line * layout.width
         stop = min(start + layout.width, layout.size)
         if not pair.masked:
-            few = sums.line_start or pair.expected.read(start, min(start + LINE_START, stop)).tolist()
+            few = sums.line_start or abs(pair.expected.read(start, min(start + LINE_START, stop))).tolist()
             if rules_out_fill(few, sums.totals.top_peak):
                 break
         line = pair.expected.read(start, stop).astype(np.float64)

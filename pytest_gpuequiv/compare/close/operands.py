@@ -19,17 +19,18 @@ class Source:
 
     def __init__(self, value: Any, name: str) -> None:
         self.hidden: Array | None = None  # the mask of a masked array that hides something
-        self.view = device_view(value)
-        if self.view is None:
-            value = sliceable(value)
-        if isinstance(value, np.ma.MaskedArray):
-            self.hidden = np.ma.getmaskarray(value) if np.ma.getmask(value).any() else None
-            value = np.asarray(value)
-        self.value = value
-        self.dtype = self.view.dtype if self.view else dtype_of(value)
+        self.view = None
+        if type(value) is not np.ndarray:
+            self.view = device_view(value)
+            value = value if self.view else sliceable(value)
+            if isinstance(value, np.ma.MaskedArray):
+                self.hidden = np.ma.getmaskarray(value) if np.ma.getmask(value).any() else None
+                value = np.asarray(value)
+        self.value, self.on_host = value, isinstance(value, np.ndarray)
+        described = value if self.on_host else self.view
+        self.dtype: np.dtype[Any] = dtype_of(value) if described is None else described.dtype
+        self.shape: tuple[int, ...] = tuple(value.shape) if described is None else described.shape
         self.kind = kind_of(self.dtype)
-        self.shape: tuple[int, ...] = self.view.shape if self.view else tuple(value.shape)
-        self.on_host = isinstance(value, np.ndarray)
         if self.kind not in "biufc":
             raise TypeError(f"{name} has dtype {self.dtype}: give numbers, or use assert_exact")
 
@@ -47,6 +48,10 @@ class Source:
                 self.value = sliceable(self.value)  # the array's own framework may still manage
         pieces = [to_numpy(piece).reshape(-1) for piece in _pieces(self.value, start, stop)]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def copied(self) -> "Source":
+        """On the host."""
+        return Source(self.read(0, math.prod(self.shape)).reshape(self.shape), "copy")
 
     def item(self, flat: int) -> str:
         """One element, as reports print it."""

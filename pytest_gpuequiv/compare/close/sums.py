@@ -123,6 +123,33 @@ class Errors:
     masked: int = 0
 
 
+class Outline(NamedTuple):
+    """A few figures of a pair, from which quick.py can pass it. A line is a row, a column or a block."""
+
+    energy: float  # this and the next three are as in `Totals`
+    error: float
+    dot: float
+    offset: float
+    gap: float
+    excess: float  # the most by which a gap passes a given share of its expected value
+    smallest: float  # the least RMS of a line
+    floor: float  # an RMS that nine in ten of the rows reach, and of the columns; `smallest` for blocks
+    top_peak: float
+    line_start: Sequence[float]  # the magnitudes at the start of the line with the most energy
+
+    @property
+    def l2(self) -> float:
+        return math.sqrt(self.error / self.energy)
+
+    @property
+    def gain(self) -> float:
+        return abs(self.dot) / self.energy
+
+
+# An outline's floor: under 8% of the lines may have a mean square of less than this share of the array's.
+LOW_LINE, FEW_LINES = 1 / 32, 0.08
+
+
 class Backend(Protocol):
     def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
         """With `spare`, an element that misses by those scales counts as having no error."""
