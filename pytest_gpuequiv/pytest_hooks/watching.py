@@ -48,7 +48,7 @@ class WatchHooks:
         __tracebackhide__ = True
         config = item.config
         if self._rates:
-            watcher.start(WatchedTest(config.rootpath, item.path, audits=True))
+            watcher.start(WatchedTest(config.rootpath, item.path, audits=True, pairs=False))
         elif not _draws_examples(item):
             audits = config.getoption("gpuequiv_audit", None) or config.getini("gpuequiv_audit")
             watcher.start(WatchedTest(config.rootpath, item.path, self._loads_arrays(item), bool(audits)))

@@ -28,8 +28,13 @@ _MOST_SEARCHES = 8
 _DEFAULTS = Options()
 
 
-def measure(first: Any, second: Any, rtol: float | None, *, audits: bool = False) -> Gap | None:
-    """Both sides must be `is_measurable`. Returns None unless they hold numbers, and one holds floats."""
+def measure(
+    first: Any, second: Any, rtol: float | None, *, audits: bool = False, pairs: bool = True
+) -> Gap | None:
+    """Both sides must be `is_measurable`. Returns None unless they hold numbers, and one holds floats.
+
+    `audits` adds what only the audit needs. Without `pairs`, what only a comparison across targets needs is left out.
+    """
     pair = _pair_of(first, second)
     if pair is None:
         return None
@@ -38,6 +43,8 @@ def measure(first: Any, second: Any, rtol: float | None, *, audits: bool = False
     with np.errstate(all="ignore"):
         if math.prod(pair.expected.shape) <= 1:
             return _of_one_value(pair, number, tight_rtol)
+        if not pairs:
+            return _summed_up(_trials(pair, number), number, tight_rtol, audits=audits)
         return _of_arrays(pair, number, tight_rtol, audits=audits)
 
 
@@ -116,28 +123,45 @@ def _of_arrays(pair: Pair, number: Format, tight_rtol: float, *, audits: bool) -
     bits = min(bits, own_bits(number.name))
     rounded = format_of(pair.actual.dtype, pair.expected.dtype, dtype_named(precision_of(bits, number.name)))
     rounded = replace(rounded, wide=number.wide) if rounded.wide != number.wide else rounded
+    trials = _trials(pair, rounded)
+    gap = _summed_up(trials, number, tight_rtol, audits=audits)
+    return replace(
+        gap,
+        bits=bits,
+        effective_size=_brief(max(_effective_size(trial, second.values) for trial in trials)),
+        samples=[
+            [value if abs(value) <= gap.peak else 0.0 for value in side.few] for side in (first, second)
+        ],
+        structure=_structure(trials),
+    )
 
-    # A trial takes its sizes from the second side. Where the first would give others, both are tried.
-    trials = [Trial(pair, rounded, _DEFAULTS)]
-    if _sides_disagree(trials[0]):
-        trials.append(Trial(Pair(pair.expected, pair.actual), rounded, _DEFAULTS))
+
+def _trials(pair: Pair, number: Format) -> list[Trial]:
+    """A trial takes its sizes from the second side. Where the first would give others, both are tried."""
+    trial = Trial(pair, number, _DEFAULTS)
+    if _sides_disagree(trial):
+        return [trial, Trial(Pair(pair.expected, pair.actual), number, _DEFAULTS)]
+    return [trial]
+
+
+def _summed_up(trials: list[Trial], number: Format, tight_rtol: float, *, audits: bool) -> Gap:
+    """The figures of the whole array, with no samples and no structure."""
+    forward = trials[0]
     rms_error, max_error = map(max, zip(*map(_errors, trials), strict=True))
-    peak = max(trial.sizes.peak for trial in trials)
     return Gap(
         dtype=number.name,
-        shape=pair.expected.shape,
+        shape=forward.layout.shape,
         finite=_finite_in_both(trials),
-        unmatched=trials[0].with_fills.totals.nonfinite,
-        bits=bits,
-        rms=(trials[1].sizes.rms if len(trials) > 1 else _rms_of_first(trials[0]), trials[0].sizes.rms),
-        peak=peak,
-        effective_size=_brief(max(_effective_size(trial, second.values) for trial in trials)),
-        samples=[[value if abs(value) <= peak else 0.0 for value in side.few] for side in (first, second)],
+        unmatched=forward.with_fills.totals.nonfinite,
+        bits=own_bits(number.name),
+        rms=(trials[1].sizes.rms if len(trials) > 1 else _rms_of_first(forward), forward.sizes.rms),
+        peak=max(trial.sizes.peak for trial in trials),
+        effective_size=forward.sizes.shares.elements,
+        samples=((), ()),
         rms_error=rms_error,
         max_error=max_error,
         tight_rtol=tight_rtol,
-        needed_atol=_least_atol(trials[0], tight_rtol) if audits else max_error,
-        structure=_structure(trials),
+        needed_atol=_least_atol(forward, tight_rtol) if audits else max_error,
     )
 
 

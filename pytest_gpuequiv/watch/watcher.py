@@ -40,6 +40,7 @@ class WatchedTest:
     test_file: Path
     loads: bool = False  # its code loads arrays from files
     audits: bool = False
+    pairs: bool = True  # its comparisons will be held against those of other targets
 
 
 class _Site(NamedTuple):
@@ -126,7 +127,7 @@ class Watcher:
         loads = test.loads or loads_arrays(site.file)
         for first, second in measurable_pairs(sides.first, sides.second):
             rtol, atol = tolerance(watched.original, sides.arguments, first, second)
-            gap = measure(first, second, rtol, audits=test.audits)
+            gap = measure(first, second, rtol, audits=test.audits, pairs=test.pairs)
             if gap:
                 self._call.observed += 1
                 self._keep(
