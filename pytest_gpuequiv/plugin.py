@@ -51,6 +51,7 @@ _OPTIONS = {
     "record": ("DIR", "record every run in this folder"),
     "replay": ("DIR", "add the targets of this recording; you may repeat this flag"),
     "golden": ("DIR", "take this recording, from any commit, as the baseline"),
+    "jobs": ("N", "how many targets run a wrapped test at the same time (default: one for each free core)"),
     "shard": ("I/N", "run only the Ith of N shares of the tests"),
     "worker_setup": ("MODULE:FUNC", "call this function in each worker before it starts CUDA"),
     "locate": (

@@ -60,6 +60,7 @@ class Settings:
     audit: bool = False
     known: Path | None = None
     accept: bool = False
+    jobs: int = 0  # 0 is as many as there are cores for
     locate: int = 5
     repro: Path | None = None
 
@@ -80,6 +81,7 @@ def parse_settings(raw: Mapping[str, Any], config: Config, flag_prefix: str) -> 
         "evidence": EVIDENCE,
         "replay": lambda values: tuple(map(_path, values)),
         "shard": _shard,
+        "jobs": replace(COUNT, from_text=int),
         "locate": Form(Annotated[int, msgspec.Meta(ge=0)], "a whole number, 0 or more", from_text=int),
         "worker_setup": FUNCTION,
     }

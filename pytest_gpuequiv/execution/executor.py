@@ -1,6 +1,7 @@
-"""Runs one job on many targets: different GPUs at the same time, and the calls on one GPU in turn."""
+"""Runs one job on many targets. Different GPUs work at the same time, and the job says how many of its runs may."""
 
 import copy
+import functools
 import itertools
 import os
 import threading
@@ -22,7 +23,7 @@ from ..model.targets import InstrumentSettings, Target, Variation
 from ..probe.build import Probe, prepare_probe
 from .diagnosis import needs_default, settle
 from .environment import environment, fill_changes, placeholders
-from .host import run_on_host
+from .host import Each, run_on_host
 from .modes import mode_of
 from .process.locks import Lock
 from .process.scratch import Scratch
@@ -32,12 +33,14 @@ DEFAULT_TIMEOUT = 600.0
 DEFAULT_INTERPRETER_SECONDS = 10.0
 DEFAULT_POOL_SIZE = 4
 EVIDENCE_LEVELS = ("off", "check", "strict")
+_THREADS = "gpuequiv"
 _NOT_CUDA = "only CUDA can be watched"
 
 T = TypeVar("T")
 R = TypeVar("R")
 Attempt = Callable[[Variation], Run]  # makes one run
-Complete = Callable[[Target, Variation], Variation]  # adds what the instruments set for a device's next run
+Results = list[tuple[Target, list[Run]]]
+Complete = Callable[[Target, Variation], Variation]  # adds what the instruments set for a target's next run
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,10 @@ class Job:
 
     def start(self, executor: "Executor", targets: Sequence[Target]) -> None:
         """Work for all of the targets that can be done before any of them runs."""
+
+    def schedule(self, run_targets: Callable[[int], Results], devices: int) -> Results:
+        """Call `run_targets` with the number of targets that may run at once. Usually each device runs one."""
+        return run_targets(devices)
 
     def prepare(
         self, executor: "Executor", target: Target, policy: Policy
@@ -134,26 +141,22 @@ class Executor:
         """Makes runs on the target's GPUs take turns, so that each has all of the memory."""
         return self.lock(*(f"gpu {device.id}" for device in target.devices if device.platform))
 
-    def run(self, job: Job, targets: Sequence[Target], policy: Policy) -> list[tuple[Target, list[Run]]]:
+    def run(self, job: Job, targets: Sequence[Target], policy: Policy) -> Results:
         """Every target's runs. A device on which no usual mode has code to load gets a `default` target too."""
         job.start(self, [t for t in targets if not mode_of(t).refusal(t.arch, builds=job.builds)])
         devices: dict[object, list[Target]] = {}
         for target in targets:
             devices.setdefault((target.arch, target.device.id), []).append(target)
 
-        def run_device(own: list[Target]) -> list[tuple[Target, list[Run]]]:
-            leads = own[0] is targets[0] and not policy.recording
-            numbers = itertools.count()
+        def run_targets(at_once: int) -> Results:
+            def run_device(own: list[Target]) -> Results:
+                complete = _completing(own, policy, leads=own[0] is targets[0] and not policy.recording)
+                return self._run_device(job, own, policy, complete, max(at_once // len(devices), 1))
 
-            def complete(target: Target, variation: Variation) -> Variation:
-                return registry.before_run(
-                    NextRun(target, next(numbers), leads), variation, policy.instruments
-                )
+            results = self.in_parallel(run_device, list(devices.values()), at_once)
+            return [pair for group in results for pair in group]
 
-            return self._run_device(job, own, policy, complete)
-
-        results = self.in_parallel(run_device, list(devices.values()))
-        return [pair for group in results for pair in group]
+        return job.schedule(run_targets, len(devices))
 
     def run_once(self, job: Job, target: Target, policy: Policy, variation: Variation) -> Run:
         """One run with just these settings. Its evidence is not held against it."""
@@ -173,49 +176,47 @@ class Executor:
 
     def in_parallel(self, action: Callable[[T], R], items: Sequence[T], limit: int | None = None) -> list[R]:
         """Map over threads. An interrupt, or an exception in one, stops the processes of all."""
-        if len(items) <= 1:
+        if len(items) <= 1 or limit == 1:
             return [action(item) for item in items]
-        threads = ThreadPoolExecutor(limit or len(items), thread_name_prefix="gpuequiv")
+        threads = ThreadPoolExecutor(limit or len(items), thread_name_prefix=_THREADS)
+        is_outermost = not threading.current_thread().name.startswith(_THREADS)
         try:
             return list(threads.map(action, items))
         except BaseException:
-            self.scratch.cancelled.set()
+            if is_outermost:
+                self.scratch.cancelled.set()
             raise
         finally:
             threads.shutdown(cancel_futures=True)
-            self.scratch.cancelled.clear()
+            if is_outermost:
+                self.scratch.cancelled.clear()
 
     def _run_device(
-        self, job: Job, targets: list[Target], policy: Policy, complete: Complete
-    ) -> list[tuple[Target, list[Run]]]:
+        self, job: Job, targets: list[Target], policy: Policy, complete: Complete, at_once: int
+    ) -> Results:
+        each = functools.partial(self.in_parallel, limit=at_once)
         if targets[0].arch == CPU and any(target.card for target in targets):
-            return self._run_without_gpu(job, targets, policy, complete)
-        real = [target for target in targets if not target.card]
-        results = [(target, self._run_target(job, target, policy, complete)) for target in real]
-        no_image = all(
-            runs[-1].status == RunStatus.UNAVAILABLE and not runs[-1].skipped for _, runs in results
-        )
-        needs_jit = any(needs_default(runs[-1]) for _, runs in results)
-        is_wanted = needs_jit or (no_image and not policy.modes_named)
-        if real and is_wanted and real[0].device.is_cuda and all(target.mode != "default" for target in real):
-            fallback = replace(real[0], mode="default")
-            results.append((fallback, self._run_target(job, fallback, policy, complete)))
-        stand_ins = [target for target in targets if target.card]
-        return results + [(target, self._run_target(job, target, policy, complete)) for target in stand_ins]
+            return self._run_without_gpu(job, targets, policy, complete, each)
+        results = each(lambda target: (target, self._run_target(job, target, policy, complete)), targets)
+        real = [(target, runs) for target, runs in results if not target.card]
+        if _wants_default(real, policy):
+            fallback = replace(targets[0], mode="default")
+            results.insert(len(real), (fallback, self._run_target(job, fallback, policy, complete)))
+        return results
 
     def _host_variation(self, policy: Policy) -> Variation:
         return host_variation(self.scratch.root, policy.interpreter_seconds, policy.instruments)
 
     def _run_without_gpu(
-        self, job: Job, targets: list[Target], policy: Policy, complete: Complete
-    ) -> list[tuple[Target, list[Run]]]:
+        self, job: Job, targets: list[Target], policy: Policy, complete: Complete, each: Each
+    ) -> Results:
         usual = self._host_variation(policy)
 
         def run_target(target: Target, changes: InstrumentSettings) -> list[Run]:
             added = {**usual, "no_gpu": {**usual["no_gpu"], **changes}} if target.card else {}
             return self._run_target(job, target, policy, lambda on, own: complete(on, {**added, **own}))
 
-        return run_on_host(targets, run_target, self._had_garbage)
+        return run_on_host(targets, run_target, each, self._had_garbage)
 
     def _run_target(self, job: Job, target: Target, policy: Policy, complete: Complete) -> list[Run]:
         mode = mode_of(target)
@@ -252,3 +253,25 @@ class Executor:
             self.pool.close()
         finally:
             self.scratch.close()
+
+
+def _completing(targets: list[Target], policy: Policy, *, leads: bool) -> Complete:
+    """Numbers the runs of one device's targets, in a way that does not depend on which of them is quickest."""
+    step = len(targets) + 1
+    numbers = {target.mode: itertools.count(place, step) for place, target in enumerate(targets)}
+    numbers.setdefault("default", itertools.count(len(targets), step))
+
+    def complete(target: Target, variation: Variation) -> Variation:
+        next_run = NextRun(target, next(numbers[target.mode]), leads)
+        return registry.before_run(next_run, variation, policy.instruments)
+
+    return complete
+
+
+def _wants_default(real: Results, policy: Policy) -> bool:
+    """Whether a GPU's code needs the driver to choose between cubins and PTX, by the runs of its other modes."""
+    if not real or any(target.mode == "default" or not target.device.is_cuda for target, _ in real):
+        return False
+    last_runs = [runs[-1] for _, runs in real]
+    no_image = all(run.status == RunStatus.UNAVAILABLE and not run.skipped for run in last_runs)
+    return any(map(needs_default, last_runs)) or (no_image and not policy.modes_named)

@@ -20,6 +20,8 @@ from .suite.messages import UNCOLLECTED
 
 # Makes a target's runs, with these changes to the settings of the instrument `no_gpu`.
 RunTarget = Callable[[Target, InstrumentSettings], list[Run]]
+# Makes the runs of several targets, perhaps at the same time.
+Each = Callable[[Callable[[Target], list[Run]], list[Target]], list[list[Run]]]
 
 _NEEDS_CUDA = Run(
     RunStatus.UNAVAILABLE, reason="it needs CUDA, which only a stand-in has here.", skipped=True
@@ -29,33 +31,40 @@ _PLACE = re.compile(r"^(\S+\.py:\d+): ?(?:in |\w*$)", re.MULTILINE)  # in pytest
 
 
 def run_on_host(
-    targets: list[Target], run_target: RunTarget, had_garbage: set[str]
+    targets: list[Target], run_target: RunTarget, each: Each, had_garbage: set[str]
 ) -> list[tuple[Target, list[Run]]]:
     """The stand-ins run first, since they show whether the plain targets can take part.
 
     `had_garbage` lasts for the session. It gets the label of each target whose worker has left out a launch.
     """
-    runs = {target: run_target(target, {}) for target in targets if target.card}
+    cards = [target for target in targets if target.card]
+    runs = dict(zip(cards, each(lambda target: run_target(target, {}), cards), strict=True))
     had_garbage.update(target.label for target, own in runs.items() if any(map(garbage_in, own)))
     passed = [
         run for own in runs.values() for run in own if run.status == RunStatus.OK and not garbage_in(run)
     ]
     sites = {site for own in runs.values() for run in own for site in _sites_passed(run)}
-    for target, own in runs.items():
+
+    def settled(target: Target) -> list[Run]:
+        own = runs[target]
         if target.label in had_garbage and _is_blamed(own[-1], passed, sites):
             # It may have been handed an earlier test's garbage, by a cache or a global.
             own = run_target(target, {NEW_PROCESS: 1})
         if _is_doubtful(own[-1], passed, sites):
             own = _compile_only(target, own, run_target)
-        runs[target] = [*own[:-1], _without_garbage(own[-1])]
+        return [*own[:-1], _without_garbage(own[-1])]
 
+    runs = dict(zip(cards, each(settled, cards), strict=True))
     wants_cuda = any(needs_cuda(run) for own in runs.values() for run in own)
     is_collected = not all(UNCOLLECTED in own[-1].reason for own in runs.values())
-    for target in targets:
-        if not target.card:
-            own = [_NEEDS_CUDA] if wants_cuda else run_target(target, {})
-            cannot_import = UNCOLLECTED in own[-1].reason and is_collected
-            runs[target] = [_NEEDS_CUDA] if lacks_gpu(own[-1]) or cannot_import else own
+
+    def run_plain(target: Target) -> list[Run]:
+        own = [_NEEDS_CUDA] if wants_cuda else run_target(target, {})
+        cannot_import = UNCOLLECTED in own[-1].reason and is_collected
+        return [_NEEDS_CUDA] if lacks_gpu(own[-1]) or cannot_import else own
+
+    plain = [target for target in targets if not target.card]
+    runs.update(zip(plain, each(run_plain, plain), strict=True))
     return [(target, runs[target]) for target in targets]
 
 

@@ -17,7 +17,7 @@ class NextRun:
     """The run that is about to be made."""
 
     target: Target
-    number: int  # how many runs this call has made on that device, in any mode
+    number: int  # no other run of this call on that device has it, and the first target's first run has 0
     leads: (
         bool  # whether that is the call's first device, and no other machine's runs will be compared with it
     )

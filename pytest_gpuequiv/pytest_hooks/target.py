@@ -13,6 +13,7 @@ import pytest
 from ..execution.function.state import random_states, set_random_states
 from ..execution.suite.files import OwnFiles
 from ..execution.suite.messages import Collection, Invocation, TestDetails, TestTask
+from ..execution.suite.paths import SharedPaths
 from ..execution.worker.child import LONGEST_TRACEBACK, Server, headline
 from ..execution.worker.messages import Reply, Request, Step
 from ..execution.worker.wire import Packed
@@ -30,6 +31,7 @@ from .target_options import set_target_options
 from .watching import WatchHooks
 
 _PARENTS_PLUGINS = ("lfplugin", "nfplugin")  # they write to pytest's cache
+_CLOCKS = {"perf_counter", "monotonic", "time", "timeit", "elapsed_time", "do_bench", "do_bench_cudagraph"}
 _IDLE_BYTES = 1 << 30  # of cached GPU memory. Giving back less after every test costs more than it frees.
 
 
@@ -84,7 +86,8 @@ class TargetHooks:
             if session.config.pluginmanager.has_plugin(name):
                 session.config.pluginmanager.unregister(name=name)
         config = session.config
-        self._files = OwnFiles(config.rootpath, str(config.option.basetemp), self._invocation.turn_file)
+        shared = SharedPaths(config.rootpath, self._invocation.own_folders)
+        self._files = OwnFiles(shared, self._invocation.turn_file)
         logging_plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
         if logging_plugin and self._invocation.has_log_file:
             logging_plugin.log_file_handler.setStream(self._log).close()
@@ -105,6 +108,7 @@ class TargetHooks:
             session.config.get_terminal_writer()._file = _Discarded()
         self._collection.tests = set(items)
         self._collection.selected = [name for name, item in items.items() if self._is_selected(item)]
+        self._collection.random_states = random_states()
         self._server.serve(self._run, Reply(details=self._collection), _IDLE_BYTES)
         session.testsfailed = 0  # the parent has those, so the exit code is about the session's end alone
         return True
@@ -130,14 +134,13 @@ class TargetHooks:
         self._reply = Reply(details=self._details)
         if task.random_states:
             set_random_states(task.random_states)
-        else:
-            self._details.random_states = random_states()
         self._server.tell(Step.LOADED)
-        self._files.begin()
+        self._files.begin(task.disowned)
         with left_fresh(item):
             self._run_protocol(item, next_item)
         details = self._details
         details.files = self._files.end()
+        details.random_states = random_states()
         details.should_stop = details.should_stop or _reason_in(item.session.shouldstop)
         details.should_fail = _reason_in(item.session.shouldfail)
         details.logged = redact(self._log.getvalue())
@@ -164,6 +167,10 @@ class TargetHooks:
             self._details.shared_fixtures.append(str(request.fixturename))
             self._files.note_shared_fixture()
         return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        self._files.note_fixtures_ready()
 
     def hand_back(self) -> None:
         """The running test has asked for the fixture, which only the parent has."""
@@ -192,6 +199,7 @@ class TargetHooks:
         if call.excinfo and report.failed:
             report_failure(call.excinfo.value)
             self._details.statements.append(failed_statement(item, call.excinfo))
+            self._details.failed_by_clock |= _times_something(call.excinfo)
             cause = headline(call.excinfo.value)
             remark = explain_operands(watcher.last_refused)
             with editing_payload(report) as payload:
@@ -236,6 +244,13 @@ class TargetHooks:
         if category is not own:
             text = f"{own.__name__}: {text}"
         self._details.warnings.append((category, text, warning_message.filename, warning_message.lineno))
+
+
+def _times_something(raised: pytest.ExceptionInfo[BaseException]) -> bool:
+    """Whether an assertion failed in a function that reads a clock, as a test of speed does."""
+    if not raised.errisinstance(AssertionError):
+        return False
+    return not _CLOCKS.isdisjoint(raised.traceback[-1].frame.code.raw.co_names)
 
 
 def _reason_in(flag: bool | str) -> str:

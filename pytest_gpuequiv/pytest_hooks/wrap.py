@@ -6,14 +6,17 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from ..config.settings import CallOptions
-from ..execution.suite.files import FileWriters
+from ..execution.suite.company import Company
 from ..execution.suite.job import UsesFixture, collection_of, holds, lease_pytest
 from ..execution.suite.messages import Collection, Invocation
+from ..execution.suite.paths import SharedPaths
+from ..execution.suite.suite import WrappedSuite
 from ..execution.worker.parent import Worker
 from .seeds import seeds_of
 from .tests import TestHooks, test_id, uses_fixture
@@ -36,7 +39,6 @@ class WrapHooks:
     def __init__(self, hooks: TestHooks, config: pytest.Config, env: Mapping[str, str]) -> None:
         self._hooks, self._session = hooks, hooks.session
         self._config, self._env = config, env
-        self._writers = FileWriters()
         self._collected: dict[str, pytest.Item] = {}
 
     @functools.cached_property
@@ -45,14 +47,22 @@ class WrapHooks:
         env = dict(self._env)
         # Parameters that come from a set must come in one order on every target.
         env.setdefault("PYTHONHASHSEED", str(random.SystemRandom().randrange(1, 1 << 32)))
-        basetemp = config.option.basetemp
+        if self._at_once > 1:  # OpenMP's idle threads would spin on the cores that other targets need
+            env.setdefault("OMP_WAIT_POLICY", "passive")
+        basetemp = (
+            str(config.invocation_params.dir / config.option.basetemp) if config.option.basetemp else ""
+        )
+        scratch, settings = self._session.executor.scratch.root, self._session.settings
+        # Under xdist, each worker's folder lies in the one that the user named.
+        above = os.path.dirname(basetemp) if hasattr(config, "workerinput") else basetemp
+        own_folders: list[str | Path | None] = [above, scratch, settings.record, settings.repro]
         return Invocation(
             args=list(map(str, config.invocation_params.args)),
             plugins=[name for name in config.invocation_params.plugins or () if isinstance(name, str)],
             cwd=str(config.invocation_params.dir),
             env=env,
             path=list(sys.path),
-            basetemp=str(config.invocation_params.dir / basetemp) if basetemp else "",
+            basetemp=basetemp,
             worker_input=getattr(config, "workerinput", None),
             helpers=own.watch,
             config_folder=str(own.path.parent if own.path else config.rootpath),
@@ -60,8 +70,30 @@ class WrapHooks:
             coverage_file=_coverage_file(config),
             seeds=seeds_of(config),
             has_log_file=log_file_of(config) is not None,
-            turn_file=str(self._session.executor.scratch.root / "file-turn"),
+            turn_file=str(scratch / "turn"),
+            own_folders=tuple(os.path.abspath(folder) for folder in own_folders if folder),
         )
+
+    @functools.cached_property
+    def _at_once(self) -> int:
+        """How many targets run a test at the same time: one for each core that xdist leaves this process."""
+        session = self._session
+        if session.settings.jobs:
+            return session.settings.jobs
+        if any(device.exclusive for device in session.plan.devices):
+            return len(session.plan.devices)
+        workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
+        return max(len(os.sched_getaffinity(0)) // workers, len(session.plan.devices), 1)
+
+    @functools.cached_property
+    def _suite(self) -> WrappedSuite:
+        invocation = self._invocation
+        shared = SharedPaths(self._config.rootpath, invocation.own_folders)
+        shared.add_caches()
+        room = os.path.dirname(invocation.basetemp) if invocation.worker_input else ""
+        company = Company(self._at_once, shared, invocation.turn_file, room)
+        self._config.add_cleanup(company.close)
+        return WrappedSuite(invocation, company)
 
     def _workers(self) -> Iterator[Worker]:
         """Borrow each target's worker in turn. One that is not running is started."""
@@ -84,6 +116,7 @@ class WrapHooks:
         """Add the tests that only some targets have."""
         timeout = self._session.settings.timeout
         collections = [collection_of(worker.ready(timeout)) for worker in self._workers()]
+        self._suite.collected_states = next(filter(None, (each.random_states for each in collections)), None)
         present = _distinct_ids(items)
         _require_stable_ids(present, collections)
         for collection in collections:
@@ -125,7 +158,7 @@ class WrapHooks:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         try:
-            reports = WrappedTest(item, self._hooks, self._invocation, self._writers).run(nextitem)
+            reports = WrappedTest(item, self._hooks, self._suite).run(nextitem)
         except UsesFixture:
             return None
         for report in reports:

@@ -6,9 +6,9 @@ from typing import Any, TextIO
 
 import pytest
 
-from ..execution.suite.files import FileWriters
 from ..execution.suite.job import TestJob, UsesFixture
-from ..execution.suite.messages import Invocation, TestDetails
+from ..execution.suite.messages import TestDetails
+from ..execution.suite.suite import WrappedSuite
 from ..judging.judge import observations_agree
 from ..judging.outcome import CallLog
 from ..model.observations import Observations
@@ -23,13 +23,11 @@ from .tests import TestHooks, test_id
 class WrappedTest:
     """Takes the place of a test's setup, call and teardown. `TestHooks` gives it its outcome, as it does any test."""
 
-    def __init__(
-        self, item: pytest.Item, hooks: TestHooks, invocation: Invocation, writers: FileWriters
-    ) -> None:
-        self._item, self._hooks, self._invocation, self._writers = item, hooks, invocation, writers
+    def __init__(self, item: pytest.Item, hooks: TestHooks, suite: WrappedSuite) -> None:
+        self._item, self._hooks, self._suite = item, hooks, suite
         self._details: dict[str, TestDetails] = {}  # by target
         self._outcomes: dict[str, Outcome] = {}
-        self._logged: list[str] = []
+        self._logged: dict[str, str] = {}
         self._audited: list[Observations] = []
 
     def run(self, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
@@ -61,14 +59,7 @@ class WrappedTest:
         __tracebackhide__ = True
         item, ledger, options = self._item, self._hooks.ledger(), self._hooks.options()
         next_id = test_id(nextitem) if nextitem else None
-        job = TestJob(
-            self._invocation,
-            self._writers,
-            test_id(item),
-            next_id,
-            observations_agree,
-            isolate=options.isolate,
-        )
+        job = TestJob(self._suite, test_id(item), next_id, observations_agree, isolate=options.isolate)
         self._details, self._outcomes = job.details, job.outcomes
         self._logged = job.logged
         try:
@@ -131,7 +122,7 @@ class WrappedTest:
     def _pass_on_log(self) -> None:
         log_file = log_file_of(self._item.config)
         if log_file:
-            log_file.writelines(self._logged)
+            log_file.writelines(self._logged.values())
             log_file.flush()
 
     def _pass_on_warnings(self, details: TestDetails) -> None:

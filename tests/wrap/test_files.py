@@ -45,9 +45,9 @@ def test_reads_logs(): assert Path("own.log").read_text() and Path("program.log"
 """
 
 
-@pytest.fixture(scope="module")
-def result(suite):
-    return suite(TESTS, "--gpuequiv-wrap", "--gpuequiv-archs=cpu")
+@pytest.fixture(scope="module", params=[1, 2], ids=["in turn", "side by side"])
+def result(suite, request):
+    return suite(TESTS, "--gpuequiv-wrap", "--gpuequiv-archs=cpu", f"--gpuequiv-jobs={request.param}")
 
 
 @pytest.mark.parametrize(
@@ -61,9 +61,9 @@ def result(suite):
     ],
 )
 def test_reading_another_targets_file_fails(result, test, file):
-    assert result.verdicts(test) == {"cpu/native": "error", "cpu/baseline": "passed"}, result
-    reason = result.cells(test)["cpu/native"]["reason"]
-    assert f"/{file}, which it had written and cpu/baseline then overwrote" in reason
+    (loser,) = [label for label, verdict in result.verdicts(test).items() if verdict == "error"]
+    (winner,) = [label for label, verdict in result.verdicts(test).items() if verdict == "passed"]
+    assert f"/{file}, which it had written and {winner} then overwrote" in result.cells(test)[loser]["reason"]
 
 
 def test_caches_logs_and_rewritten_files_are_no_alarm(result):

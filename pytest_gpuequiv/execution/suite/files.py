@@ -6,27 +6,26 @@ that a file which it wrote has other contents by the time it is read. `FileWrite
 which target did that.
 
 Python's own opens are seen through an audit hook. What a program or a C library writes is found by looking
-through the project after a test that started a process, or that set up a shared fixture.
+through the project after a test that started a program, or that set up a shared fixture.
 """
 
-import fcntl
 import hashlib
 import os
 import sys
-import tempfile
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..worker.modules import Stamp, stamp_of
+from . import turns
+from .paths import SharedPaths, absolute
 
-_MOST_SEARCHED = 5000  # entries of the project, the shallowest first
 _FILE_CLOCK = 5  # Linux's CLOCK_REALTIME_COARSE, which stamps files
 _BLOCK = 1 << 20
+_MAKES_PRIVATE = {"tempfile.mkdtemp", "tempfile.mkstemp"}
+_EVENTS = {"open", "os.rename", *_MAKES_PRIVATE, *turns.EVENTS}
 
 
 @dataclass
@@ -34,10 +33,11 @@ class FileUse:
     """What one run of a test did with files that other targets can see. Paths are absolute."""
 
     written: set[str] = field(default_factory=set)
-    updated: set[str] = field(
-        default_factory=set
-    )  # it built on what it found there, as a cache or a log does
+    # It built on what it found in these, as a cache or a log does.
+    updated: set[str] = field(default_factory=set)
     foreign: set[str] = field(default_factory=set)  # it read these after its own version had been replaced
+    took_turn: bool = False
+    fixture_took_turn: bool = False  # a shared fixture did, before the test could look at any file
 
 
 class FileWriters:
@@ -74,15 +74,12 @@ class _Version(NamedTuple):
 class OwnFiles:
     """Follows the files that one target's tests write and read, between `begin` and `end`.
 
-    Targets on different GPUs run at the same time, and would overwrite each other's files even within one test.
-    So from its first write of such a file to its end, a test holds a lock on `turn_file`.
+    It also takes the turn for a test that needs one: see turns.py.
     """
 
-    def __init__(self, root: Path, basetemp: str, turn_file: str) -> None:
-        self._root = str(root)
-        self._turn = os.open(turn_file, os.O_RDWR | os.O_CREAT)
-        self._ignored = ("/dev/", "/proc/", "/sys/", os.path.join(tempfile.gettempdir(), "pytest-of-"))
-        self._private = {basetemp}  # files and folders with names that no other target knows
+    def __init__(self, shared: SharedPaths, turn_file: str) -> None:
+        self._shared = shared
+        self._turn = turns.Turn(turn_file)
         self._versions: dict[str, _Version] = {}
         self._stamps: dict[str, Stamp] = {}  # of those files, as last seen
         self._replaced: set[str] = set()  # those that no longer hold this process's version
@@ -93,7 +90,10 @@ class OwnFiles:
         self._began = 0
         sys.addaudithook(self._on_event)
 
-    def begin(self) -> None:
+    def begin(self, disowned: Iterable[str]) -> None:
+        """`disowned` are files that an abandoned run of this test wrote."""
+        for path in disowned:
+            self._forget(path)
         for path, version in list(self._versions.items()):
             stamp = stamp_of(path)
             if stamp is None:
@@ -107,12 +107,24 @@ class OwnFiles:
                     self._replaced.add(path)
         self._read, self._named = set(), set()
         self._must_search = self._sets_up_shared = False
+        self._shared.add_caches()
         self._began = time.clock_gettime_ns(_FILE_CLOCK)
         self._use = FileUse()
 
     def note_shared_fixture(self) -> None:
         """The running test sets up a fixture that later tests will use."""
         self._must_search = self._sets_up_shared = True
+        self._turn.take()
+
+    def note_fixtures_ready(self) -> None:
+        """Let the other targets go on, unless those fixtures have left files for the test to read."""
+        use = self._use
+        if not (use and self._sets_up_shared):
+            return
+        if use.took_turn or any(self._changed_in_project()):
+            use.took_turn = use.fixture_took_turn = True
+        else:
+            self._turn.give_up()
 
     def end(self) -> FileUse:
         use, self._use = self._use or FileUse(), None
@@ -127,7 +139,7 @@ class OwnFiles:
                 self._versions[path] = _Version(stamp.size, _digest(path, stamp.size))
             else:
                 use.written.discard(path)
-        fcntl.flock(self._turn, fcntl.LOCK_UN)
+        self._turn.give_up()
         return use
 
     def _forget(self, path: str) -> None:
@@ -143,23 +155,33 @@ class OwnFiles:
         """Python calls this for every audited operation, so it must be quick."""
         if event not in _EVENTS:
             return
-        if event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
-            self._private.add(_absolute(args[0]))
+        if event in _MAKES_PRIVATE:
+            self._shared.private.add(absolute(args[0]))
         elif self._use is None:
             return
         elif event == "open":
-            self._on_open(self._use, _absolute(args[0]), flags=args[2])
+            self._on_open(self._use, absolute(args[0]), flags=args[2])
         elif event == "os.rename":
-            self._on_write(self._use, _absolute(args[1]))
-        elif event == "subprocess.Popen":
-            self._on_process(args[1], folder=args[2] or "")
-        else:
-            self._on_process([args[0]], folder="")
+            self._on_write(self._use, absolute(args[1]))
+        elif turns.needs_turn(event, args, self._shared, sys._getframe().f_back):
+            self._take_turn(self._use)
+            if event == "subprocess.Popen":
+                self._on_program(args[1], folder=args[2] or "")
+            elif event == "os.system":
+                self._on_program([args[0]], folder="")
+
+    def _take_turn(self, use: FileUse) -> None:
+        use.took_turn = True
+        self._turn.take()
 
     def _on_open(self, use: FileUse, path: str, flags: int) -> None:
         if flags & os.O_APPEND:
             use.updated.add(path)
             return
+        if flags & os.O_EXCL and os.path.basename(path) == "lock" and not self._shared.is_private(path):
+            self._take_turn(
+                use
+            )  # PyTorch would load the extension that the lock's holder builds for its own card
         access = flags & os.O_ACCMODE
         if access != os.O_WRONLY and not flags & (os.O_TRUNC | os.O_EXCL) and path not in use.written:
             if self._is_replaced(path):
@@ -170,70 +192,27 @@ class OwnFiles:
             self._on_write(use, path)
 
     def _on_write(self, use: FileUse, path: str) -> None:
-        if not self._is_shared(path):
+        if path not in self._shared or os.path.isdir(path):  # `tempfile` opens its folder
             return
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        self._take_turn(use)
         if path in self._read and path not in self._versions:
             use.updated.add(path)
         use.written.add(path)
 
-    def _on_process(self, argv: list[Any], folder: Any) -> None:
+    def _on_program(self, argv: list[Any], folder: Any) -> None:
         self._must_search = True
-        if self._sets_up_shared:
-            fcntl.flock(self._turn, fcntl.LOCK_EX)
         for argument in map(os.fsdecode, argv):
             for word in {argument, *argument.replace("=", " ").split()}:  # it may be a shell's command
-                self._named.add(_absolute(os.path.join(os.fsdecode(folder), word)))
-
-    def _is_shared(self, path: str) -> bool:
-        """Whether another target may write this file too, and it is not part of a compiler's cache."""
-        if not path or path.startswith(self._ignored):
-            return False
-        if not self._private.isdisjoint([path, *map(str, Path(path).parents)]):
-            return False
-        folders = Path(path).parent.parts
-        if path.startswith(self._root + os.sep):
-            return "__pycache__" not in folders and ".hypothesis" not in folders
-        return not any(map(_is_cache, folders))
+                self._named.add(absolute(os.path.join(os.fsdecode(folder), word)))
 
     def _changed_in_project(self) -> Iterator[str]:
         """The files that were written during the running test, by whatever means."""
-        for entry in _entries(self._root):
+        for entry in self._shared.entries():
             with suppress(OSError):
-                if entry.stat().st_mtime_ns < self._began or not self._is_shared(entry.path):
+                if entry.is_dir() or entry.stat().st_mtime_ns < self._began or entry.path not in self._shared:
                     continue
                 if stamp_of(entry.path) != self._stamps.get(entry.path):
                     yield entry.path
-
-
-_EVENTS = {"open", "os.rename", "subprocess.Popen", "os.system", "tempfile.mkdtemp", "tempfile.mkstemp"}
-
-
-def _absolute(path: Any) -> str:
-    """Empty for a file descriptor, and if the working directory is gone."""
-    try:
-        return os.path.abspath(os.fsdecode(path))
-    except (TypeError, OSError):
-        return ""
-
-
-def _is_cache(folder: str) -> bool:
-    return folder.startswith((".", "torchinductor")) or "cache" in folder
-
-
-def _entries(root: str) -> Iterator[os.DirEntry[str]]:
-    """The project's files, without its caches and virtual environments."""
-    folders, count = deque([root]), 0
-    while folders and count < _MOST_SEARCHED:
-        with suppress(OSError), os.scandir(folders.popleft()) as entries:
-            for entry in entries:
-                count += 1
-                if count > _MOST_SEARCHED:
-                    return
-                if not entry.is_dir(follow_symlinks=False):
-                    yield entry
-                elif not (_is_cache(entry.name) or os.path.exists(os.path.join(entry, "pyvenv.cfg"))):
-                    folders.append(entry.path)
 
 
 def _digest(path: str, size: int) -> bytes:

@@ -11,13 +11,14 @@ from ...model.results import Run
 from ...model.states import Outcome, RunStatus
 from ...model.targets import Target, Variation
 from ..diagnosis import settle
-from ..executor import Attempt, Executor, Job, Policy
+from ..executor import Attempt, Executor, Job, Policy, Results
 from ..modes import mode_of
 from ..worker.messages import Request, Start
 from ..worker.parent import Worker, WorkerResult
 from ..worker.wire import Packed
 from .files import FileWriters
 from .messages import UNCOLLECTED, Collection, Invocation, TestDetails, TestTask
+from .suite import WrappedSuite
 
 _RUNNER = "pytest_gpuequiv.pytest_hooks.target:serve_tests"
 
@@ -55,13 +56,11 @@ class TestJob(Job):
     """One test, whose output is its `Observations`. `agree` says whether two such outputs do."""
 
     __test__ = False
-    # A device runs its targets in turn, so the GPU is shared just as it is when the suite runs without us.
-    needs_lock = False
+    needs_lock = False  # without us, the suite shares the GPU with other programs too
 
     def __init__(
         self,
-        invocation: Invocation,
-        writers: FileWriters,
+        suite: WrappedSuite,
         test_id: str,
         next_id: str | None,
         agree: Callable[[Any, Any], bool],
@@ -70,19 +69,37 @@ class TestJob(Job):
     ) -> None:
         self.details: dict[str, TestDetails] = {}  # of the last run on each target, by its label
         self.outcomes: dict[str, Outcome] = {}  # likewise, as the target's pytest saw it
-        self.logged: list[str] = []  # what each run has for pytest's log file
-        self._invocation, self._test_id, self._next_id = invocation, test_id, next_id
-        self._writers, self._agree, self._isolate = writers, agree, isolate
-        self._random_states: dict[str, Any] | None = None
+        self.logged: dict[str, str] = {}  # likewise, what its runs have for pytest's log file
+        self._suite, self._invocation = suite, suite.invocation
+        self._test_id, self._next_id = test_id, next_id
+        self._agree, self._isolate = agree, isolate
+        self._random_states = (None if isolate else suite.latest_states) or suite.collected_states
+        self._running: set[str] = set()  # the labels of the targets that are running it now
+        self._disowned: dict[str, frozenset[str]] = {}
         self._turn: AbstractContextManager[object] = nullcontext()
 
     def again(self) -> Job:
         """It starts from the same random states. Its workers may start side by side, but they run in turn."""
-        job = TestJob(
-            self._invocation, FileWriters(), self._test_id, self._next_id, self._agree, isolate=False
-        )
-        job._random_states, job._turn = self._random_states, threading.Lock()
+        suite = replace(self._suite, writers=FileWriters(), latest_states=self._random_states)
+        job = TestJob(suite, self._test_id, self._next_id, self._agree, isolate=False)
+        job._turn = threading.Lock()
         return job
+
+    def schedule(self, run_targets: Callable[[int], Results], devices: int) -> Results:
+        def run_test(at_once: int, disowned: frozenset[str]) -> tuple[Results, dict[str, TestDetails]]:
+            self._disowned = dict.fromkeys(self.details, disowned)
+            self.logged.clear()
+            results = run_targets(at_once)
+            if any(details.uses_fixture for details in self.details.values()):
+                raise UsesFixture
+            return results, self.details
+
+        results = self._suite.company.run(self._test_id, run_test)
+        for by_label in (self.details, self.outcomes, self.logged):
+            _put_in_order(by_label, [target.label for target, _ in results])
+        if self.details and not self._isolate:
+            self._suite.latest_states = next(iter(self.details.values())).random_states
+        return results
 
     def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
         return self._agree
@@ -97,10 +114,13 @@ class TestJob(Job):
                 uncollected = _uncollected(self._test_id, collection_of(ready))
                 if uncollected:
                     return replace(uncollected, evidence=ready.evidence if uncollected.failed else None)
-                task = TestTask(self._test_id, self._next_id, self._random_states)
+                disowned = self._disowned.pop(target.label, frozenset())
+                task = TestTask(self._test_id, self._next_id, self._random_states, disowned)
                 request = Request(self._test_id, target, variation, self._invocation.path, task)
                 with self._turn:
-                    ended = worker.run(request, Packed(), policy.timeout, executor.lock())
+                    self._running.add(target.label)
+                    ended = worker.run(request, Packed(), policy.timeout, executor.lock(), self._running)
+                    self._running.discard(target.label)
                 if target.device.exclusive and ended.reply.has_context is not False:
                     worker.retired = True  # its context shuts every other process out
             return self._run_of(ended, target)
@@ -114,20 +134,18 @@ class TestJob(Job):
             self.details[target.label] = TestDetails()
             return run
         details: TestDetails = reply.details
-        if details.uses_fixture:
-            raise UsesFixture
         if reply.printed:  # it got past pytest's capturing
             details.sections.append(("Output", reply.printed))
         self.details[target.label] = details
         if details.logged:
-            self.logged.append(f"[{target.label}] {self._test_id}\n{details.logged}")
-        self._random_states = self._random_states or details.random_states
+            entry = f"[{target.label}] {self._test_id}\n{details.logged}"
+            self.logged[target.label] = self.logged.get(target.label, "") + entry
         run = replace(run, log=reply.traceback, shared_fixtures=tuple(details.shared_fixtures))
         if reply.outcome in (Outcome.PASSED, Outcome.FAILED):
             run = replace(run, output=details.observations)
-        self._writers.add(target.label, details.files)
+        self._suite.writers.add(target.label, details.files)
         self.shares_files |= bool(details.shared_fixtures and details.files.written)
-        clash = self._writers.clash(target.label, details.files)
+        clash = self._suite.writers.clash(target.label, details.files)
         if clash:
             return replace(run, status=RunStatus.ERROR, reason=clash, skipped=False)
         if reply.outcome == Outcome.PASSED:
@@ -140,6 +158,13 @@ class TestJob(Job):
         settled = settle_test(run, target, policy, optional=optional)
         # The failure may be a known one, which must not hide a difference that came before it.
         return replace(settled, output=run.output) if settled.failed else settled
+
+
+def _put_in_order(by_label: dict[str, Any], labels: list[str]) -> None:
+    """The entries came in the order in which the targets ended."""
+    for label in labels:
+        if label in by_label:
+            by_label[label] = by_label.pop(label)
 
 
 def settle_test(run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:

@@ -35,7 +35,8 @@ class Invocation:
     coverage_file: str
     seeds: Seeds
     has_log_file: bool
-    turn_file: str  # see `OwnFiles`
+    turn_file: str  # see `Turn`
+    own_folders: tuple[str, ...]  # those that we write to, and no test does
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Collection:
     selected: list[str] = field(default_factory=list)  # of those, the ones that the user asked for, in order
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by the id of a file or a class
     errors: dict[str, str] = field(default_factory=dict)  # likewise, the traceback
+    random_states: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class TestTask:
 
     test_id: str
     next_id: str | None  # pytest keeps the fixtures that the next test needs
-    random_states: dict[str, Any] | None  # those that the test's first run started from
+    random_states: dict[str, Any] | None  # to start from
+    disowned: frozenset[str]  # see `OwnFiles.begin`
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class TestDetails:
     xfail_reason: str = ""  # that of its xfail mark, whether or not it failed
     xpassed: XfailMark | None = None  # that mark, if the test passed in spite of it
     statements: list[FailedStatement] = field(default_factory=list)  # those that failed it
+    failed_by_clock: bool = False  # it failed in code that times something
     remark: str = ""  # for its cell
     notes: list[str] = field(default_factory=list)  # for the report
     should_stop: str = ""  # why the session must stop here
@@ -90,4 +94,4 @@ class TestDetails:
     properties: list[tuple[str, str]] = field(default_factory=list)  # from `record_property`
     # The category, text, file and line of each.
     warnings: list[tuple[type[Warning], str, str, int]] = field(default_factory=list)
-    random_states: dict[str, Any] | None = None
+    random_states: dict[str, Any] | None = None  # as it ended

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -100,6 +100,7 @@ class Worker:
         self._log = self._folder / "output.log"
         self._monitor = Monitor(probe, self._folder, env) if probe else None
         self._ready: WorkerResult | None = None
+        self._company: Sized = ()
         self._early_errors: tuple[
             LoadError, ...
         ] = ()  # swallowed as it started: they count against every run
@@ -138,8 +139,15 @@ class Worker:
             os.truncate(self._log, 0)  # pytest's header is no test's output
         return self._ready
 
-    def run(self, request: Request, body: Packed, timeout: float, lock: Lock) -> WorkerResult:
-        """Make one run, and hold `lock` while the worker needs the GPU."""
+    def run(
+        self, request: Request, body: Packed, timeout: float, lock: Lock, company: Sized = ()
+    ) -> WorkerResult:
+        """Make one run, and hold `lock` while the worker needs the GPU.
+
+        `company` holds the runs that share the machine at each moment, this one too. Each is charged only its
+        share of that time, so none times out that would not have alone.
+        """
+        self._company = company
         try:
             if (
                 self._ready or self._start.setup
@@ -189,20 +197,22 @@ class Worker:
                     raise WouldFork
             waiting_since = time.monotonic()
             lock.acquire()
-            self._since += time.monotonic() - waiting_since  # waiting is not the run's own time
+            self._limit += time.monotonic() - waiting_since  # waiting is not the run's own time
             if message is Step.LOADED:
                 self._allow(f"running {request.name}", timeout)
             self._channel.send(None)
 
     def _allow(self, doing: str, seconds: float) -> None:
-        self._doing, self._limit = doing, seconds
-        self._since = self._last_progress = time.monotonic()
+        self._doing, self._allowed, self._limit = doing, seconds, seconds
+        self._since = self._last_poll = self._last_progress = time.monotonic()
 
     def _keep_waiting(self) -> None:
         self._scratch.check_cancelled()
         if self._process.poll() is not None:  # a child of the worker may still hold the socket
             raise EOFError
         now = time.monotonic()
+        self._limit += (now - self._last_poll) * (1 - 1 / max(len(self._company), 1))
+        self._last_poll = now
         if now - self._since > self._limit:
             raise _TimedOut
         if now - self._last_progress > _PROGRESS_EVERY:
@@ -214,9 +224,7 @@ class Worker:
         if isinstance(error, _TimedOut):
             self._process.send_signal(DUMP_STACK)
             time.sleep(_POLL)
-            reason = (
-                f"timed out after {self._limit:g} s. Raise timeout= or --gpuequiv-timeout if it needs longer."
-            )
+            reason = f"timed out after {self._allowed:g} s. Raise timeout= or --gpuequiv-timeout if it needs longer."
             return Reply(Outcome.FAILED, reason, broken=True, timed_out=True)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
