@@ -1,11 +1,10 @@
-"""What wrapping, the audit and poison cost, beside plain pytest. It needs an NVIDIA GPU, PyTorch and Triton.
+"""What wrapping and the audit cost, beside plain pytest. It needs an NVIDIA GPU, PyTorch and Triton.
 
 python benchmarks/wrap.py [PYTEST ARGUMENTS]: they choose the suite. The default is a small Triton library's.
 python benchmarks/wrap.py --memory: what each test adds to the largest process. It needs no GPU.
 python benchmarks/wrap.py --comparison [cuda]: what watching adds to one comparison. Without `cuda` it needs no GPU.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -42,23 +41,20 @@ import numpy as np, os, pytest
 @pytest.mark.parametrize("number", range(int(os.environ["TESTS"])))
 def test_it(number): assert np.allclose(np.full(1 << 14, 0.1), 0.1)
 """
-WRAP = "--gpuequiv-wrap", "--gpuequiv-modes=native"
-CARDS = "a100", "rtx4090", "b200"
+FOUR = "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=a100,rtx4090,b200"
+# `all`, but for the sweep, whose cost is that of the suite's own autotune configs.
+EVERYTHING = "--gpuequiv-wrap", "--gpuequiv-modes=native,ptx,bounds,races", "--gpuequiv-as=common"
 
 
 def timed(folder: Path, cache: str, *arguments: str) -> float:
-    """Seconds for a whole run of pytest, with that Triton cache."""
-    env = {**os.environ, "TRITON_CACHE_DIR": str(folder / cache)}
+    """Seconds for a whole run of pytest, with that set of compilers' caches. The run must pass."""
+    caches = {name: str(folder / cache / name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    argv = [sys.executable, "-m", "pytest", "-q", *arguments]
     start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", *arguments], env=env, capture_output=True, check=True
-    )
+    ended = subprocess.run(argv, env=os.environ | caches, capture_output=True, text=True, check=False)
+    if ended.returncode:
+        sys.exit(f"{ended.stdout[-5000:]}{ended.stderr}")
     return time.perf_counter() - start
-
-
-def seconds_in_tests(report: Path) -> float:
-    tests = json.loads(report.read_text())["tests"]
-    return sum(cell["seconds"] for test in tests for call in test["calls"] for cell in call["cells"])
 
 
 def memory(folder: Path) -> None:
@@ -108,31 +104,22 @@ def comparison(folder: Path, device: str) -> None:
 
 
 def main(folder: Path, suite: list[str]) -> None:
-    subprocess.check_call(
-        [sys.executable, "-c", "import torch, triton"]
-    )  # so that no run reads them from disk
-    stand_ins = f"--gpuequiv-as={','.join(CARDS)}"
+    # Listing the tests leaves the suite's bytecode, so that no timed run compiles it.
+    timed(folder, "plain", *suite, "--collect-only")
     for caches in ("cold", "warm"):
         plain = timed(folder, "plain", *suite)
-        each = timed(folder, "wrap", *suite, *WRAP, stand_ins) / (1 + len(CARDS))
-        claim = f"with {caches} caches, each of {1 + len(CARDS)} targets costs at most 1.25 plain runs"
-        target(claim, f"{plain:.1f} s to {each:.1f} s, {each / plain:.2f} times", each <= 1.25 * plain)
-    audit = timed(folder, "plain", *suite, "--gpuequiv-audit")
-    target("the audit costs at most 1.15", f"{audit:.1f} s, {audit / plain:.2f} times", audit <= 1.15 * plain)
-
-    report, spent = folder / "report.json", {}
-    for poison in ("off", "on"):
-        whole = timed(
-            folder, "wrap", *suite, *WRAP, f"--gpuequiv-poison={poison}", f"--gpuequiv-json={report}"
+        print(f"a plain run with {caches} caches: {plain:.1f} s", flush=True)
+        report(f"four targets, {caches}", timed(folder, "wrap", *suite, *FOUR), plain, most=1.5)
+    report("the audit", timed(folder, "plain", *suite, "--gpuequiv-audit"), plain, most=1.15)
+    for caches in ("two cards and the modes cold", "warm"):
+        report(
+            f"five cards and four modes, {caches}", timed(folder, "wrap", *suite, *EVERYTHING), plain, most=5
         )
-        spent[poison] = seconds_in_tests(report)
-    target(
-        "one target alone, warm, at most 1.25",
-        f"{whole:.1f} s, {whole / plain:.2f} times",
-        whole <= 1.25 * plain,
-    )
-    off, on = spent.values()
-    target("poison adds under 10% to the time in tests", f"{off:.2f} s to {on:.2f} s", on < 1.1 * off)
+
+
+def report(name: str, seconds: float, plain: float, most: float) -> None:
+    measured = f"{seconds:.1f} s, {seconds / plain:.2f} times"
+    target(f"{name}, at most {most} plain runs", measured, seconds <= most * plain)
 
 
 if __name__ == "__main__":

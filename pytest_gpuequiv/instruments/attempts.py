@@ -1,7 +1,7 @@
 """Makes the runs of one job on one target. Its mode decides which runs there are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..model.results import Run
@@ -21,6 +21,9 @@ class Attempts:
     settle: Callable[[Run, bool], Run]  # the flag says whether this is a first run
     agree: Callable[[Any, Any], bool]  # whether two outputs are the same but for rounding
     memory: dict[str, str]  # what the mode has learnt of such jobs on this device. It lasts for the session.
+    plain: list[Run] = field(
+        default_factory=list
+    )  # runs that no mode acted on, for the next mode to start from
 
     def once(self, variation: Variation) -> Run:
         return self.settle(self.unsettled(variation), True)

@@ -27,6 +27,8 @@ class Configs(Instrument):
 
     def runs(self, attempts: Attempts) -> list[Run]:
         runs = _sweep(attempts)
+        if not any(run.configs for run in runs):
+            attempts.plain = list(runs)
         if runs[-1].status == RunStatus.OK:
             runs[-1] = replace(runs[-1], reason=_unswept(runs) or runs[-1].reason)
         return runs

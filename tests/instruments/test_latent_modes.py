@@ -154,6 +154,30 @@ def test_a_stand_in_says_which_modes_did_nothing(result):
     assert "races did nothing: the blocks and warps of kernel were not delayed" in reason
 
 
+def test_no_run_is_made_twice(suite, mock_gpus, tmp_path):
+    tests = f"""
+        import mock_gpu, pytest_gpuequiv
+
+        def count(name):
+            with open(f"{tmp_path}/{{name}}-{{pytest_gpuequiv.current_target().mode}}", "a") as log:
+                log.write("x")
+
+        def test_copies():
+            count("copies")
+            mock_gpu.empty(1000), mock_gpu.copy_back()
+
+        def test_kernel():
+            count("kernel")
+            mock_gpu.empty(1000), mock_gpu.launch(mock_gpu.PTX)
+    """
+    flags = "--gpuequiv-wrap", "--gpuequiv-modes=all", "--gpuequiv-as=a100"
+    result = suite(tests, *flags, env=mock_gpus("90:Mock H100"))
+    runs = {path.name: path.stat().st_size for path in tmp_path.iterdir()}
+    assert (runs["copies-as-a100"], runs["copies-races"], runs["copies-bounds"]) == (1, 1, 2), result
+    assert "bounds was not run again" in result.cells("test_copies")["sm90/as-a100"]["reason"]
+    assert runs["kernel-as-a100"] == 5  # one plain run, two seeds and two sides
+
+
 def test_small_blocks_past_their_share_get_canaries(result):
     reason = result.cells("test_many")["sm90/bounds"]["reason"]
     assert "allocations were guarded" in reason and "0 were not checked" in reason, result

@@ -7,6 +7,7 @@ from ...instruments.attempts import Attempts
 from ...instruments.registry import instruments
 from ...instruments.stand_in.instrument import confirm_stalls
 from ...model.devices import Device
+from ...model.events import NoteKind
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Target
@@ -47,11 +48,24 @@ class StandInMode(Mode):
         for instrument in extras:
             if runs and runs[-1].status != RunStatus.OK:
                 break
+            if runs and _is_like_the_real_gpu(runs[0]):
+                remarks.append(
+                    f"{instrument.name} was not run again, since it would repeat the real GPU's runs."
+                )
+                continue
             own = instrument.runs(attempts)
-            runs += own
+            runs += [run for run in own if all(run is not earlier for earlier in runs)]
             if own[-1].status == RunStatus.OK:
                 lacking = instrument.lacks(own)
                 remarks.append(f"{instrument.name} did nothing: {lacking}" if lacking else own[-1].reason)
         if runs[-1].status == RunStatus.OK:
             runs[-1] = runs[-1].with_remarks(*remarks)
         return confirm_stalls(attempts, runs)
+
+
+def _is_like_the_real_gpu(run: Run) -> bool:
+    """Whether a stand-in's run launched only the frameworks' kernels, and asked nothing about its card."""
+    evidence = run.evidence
+    if evidence is None or evidence.own_kernels != ():
+        return False
+    return not (evidence.card_kernels or evidence.notes_of(NoteKind.ASKED))

@@ -28,7 +28,7 @@ _CROWDED = re.compile(
     r"|address already in use|EADDRINUSE|Failed: Timeout|\+ Timeout \+",
     re.I,
 )
-_LACKED_MEMORY = re.compile(r"(?<!shared )memory|\bOOM\b|VRAM", re.I)  # in the reason for a skip
+_SKIPPED_FOR_MEMORY = re.compile(r"skipped: .*((?<!shared )memory|\bOOM\b|VRAM)", re.I)
 _MISSING_OR_PRESENT = re.compile(r"File(NotFound|Exists)Error|Directory not empty")
 
 
@@ -122,7 +122,7 @@ def _may_be_crowded(run: Run, details: TestDetails, took_turns: bool) -> bool:
     if run.events_of(Stalled):  # that is found by the clock
         return True
     if not run.failed:
-        return run.skipped and bool(_LACKED_MEMORY.search(run.reason))
+        return bool(_SKIPPED_FOR_MEMORY.match(run.reason))
     if run.events_of(Cause) or run.timed_out:
         return False
     # Before its own turn, it may have seen what another target's turn had left there for the moment.

@@ -19,6 +19,7 @@ _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_TO, _CREATE, _IS_FOLDER = 0x2, 0x4, 0x8, 
 _EVENT = struct.Struct("iIII")  # a watch, what happened, a cookie, and the length of the name that follows
 # Hidden files, and the unique names that Python, CUDA's compilers, gcc and pytest make up.
 _MADE_UP = re.compile(r"\.|tmp\w{8}|cc\w{6}(\.|$)|(pymp|pytest-of|gpuequiv)-|tempfile-")
+_TRIAL = re.compile(r"[a-z0-9_]{8}")  # each Python process writes one, to try the temporary folder
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -50,7 +51,8 @@ class StrayWrites:
             if watch not in self._folders or not name or _MADE_UP.match(name):
                 continue
             path = os.path.join(self._folders[watch], name)
-            if path not in self._shared:
+            is_trial = self._folders[watch] == tempfile.gettempdir() and _TRIAL.fullmatch(name)
+            if is_trial or path not in self._shared:
                 continue
             if not happened & _IS_FOLDER:
                 if happened != _CREATE and not is_turn_held:

@@ -66,11 +66,13 @@ class Races(Instrument):
         return {"TRITON_DISABLE_LINE_INFO": None}  # without it, a cubin does not hold its PTX
 
     def runs(self, attempts: Attempts) -> list[Run]:
-        runs = attempts.repeated({"races": {}})
+        runs = list(attempts.plain) or attempts.repeated({"races": {}})
         if runs[-1].status != RunStatus.OK:
             return runs
         plain = runs[0]
         streams = len(plain.events_of(StreamUsed))
+        if streams < 2 and plain.evidence and plain.evidence.own_kernels == ():
+            return runs  # there is nothing to delay
         has_cause = False
         for seed in range(1, 2 * attempts.repeats + 1):
             settings = {"seed": seed, "first_key": 0, "last_key": _LAST_KEY}
