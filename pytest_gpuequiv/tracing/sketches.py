@@ -22,6 +22,7 @@ from .records import Argument
 
 _SUMS = 8
 _BLOCK = 1 << 16  # elements. The weights repeat after it, times a factor for each block.
+_WIDE_ROW = 32 * _SUMS
 _LAYOUT = struct.Struct(f"4Q{1 + _SUMS}d")
 _MOST_BLOCKS = 2048  # of a grid
 _ELEMENTS_A_THREAD = 16
@@ -89,7 +90,14 @@ def _tables() -> tuple[Array, Array]:
     return 2 * bits.astype(np.uint64) + 1, bits * 2.0**-31 - 1
 
 
+@functools.cache
+def _scratch() -> tuple[Array, Array]:
+    """For a block's values, and its terms of the digest. New arrays would cost more in page faults than the sums do."""
+    return np.empty(_BLOCK), np.empty(_BLOCK, np.uint64)
+
+
 def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
+    """Only one thread may call it at a time."""
     buffer = _as_numbers(buffer)
     array = buffer.elements(buffer.read()).reshape(-1)
     fresh = unwritten_bits(pattern, buffer.itemsize)
@@ -100,8 +108,13 @@ def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
         for block, start in enumerate(range(0, array.size, _BLOCK)):
             part = array[start : start + _BLOCK]
             count = part.size
-            values, bits = part.astype(np.float64), part.view(f"u{buffer.itemsize}")
-            terms = np.add(bits ^ bits >> 32 if buffer.itemsize == 8 else bits, 1, dtype=np.uint64)
+            values, terms = (memory[:count] for memory in _scratch())
+            bits = part.view(f"u{buffer.itemsize}")
+            values[:], terms[:] = part, bits
+            if buffer.itemsize == 8:
+                terms >>= 32
+                terms ^= bits
+            terms += 1
             if fresh is not None and (is_fresh := bits == fresh).any():
                 values[is_fresh] = terms[is_fresh] = 0
                 unwritten += int(is_fresh.sum())
@@ -113,11 +126,16 @@ def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
                 values[~np.isfinite(values)] = 0
                 squares = np.einsum("i,i", values, values)
             energy += squares
-            if count % _SUMS:
-                values = np.concatenate([values, np.zeros(-count % _SUMS)])
-            columns = values.reshape(-1, _SUMS), weights[: values.size].reshape(-1, _SUMS)
-            sums += np.einsum("ij,ij->j", *columns) * (1 + weights[block % _BLOCK] / 4)
+            sums += _weighted_sums(count, weights) * (1 + weights[block % _BLOCK] / 4)
     return _LAYOUT.pack(digest % 2**64, nans, infinities, unwritten, energy, *sums.tolist())
+
+
+def _weighted_sums(count: int, weights: Array) -> Array:
+    """Of the first `count` values in the scratch memory. NumPy adds long rows faster than rows of eight."""
+    values, stop = _scratch()[0], count + -count % _WIDE_ROW
+    values[count:stop] = 0
+    rows = values[:stop].reshape(-1, _WIDE_ROW), weights[:stop].reshape(-1, _WIDE_ROW)
+    return np.asarray(np.einsum("ij,ij->j", *rows).reshape(-1, _SUMS).sum(0))
 
 
 # ---- On a GPU -----------------------------------------------------------------------------------------------
