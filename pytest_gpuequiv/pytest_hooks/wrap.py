@@ -18,6 +18,7 @@ from ..execution.suite.messages import Collection, Invocation
 from ..execution.suite.paths import SharedPaths
 from ..execution.suite.suite import WrappedSuite
 from ..execution.worker.parent import Worker
+from ..hardware.archs import CPU
 from .seeds import seeds_of
 from .tests import TestHooks, test_id, uses_fixture
 from .wrapped_test import WrappedTest, log_file_of
@@ -95,18 +96,25 @@ class WrapHooks:
         self._config.add_cleanup(company.close)
         return WrappedSuite(invocation, company)
 
-    def _workers(self) -> Iterator[Worker]:
-        """Borrow each target's worker in turn. One that is not running is started."""
+    def _workers(self, *, are_all_wanted: bool = False) -> Iterator[Worker]:
+        """Borrow each target's worker in turn. One that is not running is started.
+
+        Where the host stands in for cards, its plain targets run only the tests that need no CUDA. There may be none.
+        """
         session = self._session
         policy = session.policy(CallOptions())
-        for target in session.targets(CallOptions()):
+        targets = session.targets(CallOptions())
+        if any(target.card and target.arch == CPU for target in targets) and not are_all_wanted:
+            targets = [target for target in targets if target.card or target.arch != CPU]
+        for target in targets:
             with lease_pytest(session.executor, self._invocation, target, {}, policy) as worker:
                 yield worker
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
         if not self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller collects nothing
-            list(self._workers())  # they collect while this process does
+            has_spare_cores = self._at_once > len(self._session.targets(CallOptions()))
+            list(self._workers(are_all_wanted=has_spare_cores))  # they collect while this process does
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected[item.nodeid] = item

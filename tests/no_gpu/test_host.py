@@ -200,8 +200,11 @@ def test_the_plain_host_takes_no_part_in_a_file_that_it_cannot_import(result):
 
 def test_a_suite_that_all_needs_cuda_passes(result, host_project):
     flags = "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-as=a100", "--gpuequiv-modes=native"
-    alone = host_project.pytest("test_suite.py::test_tuner", *flags)
+    host_project.write("conftest.py", "import os\nopen(f'imported-{os.getpid()}', 'x').close()")
+    alone = host_project.pytest("test_suite.py::test_tuner", *flags, "--gpuequiv-jobs=1")
+    (host_project.path / "conftest.py").unlink()
     assert alone.code == 0, alone
+    assert len(list(host_project.path.glob("imported-*"))) == 2  # the plain host never started
 
 
 def test_it_meets_no_required_arch_live_or_recorded(result, host_project):
