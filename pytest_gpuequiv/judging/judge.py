@@ -363,6 +363,8 @@ def _can_look_for_races(target: TargetId) -> bool:
 
 def observations_agree(output: Observations, baseline: Observations) -> bool:
     """Whether one run of a wrapped test would pass with the other as its baseline."""
+    if output.items == baseline.items:
+        return True
     comparison = watch_limits.compare(output, baseline, "")
     return comparison is None or comparison.passed
 

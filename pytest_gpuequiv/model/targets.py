@@ -1,5 +1,6 @@
 """A target is a device and a mode. `TargetId` says which one; `Target` says how to run on it."""
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -100,7 +101,7 @@ class Target:
         """The arch that the code under test sees: on a stand-in, that of the card that it poses as."""
         return self.id.shown_arch
 
-    @property
+    @functools.cached_property
     def label(self) -> str:
         """What reports and `Runs` call it, such as "sm90/native"."""
         return self.id.label

@@ -18,6 +18,7 @@ from ...hardware import driver, nvrtc
 THREADS = 256  # of a block, as in operands.cuh
 _MAX_AXES = 8  # as in operands.cuh
 SCRATCH_BYTES = 20 << 20  # holds a size for each line of the largest grid that close.cu takes
+_STORE_STEP = 4 << 20
 _COMPARING_BLOCKS = 4096  # enough to fill a large GPU
 
 
@@ -107,6 +108,8 @@ class DeviceScratch:
             if self.store_bytes:
                 driver.call("cuMemFree_v2", self._store)
             self.store_bytes = 0
+            # In few steps, since freeing and allocating can take as long as a hundred comparisons.
+            size = -(-size // _STORE_STEP) * _STORE_STEP
             driver.call("cuMemAlloc_v2", byref(self._store), c_size_t(size))
             self.store_bytes = size
         self.owner = owner

@@ -34,11 +34,15 @@ def _built_in() -> list[type[Mode]]:
     return sorted((kind for kind in Mode.__subclasses__() if kind.pattern), key=lambda kind: kind.rank)
 
 
+@functools.cache
+def _built_in_named(name: str) -> type[Mode] | None:
+    return next((kind for kind in _built_in() if re.fullmatch(kind.pattern, name)), None)
+
+
 def mode_named(name: str) -> Mode:
     """The built-in mode of that name; otherwise one from the config file."""
-    for kind in _built_in():
-        if re.fullmatch(kind.pattern, name):
-            return kind(name)
+    if kind := _built_in_named(name):
+        return kind(name)
     if name in instrument_modes():
         return InstrumentMode(name)
     return Mode(name)
