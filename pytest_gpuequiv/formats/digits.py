@@ -142,9 +142,10 @@ class PrintedSample:
             singles = np.array([each.value for each in self._spellings], np.float32).tolist()
         for each, single in zip(self._spellings, singles, strict=True):
             length = max(each.length, self._padding.digits)
-            if self._padding.decimals:
-                length = max(length, each.length - each.places + self._padding.decimals)
-            if float(f"{single:.{length}g}") != each.value:
+            spelling = f"{single:.{length}g}"
+            if self._padding.decimals and self._padding.decimals - each.places > length - each.length:
+                spelling = f"{single:.{self._padding.decimals}f}"
+            if float(spelling) != each.value:
                 return False
         return True
 

@@ -130,10 +130,18 @@ def _parse(path: Path) -> Any:
     decoded = text.decode(errors="surrogateescape")
     del text
     try:
-        return json.loads(decoded, parse_float=_float, object_pairs_hook=_object)
+        return _WITH_SPELLINGS.decode(decoded)
     except RecursionError:
         raise PastLimit(TOO_DEEP) from None
     except ValueError:
+        return None
+
+
+def parse_json(content: bytes) -> Any:
+    """Return the object or list of a document in ASCII, without its numbers' spellings; None for anything else."""
+    try:
+        return _PLAIN.decode(content.decode("ascii")) if _CONTAINER.match(content) else None
+    except (RecursionError, ValueError):
         return None
 
 
@@ -152,6 +160,10 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(items) < len(pairs):
         raise ValueError("a key is repeated, and one of its values would be lost")
     return items
+
+
+_PLAIN = json.JSONDecoder(object_pairs_hook=_object)
+_WITH_SPELLINGS = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 
 
 def by_column(value: Any, named: Collection[str] = ()) -> Document:

@@ -12,6 +12,8 @@ from .digits import ALL_DIGITS, Digits, Padding, PrintedSample
 _SAMPLE = 64  # values from all over a column, and as many that differ, from which its digits are inferred
 _LARGEST_COUNT = 2**24  # past it, every float32 is a whole number
 _FEWEST_MOVED, _FEWEST_MOVED_VALUES = 8, 4  # so many do not all round the same way by chance
+_SINGLE_DIGITS = 9, 8, 7, 6  # nine tell any two float32 values apart, and six always come back
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(100)])
 
 
 class Printing(NamedTuple):
@@ -28,6 +30,8 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
         paddings: what each side's spelling shows; None for a side that was never printed.
         unequal: the flat indices at which they differ.
     """
+    if paddings[0] is paddings[1] is None and unequal.size and float(sides[1].flat[unequal[0]]) % 1 > 0:
+        return Printing(None)  # one fraction shows that they are no counts
     size = sides[0].size
     chosen = np.concatenate(
         [np.arange(0, size, 1 + size // _SAMPLE), unequal[:: 1 + unequal.size // _SAMPLE]]
@@ -65,6 +69,38 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
     steps *= 1 + 1e-9
     steps += np.spacing(np.abs(reference))
     return Printing(dtype, digits, np.fmax(steps, 0, out=steps))
+
+
+@np.errstate(all="ignore")
+def evident_types(actual: Array, expected: Array, padding: Padding) -> list[str] | None:
+    """Return for each column a type whose limits are no wider than those that `infer_printing` would lead to.
+
+    The matrices have a row of finite values for each column, and it differs somewhere. `padding` is at least any
+    column's own. Return None if a column may hold counts, or has too few digits to show its type's rounding.
+    """
+    firsts = [expected.item(*place) for place in enumerate((actual != expected).argmax(axis=1).tolist())]
+    if any(value.is_integer() or _has_at_most(5, value) for value in firsts):
+        return None
+    values = np.concatenate([actual, expected], axis=1)
+    singles = values.astype(np.float32)
+    exponents = np.floor(np.log10(np.abs(singles))).astype(np.int32)
+    agree = singles == values
+    for digits in _SINGLE_DIGITS:  # a value is float32 if its nearest float32, rounded again, gives it back
+        places = max(digits, padding.digits) - 1 - exponents
+        scales = _POWERS_OF_TEN.take(np.maximum(places, padding.decimals), mode="clip")
+        agree |= np.rint(singles * scales) / scales == values
+        if np.count_nonzero(agree) == agree.size:
+            return ["float32"] * len(values)
+    are_single = agree.all(axis=1).tolist()
+    if any(
+        not is_single and _has_at_most(14, value) for is_single, value in zip(are_single, firsts, strict=True)
+    ):
+        return None
+    return ["float32" if is_single else "float64" for is_single in are_single]
+
+
+def _has_at_most(digits: int, value: float) -> bool:
+    return float(f"{value:.{digits}g}") == value
 
 
 def _moved_one_way(actual: Array, expected: Array, unequal: Array) -> bool:

@@ -1,6 +1,8 @@
 """The kinds of file that can be read: ours, and those that users register."""
 
+import os
 import re
+import stat
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -25,6 +27,7 @@ _HDF5_OFFSETS = (0, *(512 << power for power in range(7)))  # a block of the use
 # An Arrow stream starts with -1, as raw integers may, and so the start of its schema must follow.
 _ARROW_OR_PARQUET = re.compile(rb"PAR1\x15|ARROW1\0|\xff{4}.{3}\0[\x04\x0c\x10\x14]\0{3}", re.DOTALL)
 _START = 1 << 16  # bytes that tell a file's kind
+_SMALL = 1 << 22  # bytes
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ TIFF = Reader(images.read_tiff, "a TIFF image")
 DATASETS = (HDF5, NETCDF, VTK)  # they give a flat dict of datasets, by path
 WITH_EXTRAS = (*DATASETS, TORCH, PNG, TIFF)
 
+_OWN_READERS = {".csv": TABLE, ".json": None}  # JSON is known by its content
 _SIGNATURES = {
     re.compile(rb"CDF[\x01\x02\x05]"): NETCDF,
     workspaces.MATLAB_START: MATLAB,
@@ -127,3 +131,30 @@ def _reader_by_content(path: Path) -> Reader | None:
     if looks_like_text(start):
         return TEXT
     return None
+
+
+def small_contents(path: str | os.PathLike[str], suffix: str) -> bytes | None:
+    """Return the bytes of a small, regular ".csv" or ".json" file that has this suffix and our own reader."""
+    if (
+        suffix not in _OWN_READERS
+        or not str(path).endswith(suffix)
+        or _readers.get(suffix) is not _OWN_READERS[suffix]
+    ):
+        return None
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _SMALL or _has_longer_suffix(str(path)):
+            return None
+        file = os.open(path, os.O_RDONLY)
+    except OSError:  # its reader names the cause
+        return None
+    try:
+        content = os.read(file, status.st_size + 1)
+    finally:
+        os.close(file)
+    return content if len(content) == status.st_size else None
+
+
+def _has_longer_suffix(path: str) -> bool:
+    """Whether a reader was registered for its last two suffixes, such as ".trace.json"."""
+    return "." + ".".join(path.lower().rsplit(".", 2)[1:]) in _readers and path.count(".") > 1

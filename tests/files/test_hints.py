@@ -121,3 +121,18 @@ def test_no_tolerance_is_offered_for_a_gain_or_for_one_part(tmp_path, name, plac
 )
 def test_a_result_is_not_taken_for_a_timing(tmp_path, name, text):
     assert not offered(failure(*pair(tmp_path, text.format(7), text.format(3), name)))
+
+
+@pytest.mark.parametrize("size", [8, 20, 300])
+@pytest.mark.parametrize("fault", [lambda x: 1.01 * x, lambda x: 0.999 * x, lambda x: x + 0.001])
+def test_no_tolerance_is_offered_for_a_bias_in_few_digits(tmp_path, size, fault):
+    values = np.random.default_rng(0).normal(size=size)
+    texts = ("".join(f"{value:g}\n" for value in side) for side in (fault(values), values))
+    assert not offered(failure(*pair(tmp_path, *texts)))
+
+
+def test_nor_for_lone_numbers_that_all_grew(tmp_path):
+    def log(gain):
+        return "".join(f"{name} {gain * 1.2345 * len(name):g}\n" for name in ("x", "up", "sum", "mass"))
+
+    assert not offered(failure(*pair(tmp_path, log(1.01), log(1))))

@@ -5,13 +5,29 @@ import json
 import numpy as np
 import pytest
 
-from pytest_gpuequiv import read_table
+from pytest_gpuequiv import EquivalenceError, assert_files_close, read_table
 from pytest_gpuequiv.compare.defaults import MANY_PARTS, use_limits
+from pytest_gpuequiv.compare.files import one_file
 from pytest_gpuequiv.formats.tables import delimited
 from tests.files.helpers import failure, pair, verdict, write
 
-HEADERS = ["a,b", "a b, c (m/s)", "1,2", "a,2", "a,", "a,NA", "a,nan", "// a,b", "//a,b", "a,a", "a,b\r"]
+HEADERS = [
+    "a,b",
+    "a b, c (m/s)",
+    "1,2",
+    "a,2",
+    "a,",
+    "a,NA",
+    "a,nan",
+    "// a,b",
+    "//a,b",
+    "a,a",
+    "a,b\r",
+    "1.5,2",
+    "12,05",
+]
 CELLS = ["0", "-0", "007", "12", "1.234", "1.50", "-2.5e-07", "1E17", "123456789012345", "0.0000120", "1e99"]
+ODD_CELLS = ["+5", ".5", "5.", "1e", "-", "", "nan", "1.0-100", "1.2.3", "0x10", " 1", "1_0", "1e400"]
 
 
 def read_or_refuse(path):
@@ -26,7 +42,10 @@ def read_or_refuse(path):
 def test_a_plain_table_reads_as_any_other(header, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     bodies = [rng.choice(CELLS, (rows, 2)).tolist() for rows in (1, 1, 1, 2, 2, 3, 30)]
-    bodies += [[["1", "1.5"]] * rows + [["2.50", "2.500"]] for rows in (198, 199)]  # the sample ends between
+    bodies += [[["1", "2.5"], ["3", cell]] for cell in CELLS + ODD_CELLS]
+    bodies += [
+        [["1", "1.5"]] * rows + [["2.50", "2.500"]] for rows in (197, 198, 199, 200)
+    ]  # the sample ends between
     for body in bodies:
         path = write(tmp_path / "a.csv", header + "\n" + "".join(",".join(row) + "\n" for row in body))
         short = read_or_refuse(path)
@@ -64,3 +83,67 @@ def test_one_wrong_file_among_many_is_found(tmp_path):
     assert verdict(tmp_path / "new", tmp_path / "old") == "close"
     save("7.csv", values * np.float32(1 + 1e-4))
     assert "7.csv" in failure(tmp_path / "new", tmp_path / "old")
+
+
+FORMATS = ["%.9g", "%g", "%.3e", "%.6e", "%.8e", "%.12e", "%.18e", "%.2f", "%.6f", "%.12f", "%.17g", "%d"]
+
+
+def draw_column(rng, rows):
+    """Actual and expected, of either float type, with an error from far under its limits to far over them."""
+    dtype = rng.choice(["float32", "float64"])
+    expected = [
+        rng.normal(size=rows) * 10.0 ** rng.integers(-12, 12),
+        rng.normal(size=rows),
+        rng.uniform(1, 2, rows),
+        np.logspace(0, -rng.integers(1, 12), rows),
+        np.round(rng.normal(size=rows), 2),
+        np.where(rng.random(rows) < 0.3, rng.choice([0, -999, 1e9]), rng.normal(size=rows)),
+    ][rng.integers(6)].astype(dtype)
+    size = np.finfo(rng.choice([dtype, dtype, dtype, "float32"])).eps * rng.choice(
+        [0, 1, 1, 10, 90, 300, 3000]
+    )
+    direction = [rng.normal(size=rows), rng.normal(size=rows), 1, np.arange(rows) == rows - 1][
+        rng.integers(4)
+    ]
+    scale = expected if rng.random() < 0.7 else np.abs(expected).mean()
+    return (expected + size * direction * scale).astype(dtype), expected
+
+
+def draw_csv(rng):
+    rows, spelling = rng.choice([1, 2, 9, 60, 300]), rng.choice(FORMATS)
+    sides = np.array([draw_column(rng, rows) for _ in range(2)], float).transpose(1, 2, 0)
+    header = rng.choice(["a,b\n", ""])
+    return [header + "".join(f"{spelling},{spelling}\n" % tuple(row) for row in side) for side in sides]
+
+
+def draw_json(rng):
+    odd = [None, True, 1, 1.0, 2**60, "a", [], {}, float("nan"), float("inf"), 0.0, -0.0, 1e-320]
+    extras = [odd[rng.integers(len(odd))] for _ in range(2)]
+    extras[0] = extras[rng.random() < 0.8 and 1]
+    forms = [list, lambda values: {f"x{at}": value for at, value in enumerate(values)}, lambda values: []]
+    form, sides = forms[rng.integers(3)], draw_column(rng, rng.choice([1, 3, 40]))
+    return [
+        json.dumps({"v": form(side.tolist()), "odd": extra})
+        for side, extra in zip(sides, extras, strict=True)
+    ]
+
+
+def verdict_or_error(paths):
+    try:
+        return assert_files_close(*paths).verdict
+    except EquivalenceError:
+        return "differs"
+    except ValueError as error:
+        return str(error)
+
+
+@pytest.mark.filterwarnings("ignore::pytest_gpuequiv.LooseToleranceWarning")
+@pytest.mark.parametrize(("draw", "name"), [(draw_csv, "a.csv"), (draw_json, "a.json")])
+def test_a_quick_pass_is_a_pass_of_the_full_check(draw, name, tmp_path, monkeypatch):
+    quick_pass, answers = one_file.quick_pass, []
+    for seed in range(400):
+        paths = pair(tmp_path, *draw(np.random.default_rng(seed)), name)
+        monkeypatch.setattr(one_file, "quick_pass", lambda *_, **__: None)
+        answers.append(quick_pass(*(path.read_bytes() for path in paths), is_csv=name == "a.csv"))
+        assert answers[-1] is None or answers[-1].verdict == verdict_or_error(paths), seed
+    assert sum(answer is not None and answer.verdict == "close" for answer in answers) > 20

@@ -158,3 +158,20 @@ def test_an_empty_array_passes_only_beside_values(tmp_path):
     np.savez(tmp_path / "none.npz", boxes=empty, scores=[])
     assert verdict(tmp_path / "some.npz", tmp_path / "some.npz") == "identical"
     assert "nothing was compared" in failure(tmp_path / "none.npz", tmp_path / "none.npz")
+
+
+@pytest.mark.parametrize("spelling", ["%26.16E", "%.15e", "%.16g", "%22.16f", "%.12f"])
+def test_single_precision_shows_through_many_digits(tmp_path, spelling):
+    rng = np.random.default_rng(0)
+    trace = np.sin(np.linspace(0, 30, 400)).astype("f")
+    trace[1] = 1e-5  # as a float32 it is just under that, so its digits start one place later
+    noisy = trace + (4e-7 * rng.normal(size=400)).astype("f")
+
+    def files(values):
+        texts = ("".join(spelling % value + "\n" for value in side) for side in (values, trace))
+        return pair(tmp_path, *texts, "station.semd")
+
+    assert verdict(*files(noisy)) == "close"
+    assert verdict(*files(trace * np.float32(1.001))) == "differs"
+    # Values that are no float32 show a wider type, whose limits that error is far over.
+    assert "precision='float32'" in failure(*files(trace + 4e-7 * rng.normal(size=400)))

@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from ...formats.folders import files_under, natural_order
 from ..defaults import judging_parts
 from ..noise.prediction import rerun_list
-from ..result import Comparison, Draft
+from ..result import Comparison, Draft, at_path
 from .one_file import compare_file
 from .options import Given, OptionBook
 from .parts import CHECK, gather
@@ -97,17 +96,16 @@ def assert_files_close(
         >>> assert_files_close("new.log", "old.log", ignore_lines="elapsed").verdict
         'close'
     """
-    options = {name: value for name, value in locals().items() if name not in ("actual", "expected", "noise")}
+    options = {name: value for name, value in locals().items() if value is not _DEFAULTS.get(name, value)}
     __tracebackhide__ = True
-    if isinstance(noise, str) and noise == "repeats":
-        raise ValueError("noise='repeats' needs runs.assert_equivalent; here, give a list of the reruns")
     ours, theirs, *reruns = map(_existing, (actual, expected, *rerun_list(noise)))
+    is_folder = theirs.is_dir()
     for path in (ours, *reruns):
-        if path.is_dir() != theirs.is_dir():
+        if path.is_dir() != is_folder:
             raise ValueError(f"only one of {path} and {theirs} is a folder")
     book = OptionBook(noisy=bool(reruns))
     given = book.accept(options)
-    if theirs.is_dir():
+    if is_folder:
         comparison = _compare_folders(ours, theirs, reruns, book, given)
     else:
         own = book.for_output([ours.name, theirs.name], given, alone=True)
@@ -117,12 +115,18 @@ def assert_files_close(
     return comparison.checked()
 
 
+# Only the options that differ from these are handed on. The reruns go another way.
+_DEFAULTS = {
+    name: value for name, value in (assert_files_close.__kwdefaults__ or {}).items() if name != "noise"
+}
+
+
 def _existing(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{path!r:.80} is not the path of a file or a folder")
     if not os.path.exists(path):
         raise ValueError(f"{path} does not exist")
-    return Path(path)
+    return path if isinstance(path, Path) else Path(path)
 
 
 def _compare_folders(
@@ -130,15 +134,16 @@ def _compare_folders(
 ) -> Comparison:
     ours, theirs = files_under(actual), files_under(expected)
     parts = []
-    for name in sorted({*ours, *theirs}, key=natural_order):
-        options = book.for_output([name, os.path.basename(name)], given, alone=False)
-        if options is None:
-            continue
-        if name in ours and name in theirs:
-            with judging_parts(len(theirs)):
-                part = compare_file(actual / name, expected / name, [each / name for each in reruns], options)
-        else:
-            options.take_all()
-            part = Draft(CHECK).fail(f"only {'actual' if name in ours else 'expected'} has it.")
-        parts += [replace(leaf, path=f"{name}: {leaf.path}".removesuffix(": ")) for leaf in part.leaves()]
+    with judging_parts(len(theirs)):
+        for name in sorted(ours | theirs, key=natural_order):
+            options = book.for_output([name, name.rpartition("/")[2]], given, alone=False)
+            if options is None:
+                continue
+            if name in ours and name in theirs:
+                paths = [f"{folder}/{name}" for folder in (actual, expected, *reruns)]
+                part = compare_file(paths[0], paths[1], paths[2:], options)
+            else:
+                options.take_all()
+                part = Draft(CHECK).fail(f"only {'actual' if name in ours else 'expected'} has it.")
+            parts += [at_path(leaf, f"{name}: {leaf.path}".removesuffix(": ")) for leaf in part.leaves()]
     return gather(parts)

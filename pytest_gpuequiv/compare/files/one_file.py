@@ -9,11 +9,11 @@ from typing import Any
 
 from ...formats import readers
 from ...formats.errors import CannotOpen
-from ...formats.plain_tables import are_equal_plain_tables
-from ...formats.readers import Reader, reader_of
+from ...formats.readers import Reader, reader_of, small_contents
 from ..result import Comparison
 from .options import OutputOptions
 from .parts import CHECK
+from .quick import quick_pass
 from .raw import compare_bytes, compare_unknown, read_raw
 from .trees import compare_trees
 
@@ -21,19 +21,28 @@ _BYTES = "binary of an unknown kind, which is compared as bytes unless it is giv
 
 
 def compare_file(
-    actual: Path, expected: Any, reruns: Sequence[Any], options: OutputOptions, *, as_table: bool = False
+    actual: str | Path,
+    expected: Any,
+    reruns: Sequence[Any],
+    options: OutputOptions,
+    *,
+    as_table: bool = False,
 ) -> Comparison:
     """`expected` and each rerun is a path, or the arrays or table that the file would hold.
 
     `as_table` reads any text as a table.
     """
+    if options.is_empty and not (reruns or as_table) and isinstance(expected, str | os.PathLike):
+        suffix = "." + os.fspath(actual).rpartition(".")[2]
+        left, right = small_contents(actual, suffix), small_contents(expected, suffix)
+        if left and right and (result := quick_pass(left, right, is_csv=suffix == ".csv")):
+            options.kind = "a table" if suffix == ".csv" else "JSON"
+            return result
+    actual = Path(actual)
     sides = [
         Path(side) if isinstance(side, str | os.PathLike) else side for side in (actual, expected, *reruns)
     ]
     files = [side for side in sides if isinstance(side, Path)]
-    if options.is_empty and len(files) == len(sides) == 2 and are_equal_plain_tables(*files):
-        options.kind = readers.TABLE.kind
-        return Comparison(CHECK, "identical", "table")
     reader = _common_reader(files[:2], options)
     if reader is None and options.has("dtype"):
         options.kind = "raw binary"

@@ -214,7 +214,9 @@ class OptionBook:
         """
         self._names.append(names[0])
         groups = [
-            group for group in (*self._configured, *given) if _names_output(group.pattern or "*", names)
+            group
+            for group in (*self._configured, *given)
+            if not group.pattern or _names_output(group.pattern, names)
         ]
         ignoring = [
             setting

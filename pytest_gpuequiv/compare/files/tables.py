@@ -1,8 +1,6 @@
 """Hands a table the options that concern it, for `assert_tables_close` to apply."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +8,12 @@ import pyarrow as pa
 
 from ...formats.decoding import blank_lines, is_blank_file
 from ...formats.tables import read_table
-from ...formats.tables.options import ReadOptions
 from ...formats.tables.sources import load
 from ...formats.xml_records import WITHIN
-from ..apply import verdict_of
 from ..defaults import LIMIT_NAMES
-from ..result import Comparison, Draft
-from ..tables import assert_tables_close
-from ..tables.assert_tables import read_options
+from ..result import Comparison, Draft, at_path
+from ..tables.assert_tables import compare_by_plan
+from ..tables.plan import TablePlan, read_options
 from ..wording import NOTHING
 from .options import OutputOptions
 from .parts import CHECK, gather
@@ -25,10 +21,8 @@ from .parts import CHECK, gather
 
 def read_table_file(source: Any, options: OutputOptions) -> pa.Table:
     """As `read` says, and without the lines that are ignored."""
-    read = read_options(options.peek("read"))
-    if not (options.has("ignore_lines") and isinstance(source, os.PathLike)):
-        return read_table(source, **read)
-    return load(source, ReadOptions.of(**read), lambda text: blank_lines(text, options.line_patterns()))
+    edit = (lambda text: blank_lines(text, options.line_patterns())) if options.has("ignore_lines") else None
+    return load(source, read_options(options.peek("read")), edit)
 
 
 def compare_table_files(
@@ -41,15 +35,15 @@ def compare_table_files(
     sources: Sequence[Any] = reruns  # the check reads them one at a time
     if options.has("ignore_lines"):
         sources = [read_table_file(rerun, options) for rerun in reruns]
-    return compare_tables(ours, theirs, sources, options, **options.take("read"))
+    plan = TablePlan(_table_options(ours, theirs, sources, options) | options.take("read"))
+    return compare_by_plan(ours, theirs, plan)
 
 
-def compare_tables(
-    actual: Any, expected: Any, reruns: Sequence[Any], options: OutputOptions, **chosen: Any
-) -> Comparison:
-    actual, expected = read_table(actual), read_table(expected)
-    chosen |= _table_options(actual, expected, reruns, options)
-    return verdict_of(assert_tables_close, actual, expected, **chosen)
+def compare_tables(sides: Sequence[Any], options: OutputOptions, *, of_records: bool = False) -> Comparison:
+    """`sides` are actual, expected and its reruns. Statistics of one field `of_records` excuse no other."""
+    actual, expected = map(read_table, sides[:2])
+    plan = TablePlan(_table_options(actual, expected, sides[2:], options), excuses_nothing=of_records)
+    return compare_by_plan(actual, expected, plan)
 
 
 def compare_xml(documents: Sequence[dict[str, pa.Table]], options: OutputOptions) -> Comparison:
@@ -60,41 +54,10 @@ def compare_xml(documents: Sequence[dict[str, pa.Table]], options: OutputOptions
         if tags not in documents[0] or tags not in documents[1]:
             part = Draft(CHECK).fail(f"only {'actual' if tags in documents[0] else 'expected'} has it.")
         else:
-            chosen = _table_options(tables[0], tables[1], tables[2:], options)
-            chosen["key"].append(WITHIN)
-            part = verdict_of(assert_tables_close, tables[0], tables[1], **chosen)
-        parts.append(replace(part, path=tags))
+            plan = TablePlan(_table_options(tables[0], tables[1], tables[2:], options))
+            part = compare_by_plan(tables[0], tables[1], plan.but(key=(*plan.key, WITHIN)))
+        parts.append(at_path(part, tags))
     return gather(parts)
-
-
-def compare_records(actual: Any, expected: Any, reruns: Sequence[Any], options: OutputOptions) -> Comparison:
-    """As tables; but statistics of one field excuse no other, as those of one dataset excuse no other."""
-    actual, expected = read_table(actual), read_table(expected)
-    chosen = _table_options(actual, expected, reruns, options)
-    result = verdict_of(assert_tables_close, actual, expected, **chosen)
-    summarised = {*(chosen["aggregates"] or ())} - {*chosen["key"]}
-    rest = {*expected.column_names} - summarised - {*chosen["key"], *chosen["ignore"]}
-    if not (result.passed and chosen["aggregates"] and rest):
-        return result
-
-    for name in ("rtol", "atol"):
-        if isinstance(chosen[name], dict):
-            chosen[name] = {
-                column: chosen[name][column] for column in chosen[name].keys() - summarised
-            } or None
-    chosen["exact"] = [column for column in chosen["exact"] if column not in summarised]
-    chosen |= {"aggregates": None, "group_by": [], "ignore": [*chosen["ignore"], *sorted(summarised)]}
-    others = verdict_of(assert_tables_close, actual, expected, **chosen)
-    if not others.passed:
-        note = "fields that aggregates= does not name are compared too."
-        return replace(others, notes=(*_without_left_out(others), note))
-    verdict = result.verdict if others.verdict == "identical" else others.verdict
-    return replace(result, verdict=verdict, notes=_without_left_out(result) + _without_left_out(others))
-
-
-def _without_left_out(result: Comparison) -> tuple[str, ...]:
-    """Its notes, less the list of columns that were left to the other comparison."""
-    return tuple(note for note in result.notes if not note.startswith("not compared:"))
 
 
 def _table_options(

@@ -146,7 +146,7 @@ def _compare_blocks(
             for block in blocks[index : index + 1]:
                 with reading(path, (ValueError,), f", in the rows under line {block.line:,}"):
                     tables.append(block.table())
-        result = compare_tables(tables[0], tables[1], tables[2:], options)
+        result = compare_tables(tables, options)
         parts.append(replace(result, path=f"rows under line {split[0][0][index].line:,}"))
     if not counts[0]:
         options.take_all()  # the difference matters more than an option that it left unused

@@ -16,7 +16,7 @@ from ..defaults import LIMIT_NAMES
 from ..elements import NUMBER_KINDS, kind_of, slabs
 from ..exact import assert_exact
 from ..quantities.timings import is_timing
-from ..result import Comparison, Draft, combine, warn_loose
+from ..result import Comparison, Draft, at_path, combine, warn_loose
 from ..sparse import is_sparse
 from ..wording import NOTHING
 from .options import OutputOptions
@@ -124,7 +124,7 @@ class _Leaf:
             harmless = "it is a date or a timing" if is_dated else "the dimensions were only renamed"
             hint = f"if {harmless}, ignore={self._path!r} (--ignore) leaves it out."
             result = replace(result, hints=(*result.hints, hint))
-        return [replace(leaf, path=self._path + leaf.path) for leaf in result.leaves()]
+        return [at_path(leaf, self._path + leaf.path) for leaf in result.leaves()]
 
     def _compare(self) -> Comparison:
         ours, theirs = self._ours, self._theirs
@@ -137,10 +137,10 @@ class _Leaf:
         if ours is EMPTY_GROUP and theirs is EMPTY_GROUP:
             return Draft(CHECK).fail(f"{NOTHING}: both groups are empty.")
         if _is_table(ours, self._options) or _is_table(theirs, self._options):
-            from .tables import compare_records, compare_tables  # it imports pyarrow, which is slow
+            from .tables import compare_tables  # it imports pyarrow, which is slow
 
-            compare = compare_records if self._datasets else compare_tables
-            return compare(_as_table(ours), _as_table(theirs), [*map(_as_table, self._noise)], self._options)
+            tables = list(map(_as_table, (ours, theirs, *self._noise)))
+            return compare_tables(tables, self._options, of_records=self._datasets)
         if _holds_numbers(ours) and _holds_numbers(theirs):
             return self._compare_arrays()
         result = self._compare_text(ours, theirs)
@@ -227,9 +227,7 @@ def _compare_packed(actual: Any, expected: Dataset, limits: Mapping[str, Any]) -
     for index in slabs(expected.shape, _SLAB):
         ours, theirs = actual[index], expected[index]
         if not (np.isnan(ours).all() and np.isnan(theirs).all()):
-            results.append(
-                replace(compare_column(ours, theirs, **options), path=f" (part {len(results) + 1})")
-            )
+            results.append(at_path(compare_column(ours, theirs, **options), f" (part {len(results) + 1})"))
     return combine(CHECK, results)
 
 

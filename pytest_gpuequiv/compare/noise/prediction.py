@@ -53,6 +53,8 @@ def rerun_list(noise: Any) -> list[Any]:
             'noise="rounding" needs the function: give it to assert_equivalent, or give this check '
             "noise=rounding_reruns(function, *args)"
         )
+    if isinstance(noise, str) and noise == "repeats":
+        raise TypeError("noise='repeats' needs runs.assert_equivalent; here, give a list of the reruns")
     if isinstance(noise, str | int | float | os.PathLike):
         raise TypeError(f"noise={noise!r}: give a list of reruns of expected")
     if not isinstance(noise, list | tuple):

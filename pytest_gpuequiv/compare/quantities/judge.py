@@ -9,8 +9,8 @@ from itertools import chain
 
 import numpy as np
 
-from ..close.options import round_up
 from ..result import Comparison, Draft, Measure
+from ..suggestions import is_biased, round_up
 from .column import Limits, NumberColumn, verdict_on
 from .timings import is_timing
 
@@ -26,15 +26,18 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     `changed` names the columns of other values, such as text, that `draft` has already failed.
     """
     failing: list[NumberColumn] = []
-    closest: list[tuple[Measure, NumberColumn]] = []
+    closest: tuple[Measure, NumberColumn] | None = None
     same, only_numbers_fail, only_rounding = True, draft.passed, True
     for column in columns():
         result = verdict_on(column)
         same &= result.verdict == "identical"
         draft.notes += [f"{column.title}: {note}" for note in result.notes if len(draft.notes) < LISTED]
         if result.passed:
-            closest += [(measure, column) for measure in result.measures if measure.allowed]
-            closest = [max(closest, key=lambda pair: _share_of_limit(pair[0]))] if closest else []
+            for measure in result.measures:
+                if measure.allowed and not (
+                    closest and _share_of_limit(measure) <= _share_of_limit(closest[0])
+                ):
+                    closest = measure, column
         elif len(failing) < LISTED:
             failing.append(column)
             _report(column, result, draft)
@@ -42,8 +45,8 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
         else:
             draft.findings.append(f"{column.title} differs too, and the columns after it were not judged.")
             return False
-    if not failing:
-        draft.measures += [_placed(measure, column) for measure, column in closest]
+    if closest and not failing:
+        draft.measures.append(_placed(*closest))
     names = dict.fromkeys([*changed, *(column.name for column in failing)])
     if names and all(map(is_timing, names)) and (changed or only_numbers_fail):
         flag = shlex.quote(",".join(name.replace(",", "\\,") for name in names))
@@ -90,15 +93,18 @@ def _takes_general_limits(column: NumberColumn) -> bool:
 
 def _could_be_rounding(column: NumberColumn, result: Comparison) -> bool:
     """Not so for ids or counts, nor where an array is offered no wider limit: a gain, say, or a wrong tail."""
-    are_whole = all(
-        (side == np.rint(side)).all() for side in (column.expected, column.actual) if column.is_of_floats
-    )
+    sides = column.actual, column.expected
+    if not _takes_general_limits(column) or all((side == np.rint(side)).all() for side in sides):
+        return False
     is_spread = any("outliers=" not in hint and "assert_set_equal" not in hint for hint in result.hints)
-    return _takes_general_limits(column) and not are_whole and is_spread
+    return is_spread and not is_biased(*sides)
 
 
 def _limits_hint(failing: Sequence[NumberColumn], columns: Columns) -> list[str]:
     """Return the first option that would pass, and would still reject zeros and a 5% gain in every column."""
+    lone = [(column.actual.item(), column.expected.item()) for column in failing if column.expected.size == 1]
+    if lone and is_biased(*np.array(lone).T):
+        return []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for name, value in _candidates(failing):
             others = filter(_takes_general_limits, columns())

@@ -1,6 +1,5 @@
 """`assert_tables_close`: reads the tables, and joins the verdicts on schema, rows, values and statistics."""
 
-import inspect
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,24 +10,20 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...formats.tables import read_table
 from ...formats.tables.marks import is_open_ended
-from ...formats.tables.options import column_names, listed
-from ...suggest import did_you_mean
-from ..defaults import validate_options
+from ...formats.tables.options import listed
+from ...formats.tables.sources import load
 from ..noise.distribution import StatisticLimits
-from ..noise.prediction import FALSE_ALARM, count_interval, require_enough_reruns, rerun_list
+from ..noise.prediction import FALSE_ALARM, count_interval
 from ..result import Comparison, Draft
 from ..suggestions import with_hint
-from ..validation import require_number
 from ..wording import counted
 from .aggregates import judge_aggregates
 from .columns import align_schemas, comparable, is_number, with_columns
-from .differences import PairedCells, judge_values
+from .differences import PairedCells
 from .keys import RowPairs, likely_key
-from .plan import SHARES, TablePlan, Where, parse_aggregates, parse_by_column
+from .plan import SHARES, TablePlan
 
-_READ_OPTIONS = [name for name in inspect.signature(read_table).parameters if name not in ("path", "columns")]
 _USUAL_STATISTICS = ("mean", "std", "median")  # of a column of numbers that differs between reruns
 _FEW_CATEGORIES = 50  # text with more distinct values is names or messages, whose shares mean nothing
 _NAMED = 16  # columns that a note lists
@@ -97,100 +92,48 @@ def assert_tables_close(
         >>> assert_tables_close(actual, expected, key="id", atol=0.05).verdict
         'close'
     """
+    options = {name: value for name, value in locals().items() if name not in ("actual", "expected")}
     __tracebackhide__ = True
-    reader = _Reader(read, noise)
-    general = {
-        "rel_l2": rel_l2,
-        "precision": precision,
-        "scale": scale,
-        "outliers": outliers,
-        "rtol": rtol,
-        "atol": atol,
-    }
-    limits = validate_options(
-        {
-            name: value
-            for name, value in general.items()
-            if name not in ("rtol", "atol") or not isinstance(value, Mapping)
-        }
-    )
-    plan = TablePlan(
-        key=column_names("key", key),
-        exact=column_names("exact", exact),
-        ignore=column_names("ignore", ignore),
-        limits=limits,
-        rtol=parse_by_column("rtol", rtol),
-        atol=parse_by_column("atol", atol),
-        where=Where({} if where is None else where),
-        aggregates=parse_aggregates(aggregates, noisy=bool(noise)),
-        group_by=column_names("group_by", group_by),
-        false_alarm=require_number("false_alarm", false_alarm),
-        schema=schema,
-        pairs_the_rest=aggregates is None or bool(limits),
-    )
-    if plan.group_by and not (aggregates or noise):
-        raise ValueError(f"group_by={group_by!r} has no effect without aggregates=")
-    actual, expected = reader.load(actual), reader.load(expected)
-    compare = partial(_compare, actual, expected, reader)
-    return with_hint(compare(plan), _other_plans(actual, expected, plan), compare).checked()
+    return compare_by_plan(actual, expected, TablePlan(options)).checked()
+
+
+def compare_by_plan(actual: Any, expected: Any, plan: TablePlan) -> Comparison:
+    actual, expected = load(actual, plan.read), load(expected, plan.read)
+    compare = partial(_compare, actual, expected)
+    return with_hint(compare(plan), _other_plans(actual, expected, plan), compare)
 
 
 def _other_plans(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Iterator[tuple[str, TablePlan]]:
     """Yield the hints that are worth trying. None lets a column of expected go missing."""
     if plan.schema == "same" and actual.schema != expected.schema:
-        yield 'schema="names" lets the order and the width of columns change.', replace(plan, schema="names")
+        yield 'schema="names" lets the order and the width of columns change.', plan.but(schema="names")
     if plan.schema != "common" and {*actual.column_names} > {*expected.column_names}:
-        yield 'schema="common" compares only the columns that both have.', replace(plan, schema="common")
+        yield 'schema="common" compares only the columns that both have.', plan.but(schema="common")
     key = None if plan.key else likely_key(actual, expected)
     if key is not None and key not in (*plan.ignore, *plan.named_for_pairing()):
-        yield f"the rows are in another order: key={key!r} pairs them.", replace(plan, key=(key,))
+        yield f"the rows are in another order: key={key!r} pairs them.", plan.but(key=(key,))
 
 
-def read_options(options: Any) -> dict[str, Any]:
-    """The option `read`, validated."""
-    if not isinstance(options, Mapping | None):
-        raise TypeError(f'read={options!r}: give options of read_table, such as {{"decimal": ","}}')
-    for name in options or ():
-        if name not in _READ_OPTIONS:
-            guess = did_you_mean(name, _READ_OPTIONS)
-            raise ValueError(f"read= has {name!r}{guess}: choose from {', '.join(_READ_OPTIONS)}")
-    return dict(options or {})
+def _reruns(plan: TablePlan, expected: pa.Table, names: Sequence[str]) -> Iterator[pa.Table]:
+    """Read these columns of one rerun at a time, in types comparable with expected's."""
+    for place, source in enumerate(plan.noise):
+        try:
+            table = load(source, replace(plan.read, columns=tuple(dict.fromkeys(names))))
+        except ValueError as error:
+            problem = str(error).replace("columns= names", "expected has")
+            raise ValueError(f"noise[{place}]: {problem}") from None
+        columns = {}
+        for name in names:
+            pair = comparable(table, expected, name)
+            if pair is None or expected[name].type not in (pair[1].type, pa.null()):
+                raise ValueError(
+                    f"noise[{place}] is no rerun of expected: its {name!r} holds {table[name].type}"
+                )
+            columns[name] = pair[0]
+        yield with_columns(table, columns)
 
 
-class _Reader:
-    """Reads the tables of one comparison. Reruns are read one at a time, and only the columns that are needed."""
-
-    def __init__(self, options: Any, noise: Any) -> None:
-        self._options = read_options(options)
-        if isinstance(noise, str) and noise == "repeats":
-            raise ValueError("noise='repeats' needs runs.assert_equivalent; here, give a list of the reruns")
-        self.noise = rerun_list(noise)
-        if noise is not None:
-            require_enough_reruns(len(self.noise))
-
-    def load(self, source: Any, columns: Sequence[str] | None = None) -> pa.Table:
-        return read_table(source, columns=columns, **self._options)
-
-    def reruns(self, expected: pa.Table, names: Sequence[str]) -> Iterator[pa.Table]:
-        """These columns of each rerun, in types comparable with expected's."""
-        for place, source in enumerate(self.noise):
-            try:
-                table = self.load(source, names)
-            except ValueError as error:
-                problem = str(error).replace("columns= names", "expected has")
-                raise ValueError(f"noise[{place}]: {problem}") from None
-            columns = {}
-            for name in names:
-                pair = comparable(table, expected, name)
-                if pair is None or expected[name].type not in (pair[1].type, pa.null()):
-                    raise ValueError(
-                        f"noise[{place}] is no rerun of expected: its {name!r} holds {table[name].type}"
-                    )
-                columns[name] = pair[0]
-            yield with_columns(table, columns)
-
-
-def _compare(actual: pa.Table, expected: pa.Table, reader: _Reader, plan: TablePlan) -> Comparison:
+def _compare(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Comparison:
     size = f"{counted(actual.num_rows, 'row')} × {counted(actual.num_columns, 'column')}"
     draft = Draft("assert_tables_close", f"table, {size}")
     plan.require_columns(list(dict.fromkeys([*expected.column_names, *actual.column_names])))
@@ -204,8 +147,8 @@ def _compare(actual: pa.Table, expected: pa.Table, reader: _Reader, plan: TableP
     if not (actual.num_rows or expected.num_rows):
         return draft.fail("nothing was compared: both tables have no rows.")
 
-    if reader.noise and not plan.aggregates:
-        plan = _plan_from_noise(expected, plan, reader, draft)
+    if plan.noise and (plan.excuses_nothing or not plan.aggregates):
+        plan = _plan_from_noise(expected, plan, draft)
     paired = plan.paired(expected.column_names)
     if not (paired or plan.aggregates or plan.key):
         raise ValueError(f"ignore={list(plan.ignore)!r} leaves no column to compare")
@@ -214,30 +157,29 @@ def _compare(actual: pa.Table, expected: pa.Table, reader: _Reader, plan: TableP
     if unjudged:
         draft.notes.append(f"not compared: {listed(unjudged, _NAMED)}.")
 
-    pairs = _pair_rows(actual, expected, plan, reader, draft)
+    pairs = _pair_rows(actual, expected, plan, draft)
     if pairs and paired:
-        same &= judge_values(paired, pairs, plan, draft)
-    same = (
-        same
-        and pairs is not None
-        and pairs.complete
-        and all(map(PairedCells(pairs, plan, selected=False).are_equal, unpaired))
-    )
+        same &= PairedCells(pairs, plan).judge(paired, draft)
+    same &= draft.passed and pairs is not None and pairs.complete
+    if same and pairs:
+        # The verdict on a column says nothing of the rows that were not selected, and takes an empty cell for NaN.
+        unsure = [
+            name for name in paired if plan.where or actual[name].null_count or expected[name].null_count
+        ]
+        same = all(map(PairedCells(pairs, plan, selected=False).are_equal, [*unpaired, *unsure]))
     if plan.aggregates:
         names = list(dict.fromkeys([*plan.where.columns, *plan.group_by, *plan.aggregates]))
         tables = itertools.chain(
-            [actual.select(names), expected.select(names)], reader.reruns(expected, names)
+            [actual.select(names), expected.select(names)], _reruns(plan, expected, names)
         )
         judge_aggregates(tables, plan, draft, same=same)
     return draft.finish(identical=same)
 
 
-def _pair_rows(
-    actual: pa.Table, expected: pa.Table, plan: TablePlan, reader: _Reader, draft: Draft
-) -> RowPairs | None:
+def _pair_rows(actual: pa.Table, expected: pa.Table, plan: TablePlan, draft: Draft) -> RowPairs | None:
     """None if it cannot be told which rows pair."""
     if not plan.key and actual.num_rows != expected.num_rows:
-        count_is_judged = reader.noise or any("count" in limits for limits in plan.aggregates.values())
+        count_is_judged = plan.noise or any("count" in limits for limits in plan.aggregates.values())
         if plan.paired(expected.column_names) or not count_is_judged:
             draft.count("row count difference", abs(actual.num_rows - expected.num_rows))
             draft.findings.append(f"actual has {actual.num_rows:,} rows, and expected {expected.num_rows:,}.")
@@ -246,7 +188,7 @@ def _pair_rows(
     pairs, allowed = RowPairs(actual, expected, plan.key), 0
     if pairs.unmatched and not pairs.repeats:  # keys may come and go only as often as between reruns
         counts = [
-            RowPairs(rerun, expected, plan.key).unmatched for rerun in reader.reruns(expected, plan.key)
+            RowPairs(rerun, expected, plan.key).unmatched for rerun in _reruns(plan, expected, plan.key)
         ]
         if any(counts):
             reach = count_interval(counts, plan.false_alarm, can_vary=True).reach
@@ -257,13 +199,13 @@ def _pair_rows(
     return pairs
 
 
-def _plan_from_noise(expected: pa.Table, plan: TablePlan, reader: _Reader, draft: Draft) -> TablePlan:
+def _plan_from_noise(expected: pa.Table, plan: TablePlan, draft: Draft) -> TablePlan:
     """With no `aggregates`, a column that fails pairing between reruns is judged by its statistics."""
     paired, named = plan.paired(expected.column_names), plan.named_for_pairing()
     candidates = steady = [name for name in paired if name not in named]
     if not candidates:
         return plan
-    for rerun in reader.reruns(expected, list(dict.fromkeys([*plan.needed(), *candidates]))):
+    for rerun in _reruns(plan, expected, [*plan.needed(), *candidates]):
         steady = _steady_columns(steady, rerun, expected, plan)
     varying = {name: _usual_statistics(expected[name]) for name in candidates if name not in steady}
     aggregates = {name: limits for name, limits in varying.items() if limits}
@@ -272,11 +214,11 @@ def _plan_from_noise(expected: pa.Table, plan: TablePlan, reader: _Reader, draft
         draft.notes.append(
             f"these differ between reruns, so statistics judge them: {listed([*aggregates], _NAMED)}."
         )
-    elif unjudged == paired:
+    elif unjudged == paired and not plan.aggregates:
         draft.findings.append(
             f"nothing was compared: {listed(unjudged)} is text that differs between reruns."
         )
-    return replace(plan, aggregates=aggregates, ignore=(*plan.ignore, *unjudged))
+    return plan.but(aggregates=plan.aggregates | aggregates, ignore=(*plan.ignore, *unjudged))
 
 
 def _steady_columns(names: Sequence[str], rerun: pa.Table, expected: pa.Table, plan: TablePlan) -> list[str]:

@@ -23,6 +23,8 @@ def align_schemas(
     actual: pa.Table, expected: pa.Table, schema: str, draft: Draft
 ) -> tuple[pa.Table, pa.Table]:
     """Both tables with only the columns that can be compared, in expected's order."""
+    if actual.schema == expected.schema and all(map(is_number, expected.schema.types)):
+        return actual, expected
     is_unordered = any(UNORDERED in (table.schema.metadata or {}) for table in (actual, expected))
     order = sorted if is_unordered else list
     _judge_names(order(actual.column_names), order(expected.column_names), schema, draft)

@@ -31,7 +31,7 @@ class PairedCells:
     """The cells of two tables, in the order of their pairs. With `where`, only the pairs that it selects."""
 
     def __init__(self, pairs: RowPairs, plan: TablePlan, *, selected: bool = True) -> None:
-        self._tables, self._plan = (pairs.actual, pairs.expected), plan
+        self._pairs, self._tables, self._plan = pairs, (pairs.actual, pairs.expected), plan
         self._rows, self.size = [pairs.ours, pairs.theirs], pairs.size
         if plan.where and selected:  # a pair counts if either of its rows is selected
             rows = [np.arange(self.size) if each is None else each for each in self._rows]
@@ -40,6 +40,16 @@ class PairedCells:
 
     def judge(self, names: Sequence[str], draft: Draft) -> bool:
         """Add the verdict on these columns to `draft`. Return whether their numbers are all equal."""
+        where, paired = self._plan.where, self._pairs.size
+        empty = [name for name in names if all(side[name].null_count == len(side) for side in self._tables)]
+        if paired and not self.size:
+            draft.findings.append(f"{NOTHING}: no row has {where}.")
+        elif len(empty) == len(names) and not self._plan.aggregates:
+            draft.findings.append(f"{NOTHING}: every cell is empty or NaN.")
+        elif where:
+            draft.notes.append(f"where= leaves {self.size:,} of {counted(paired, 'row')} to pair.")
+        if empty and draft.passed:
+            draft.notes.append(f"empty on both sides: {listed(empty)}.")
         changed = [name for name in names if not self._judge_all_but_numbers(name, draft)]
         return judge_columns(lambda: chain.from_iterable(map(self._numbers, names)), draft, changed)
 
@@ -144,22 +154,3 @@ class PairedCells:
                 labels.append(([*map(str, encoded.dictionary.to_pylist())], values_of(encoded.indices)))
         numbers = quantity_numbers(self.size if labels else 0, labels)
         return [np.flatnonzero(numbers == number) for number in range(numbers.max(initial=-1) + 1)]
-
-
-def judge_values(names: Sequence[str], pairs: RowPairs, plan: TablePlan, draft: Draft) -> bool:
-    """Judge these columns row by row. Return whether they hold the same values, in unselected rows too."""
-    cells = PairedCells(pairs, plan)
-    gaps = {name: pairs.actual[name].null_count + pairs.expected[name].null_count for name in names}
-    empty = [name for name in names if gaps[name] == len(pairs.actual) + len(pairs.expected)]
-    if pairs.size and not cells.size:
-        draft.findings.append(f"{NOTHING}: no row has {plan.where}.")
-    elif len(empty) == len(names) and not plan.aggregates:
-        draft.findings.append(f"{NOTHING}: every cell is empty or NaN.")
-    elif plan.where:
-        draft.notes.append(f"where= leaves {cells.size:,} of {counted(pairs.size, 'row')} to pair.")
-    if empty and draft.passed:
-        draft.notes.append(f"empty on both sides: {listed(empty)}.")
-    if not (cells.judge(names, draft) and draft.passed):
-        return False
-    unsure = [name for name in names if plan.where or gaps[name]]
-    return all(map(PairedCells(pairs, plan, selected=False).are_equal, unsure))

@@ -1,8 +1,8 @@
 """The options of `assert_tables_close`, validated: which rows count, and what is done with each column."""
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,14 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...formats.tables.buffers import Array, values_of
-from ...formats.tables.options import column_names, require_columns
+from ...formats.tables.options import ReadOptions, column_names, require_columns
+from ...suggest import did_you_mean
+from ..defaults import ELEMENTWISE, LIMIT_NAMES, validate_options
 from ..noise.distribution import NAMES, StatisticLimits, parse_limits
+from ..noise.prediction import FALSE_ALARM, require_enough_reruns, rerun_list
 from ..validation import require_choice, require_number
 from .columns import is_number, is_text
 
 SHARES = "shares"  # the statistic of a column of categories
 _ORDER = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}  # in NumPy and in Arrow
 OPERATORS = ("==", "!=", *_ORDER)
+_LISTS = "key", "exact", "ignore", "group_by"
+_READ_OPTIONS = [name for name in vars(ReadOptions()) if name != "columns"]
 _CONTRADICTIONS = [
     *itertools.product(["ignore"], ["key", "exact", "rtol", "atol", "aggregates"]),
     *itertools.product(["key", "exact"], ["rtol", "atol"]),
@@ -93,40 +98,51 @@ class _Condition:
         return values_of(getattr(pc, function)(column, pa.scalar(value).cast(column.type)))
 
 
-@dataclass(frozen=True)
 class TablePlan:
-    """The options of one call of `assert_tables_close`, whose docstring describes them."""
+    """The options of one call of `assert_tables_close`, whose docstring describes them.
 
-    key: tuple[str, ...]
-    exact: tuple[str, ...]
-    ignore: tuple[str, ...]
-    limits: dict[str, Any]  # those for every column of floats
-    rtol: dict[str, float]  # by column
-    atol: dict[str, float]
-    where: Where
-    aggregates: dict[str, StatisticLimits]
-    group_by: tuple[str, ...]
-    false_alarm: float
-    schema: str
-    pairs_the_rest: bool  # the columns that no option names
+    With `excuses_nothing`, statistics of some columns do not leave the others out.
+    """
 
-    def __post_init__(self) -> None:
+    def __init__(self, options: Mapping[str, Any], *, excuses_nothing: bool = False) -> None:
+        given = {name: value for name, value in options.items() if value is not None}
+        self.read, self.noise = read_options(given.get("read")), rerun_list(given.get("noise"))
+        if "noise" in given:
+            require_enough_reruns(len(self.noise))
+        by_column = [name for name in ELEMENTWISE if isinstance(given.get(name), Mapping)]
+        self.limits = validate_options(
+            {name: given.get(name) for name in LIMIT_NAMES if name not in by_column}
+        )
+        self.rtol, self.atol = (_by_column(name, given.get(name)) for name in ELEMENTWISE)
+        self.key, self.exact, self.ignore, self.group_by = (
+            column_names(name, given.get(name)) for name in _LISTS
+        )
+        self.where = Where(given.get("where", {}))
+        self.aggregates = _aggregates(given.get("aggregates"), noisy=bool(self.noise))
+        self.false_alarm = require_number("false_alarm", options.get("false_alarm", FALSE_ALARM))
+        self.schema: str = options.get("schema", "same")
+        self.excuses_nothing = excuses_nothing
+        # That is, the columns that no option names.
+        self.pairs_the_rest = excuses_nothing or bool(self.limits) or not self.aggregates
+
         require_choice("schema", self.schema, ("same", "names", "common"))
         if not 0 < self.false_alarm < 0.5:
             raise ValueError(f"false_alarm={self.false_alarm!r}: give a probability above 0 and below 0.5")
-        named = self._named()
         for first, second in _CONTRADICTIONS:
-            for name in set(named[first]) & set(named[second]):
+            for name in filter(getattr(self, second).__contains__, getattr(self, first)):
                 raise ValueError(f"{first}= and {second}= both name the column {name!r}: keep one")
+        if self.group_by and not (self.aggregates or self.noise):
+            raise ValueError(f"group_by={given['group_by']!r} has no effect without aggregates=")
 
-    def _named(self) -> dict[str, Sequence[str]]:
-        named = {option: list(getattr(self, option)) for option in ("key", "exact", "ignore")}
-        named |= {"rtol": list(self.rtol), "atol": list(self.atol), "where": self.where.columns}
-        return {**named, "aggregates": list(self.aggregates), "group_by": self.group_by}
+    def but(self, **changes: Any) -> "TablePlan":
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     def require_columns(self, present: Sequence[str]) -> None:
-        for option, names in self._named().items():
-            require_columns(option, names, present)
+        require_columns("where", self.where.columns, present)
+        for option in (*_LISTS, *ELEMENTWISE, "aggregates"):
+            require_columns(option, getattr(self, option), present)
 
     def needed(self) -> list[str]:
         """The columns without which no value can be judged."""
@@ -144,24 +160,31 @@ class TablePlan:
 
     def own_limits(self, name: str) -> dict[str, Any]:
         """The options that name this column."""
-        own = {
-            option: named[name]
-            for option, named in (("rtol", self.rtol), ("atol", self.atol))
-            if name in named
+        if name in self.exact:
+            return {"exact": True}
+        return {
+            option: getattr(self, option)[name] for option in ELEMENTWISE if name in getattr(self, option)
         }
-        return {"exact": True} if name in self.exact else own
 
 
-def parse_by_column(option: str, value: Any) -> dict[str, float]:
+def read_options(options: Any) -> ReadOptions:
+    """The option `read`, validated."""
+    if not isinstance(options, Mapping | None):
+        raise TypeError(f'read={options!r}: give options of read_table, such as {{"decimal": ","}}')
+    for name in options or ():
+        if name not in _READ_OPTIONS:
+            guess = did_you_mean(name, _READ_OPTIONS)
+            raise ValueError(f"read= has {name!r}{guess}: choose from {', '.join(_READ_OPTIONS)}")
+    return ReadOptions.of(**options) if options else ReadOptions()
+
+
+def _by_column(option: str, value: Any) -> dict[str, float]:
     """`rtol` or `atol`, where it is a mapping."""
-    if not isinstance(value, Mapping):
-        return {}
-    return {
-        name: require_number(f"{option}[{name!r}]", value[name]) for name in column_names(option, list(value))
-    }
+    names = column_names(option, list(value)) if isinstance(value, Mapping) else ()
+    return {name: require_number(f"{option}[{name!r}]", value[name]) for name in names}
 
 
-def parse_aggregates(value: Any, *, noisy: bool) -> dict[str, StatisticLimits]:
+def _aggregates(value: Any, *, noisy: bool) -> dict[str, StatisticLimits]:
     if value is None:
         return {}
     example = 'give statistics by column, such as {"time": {"mean": 1e-3}}'

@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from ..decoding import LINE_LIMIT, BadLineError, Text
 from ..digits import Padding
-from ..plain_tables import plain_names
+from ..plain_tables import PlainTable, read_plain
 from .buffers import arrow_array, arrow_copy, strings, values_of
 from .cells import MISSING, BadCell, convert, is_word, may_be_rounded, may_have_overflowed, null_where
 from .dialect import SAMPLE_ROWS, Dialect, count_fields, find_dialect, shows_decimal_comma
@@ -35,8 +35,8 @@ def thread_count(most: int) -> int:
 
 def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
     """The table in a file's text. What stands above the data is blanked in place, to spare a copy."""
-    if len(whole) < _TINY and options == ReadOptions() and (table := _read_plain(whole)) is not None:
-        return table
+    if len(whole) < _TINY and options == ReadOptions() and (plain := read_plain(bytes(whole))):
+        return _plain_table(plain)
     require_closed_quotes(whole)
     dialect = find_dialect(whole, options)
     require_columns("text", options.text, dialect.names)
@@ -58,18 +58,14 @@ def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
     return mark_open_ended(table)
 
 
-def _read_plain(text: Text) -> pa.Table | None:
-    """Read words above rows of plain numbers. Such a file has no dialect to find, and Python splits it sooner."""
-    names = plain_names(text)
-    if names is None or len(names) == 1 or text.lstrip().startswith(b"//") or not all(map(is_word, names)):
-        return None
-    cells = text.partition(b"\n")[2].decode().replace(",", " ").split()
+def _plain_table(plain: PlainTable) -> pa.Table:
+    width, spellings = len(plain.names), plain.rows.replace(b",", b" ").split()
+    first_cells = plain.first_cells()
     fields, columns = [], []
-    for place, name in enumerate(names):
-        spellings = cells[place :: len(names)]
-        is_whole = "".join(spellings).replace("-", "").isdigit()
-        columns.append(arrow_array(np.array(spellings, np.int64 if is_whole else np.float64)))
-        fields.append(printed_field(name, columns[-1].type, spellings[: SAMPLE_ROWS - 1]))
+    for place, (name, values) in enumerate(zip(plain.names, plain.values.T, strict=True)):
+        is_whole = b"".join(spellings[place::width]).translate(None, b"+-").isdigit()
+        columns.append(arrow_array(values.astype(np.int64) if is_whole else values))
+        fields.append(printed_field(name, columns[-1].type, first_cells[place::width]))
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
 

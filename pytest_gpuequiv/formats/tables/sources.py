@@ -134,7 +134,7 @@ def _from_object(source: Any) -> pa.Table:
             # An index with a name is data, such as a key. One without is only the rows' old places.
             if any(name is not None and name not in source.columns for name in source.index.names):
                 source = source.reset_index()
-            return pa.Table.from_pandas(source.rename(columns=str), preserve_index=False)
+            return _from_pandas(source)
         if _is_a(source, "polars", "LazyFrame"):
             source = source.collect()
         if _is_a(source, "polars", "DataFrame"):
@@ -150,6 +150,17 @@ def _from_object(source: Any) -> pa.Table:
     raise TypeError(
         f"a {kind} is not a table: give a path, an Arrow, pandas or polars table, or a dict of columns"
     )
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """pyarrow's own converter spends more on describing a small frame than the check does on judging it."""
+    kind, *others = set(frame.dtypes.values) or [None]
+    if not others and isinstance(kind, np.dtype) and kind.kind in "iuf":
+        columns = frame.to_numpy().T
+    else:
+        columns = (column for _, column in frame.items())
+    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    return pa.Table.from_arrays(arrays, list(map(str, frame.columns.tolist())))
 
 
 def _column(values: Any) -> Any:

@@ -1,0 +1,64 @@
+"""Quick tests of small CSV and JSON files that have no options. Each is enough for a pass, and never fails one."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...formats.json_files import parse_json
+from ...formats.printing import evident_types
+from ...formats.tree import MAX_DEPTH
+from ..close.column import compare_column
+from ..defaults import has_defaults
+from ..precision import epsilon_of, epsilons_of
+from ..result import Comparison, Measure, lazy_pass
+from .parts import CHECK
+
+# Values that are each within this share of their own size pass, however they are grouped into columns.
+_NEAR = {name: epsilons_of(name).gain / 2 * epsilon_of(name) for name in ("float32", "float64")}
+
+
+def quick_pass(actual: bytes, expected: bytes, *, is_csv: bool) -> Comparison | None:
+    if actual != expected and has_defaults(*_NEAR):
+        return None
+    if is_csv:
+        return _pass_of_tables(actual, expected)
+    gap = _largest_gap(parse_json(actual), parse_json(expected), 0)
+    if not 0 <= gap <= _NEAR["float64"]:
+        return None
+    return lazy_pass(CHECK, not gap, "JSON", lambda: [Measure("largest relative gap", gap)])
+
+
+def _pass_of_tables(actual: bytes, expected: bytes) -> Comparison | None:
+    from ...formats.plain_tables import changed_columns  # it imports pyarrow, which is slow
+
+    if not (changed := changed_columns(actual, expected)):
+        return None
+    ours, theirs, padding = changed
+    if not len(ours):
+        return lazy_pass(CHECK, True, "table", tuple)
+    if not (types := evident_types(ours, theirs, padding)):
+        return None
+    gaps = np.abs(ours - theirs)
+    are_far = (gaps > np.abs(theirs) * [[_NEAR[name]] for name in types]).any(axis=1)
+    for place in are_far.nonzero()[0]:
+        result = compare_column(ours[place], theirs[place], dtype=types[place])
+        if not result.passed or result.notes:
+            return None
+    largest = gaps.max()
+    return lazy_pass(CHECK, False, "table", lambda: [Measure("largest gap", largest)])
+
+
+def _largest_gap(actual: Any, expected: Any, depth: int) -> float:
+    """Of any two floats, relative to expected's. It is -1 if there are none, and infinite if all else is not equal."""
+    kind = type(expected)
+    if type(actual) is not kind or depth >= MAX_DEPTH:
+        return math.inf
+    if kind is float:
+        gap = abs(actual - expected) / (abs(expected) or math.ulp(0))
+        return gap if gap < math.inf else math.inf  # and so for NaN
+    if kind is dict and actual.keys() == expected.keys():
+        actual, expected = map(actual.get, expected), expected.values()
+    elif kind is not list or len(actual) != len(expected):
+        return -1 if actual == expected else math.inf
+    return max((_largest_gap(*pair, depth + 1) for pair in zip(actual, expected, strict=True)), default=-1)
