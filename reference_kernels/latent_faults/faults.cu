@@ -94,10 +94,11 @@ static int *zeros(int count) {
 int main(int argc, char **argv) {
     std::string name = argv[1];
     bool faulty = argc > 2;
-    int count = name == "into_the_slack" ? COUNT - 1 : COUNT, host[COUNT];
+    bool has_slack = name == "into_the_slack" || name == "slack_and_reset";
+    int count = has_slack ? COUNT - 1 : COUNT, host[COUNT];
     int *in = zeros(count), *out = zeros(count);
     if (name == "past_the_end") past_the_end<<<4, THREADS>>>(in, out, faulty);
-    if (name == "into_the_slack") into_the_slack<<<4, THREADS>>>(out, count, faulty);
+    if (has_slack) into_the_slack<<<4, THREADS>>>(out, count, faulty);
     if (name == "reverse") reverse<<<1, THREADS>>>(in, out, faulty);
     if (name == "padded_sum") padded_sum<<<1, THREADS>>>(out, faulty);
     if (name == "chained_scan") chained_scan<<<COUNT, 1024>>>(out);
@@ -109,6 +110,7 @@ int main(int argc, char **argv) {
     if (name == "neighbours") neighbours<<<32, THREADS>>>(out);
 #endif
     if (cudaMemcpy(host, out, count * sizeof(int), cudaMemcpyDeviceToHost) || cudaFree(in) || cudaFree(out)) return 1;
+    if (name == "slack_and_reset" && (cudaDeviceReset() || cudaFree(zeros(count)))) return 1;
     long sum = 0;
     for (int i = 0; i < count; i++) sum += (long)host[i] * (i + 1);
     printf("result %ld\n", sum);

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_gpuequiv.hardware.devices import discover
 
-FAULTY = ["past_the_end", "into_the_slack", "reverse", "padded_sum"]
+FAULTY = ["past_the_end", "into_the_slack", "slack_and_reset", "reverse", "padded_sum"]
 RIGHT = [*FAULTY, "chained_scan", "spin_lock", "whole_grid", "producer_and_consumer", "neighbours"]
 
 

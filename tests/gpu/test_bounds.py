@@ -7,7 +7,7 @@ import pytest
 
 WRAP = "--gpuequiv-wrap", "--gpuequiv-modes=bounds"
 PYTORCH = """
-import pytest, torch
+import platform, pytest, torch
 
 def test_operators_at_odd_sizes():
     for size in (1, 17, 1001):
@@ -21,6 +21,17 @@ def test_statistics():
     assert torch.cuda.memory_allocated() == before + 4096
     del x
     assert torch.cuda.memory_allocated() == before
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it calls C++ as x86 does")
+def test_an_extensions_raw_block():
+    from ctypes import CDLL, CFUNCTYPE, POINTER, c_size_t, c_void_p
+    torch.ones(1, device="cuda")
+    allocator = c_void_p.in_dll(CDLL("libc10_cuda.so"), "_ZN3c104cuda20CUDACachingAllocator9allocatorE")
+    table, block = POINTER(c_void_p).from_address(allocator.value), (c_void_p * 4)()
+    before = torch.cuda.memory_allocated()
+    CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)(table[2])(block, allocator, 100)  # raw_allocate
+    CFUNCTYPE(None, c_void_p)(CFUNCTYPE(c_void_p, c_void_p)(table[4])(allocator))(block[0])  # raw_deallocate
+    assert torch.ones(1, device="cuda").item() and torch.cuda.memory_allocated() == before
 
 def test_graph():
     x, graph = torch.ones(33, device="cuda"), torch.cuda.CUDAGraph()
@@ -89,7 +100,8 @@ def test_command(latent_faults):
         "latent_faults/test_cuda.py", "-k", "end or slack", "--gpuequiv-modes=bounds"
     )
     found = reasons(result)
-    assert set(found) == {"test_program[past_the_end faulty]", "test_program[into_the_slack faulty]"}, result
+    faulty = "past_the_end", "into_the_slack", "slack_and_reset"
+    assert set(found) == {f"test_program[{name} faulty]" for name in faulty}, result
     assert re.search(r"past_the_end \(faults.cu:\d+\) reads past the end of its argument 1", result.out), (
         result
     )

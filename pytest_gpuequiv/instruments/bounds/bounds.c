@@ -273,15 +273,23 @@ static void watch_launch(const Launch *launch, int result) {
     if (side) note_error(result);
 }
 
+static void lock_and_check_all(void) {
+    pthread_mutex_lock(&bounds_lock);
+    check_all();
+    pthread_mutex_unlock(&bounds_lock);
+}
+
+/* Many programs end with `cudaDeviceReset`, after which no canary can be read. */
+static void check_before_reset(const ApiCall *call) {
+    if (side && may_end_context(call)) lock_and_check_all();
+}
+
 static void watch_call(const ApiCall *call) {
     if (!side) return;
     note_error(*call->result);
     if (STARTS(call->function, "cuIpcGetMemHandle") && *call->result)
         emit_once("Cause\tunavailable\tit shares device memory with another process, which guarded memory cannot do.");
-    if (*call->result || !STARTS(call->function, "cuCtxSynchronize")) return;
-    pthread_mutex_lock(&bounds_lock);
-    check_all();
-    pthread_mutex_unlock(&bounds_lock);
+    if (!*call->result && STARTS(call->function, "cuCtxSynchronize")) lock_and_check_all();
 }
 
 static void read_settings(void) {
@@ -296,4 +304,4 @@ EXPORT void gpuequiv_pause_bounds(int change) { __atomic_fetch_add(&pauses, chan
 
 INSTRUMENT(bounds, .start = read_settings, .before_run = read_settings, .move_allocation = move_allocation,
            .move_back = move_back, .before_launch = expose_freed_blocks, .after_launch = watch_launch,
-           .after_call = watch_call)
+           .before_call = check_before_reset, .after_call = watch_call)

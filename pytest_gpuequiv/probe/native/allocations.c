@@ -37,7 +37,8 @@ EXPORT void gpuequiv_pooled(uint64_t address, size_t size, void *stream) {
 
 typedef struct { uint64_t data; void (*deleter)(uint64_t); uint64_t context, device; } DataPtr;
 typedef struct { uint64_t device, id; } CudaStream;
-enum { ALLOCATE_SLOT = 2, CURRENT_DEVICE = -1 }; /* the two destructors come first */
+enum { ALLOCATE_SLOT = 2, IS_SIMPLE_SLOT, RAW_DELETER_SLOT }; /* the two destructors come first */
+enum { CURRENT_DEVICE = -1 };
 
 static DataPtr (*allocate)(void *, size_t);
 static CudaStream (*current_stream)(int8_t);
@@ -69,6 +70,21 @@ static DataPtr allocate_and_report(void *allocator, size_t size) {
     return block;
 }
 
+static void replace_slot(void **slot, void *function) {
+    void *page = (void *)((uintptr_t)slot / getpagesize() * getpagesize());
+    if (!mprotect(page, getpagesize(), PROT_READ | PROT_WRITE)) __atomic_store_n(slot, function, __ATOMIC_RELEASE);
+}
+
+static void *raw_deleter(void *allocator) { return delete_moved; }
+
+/* An extension that takes a block by `raw_allocate` frees it with whatever `raw_deleter` returns. */
+static void replace_raw_deleter(void *library, void ***allocator) {
+    void **table = *allocator, *is_simple = dlsym(library, "_ZNK3c109Allocator18is_simple_data_ptrERKNS_7DataPtrE");
+    if (!is_simple || table[IS_SIMPLE_SLOT] != is_simple) return; /* the table is not laid out as expected */
+    delete_original = ((void *(*)(void *))table[RAW_DELETER_SLOT])(allocator);
+    if (delete_original) replace_slot(&table[RAW_DELETER_SLOT], raw_deleter);
+}
+
 /* It is called as the driver allocates, which PyTorch must ask for before it has any block to reuse. A patch
  * calls it earlier, where the very first block matters too. */
 EXPORT void gpuequiv_watch_pytorch(void) {
@@ -80,10 +96,9 @@ EXPORT void gpuequiv_watch_pytorch(void) {
     raw_stream = dlsym(library, "_ZNK3c104cuda10CUDAStream6streamEv");
     if (!allocator || !*allocator || !current_stream || !raw_stream) return;
     void **slot = &(**allocator)[ALLOCATE_SLOT];
-    void *page = (void *)((uintptr_t)slot / getpagesize() * getpagesize());
-    if (mprotect(page, getpagesize(), PROT_READ | PROT_WRITE)) return;
     allocate = *slot;
-    __atomic_store_n(slot, allocate_and_report, __ATOMIC_RELEASE);
+    if (any_instrument_moves()) replace_raw_deleter(library, *allocator);
+    replace_slot(slot, allocate_and_report);
 }
 
 /* `result` is where the driver has written the new address for the program. */
