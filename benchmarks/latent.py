@@ -117,7 +117,7 @@ def run_some(folder: Path, mutants: list[Mutant], tool: str) -> dict[str, bool]:
             if mark := _MARK.match(line):
                 current = mark[2]
                 caught[current] = mark[1] == "failed" or (mark[1] == "skipped" and tool == PLAIN)
-                if caught[current]:
+                if mark[1] != "started":
                     print(f"{tool}: {line}", end="", flush=True)
             elif current and _REPORT.search(line):
                 print(f"{tool}: {current} {line}", end="", flush=True)

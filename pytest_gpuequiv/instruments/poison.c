@@ -90,7 +90,7 @@ static void order_call(const ApiCall *call) {
         wait_for_fills(transfer.to ? transfer.to : ANY_ADDRESS, 0, transfer.stream);
         wait_for_fills(transfer.from, 0, transfer.stream);
     } else if (STARTS(name, "cuGraphLaunch") || STARTS(name, "cuMemcpy") || STARTS(name, "cuStreamBeginCapture") ||
-               may_end_context(call)) {
+               STARTS(name, "cuDevicePrimaryCtxRelease") || ends_context(call)) {
         finish_all(); /* what these touch cannot be told, or an event cannot outlast them */
     }
 }

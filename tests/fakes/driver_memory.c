@@ -23,9 +23,11 @@ int cuMemcpyDtoH_v2(void *host, void *device, size_t size) {
     return memcpy(host, device, size), report("cuMemcpyDtoH_v2", NULL, 0, NULL);
 }
 
-/* Virtual memory is the host's too, so what is not mapped shows in /proc/self/maps. MOCK_MEMORY is in MiB. */
+/* Virtual memory is the host's too, so what is not mapped shows in /proc/self/maps.
+ * MOCK_MEMORY and MOCK_FREE are in MiB. */
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
-    return *available = *total = (getenv("MOCK_MEMORY") ? atol(getenv("MOCK_MEMORY")) : 81920) << 20, 0;
+    *total = (getenv("MOCK_MEMORY") ? atol(getenv("MOCK_MEMORY")) : 81920) << 20;
+    return *available = getenv("MOCK_FREE") ? atol(getenv("MOCK_FREE")) << 20 : *total, 0;
 }
 int cuPointerGetAttribute(int *device, int attribute, void *pointer) { return *device = 0, 0; }
 int cuMemAddressReserve(uintptr_t *out, size_t size, size_t alignment, void *wanted, uint64_t flags) {
@@ -34,6 +36,7 @@ int cuMemAddressReserve(uintptr_t *out, size_t size, size_t alignment, void *wan
 }
 int cuMemCreate(void) { return 0; }
 int cuMemRelease(void) { return 0; }
-int cuMemMap(void) { return 0; }
+int mock_mappings;
+int cuMemMap(void) { return mock_mappings++, 0; }
 int cuMemSetAccess(void *start, size_t size) { return mprotect(start, size, PROT_READ | PROT_WRITE); }
 int cuMemUnmap(void *start, size_t size) { return mprotect(start, size, PROT_NONE); }

@@ -76,6 +76,18 @@ def test_many():
     for array in arrays: mock_gpu.free(array)
     mock_gpu.launch()
 
+@only("bounds")
+def test_reuse():
+    calls = ctypes.c_int.in_dll(mock_gpu.cuda(), "mock_mappings")
+    for _ in range(2): mock_gpu.free(mock_gpu.empty(6 << 20))
+    before = calls.value
+    for megabytes in range(8, 24): mock_gpu.free(mock_gpu.empty(megabytes << 18))
+    mock_gpu.launch()
+    assert calls.value == before
+
+@pytest.mark.gpuequiv(modes="bounds", env={"MOCK_FREE": "100"})
+def test_on_a_full_card(): kernel_reads(mock_gpu.empty(1000), 1000)
+
 def racy(way):
     def work():
         for name in ("first", "guilty", "last"):
@@ -119,7 +131,7 @@ def result(tmp_path_factory, mock_gpus):
 
 
 @pytest.mark.parametrize(
-    "name", ["read[0]", "read[999]", "freed_block_is_not_reused_at_once", "needs_alignment", "many"]
+    "name", ["read[0]", "read[999]", "freed_block_is_not_reused_at_once", "needs_alignment", "many", "reuse"]
 )
 def test_right_code_passes(result, name):
     assert result.outcome(f"test_{name}") == "passed", result
@@ -131,8 +143,9 @@ def test_a_fault_names_its_kernel_and_side(result, index, edge):
     assert reason.startswith(f"reader makes an illegal memory access when each allocation {edge}"), result
 
 
-def test_a_block_from_before_the_test_is_guarded(result):
-    reason = result.cells("test_constant")["sm90/bounds"]["reason"]
+@pytest.mark.parametrize("name", ["constant", "on_a_full_card"])
+def test_a_block_is_guarded(result, name):
+    reason = result.cells(f"test_{name}")["sm90/bounds"]["reason"]
     assert reason.startswith("reader makes an illegal memory access"), result
 
 

@@ -1,68 +1,15 @@
-/* Moves each allocation against unmapped memory, and decides when a freed block may be used again.
- *
- * Some stream may still be using a freed block, so it waits in quarantine until the device has been idle.
- */
+/* Moves each allocation against unmapped memory, and watches for the faults that follow. */
 #include "bounds.h"
 
 enum { END = 1, START = 2 }; /* the side of a block that is guarded */
-enum { MOST_DEVICES = 64, CLASSES = 256, POINTER_DEVICE = 9 };
-enum { CANARY_BYTES = 64, SMALL_MARGIN = 256, LARGEST_SMALL = PAGE / 4 - 2 * SMALL_MARGIN };
+enum { CANARY_BYTES = 64, POINTER_DEVICE = 9 };
 /* Alignments: that of the widest load, the least that XLA takes, and that of PyTorch's and CuPy's own blocks. */
 enum { TIGHT_ALIGNMENT = 16, XLA_ALIGNMENT = 256, USUAL_ALIGNMENT = 512 };
-enum { QUARANTINE_BLOCKS = 128 };
-/* Shares of the device's memory. A guarded block takes a whole page at least. */
-enum { SHARE_MAPPED = 4, SHARE_FOR_SMALL = 16, SHARE_LEFT_FREE = 4, SHARE_IDLE = 64 };
-
-typedef struct { Block *first, *last; size_t count, bytes; } Queue;
-
-typedef struct {
-    size_t total;        /* of the device's memory */
-    size_t small_guarded; /* the live blocks that have a page each, though they would fit many to a page */
-    Queue quarantine;
-    Queue ready[CLASSES], unmapped[CLASSES]; /* by the size of their slots */
-} Heap;
 
 pthread_mutex_t bounds_lock = PTHREAD_MUTEX_INITIALIZER;
-static Heap *heaps[MOST_DEVICES];
 static int side, alignment, pauses;
 static struct { uint64_t guarded, with_canaries, unchecked; } counts, reported;
 static pid_t owner;
-
-static void push(Queue *queue, Block *block) {
-    block->next = NULL;
-    *(queue->count++ ? &queue->last->next : &queue->first) = block;
-    queue->last = block;
-    queue->bytes += block->region->slot;
-}
-
-static Block *pop(Queue *queue) {
-    if (!queue->count) return NULL;
-    Block *block = queue->first;
-    queue->first = block->next;
-    queue->count--;
-    queue->bytes -= block->region->slot;
-    return block;
-}
-
-/* Small slots are powers of two. Those of whole pages come in eight sizes for each doubling. */
-static size_t slot_for(size_t size) {
-    size_t step = PAGE;
-    while (step * 16 < size) step *= 2;
-    return (size + step - 1) / step * step;
-}
-
-static size_t small_slot_for(size_t size) {
-    size_t slot = 4 * SMALL_MARGIN;
-    while (slot < size + 2 * SMALL_MARGIN) slot *= 2;
-    return slot;
-}
-
-static int class_of(size_t slot) {
-    int doubling = 63 - __builtin_clzl(slot);
-    return (doubling - 10) * 8 + (slot >> (doubling - 3) & 7);
-}
-
-static int is_guarded(const Block *block) { return block->region->slot == block->region->size; }
 
 int current_device(void) {
     int device;
@@ -77,70 +24,6 @@ int wait_for_device(void) {
     int error = DRIVER(cuCtxSynchronize, (void));
     note_error(error);
     return error;
-}
-
-/* The device must be idle, and the blocks' canaries checked. */
-static void end_quarantine(Heap *heap) {
-    for (Block *block; (block = pop(&heap->quarantine));) {
-        block->canary_before = block->canary_after = 0;
-        push(&(block->region->is_mapped ? heap->ready : heap->unmapped)[class_of(block->region->slot)], block);
-    }
-}
-
-static void drain_quarantine(Heap *heap, int device) {
-    if (!heap->quarantine.count || wait_for_device()) return;
-    check_canaries(device, heap->quarantine.first, "");
-    end_quarantine(heap);
-}
-
-/* Gives idle memory back, the largest blocks first, until at most `kept` bytes are left. */
-static void trim(Heap *heap, size_t kept) {
-    size_t idle = 0;
-    for (int class = class_of(PAGE); class < CLASSES; class++) idle += heap->ready[class].bytes;
-    for (int class = CLASSES - 1; class >= class_of(PAGE); class--) {
-        for (Block *block; idle > kept && (block = pop(&heap->ready[class]));) {
-            idle -= block->region->size;
-            unmap_region(block->region);
-            push(&heap->unmapped[class], block);
-        }
-    }
-}
-
-static int has_room(const Heap *heap, int device, size_t size) {
-    size_t available = 0, total;
-    if (mapped_bytes(device) + size > heap->total / SHARE_MAPPED) return 0;
-    DRIVER(cuMemGetInfo_v2, (size_t *, size_t *), &available, &total);
-    return available > size + heap->total / SHARE_LEFT_FREE;
-}
-
-static Block *new_block(Heap *heap, int device, size_t slot) {
-    size_t size = slot < PAGE ? PAGE : slot;
-    if (!has_room(heap, device, size)) {
-        drain_quarantine(heap, device);
-        if (heap->ready[class_of(slot)].count) return pop(&heap->ready[class_of(slot)]);
-        trim(heap, 0);
-        if (!has_room(heap, device, size)) return NULL;
-    }
-    Queue *unmapped = &heap->unmapped[class_of(slot)];
-    Region *region = unmapped->count ? pop(unmapped)->region : new_region(device, size, slot);
-    if (!region) return NULL;
-    if (!map_region(region)) {
-        push(unmapped, region->blocks);
-        return NULL;
-    }
-    for (size_t i = 1; i < size / slot; i++) push(&heap->ready[class_of(slot)], &region->blocks[i]);
-    return region->blocks;
-}
-
-static Block *take_block(Heap *heap, int device, size_t slot) {
-    if (class_of(slot) >= CLASSES) return NULL;
-    Queue *ready = &heap->ready[class_of(slot)];
-    int is_full = heap->quarantine.count >= QUARANTINE_BLOCKS || heap->quarantine.bytes > heap->total / SHARE_IDLE;
-    if (!ready->count && is_full) drain_quarantine(heap, device);
-    Block *block = ready->count ? pop(ready) : new_block(heap, device, slot);
-    if (!block || block->region->is_mapped || map_region(block->region)) return block;
-    push(&heap->unmapped[class_of(slot)], block);
-    return NULL;
 }
 
 static void place(Block *block, const Allocation *allocation) {
@@ -167,11 +50,7 @@ static void report_counts(void) {
 /* The program has waited for the device, so this costs little. */
 static void check_all(void) {
     int device = current_device();
-    if (device < 0 || !heaps[device] || is_capturing()) return;
-    if (wait_for_device()) return; /* again, since another thread may have given it work meanwhile */
-    check_canaries(device, NULL, "");
-    if (heaps[device]->quarantine.bytes > heaps[device]->total / SHARE_IDLE) end_quarantine(heaps[device]);
-    trim(heaps[device], heaps[device]->total / SHARE_IDLE);
+    if (device >= 0 && !is_capturing()) check_heap(device);
     report_counts();
 }
 
@@ -192,27 +71,12 @@ static int device_of(uint64_t address) {
     return device == current_device() ? device : -1;
 }
 
-static Heap *heap_of(int device) {
-    if (!owner) atexit(check_at_exit); /* now, so that it runs before CUDA shuts down */
-    owner = getpid();
-    if (!heaps[device]) {
-        size_t available;
-        heaps[device] = calloc(1, sizeof(Heap));
-        DRIVER(cuMemGetInfo_v2, (size_t *, size_t *), &available, &heaps[device]->total);
-    }
-    return heaps[device];
-}
-
-static Block *block_for(const Allocation *allocation) {
+static Block *new_place(const Allocation *allocation) {
     int device = pauses || is_capturing() ? -1 : device_of(allocation->address);
     if (device < 0) return NULL;
-    Heap *heap = heap_of(device);
-    int is_small = allocation->size <= LARGEST_SMALL;
-    Block *block = NULL;
-    if (!is_small || heap->small_guarded * PAGE < heap->total / SHARE_FOR_SMALL)
-        block = take_block(heap, device, slot_for(allocation->size));
-    heap->small_guarded += block && is_small;
-    return block || !is_small ? block : take_block(heap, device, small_slot_for(allocation->size));
+    if (!owner) atexit(check_at_exit); /* now, so that it runs before CUDA shuts down */
+    owner = getpid();
+    return block_for(device, allocation->size);
 }
 
 /* A pool's blocks are moved, and not the memory that it cuts them from. NVIDIA's libraries keep their own. */
@@ -225,7 +89,7 @@ static void move_allocation(Allocation *allocation) {
     if (!side || !is_wanted(allocation)) return;
     const char *origin = allocation_origin(allocation); /* it may need Python's lock, so ours comes after */
     pthread_mutex_lock(&bounds_lock);
-    Block *block = block_for(allocation);
+    Block *block = new_place(allocation);
     if (block) {
         place(block, allocation);
         block->origin = origin;
@@ -242,11 +106,8 @@ static void move_back(uint64_t *address) {
     pthread_mutex_lock(&bounds_lock);
     Block *block = block_near(*address);
     if (block && block->address == *address && !block->is_freed) {
-        Heap *heap = heaps[block->region->device];
         *address = block->original;
-        block->is_freed = 1;
-        heap->small_guarded -= is_guarded(block) && block->size <= LARGEST_SMALL;
-        push(&heap->quarantine, block);
+        free_block(block);
     }
     pthread_mutex_unlock(&bounds_lock);
 }
@@ -281,7 +142,7 @@ static void lock_and_check_all(void) {
 
 /* Many programs end with `cudaDeviceReset`, after which no canary can be read. */
 static void check_before_reset(const ApiCall *call) {
-    if (side && may_end_context(call)) lock_and_check_all();
+    if (side && ends_context(call)) lock_and_check_all();
 }
 
 static void watch_call(const ApiCall *call) {

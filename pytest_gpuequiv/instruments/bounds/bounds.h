@@ -8,7 +8,8 @@
 
 enum { PAGE_SHIFT = 21, PAGE = 1 << PAGE_SHIFT, GUARD_PAGES = 8 };
 enum { ARENA_PAGES = 1 << 19 }; /* 1 TiB */
-enum { ILLEGAL_ADDRESS = 700 };
+enum { SMALL_MARGIN = 256 }; /* on each side of a block that is not guarded */
+enum { MOST_DEVICES = 64, ILLEGAL_ADDRESS = 700 };
 
 typedef struct Block {
     struct Region *region;
@@ -28,6 +29,8 @@ typedef struct Region {
     Block blocks[];
 } Region;
 
+static inline int is_guarded(const Block *block) { return block->region->slot == block->region->size; }
+
 /* regions.c */
 
 extern uint64_t arena;
@@ -38,6 +41,12 @@ void unmap_region(Region *region);
 size_t mapped_bytes(int device);
 Block *block_near(uint64_t address); /* the one whose slot or unmapped neighbourhood holds it; or NULL */
 Block *block_at(uint64_t address);   /* the one that holds it, even if it has been freed; or NULL */
+
+/* heap.c */
+
+Block *block_for(int device, size_t size); /* not yet placed in its slot; NULL if there is no room */
+void free_block(Block *block);
+void check_heap(int device); /* waits for the device, checks every canary, and gives back spare memory */
 
 /* canaries.c */
 

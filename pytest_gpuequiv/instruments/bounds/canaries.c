@@ -2,7 +2,7 @@
 #include "bounds.h"
 
 enum { CANARY = 0x7B }; /* a huge number in every floating type, so that reading one shows too */
-enum { BATCH = 1 << 16, THREADS = 256, MOST_DEVICES = 64 };
+enum { BATCH = 1 << 16, THREADS = 256 };
 
 typedef struct { uint64_t address, size; } Range;
 

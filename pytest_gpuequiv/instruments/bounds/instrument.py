@@ -1,6 +1,7 @@
 """Makes the runs of the mode `bounds`, and says which kernel went astray, where and in which block."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..base import Instrument
 
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _END, _START = 1, 2  # as in bounds.c
+_CUPYS_FILE = re.compile(r"[0-9a-f]{32,}[.\w]*:")  # it names a kernel's source by a hash
 _NEEDS_ALIGNMENT = (
     "it needed blocks aligned to 512 bytes, so a read just past a block was checked only in kernels with PTX."
 )
@@ -195,7 +197,7 @@ def _describe(stray: StrayAccess | None, side: int, tensors: list[TensorArgument
         return f"{kernel} makes an illegal memory access when each allocation {edge} at unmapped memory."
     kernel = plain_name(stray.kernel) if stray.kernel else "a kernel or a copy"
     if stray.source:
-        kernel += f" ({os.path.basename(stray.source)})"
+        kernel += f" ({_CUPYS_FILE.sub('line ', os.path.basename(stray.source))})"
     offset = stray.address - stray.block
     if stray.is_freed and 0 <= offset < stray.size:
         where = "the freed memory of"

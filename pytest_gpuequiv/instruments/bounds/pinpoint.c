@@ -37,7 +37,7 @@ static int make_table(int device) {
 /* A page whose end is 0 is not checked. One of a freed block holds no address at all. */
 void publish_bounds(const Block *block) {
     const Region *region = block->region;
-    if (!is_on || region->slot != region->size || !make_table(region->device)) return;
+    if (!is_on || !is_guarded(block) || !make_table(region->device)) return;
     size_t pages = region->size / PAGE + 2 * GUARD_PAGES, first = (region->start - arena) / PAGE - GUARD_PAGES;
     Bounds *bounds = malloc(pages * sizeof *bounds);
     for (size_t i = 0; i < pages; i++) bounds[i] = (Bounds){block->address, block->address + (block->is_freed ? 0 : block->size)};

@@ -1,7 +1,7 @@
 /* Hands out regions of the arena, and maps device memory to them. The caller holds `bounds_lock`. */
 #include "bounds.h"
 
-enum { PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3, MOST_DEVICES = 64 };
+enum { PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3 };
 
 typedef struct { int type, id; } Location;
 typedef struct { int type, handle_types; Location location; void *windows; uint64_t flags; } Properties;

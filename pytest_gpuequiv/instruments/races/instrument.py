@@ -14,6 +14,7 @@ from ..base import Instrument
 
 _LAST_KEY = 2**31 - 1
 _KERNELS_SHOWN = 4
+_TRIES = 2  # of a rerun that passes: the host's own timing, and other work on the GPU, can undo a delay
 _NOT_REPEATABLE = (
     "it fails again with no delays: suspect a race that needs none, or state that a run leaves behind."
 )
@@ -132,7 +133,7 @@ def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run)
     if failure(none):
         return _NOT_REPEATABLE if wrong.failed else ""
     finding, chosen = "{} has a race: it goes wrong under delays", {}
-    for way, text in _FINDINGS.items():
+    for way, text in [*_FINDINGS.items()] * _TRIES:
         if not settings[way]:
             continue
         alone = failure(none | {way: settings[way]})
@@ -147,11 +148,12 @@ def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run)
     keys = sorted(names)
     while len(keys) > 1:
         halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
-        guilty = (half for half in halves if failure(chosen | {"first_key": half[0], "last_key": half[-1]}))
-        half = next(guilty, None)
-        if half is None:
+        for half in halves * _TRIES:
+            if failure(chosen | {"first_key": half[0], "last_key": half[-1]}):
+                keys = half
+                break
+        else:
             break
-        keys = half
     suspects = _listed([names[key] for key in keys], " or ") or "a kernel"
     return f"{finding.format(suspects)} (mode races, seed {settings['seed']})."
 

@@ -14,9 +14,8 @@ void after_stream_call(const ApiCall *call) {
         __atomic_fetch_sub(&captures, 1, __ATOMIC_RELAXED);
 }
 
-int may_end_context(const ApiCall *call) {
-    const char *name = call->function;
-    return STARTS(name, "cuDevicePrimaryCtxReset") || STARTS(name, "cuDevicePrimaryCtxRelease") || STARTS(name, "cuCtxDestroy");
+int ends_context(const ApiCall *call) {
+    return STARTS(call->function, "cuDevicePrimaryCtxReset") || STARTS(call->function, "cuCtxDestroy");
 }
 
 /* The kernels are kept by the context's id, since a context that is reset keeps its handle. */

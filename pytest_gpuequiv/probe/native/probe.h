@@ -191,7 +191,7 @@ void after_memory_call(const ApiCall *call);
 
 int is_capturing(void); /* whether any stream is, so that a call which waits would spoil its graph */
 void after_stream_call(const ApiCall *call);
-int may_end_context(const ApiCall *call);
+int ends_context(const ApiCall *call);
 void *own_kernel(const char *ptx, const char *name); /* for the current context; NULL if it does not load */
 int launch_own(void *kernel, unsigned blocks, unsigned threads, unsigned shared, void *stream, void **arguments);
 
