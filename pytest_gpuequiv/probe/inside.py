@@ -20,10 +20,13 @@ from .stream import STREAM_PATH, EventStream
 
 LIBRARY_PATH = "GPUEQUIV_PROBE"  # the variable that names the compiled probe
 IN_EXEC = "GPUEQUIV_EXEC"  # under `gpuequiv exec`, this variable holds the target's label
+COMPILE_LOCKS = "GPUEQUIV_COMPILE_LOCKS"  # this one names a folder that a session's stand-ins share
+SITE = Path(__file__).with_name("site")  # on PYTHONPATH, it sets any Python up as a worker is
 
 _PROCESS = from_lines(os.environ.get(PROCESS_SETTINGS, ""))
 HOST_ARCH = int(_PROCESS.get("probe", {}).get("host_arch", 0))  # of the real GPU
 at_end_of_run: list[Callable[[], None]] = []  # a worker calls each of them once, as the running run ends
+_installed: set[str] = set()  # patches
 _last_sent_in: dict[Event, int] = {}  # the number of that run
 
 
@@ -33,7 +36,10 @@ def install() -> None:
     library()
     _stream()
     patches = [patch for own in _PROCESS.values() for patch in own.get("patches", "").split()]
-    for patch in dict.fromkeys(patches):
+    for patch in patches:
+        if patch in _installed:
+            continue
+        _installed.add(patch)
         module, _, function = patch.partition(">")
         after_import(module, functools.partial(_apply, function))
 
@@ -42,6 +48,13 @@ def install_settings(lines: str) -> None:
     """Likewise, in a process that was not started with its settings. Its children do not get them."""
     _PROCESS.update(from_lines(lines))
     install()
+
+
+def install_in_children() -> None:
+    """Make each Python that this process starts install the patches too."""
+    folders = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    if HOST_ARCH and str(SITE) not in folders:
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(SITE), *folders])
 
 
 def _apply(function: str) -> None:

@@ -18,10 +18,20 @@ from .settings import to_lines
 from .stream import STREAM_PATH, EventStream
 from .vendors import VENDOR_FILES, is_nvidias
 
-SITE = Path(__file__).with_name("site")  # on a command's PYTHONPATH, it sets any Python up as a worker is
+PRELOADS = "GPUEQUIV_PRELOAD"  # with this variable, every program loads the probe as it starts
 _LOGGED_FAILURE = re.compile(r"Returning (98|200|209|218|22[123]|300|500) .*from (cu\w+)")
 # The log has the driver's calls alone. A launch makes these; "symbol not found" from any other is only an answer.
 _LAUNCH_CALLS = ("cuLaunch", "cuLibraryGetKernel", "cuLibraryGetModule", "cuKernelGetFunction")
+
+
+def _preloading(library: Path, env: Mapping[str, str]) -> dict[str, str]:
+    additions = {
+        "LD_PRELOAD": str(library),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",  # it would end a program that loads it after the probe
+    }
+    if " " in str(library):  # LD_PRELOAD is split there
+        additions |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
+    return {name: ":".join(filter(None, [env.get(name), text])) for name, text in additions.items()}
 
 
 class Monitor:
@@ -46,6 +56,8 @@ class Monitor:
                 "GPUEQUIV_CUPTI": str(probe.cupti),
                 "GPUEQUIV_VENDOR_FILES": VENDOR_FILES,
             }
+            if env.get(PRELOADS):
+                self.environment |= _preloading(probe.library, env)
 
     @property
     def can_count(self) -> bool:

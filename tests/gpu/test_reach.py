@@ -1,6 +1,7 @@
 """A stand-in reaches all of the user's code. Each suite in suites/ has planted bugs, and their healthy twins."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.support import Project
 
 FAILS, PASSES = "error", "passed"
+SUITES = Path(__file__).with_name("suites")
 
 
 @pytest.fixture
@@ -20,7 +22,8 @@ def wrapped(tmp_path, gpu):
     def run(suite, cards, *flags, needs="triton"):
         for package in needs.split():
             pytest.importorskip(package)
-        shutil.copy(Path(__file__).with_name("suites") / f"{suite}.py", project.path / "test_it.py")
+        shutil.copy(SUITES / f"{suite}.py", project.path / "test_it.py")
+        shutil.copy(SUITES / "gluon_kernel.py", project.path)
         stand_ins = [f"--gpuequiv-as={cards}"] if cards else []
         return project.pytest(
             "--gpuequiv-wrap", "--gpuequiv-devices=0", "--gpuequiv-modes=native", *stand_ins, *flags
@@ -60,10 +63,39 @@ def test_compiled_graphs_are_built_for_the_card(wrapped, name, card, words):
 
 
 def test_every_question_gets_the_cards_answer(wrapped):
-    result = wrapped("questions", "a100,b200")
-    assert "failed" not in [test["outcome"] for test in result.report["tests"]], result
-    check(result, "test_nvml", [PASSES, PASSES])
-    check(result, "test_driver", [PASSES, PASSES])
+    result = wrapped("questions", "a100,b200", needs="triton cupy pynvml")
+    names = [test["id"].rpartition("::")[2] for test in result.report["tests"]]
+    assert len(names) == 24, result
+    for name in names:
+        expected = FAILS if "planted" in name else PASSES
+        check(result, name, [expected, expected], "the other card's path is wrong")
+
+
+def test_other_tuners_are_swept(wrapped):
+    result = wrapped("tuners", "a100", "--gpuequiv-modes=native,configs")
+    for kind in ("subclass", "launcher"):
+        check(result, f"test_tuner[{kind}-planted]", [FAILS], "double (test_it.py:11) at BLOCK=64")
+        check(result, f"test_tuner[{kind}-healthy]", [PASSES])
+        assert result.verdicts(f"test_tuner[{kind}-planted]")["sm90/configs"] == FAILS, result
+
+
+def test_pallas_kernels_are_held_to_the_card(wrapped):
+    result = wrapped("pallas", "rtx4090", needs="jax")
+    check(result, "test_shared_memory[planted]", [FAILS], "the limit is 101376")
+    check(result, "test_shared_memory[healthy]", ["compiles"], "wide_matmul")
+    check(result, "test_shared_memory[compiled already]", ["compiles"], "wide_matmul")
+
+
+def test_a_run_without_us_finds_nothing_of_a_stand_ins(project, gpu):
+    pytest.importorskip("triton.knobs")
+    shutil.copy(Path(__file__).with_name("programs") / "caches.py", project.path)
+    project.write("gpuequiv.toml", f'[cards.small]\narch = "{gpu.arch}"\nsms = 7')
+    project.env |= {f"{name}_CACHE_DIR": str(project.temp / name) for name in ("TRITON", "TORCHINDUCTOR")}
+    project.env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    posed = project.gpuequiv("exec", "--as", "small", "--", sys.executable, "caches.py")
+    assert '"sms": 7,' in posed.out, posed
+    plain = project.python("caches.py")
+    assert '"hits": 0' in plain.out and '"sms": 7,' not in plain.out, plain
 
 
 def test_pytorch_refuses_what_it_would_there(wrapped):
@@ -122,6 +154,11 @@ def test_blackwells_code_runs_where_it_can(wrapped):
     check(result, "test_plain_arithmetic[healthy]", [PASSES, PASSES])
     check(result, "test_rewritten_instructions", [PASSES, "unavailable"])
     check(result, "test_its_own_instruction", ["compiles", "compiles"], "ue8m0x2")
+    planted, healthy = (
+        result.cells(f"test_gluon[{twin}]")["sm90/as-b200"] for twin in ("planted", "healthy")
+    )
+    assert planted["verdict"] == FAILS and "1024 columns of tensor memory" in planted["reason"], result
+    assert healthy["verdict"] == "compiles" and "which this GPU lacks" in healthy["reason"], result
 
 
 def test_no_allocator_escapes_poison(wrapped):

@@ -10,7 +10,7 @@ from tests.support import Project
 TESTS = """
 import mock_gpu, pytest
 from pytest_gpuequiv import current_target
-from pytest_gpuequiv.frameworks.card import loading
+from pytest_gpuequiv.frameworks.card import claim, loading, refused_only_here
 from pytest_gpuequiv.model.kernels import CardKernel, Reach
 
 def test_ran(): mock_gpu.launch_from("./libwhole.so", "whole", shared=1000)
@@ -24,6 +24,17 @@ def test_one_of_two():
 def test_tagged():
     with loading("gemm (ops.py:7)", CardKernel("gemm", "src/ops.py:7", Reach.COMPILED, "why", 4096, 8192)):
         mock_gpu.launch(mock_gpu.CUBIN, "gemm")
+
+def test_claimed():
+    if current_target().card:
+        claim(CardKernel("pallas", "Pallas", Reach.UNTRIED, "why"))
+    mock_gpu.launch_from("./libwhole.so", "whole")
+    mock_gpu.launch_from("./libtorch_cuda.so", "pallas__1")
+
+def test_past_a_limit_and_then_unavailable():
+    mock_gpu.launch_from("./libwhole.so", "whole", shared=200_000)
+    if current_target().card:
+        raise refused_only_here(RuntimeError(), "this GPU lacks it")
 
 def test_from_ampere_on():
     card = current_target().card
@@ -46,7 +57,9 @@ def project(tmp_path_factory, mock_gpus):
 
 @pytest.fixture(scope="module")
 def result(project):
-    return project.pytest(*FLAGS, "--gpuequiv-as=a100", "--gpuequiv-record=rec", "-k", "not ampere")
+    return project.pytest(
+        *FLAGS, "--gpuequiv-as=a100", "--gpuequiv-record=rec", "-k", "not ampere and not past"
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,12 +70,18 @@ def result(project):
         ("test_only_a_frameworks", "untried", "nothing of that card was tried"),
         ("test_one_of_two", "untried", "not tried for triton_fused_moe"),
         ("test_tagged", "compiles", "gemm: why"),
+        ("test_claimed", "untried", "pallas__1: why"),
     ],
 )
 def test_a_cell_follows_from_its_kernels(result, name, verdict, words):
     cell = result.cells(name)["sm90/as-a100"]
     assert (result.outcome(name), cell["verdict"]) == ("passed", verdict), result
     assert words in cell["reason"]
+
+
+def test_what_this_gpu_lacks_does_not_hide_a_limit(project):
+    result = project.pytest(*FLAGS, "--gpuequiv-as=a100", "-k", "past")
+    assert result.code == 1 and "needs 200000 bytes of shared memory" in result.out, result
 
 
 def test_a_record_has_the_needs_beside_the_limits_live_and_recorded(project, result):
@@ -73,7 +92,7 @@ def test_a_record_has_the_needs_beside_the_limits_live_and_recorded(project, res
 
 
 def test_the_summary_counts_each_cards_kernels(result):
-    words = "of 4 kernels of yours, 1 ran as on that card, 2 only compiled, 1 not tried"
+    words = "of 5 kernels of yours, 1 ran as on that card, 2 only compiled, 2 not tried"
     assert result.code == 0 and words in " ".join(result.out.split()), result
 
 

@@ -1,6 +1,8 @@
 """Triton kernels are really compiled for the card, and held to its limits. That needs no GPU."""
 
 import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -11,6 +13,7 @@ from pytest_gpuequiv.instruments.registry import instrumented_environment
 from pytest_gpuequiv.model.devices import Device
 from pytest_gpuequiv.model.targets import Target
 from tests.conftest import FAKES
+from tests.support import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")]
 
@@ -60,9 +63,20 @@ def branch_for_sm90():
     source = triton.compiler.ASTSource(which, {"target": "*i32"})
     return "9090" in triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32)).asm["ttir"]
 
+gpu = type(sys)("gpu")  # Triton's key does not show what a kernel reads from a module
+gpu.SMS = tl.constexpr(int(inside.settings("stand_in").get("sms", 132)))
+
+@triton.jit
+def count(target):
+    tl.store(target, gpu.SMS)
+
+def counted():
+    ttir = count.run(Pointer(tl.int32), grid=(1,), warmup=True).asm["ttir"]
+    return int(ttir.partition("constant ")[2].split()[0])
+
 def tensor_memory():
     from gluon_kernel import through_tensor_memory
-    return attempt(through_tensor_memory, Pointer(tl.float32))
+    return attempt(through_tensor_memory, Pointer(tl.float32), 64)
 
 def attempt(kernel, *args, **options):
     try:
@@ -83,41 +97,31 @@ found = {
     "softmax": lambda: attempt(softmax, Pointer(tl.float32)),
     "loop": lambda: attempt(waits_in_loop, *half[:2], 8192),
     "branch": branch_for_sm90,
+    "sms": counted,
     "gluon": tensor_memory,
 }
 results = {name: found[name]() for name in sys.argv[1:]}
-with open("results.json", "w") as file:
+with open(os.environ["RESULTS"], "w") as file:
     json.dump(results, file)
 """
 
-GLUON = """
-from triton.experimental import gluon
-from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia import blackwell
-
-@gluon.jit
-def through_tensor_memory(values):
-    tile = blackwell.allocate_tensor_memory(gl.float32, [128, 64], blackwell.TensorMemoryLayout([128, 64], 1))
-    layout: gl.constexpr = gl.BlockedLayout([1, 64], [32, 1], [4, 1], [0, 1])
-    rows, columns = gl.arange(0, 128, gl.SliceLayout(1, layout)), gl.arange(0, 64, gl.SliceLayout(0, layout))
-    at = values + rows[:, None] * 64 + columns[None, :]
-    tile.store(gl.load(at))
-    gl.store(at, tile.load(layout) * 2)
-"""
 REAL_H100 = "import mock_triton; mock_triton.Driver.get_device_capability = lambda *args: (9, 0)"
 
 
+@pytest.fixture(autouse=True)
+def kernels(project):
+    project.write("kernels.py", SCRIPT)
+
+
 def compiled_as(project, card, *cases, first="", host="sm90"):
-    project.write("kernels.py", first + SCRIPT)
     target = Target((Device(host, "Mock GPU", platform=CUDA),), f"as-{card}", card=CARDS.get(card))
     env = dict(instrumented_environment(target, {}, project.temp))
     env["TRITON_CACHE_DIR"] = str(project.temp / "triton")
-    project.write(
-        "start.py", f"import runpy, sys; sys.path += [{str(FAKES)!r}, '.']; runpy.run_path('kernels.py')"
-    )
-    result = project.python("start.py", *cases, env=env)
+    env["RESULTS"] = f"{card}.json"
+    start = f"import runpy, sys; sys.path += [{str(FAKES)!r}, '.']\n{first}\nrunpy.run_path('kernels.py')"
+    result = project.python("-c", start, *cases, env=env)
     assert result.code == 0, result.out
-    return json.loads((project.path / "results.json").read_text()) | {"printed": result.out}
+    return json.loads((project.path / env["RESULTS"]).read_text()) | {"printed": result.out}
 
 
 def test_what_an_a100_lacks_does_not_compile(project):
@@ -150,7 +154,7 @@ def test_a_new_gpu_runs_an_old_cards_code(project, host):
 
 def test_a_crash_for_this_gpu_is_not_the_cards(project):
     pytest.importorskip("triton.experimental.gluon")
-    project.write("gluon_kernel.py", GLUON)
+    shutil.copy(ROOT / "tests/gpu/suites/gluon_kernel.py", project.path)
     found = compiled_as(project, "b200", "gluon")["gluon"]
     assert "which this GPU lacks" in found and "on NVIDIA B200" not in found
 
@@ -168,6 +172,27 @@ def test_no_other_run_finds_what_was_compiled_for_a_stand_in(project):
     pytest.importorskip("triton.language.target_info")
     assert compiled_as(project, "a100", "branch")["branch"] is False
     assert compiled_as(project, None, "branch", first=REAL_H100)["branch"] is True
+
+
+def compiles_of(project, kernel):
+    return len(list((project.temp / "triton").glob(f"*/{kernel}.ptx")))
+
+
+def test_cards_of_one_arch_share_the_compiles_that_are_the_same(project):
+    pytest.importorskip("triton", "3.5")
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(lambda card: compiled_as(project, card, "small", "sms"), ["rtx4090", "l4"])
+        assert [found["sms"] for found in runs] == [128, 58]
+    assert (compiles_of(project, "matmul"), compiles_of(project, "count")) == (1, 2)
+
+
+def test_what_a_plain_run_compiled_is_borrowed_if_it_is_the_same(project):
+    pytest.importorskip("triton", "3.5")
+    compiled_as(project, None, "small", "sms", first=REAL_H100)
+    found = compiled_as(project, "h20", "small", "sms")
+    assert (found["small"], found["sms"], compiles_of(project, "matmul")) == ("runs the code of sm90", 78, 1)
+    assert compiled_as(project, "b200", "small")["small"].startswith("runs the code of sm90")
+    assert compiles_of(project, "matmul") == 2, "only the card's own is added"
 
 
 def test_the_ptx_is_kept_even_where_only_binaries_are_wanted(project):

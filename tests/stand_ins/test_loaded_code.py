@@ -10,8 +10,18 @@ from tests.conftest import FAKES
 from tests.support import Project
 
 SOURCE = 'extern "C" __global__ void fill(int *x) { __shared__ int held[64]; x[held[*x]] = held[x[1]]++; }'
+ASK_NVML = """
+#include <dlfcn.h>
+#include <stdio.h>
+int main(void) {
+    int major, minor, (*ask)(void *, int *, int *);
+    ask = dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), "nvmlDeviceGetCudaComputeCapability");
+    ask(NULL, &major, &minor);
+    printf("%d%d", major, minor);
+}
+"""
 TESTS = """
-import ctypes, pathlib, mock_gpu, pytest
+import ctypes, pathlib, subprocess, sys, mock_gpu, pytest
 from pytest_gpuequiv import current_target
 
 def ask(attribute):
@@ -43,6 +53,12 @@ def test_nvml():
     nvml.nvmlDeviceGetMemoryInfo(None, memory)
     assert (*numbers, memory[0] >> 30) == ((8, 9, 1) if current_target().card else (9, 0, 80))
 
+def test_other_programs():
+    mock_gpu.launch(built("lined"), "fill")
+    python = [sys.executable, "-c", "import sys; print(int('pytest_gpuequiv.probe.inside' in sys.modules))"]
+    found = [int(subprocess.check_output(command)) for command in ("./ask_nvml", python)]
+    assert found == ([89, 1] if current_target().card else [90, 0])
+
 @pytest.mark.parametrize("at_once", [1, 2])
 def test_memory(at_once):
     mock_gpu.launch(built("lined"), "fill")
@@ -64,6 +80,7 @@ def result(tmp_path_factory, mock_gpus):
     project.env["LD_LIBRARY_PATH"] += f":{project.path / 'nvml'}"
     project.write("nvml/fill.cu", SOURCE)
     commands = [["cc", "-shared", "-fPIC", FAKES / "nvml.c", "-o", "nvml/libnvidia-ml.so.1"]]
+    commands.append(["cc", project.write("ask_nvml.c", ASK_NVML), "-o", "ask_nvml", "-ldl"])
     for arch in (89, 90):
         nvcc = ["nvcc", "-cubin", f"-arch=sm_{arch}", "nvml/fill.cu", "-o"]
         commands += [[*nvcc, f"{arch}.bare"], [*nvcc, f"{arch}.lined", "-lineinfo"]]
@@ -87,6 +104,7 @@ def result(tmp_path_factory, mock_gpus):
         ("test_cooperative[24]", "passed", ""),
         ("test_cooperative[25]", "error", "needs 3200 cooperative blocks at once, and the limit is 3072"),
         ("test_nvml", "passed", ""),
+        ("test_other_programs", "passed", ""),
         ("test_memory[1]", "passed", ""),
         ("test_memory[2]", "error", "600 MiB does not fit: 600 MiB are in use, and the card has 1024 MiB"),
     ],

@@ -12,7 +12,8 @@ from ...hardware.devices import compute_processes
 from ...model.results import CommandResult, Run
 from ...model.states import RunStatus
 from ...model.targets import Target, Variation
-from ...probe.monitor import SITE, Monitor, wrong_device
+from ...probe.inside import SITE
+from ...probe.monitor import Monitor, wrong_device
 from ..environment import fill, fill_changes, parse_changes, placeholders
 from ..executor import Attempt, Executor, Job, Policy
 from ..process.family import family

@@ -1,6 +1,7 @@
 """Shows the user's code another card through CuPy. CuPy itself still sees the real one."""
 
 import ctypes
+import dis
 import gc
 import sys
 from collections.abc import Callable
@@ -10,16 +11,22 @@ from ...patching import caller, is_in, wraps
 from ..card import asked, posed_card
 
 
-def _user_asks_for(name: str) -> bool:
-    """CuPy's compiled code has no frames, so its own question seems to come from the user's line.
-
-    Such a line does not name what is asked for.
-    """
-    frame = caller()
-    if name not in frame.f_code.co_names or is_in(frame, "cupy", "cupyx"):
+def _is_users_call() -> bool:
+    if is_in(caller(), "cupy", "cupyx"):
         return False
     asked("cupy.cuda")
     return True
+
+
+def _is_users_look_up(name: str) -> bool:
+    """CuPy's compiled code has no frames, so its own look-up of an attribute seems to come from the user's line.
+
+    That line is then in a call, and in none to `getattr` with this name.
+    """
+    frame = caller()
+    in_call = "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    is_named = name in (frame.f_code.co_consts if in_call else frame.f_code.co_names)
+    return is_named and _is_users_call()
 
 
 def install() -> None:
@@ -45,13 +52,17 @@ def install() -> None:
 
     @wraps(runtime, "getDeviceProperties")
     def get_properties(original: Callable[..., Any], device: int) -> Any:
-        return original(device) | (properties if _user_asks_for("getDeviceProperties") else {})
+        return original(device) | (properties if _is_users_call() else {})
 
     @wraps(runtime, "deviceGetAttribute")
     def get_attribute(original: Callable[..., Any], attribute: int, device: int) -> Any:
-        if attribute in by_number and _user_asks_for("deviceGetAttribute"):
+        if attribute in by_number and _is_users_call():
             return by_number[attribute]
         return original(attribute, device)
+
+    @wraps(cupy.cuda.device, "get_compute_capability")
+    def get_capability(original: Callable[..., Any]) -> Any:
+        return str(card.number) if _is_users_call() else original()
 
     _pose_property(cupy.cuda.Device, "compute_capability", lambda real: str(card.number))
     _pose_property(cupy.cuda.Device, "attributes", lambda real: real | attributes)
@@ -62,7 +73,7 @@ def _pose_property(kind: type, name: str, posed: Callable[[Any], Any]) -> None:
 
     def get(instance: Any) -> Any:
         real = original.__get__(instance)
-        return posed(real) if _user_asks_for(name) else real
+        return posed(real) if _is_users_look_up(name) else real
 
     # A compiled class refuses setattr, so its dictionary is changed directly.
     (members,) = gc.get_referents(vars(kind))

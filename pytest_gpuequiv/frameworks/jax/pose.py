@@ -14,8 +14,7 @@ from ..card import asked, posed_card
 # The parts of JAX that ask on the user's behalf: its skip guards, its own Pallas kernels, and Pallas's refusals.
 _POSED_TO = ("jax._src.test_util", "jax.experimental.pallas.ops", "jax._src.pallas.triton")
 _MOSAIC = ("jax.experimental.mosaic", "jax._src.pallas.mosaic_gpu")
-_KERNEL_PACKAGES = ("jax.experimental.pallas", "jax.experimental.mosaic.gpu", "jax_triton")
-_UNTRIED = CardKernel("Pallas kernels", "", Reach.UNTRIED, "XLA builds them for this GPU alone")
+_UNTRIED = CardKernel("Mosaic GPU kernels", "", Reach.UNTRIED, "XLA builds them for this GPU alone")
 
 
 def install() -> None:
@@ -40,16 +39,12 @@ def _answer(real: Callable[[Any], Any], posed: Any, device: Any) -> Any:
     value, frame = real(device), caller()
     if device.platform != "gpu":
         return value
-    is_another_arch = posed_card().number != HOST_ARCH
-    if module_of(frame).startswith(_MOSAIC) and is_another_arch:
+    if module_of(frame).startswith(_MOSAIC) and posed_card().number != HOST_ARCH:
         emit_once(_UNTRIED)
-        note(NoteKind.SUBSTITUTED, "Mosaic GPU kernels", _UNTRIED.why)
+        note(NoteKind.SUBSTITUTED, _UNTRIED.name, _UNTRIED.why)
     if is_in(frame, "jax", "jaxlib", "jax_plugins", "jax_triton") and not module_of(frame).startswith(
         _POSED_TO
     ):
         return value
     asked("jax.Device")
-    # A kernel that JAX has compiled already is launched with no sign of whose it is.
-    if is_another_arch and any(package in sys.modules for package in _KERNEL_PACKAGES):
-        emit_once(_UNTRIED)
     return posed

@@ -76,6 +76,23 @@ def _postponing() -> Iterator[list[Task]]:
         _postponed.reset(token)
 
 
+@contextmanager
+def compiling_here() -> Iterator[None]:
+    """In this block, no compile is put off."""
+    token = _postponed.set(None)
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+
+
+def cached_only(task: Task) -> Any:
+    """What a compile gives if that is cached, and otherwise None."""
+    with suppress(NotCached), _postponing():
+        return task()
+    return None
+
+
 def _or_postpone(task: Task) -> Any:
     try:
         return task()
@@ -102,8 +119,9 @@ def safely(task: Task) -> Any:
     """What a compile gives. Unless that is cached, a child tries it first."""
     if _postponed.get() is not None:
         return _or_postpone(task)
-    with suppress(NotCached), _postponing():
-        return task()
+    cached = cached_only(task)
+    if cached:
+        return cached
     (ending,) = run_in_children([task])
     if ending.crash:
         raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")

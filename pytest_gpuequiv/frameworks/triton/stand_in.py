@@ -13,7 +13,6 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.compiler import CUDABackend
 from triton.backends.nvidia.driver import CudaDriver, CudaUtils
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources, PTXASError
@@ -27,7 +26,7 @@ from ...patching import caller, module_of, wraps
 from ...probe.inside import HOST_ARCH, emit_once
 from ..card import asked, compiler_lacks_card, fails_on_card, fails_only_here, loading
 from ..compilers import compiling
-from . import oversized
+from . import oversized, sharing
 from .children import Task
 from .compiling import CompilerCrashed, real_compile, require_cached, safely, wrap_compile
 from .source import cause_of, kernel_name, kernel_record
@@ -51,11 +50,7 @@ def install(card: Card) -> None:
 
     wrap_compile(compile_kernel, inductors_too=True)
     oversized.install()
-
-    @wraps(CUDABackend, "hash")
-    def cache_key(original: Callable[..., Any], backend: Any) -> str:
-        # A kernel may ask which card this is as it compiles, so no other run may find it in the cache.
-        return f"{original(backend)}-gpuequiv-as-{card.arch}-{card.shared_memory}"
+    sharing.install()
 
     @wraps(CudaDriver, "get_current_target")
     def get_target(original: Callable[..., Any], driver: Any) -> Any:
@@ -142,7 +137,7 @@ def _build(
     host_crash: Exception | None = None,
 ) -> Any:
     with oversized.stopping_past(card.shared_memory):
-        kernel = real_compile(src, _target(card.number), options, **extra)
+        kernel = sharing.compile_or_borrow(src, _target(card.number), options, **extra)
     name, used = kernel_name(src), 0
     if kernel.kernel:
         used = registers(kernel.kernel).get(kernel.name, 0) * kernel.metadata.num_warps * WARP
@@ -209,7 +204,7 @@ def _host_version(
     own_options = {key: value for key, value in options.items() if not _ARCH_OPTION.fullmatch(key)}
     token = _compiling_for_host.set(True)
     try:
-        host_kernel = real_compile(src, _target(HOST_ARCH), own_options, **extra)
+        host_kernel = sharing.compile_or_borrow(src, _target(HOST_ARCH), own_options, **extra)
     except Exception as error:
         why = f"{record.why}, and it does not compile for this GPU ({cause_of(error)})"
         return _not_here(kernel, name, record, why)

@@ -20,6 +20,8 @@ from ...model.kernels import CardKernel, Reach, merge_kernels
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Changes, InstrumentSettings, Target, Variation
+from ...probe.inside import COMPILE_LOCKS
+from ...probe.monitor import PRELOADS
 from ..attempts import Attempts
 from ..base import Instrument
 from ..no_gpu import NO_GPU
@@ -48,6 +50,7 @@ class StandIn(Instrument):
     name = "stand_in"
     needs_no_gpu = True
     patches = (
+        ("os", "pytest_gpuequiv.probe.inside:install_in_children"),
         ("torch", f"{_FRAMEWORKS}.torch.pose:install"),
         ("torch", f"{_FRAMEWORKS}.torch.refusals:install"),
         ("torch._dynamo.utils", f"{_FRAMEWORKS}.torch.pose:let_dynamo_hold_properties"),
@@ -56,6 +59,7 @@ class StandIn(Instrument):
         ("cupy", f"{_FRAMEWORKS}.cupy.pose:install"),
         ("cupy", f"{_FRAMEWORKS}.cupy.compiling:compile_for_card"),
         ("jax", f"{_FRAMEWORKS}.jax.pose:install"),
+        ("jax", f"{_FRAMEWORKS}.jax.kernels:install"),
         ("numba.cuda", f"{_FRAMEWORKS}.numba.pose:install"),
     )
 
@@ -82,6 +86,8 @@ class StandIn(Instrument):
             # A cubin then holds its PTX, which can run here in its place.
             "NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo".strip(),
             "TRITON_STORE_BINARY_ONLY": None,  # the card's PTX is needed
+            COMPILE_LOCKS: str(scratch / "compile-locks"),
+            PRELOADS: "1",  # a program such as nvidia-smi asks NVML, and never starts CUDA
         }
 
     def explain(self, run: Run, target: Target) -> Run:

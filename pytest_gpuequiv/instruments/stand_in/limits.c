@@ -119,7 +119,11 @@ void check_launch(const Launch *launch, int result) {
             emit_once("CardKernel\t%.480s\t%s\tuntried\tits loading was not seen", launch->name, launcher->path);
         return;
     }
-    if (!treatment_of(kernel->code)) return;
+    if (!treatment_of(kernel->code)) {
+        const Treatment *claim = claim_of(kernel->name);
+        if (claim) send_record(kernel->code, kernel->name, claim);
+        return;
+    }
     Treatment record = needs_of(launch);
     char why[sizeof "it " + WHY_BYTES] = "it ", *problem = why + strlen(why);
     int is_checked = record.is_limited || (launch->cooperative && strcmp(record.reach, "untried"));

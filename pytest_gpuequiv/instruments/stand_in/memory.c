@@ -23,7 +23,8 @@ uint64_t free_on_card(uint64_t free_here) {
 static uint64_t wanted_by(const ApiCall *call) {
     const char *name = call->function;
     const size_t *words = (const size_t *)call->params;
-    if (!strcmp(name, "cuMemAlloc_v2") || STARTS(name, "cuMemAllocAsync")) return words[1];
+    if (!strcmp(name, "cuMemAlloc_v2") || STARTS(name, "cuMemAllocAsync") || STARTS(name, "cuMemAllocFromPoolAsync"))
+        return words[1];
     if (!strcmp(name, "cuMemAllocPitch_v2")) return words[2] * words[3];
     if (!strcmp(name, "cuMemCreate") && words[2] && ((const Placement *)words[2])->location == ON_DEVICE) return words[1];
     return 0;

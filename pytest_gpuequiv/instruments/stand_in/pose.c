@@ -44,7 +44,7 @@ static void pose_attribute(int *value, int attribute) {
 }
 
 void note_asked(const char *subject) {
-    if (header) emit_once("Note\tasked\t%s", subject);
+    if (open_stream()) emit_once("Note\tasked\t%s", subject);
 }
 
 static void pose_in_runtime(const ApiCall *call) {

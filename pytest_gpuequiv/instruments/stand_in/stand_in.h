@@ -30,6 +30,10 @@ typedef struct {
 void treat_code(const Load *load);
 const Treatment *treatment_of(const Code *code); /* NULL for code that is not the user's */
 
+/* claims.c */
+
+const Treatment *claim_of(const char *name); /* NULL for a kernel that is the framework's own */
+
 /* limits.c: holds launches to the card's limits, and sends each kernel's record. */
 
 int kernel_attribute(void *handle, int attribute);

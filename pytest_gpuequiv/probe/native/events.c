@@ -11,7 +11,8 @@ static char *path;
 
 /* Whether this call opened it. */
 int open_stream(void) {
-    if (header || !getenv("GPUEQUIV_EVENTS")) return 0;
+    if (header) return 1;
+    if (!getenv("GPUEQUIV_EVENTS")) return 0;
     path = strdup(getenv("GPUEQUIV_EVENTS"));
     int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0) return 0;

@@ -90,7 +90,8 @@ __attribute__((constructor(101))) static void read_host_arch(void) { host_arch =
 
 EXPORT int InitializeInjection(void) {
     const char *library = getenv("GPUEQUIV_CUPTI");
-    if (!open_stream()) return 1;
+    static int times;
+    if (times++ || !open_stream()) return 1;
 
     /* A copy that the program has loaded already is the one to use. */
     if (!stepped_aside && library && !(cupti = dlopen(basename(library), RTLD_LAZY | RTLD_NOLOAD)))

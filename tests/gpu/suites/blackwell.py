@@ -69,3 +69,13 @@ def test_cupy(is_planted):
     x = cupy.ones(1, "int32")
     cupy.RawKernel(f'extern "C" __global__ void clear(int *x) {{ {body} }}', "clear")((1,), (1,), (x,))
     assert x.item() == 0
+
+
+@pytest.mark.parametrize("columns", [1024, 64], ids=["planted", "healthy"])
+def test_gluon(columns):
+    gluon = pytest.importorskip("gluon_kernel", exc_type=ImportError)
+    if torch.cuda.get_device_capability()[0] != 10:
+        pytest.skip("needs tensor memory")
+    x = torch.ones(128, columns, device="cuda")
+    gluon.through_tensor_memory[(1,)](x, columns)
+    assert (x == 2).all()

@@ -1,0 +1,127 @@
+"""Keeps each card's compiles apart in Triton's cache, and lets it borrow those that are the same.
+
+A kernel may ask which card this is as it compiles, as by reading a module's `SMS`, and Triton's key does not show that.
+So each card has keys of its own. Before it compiles, it looks under those of the other cards of its arch, and under
+the plain key if that is this GPU's arch. It takes what it finds if its own source gives the same first IR.
+"""
+
+import fcntl
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler import ASTSource
+from triton.runtime.cache import get_cache_manager
+
+from ...cache import cache_key
+from ...hardware.cards import CARDS
+from ...model.cards import Card
+from ...patching import wraps
+from ...probe.inside import COMPILE_LOCKS, HOST_ARCH
+from ..card import posed_card
+from .compiling import cached_only, compiling_here, real_compile, require_cached
+
+__tracebackhide__ = True
+
+_Compile = Callable[[], Any]
+_PLAIN = ""  # what a run without us adds to Triton's key
+_lender: ContextVar[str | None] = ContextVar("lender", default=None)
+_stops_at_first_ir: ContextVar[bool] = ContextVar("stops_at_first_ir", default=False)
+
+
+class _FirstIR(BaseException):
+    """Ends a compile with the text of its first IR."""
+
+
+def install() -> None:
+    @wraps(CUDABackend, "hash")
+    def key(original: Callable[..., Any], backend: Any) -> str:
+        lender = _lender.get()
+        return f"{original(backend)}{_suffix(posed_card()) if lender is None else lender}"
+
+    @wraps(ASTSource, "make_ir")
+    def make_ir(original: Callable[..., Any], *args: Any) -> Any:
+        module = original(*args)
+        if _stops_at_first_ir.get():
+            raise _FirstIR(str(module))
+        return module
+
+
+def compile_or_borrow(src: Any, target: Any, options: Any, **extra: Any) -> Any:
+    """As `triton.compile`."""
+    compile_it = functools.partial(real_compile, src, target, options, **extra)
+    if not isinstance(src, ASTSource):
+        return compile_it()
+    kernel = cached_only(compile_it) or _borrowed(compile_it, target.arch)
+    if kernel:
+        return kernel
+    require_cached()
+    with _one_at_a_time(cache_key(src.hash(), target.arch, options)):
+        return _borrowed(compile_it, target.arch) or compile_it()
+
+
+@functools.cache
+def _suffix(card: Card) -> str:
+    return f"-gpuequiv-as-{cache_key(card)}"
+
+
+def _lenders(arch: int) -> list[str]:
+    """A compile stops at its card's limit on shared memory, so only cards with the same limit lend."""
+    own = posed_card()
+    alike = [
+        card for card in CARDS.values() if (card.number, card.shared_memory) == (arch, own.shared_memory)
+    ]
+    lenders = [_suffix(card) for card in alike if card != own]
+    return [_PLAIN, *lenders] if arch == HOST_ARCH else lenders
+
+
+def _borrowed(compile_it: _Compile, arch: int) -> Any:
+    for lender in _lenders(arch):
+        token = _lender.set(lender)
+        try:
+            kernel = cached_only(compile_it)
+        finally:
+            _lender.reset(token)
+        if kernel and kernel.asm.keys() >= {"source", "ptx"} and _has_same_source(kernel, compile_it):
+            return kernel
+    return None
+
+
+def _has_same_source(kernel: Any, compile_it: _Compile) -> bool:
+    theirs = kernel.asm["source"]
+    answers = get_cache_manager(cache_key(_suffix(posed_card()), kernel.hash, theirs))
+    if answers.get_file("same"):
+        return True
+    if _first_ir(compile_it) != theirs:
+        return False
+    answers.put(b"", "same")
+    return True
+
+
+def _first_ir(compile_it: _Compile) -> str:
+    token = _stops_at_first_ir.set(True)
+    try:
+        with compiling_here():
+            return str(compile_it().asm["source"])  # if another process has just cached it
+    except _FirstIR as first:
+        return str(first)
+    finally:
+        _stops_at_first_ir.reset(token)
+
+
+@contextmanager
+def _one_at_a_time(name: str) -> Iterator[None]:
+    """Cards run side by side. The second to need a compile waits for the first, and can then borrow it."""
+    if COMPILE_LOCKS not in os.environ:  # in the user's own pytest
+        yield
+        return
+    folder = Path(os.environ[COMPILE_LOCKS])
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
