@@ -13,7 +13,7 @@ from ..suggest import did_you_mean
 from .archs import PRODUCTS, cuda_arch, split_names
 
 THREADS_PER_BLOCK, REGISTERS_PER_BLOCK, WARP = 1024, 65536, 32  # on every arch here
-_GIB = 1 << 30
+_MIB, _GIB = 1 << 20, 1 << 30
 _OLDEST_ARCH = 70  # Triton and the CUDA 12 tools compile for nothing older
 
 # By arch: the bytes of shared memory that a block may opt in to, and the threads that an SM holds.
@@ -33,23 +33,24 @@ _ARCH_LIMITS = {
 }
 
 
-# The first of each arch is its typical card.
+# The first of each arch is its typical card. Its memory is the total that CUDA reports on Linux, which is less than the
+# size on the box, and varies by up to 2% with the driver.
 CARDS = {
-    name: Card(name, title, number, sms, *_ARCH_LIMITS[number], gib * _GIB)
-    for name, title, number, sms, gib in (
-        ("t4", "Tesla T4", 75, 40, 15),
-        ("a100", "NVIDIA A100-SXM4-80GB", 80, 108, 80),
-        ("rtx3090", "NVIDIA GeForce RTX 3090", 86, 82, 24),
-        ("a10", "NVIDIA A10", 86, 72, 23),
-        ("rtx4090", "NVIDIA GeForce RTX 4090", 89, 128, 24),
-        ("l4", "NVIDIA L4", 89, 58, 23),
-        ("l40", "NVIDIA L40", 89, 142, 45),
-        ("h100", "NVIDIA H100 80GB HBM3", 90, 132, 80),
-        ("h20", "NVIDIA H20", 90, 78, 96),
-        ("b200", "NVIDIA B200", 100, 148, 180),
-        ("b300", "NVIDIA B300 SXM6 AC", 103, 148, 270),
-        ("rtx5090", "NVIDIA GeForce RTX 5090", 120, 170, 32),
-        ("gb10", "NVIDIA GB10", 121, 48, 128),
+    name: Card(name, title, number, sms, *_ARCH_LIMITS[number], mib * _MIB)
+    for name, title, number, sms, mib in (
+        ("t4", "Tesla T4", 75, 40, 14912),
+        ("a100", "NVIDIA A100-SXM4-80GB", 80, 108, 81151),
+        ("rtx3090", "NVIDIA GeForce RTX 3090", 86, 82, 24123),
+        ("a10", "NVIDIA A10", 86, 72, 22513),
+        ("rtx4090", "NVIDIA GeForce RTX 4090", 89, 128, 24080),
+        ("l4", "NVIDIA L4", 89, 58, 22565),
+        ("l40", "NVIDIA L40", 89, 142, 45468),
+        ("h100", "NVIDIA H100 80GB HBM3", 90, 132, 81079),
+        ("h20", "NVIDIA H20", 90, 78, 97285),
+        ("b200", "NVIDIA B200", 100, 148, 182631),
+        ("b300", "NVIDIA B300 SXM6 AC", 103, 148, 274114),
+        ("rtx5090", "NVIDIA GeForce RTX 5090", 120, 170, 32109),
+        ("gb10", "NVIDIA GB10", 121, 48, 122502),
     )
 }
 COMMON = ("t4", "a100", "rtx4090", "b200", "rtx5090")  # one card of each generation
@@ -94,7 +95,6 @@ def described_card(name: str, table: Mapping[str, Any]) -> Card:
     values: dict[str, Any] = {"title": name}
     if name in CARDS:
         values = {"title": CARDS[name].title, "arch": CARDS[name].arch, "sms": CARDS[name].sms}
-        values["memory_gib"] = CARDS[name].memory // _GIB
     values |= table
     arch = cuda_arch(str(values.get("arch", name)))
     if arch is None or arch.number < _OLDEST_ARCH:
@@ -107,4 +107,5 @@ def described_card(name: str, table: Mapping[str, Any]) -> Card:
     if not re.fullmatch(r"[!-~][ -~]{0,200}", str(values["title"])):
         raise ValueError(f"cards.{name}: its title must be one short line of ASCII, as the driver gives it")
     limits = values["sms"], values["shared_memory"], values["threads_per_sm"]
-    return Card(name, str(values["title"]), arch.number, *limits, values.get("memory_gib", 0) * _GIB)
+    memory = values.get("memory_gib", 0) * _GIB or (CARDS[name].memory if name in CARDS else 0)
+    return Card(name, str(values["title"]), arch.number, *limits, memory)

@@ -14,7 +14,7 @@ class Card:
         sms: how many SMs it has.
         shared_memory: the bytes that one block may opt in to.
         threads_per_sm: the most threads that one SM holds.
-        memory: its bytes of device memory, rounded up to a GiB; 0 for as many as this GPU has.
+        memory: its bytes of device memory, as CUDA reports them; 0 for as many as this GPU has.
     """
 
     name: str

@@ -120,6 +120,7 @@ def test_a_jit_of_the_users_own(wrapped):
     check(result, "test_branch[healthy]", [PASSES, PASSES])
     check(result, "test_fatbin", [PASSES, PASSES])
     check(result, "test_built_for_this_gpu", ["untried", "untried"], "fill")
+    check(result, "test_jiterator", ["untried", "untried"], "twice")
     check(result, "test_shared_memory[planted]", [FAILS, "compiles"], "fill")
     check(result, "test_shared_memory[healthy]", ["compiles", "compiles"], "holds no PTX")
     check(result, "test_own_ptx", [PASSES, PASSES])
@@ -162,8 +163,8 @@ def test_blackwells_code_runs_where_it_can(wrapped):
 
 
 def test_no_allocator_escapes_poison(wrapped):
-    result = wrapped("allocators", "", needs="cupy cuda.core")
-    for name in ("test_own_cupy_pool", "test_mapped_memory"):
+    result = wrapped("allocators", "", needs="torch cupy cuda.core")
+    for name in ("test_pytorchs_pool", "test_own_cupy_pool", "test_mapped_memory"):
         assert [result.outcome(f"{name}[{twin}]") for twin in ("planted", "healthy")] == [
             "failed",
             "passed",

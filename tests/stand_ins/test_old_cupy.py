@@ -20,11 +20,15 @@ class Program:
 
 @pytest.mark.parametrize(
     ("kernel", "backend", "options"),
-    [("cupy_add", "nvrtc", ()), ("mine", "nvrtc", ("-DGPUEQUIV_AS_ptx",)), ("mine", "nvcc", ())],
+    [
+        ("#include <cupy/carray.cuh>\n__global__ void cupy_add", "nvrtc", ()),
+        ("__global__ void cupy_mine", "nvrtc", ("-DGPUEQUIV_AS_ptx",)),
+        ("__global__ void mine", "nvcc", ()),
+    ],
 )
 def test_every_argument_arrives(kernel, backend, options):
     compiler = SimpleNamespace(_compile_module_with_cache=compile_module, _NVRTCProgram=Program)
     _compile_to_ptx(compiler, None)
-    source = f"__global__ void {kernel}() {{}}"
+    source = f"{kernel}() {{}}"
     found = compiler._compile_module_with_cache(source, (), None, None, None, backend, jitify=True)
     assert found == (options, backend, True)

@@ -55,6 +55,10 @@ def test_a_card_that_is_described_wrongly_is_refused(table, words):
         described_card("mine", table)
 
 
+def test_a_changed_card_keeps_its_memory():
+    assert described_card("t4", {"sms": 20}).memory == CARDS["t4"].memory < 15 << 30
+
+
 def test_the_manual_lists_each_card_as_it_is():
     listed = {}
     rows = re.findall(
@@ -64,9 +68,10 @@ def test_the_manual_lists_each_card_as_it_is():
     )
     for names, arch, counts, shared, sizes in rows:
         for name, sms, gib in zip(names.split(", "), counts.split(", "), sizes.split(", "), strict=True):
-            listed[name.strip("`")] = arch, int(sms), int(shared) * 1024, int(gib) << 30
+            listed[name.strip("`")] = arch, int(sms), int(shared) * 1024, float(gib)
     assert listed == {
-        name: (card.arch, card.sms, card.shared_memory, card.memory) for name, card in CARDS.items()
+        name: (card.arch, card.sms, card.shared_memory, round(card.memory / 2**30, 1))
+        for name, card in CARDS.items()
     }
 
 

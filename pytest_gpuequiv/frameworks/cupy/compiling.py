@@ -19,7 +19,8 @@ from ..card import compiler_lacks_card, fails_on_card, fails_only_here, loading,
 
 __tracebackhide__ = True
 
-_OWN_KERNEL = re.compile(r"__global__\s+void\s+cupyx?_")
+# CuPy's compiled code has no frames. Its kernels have its headers and its prefix; a user's may have either.
+_OWN_KERNEL = re.compile(r"cupy/carray\.cuh.*__global__\s+void\s+cupyx?_", re.DOTALL)
 _LINKED = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true"}
 _origin: ContextVar[str] = ContextVar("origin", default="")  # the line whose kernel is being compiled
 

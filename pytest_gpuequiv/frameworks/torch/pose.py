@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ...model.cards import Card
+from ...model.kernels import CardKernel, Reach
 from ...patching import caller, is_in, module_of, wraps
+from ...probe.inside import HOST_ARCH, emit_once
 from ..card import asked, posed_card
 
 # These parts of PyTorch load or build code for what they find, or copy how its kernels draw random numbers.
@@ -68,6 +70,17 @@ def _is_posed_to() -> bool:
     if not is_in(frame, "torch"):
         asked("torch.cuda")
     return not module_of(frame).startswith(_TOLD_THE_TRUTH)
+
+
+def follow_jiterator() -> None:
+    """PyTorch builds the user's source for this GPU, and loads it among its own kernels."""
+
+    @wraps(sys.modules["torch.cuda.jiterator"]._JittedFunction, "__call__")
+    def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+        if posed_card().number != HOST_ARCH:
+            why = "PyTorch builds it for this GPU alone"
+            emit_once(CardKernel(function.kernel_name, "torch.cuda.jiterator", Reach.UNTRIED, why))
+        return original(function, *args, **kwargs)
 
 
 def let_dynamo_hold_properties() -> None:

@@ -53,6 +53,7 @@ class StandIn(Instrument):
         ("os", "pytest_gpuequiv.probe.inside:install_in_children"),
         ("torch", f"{_FRAMEWORKS}.torch.pose:install"),
         ("torch", f"{_FRAMEWORKS}.torch.refusals:install"),
+        ("torch.cuda.jiterator", f"{_FRAMEWORKS}.torch.pose:follow_jiterator"),
         ("torch._dynamo.utils", f"{_FRAMEWORKS}.torch.pose:let_dynamo_hold_properties"),
         ("torch._inductor.runtime.triton_heuristics", f"{_FRAMEWORKS}.torch.inductor:compile_in_process"),
         ("triton", f"{_FRAMEWORKS}.triton.entry:compile_for_card"),

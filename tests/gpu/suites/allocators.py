@@ -1,9 +1,19 @@
-"""Memory that comes from neither the driver's allocator nor a framework's usual pool."""
+"""Memory that does not come straight from the driver's allocator."""
 
 import cupy
 import pytest
+import torch
 
+MADE_AT_IMPORT = torch.ones(1, device="cuda")
 twins = pytest.mark.parametrize("written", [16, 32], ids=["planted", "healthy"])
+
+
+@twins
+def test_pytorchs_pool(written):
+    torch.ones(32, device="cuda")  # leaves the right answer in the pool
+    x = torch.empty(32, device="cuda")
+    x[:written] = 1
+    assert x.tolist() == [1] * 32
 
 
 @twins

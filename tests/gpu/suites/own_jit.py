@@ -55,6 +55,12 @@ def test_own_ptx(tmp_path):
     check(by_nvcc(tmp_path, "ptx", "75"))
 
 
+def test_jiterator():
+    torch = pytest.importorskip("torch")
+    twice = torch.cuda.jiterator._create_jit_fn("template <typename T> T twice(T x) { return 2 * x; }")
+    assert torch.cuda.get_device_name() and twice(torch.ones(1, device="cuda")).item() == 2
+
+
 @twins
 def test_shared_memory(is_planted):
     core = pytest.importorskip("cuda.core")
