@@ -8,7 +8,7 @@ from ..model.cards import Card
 from ..model.events import NoteKind
 from ..model.kernels import CardKernel
 from ..model.states import RunStatus
-from ..probe.inside import explained, library, note, settings, tagged
+from ..probe.inside import explained, note, settings, tagged
 
 
 @functools.cache
@@ -40,14 +40,6 @@ def loading(origin: str, kernel: CardKernel, **facts: str) -> AbstractContextMan
     """Tell the probe what was done for the code that this block loads. It sends that record at each launch."""
     figures = {"shared": str(kernel.shared), "registers": str(kernel.registers)}
     return tagged(origin, place=kernel.place, reach=kernel.reach, why=kernel.why, **figures, **facts)
-
-
-def claim(kernel: CardKernel) -> None:
-    """Tell the probe that a framework's kernel of this name is the user's. It sends the record at each launch."""
-    probe = library()
-    if probe:
-        texts = kernel.name, kernel.place, kernel.reach, kernel.why
-        probe.gpuequiv_claim(*map(os.fsencode, texts), kernel.shared)
 
 
 def fails_on_card(error: Exception, why: str, *kernels: CardKernel) -> Exception:

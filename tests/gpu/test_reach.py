@@ -79,11 +79,11 @@ def test_other_tuners_are_swept(wrapped):
         assert result.verdicts(f"test_tuner[{kind}-planted]")["sm90/configs"] == FAILS, result
 
 
-def test_pallas_kernels_are_held_to_the_card(wrapped):
+def test_pallas_kernels_never_look_tried(wrapped):
     result = wrapped("pallas", "rtx4090", needs="jax")
-    check(result, "test_shared_memory[planted]", [FAILS], "the limit is 101376")
-    check(result, "test_shared_memory[healthy]", ["compiles"], "wide_matmul")
-    check(result, "test_shared_memory[compiled already]", ["compiles"], "wide_matmul")
+    check(result, "test_kernel[first]", ["untried"], "twice")
+    check(result, "test_kernel[compiled already]", ["untried"], "twice")
+    check(result, "test_kernel[plain]", [PASSES])
 
 
 def test_a_run_without_us_finds_nothing_of_a_stand_ins(project, gpu):

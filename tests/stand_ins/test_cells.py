@@ -10,8 +10,9 @@ from tests.support import Project
 TESTS = """
 import mock_gpu, pytest
 from pytest_gpuequiv import current_target
-from pytest_gpuequiv.frameworks.card import claim, loading, refused_only_here
+from pytest_gpuequiv.frameworks.card import loading, refused_only_here
 from pytest_gpuequiv.model.kernels import CardKernel, Reach
+from pytest_gpuequiv.probe.inside import library
 
 def test_ran(): mock_gpu.launch_from("./libwhole.so", "whole", shared=1000)
 def test_compiled(): mock_gpu.launch_from("./libcubins.so", "cubins")
@@ -26,8 +27,7 @@ def test_tagged():
         mock_gpu.launch(mock_gpu.CUBIN, "gemm")
 
 def test_claimed():
-    if current_target().card:
-        claim(CardKernel("pallas", "Pallas", Reach.UNTRIED, "why"))
+    library().gpuequiv_claim(b"pallas")
     mock_gpu.launch_from("./libwhole.so", "whole")
     mock_gpu.launch_from("./libtorch_cuda.so", "pallas__1")
 
@@ -70,7 +70,7 @@ def result(project):
         ("test_only_a_frameworks", "untried", "nothing of that card was tried"),
         ("test_one_of_two", "untried", "not tried for triton_fused_moe"),
         ("test_tagged", "compiles", "gemm: why"),
-        ("test_claimed", "untried", "pallas__1: why"),
+        ("test_claimed", "untried", "pallas__1: XLA builds it"),
     ],
 )
 def test_a_cell_follows_from_its_kernels(result, name, verdict, words):

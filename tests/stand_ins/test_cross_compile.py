@@ -70,6 +70,10 @@ gpu.SMS = tl.constexpr(int(inside.settings("stand_in").get("sms", 132)))
 def count(target):
     tl.store(target, gpu.SMS)
 
+def by_the_inner_name():
+    from triton.compiler.compiler import compile
+    return hasattr(compile(triton.compiler.ASTSource(count, {"target": "*i32"})), "gpuequiv_record")
+
 def counted():
     ttir = count.run(Pointer(tl.int32), grid=(1,), warmup=True).asm["ttir"]
     return int(ttir.partition("constant ")[2].split()[0])
@@ -98,6 +102,7 @@ found = {
     "loop": lambda: attempt(waits_in_loop, *half[:2], 8192),
     "branch": branch_for_sm90,
     "sms": counted,
+    "inner": by_the_inner_name,
     "gluon": tensor_memory,
 }
 results = {name: found[name]() for name in sys.argv[1:]}
@@ -125,7 +130,8 @@ def compiled_as(project, card, *cases, first="", host="sm90"):
 
 
 def test_what_an_a100_lacks_does_not_compile(project):
-    found = compiled_as(project, "a100", "small", "float8", "instruction")
+    found = compiled_as(project, "a100", "small", "float8", "instruction", "inner")
+    assert found["inner"]
     assert found["small"] == "runs the code of sm80"
     assert "on NVIDIA A100-SXM4-80GB, widen (kernels.py:18) does not compile for sm80" in found["float8"]
     assert "on NVIDIA A100-SXM4-80GB, wait (kernels.py:21) does not compile for sm80" in found["instruction"]

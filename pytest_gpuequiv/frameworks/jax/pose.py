@@ -14,7 +14,7 @@ from ..card import asked, posed_card
 # The parts of JAX that ask on the user's behalf: its skip guards, its own Pallas kernels, and Pallas's refusals.
 _POSED_TO = ("jax._src.test_util", "jax.experimental.pallas.ops", "jax._src.pallas.triton")
 _MOSAIC = ("jax.experimental.mosaic", "jax._src.pallas.mosaic_gpu")
-_UNTRIED = CardKernel("Mosaic GPU kernels", "", Reach.UNTRIED, "XLA builds them for this GPU alone")
+_UNTRIED = CardKernel("a Mosaic GPU kernel", "", Reach.UNTRIED, "XLA builds it for this GPU alone")
 
 
 def install() -> None:

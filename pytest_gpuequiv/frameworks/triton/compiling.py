@@ -45,7 +45,7 @@ def allow_postponing() -> None:
         require_cached()  # Triton calls this once it has missed its cache
         original(*args)
 
-    triton.compile = triton.compiler.compile = _compile
+    _replace_compile(_compile)
 
 
 def wrap_compile(replacement: Callable[..., Any], *, inductors_too: bool = False) -> None:
@@ -58,7 +58,11 @@ def wrap_compile(replacement: Callable[..., Any], *, inductors_too: bool = False
             return usual(src, target, options, **kwargs)
         return replacement(usual, src, target, options, **kwargs)
 
-    triton.compile = triton.compiler.compile = compile_kernel
+    _replace_compile(compile_kernel)
+
+
+def _replace_compile(function: Callable[..., Any]) -> None:
+    triton.compile = triton.compiler.compile = triton.compiler.compiler.compile = function
 
 
 def require_cached() -> None:

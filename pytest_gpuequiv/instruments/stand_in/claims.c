@@ -1,5 +1,7 @@
-/* Knows the user's kernels that a framework builds and loads among its own, as JAX does. Only their names tell. */
+/* Knows the user's kernels that XLA builds and loads among its own. Only their names tell them apart. */
 #include "stand_in.h"
+
+#define FOR_THIS_GPU "XLA builds it for this GPU alone"
 
 static char claims; /* a table of handles, by name */
 
@@ -10,17 +12,14 @@ static uint64_t key_of(const char *name) {
     return hash(name, length);
 }
 
-EXPORT void gpuequiv_claim(const char *name, const char *place, const char *reach, const char *why, int shared) {
-    const Treatment *known = recall(&claims, key_of(name));
-    if (known && !strcmp(known->reach, "untried")) return; /* a launch may be of any kernel of that name */
-    Treatment *claim = malloc(sizeof *claim);
-    *claim = (Treatment){strdup(reach), strdup(why), .place = strdup(place), .shared = shared};
-    remember(&claims, key_of(name), claim);
-}
+/* See frameworks/jax/kernels.py. */
+EXPORT void gpuequiv_claim(const char *name) { remember(&claims, key_of(name), ""); }
 
 const Treatment *claim_of(const char *name) {
-    static const Treatment MOSAIC = {"untried", "XLA builds it for this GPU alone", .place = "Mosaic GPU"};
-    static const Treatment MOSAIC_RAN = {"ran", "", .place = "Mosaic GPU"};
-    if (strstr(name, "mosaic_gpu")) return card.arch == host_arch ? &MOSAIC_RAN : &MOSAIC;
-    return recall(&claims, key_of(name));
+    static const Treatment RAN = {"ran", "", .place = "JAX"}, TRITON = {"untried", FOR_THIS_GPU, .place = "JAX"};
+    static const Treatment MOSAIC = {"untried", FOR_THIS_GPU, .is_substituted = 1, .place = "JAX"};
+    int is_mosaic = strstr(name, "mosaic_gpu") != NULL;
+    if (!is_mosaic && !recall(&claims, key_of(name))) return NULL;
+    if (card.arch == host_arch) return &RAN;
+    return is_mosaic ? &MOSAIC : &TRITON;
 }

@@ -60,7 +60,8 @@ class StandIn(Instrument):
         ("cupy", f"{_FRAMEWORKS}.cupy.pose:install"),
         ("cupy", f"{_FRAMEWORKS}.cupy.compiling:compile_for_card"),
         ("jax", f"{_FRAMEWORKS}.jax.pose:install"),
-        ("jax", f"{_FRAMEWORKS}.jax.kernels:install"),
+        ("jax", f"{_FRAMEWORKS}.jax.kernels:follow_pallas"),
+        ("jaxlib.gpu_triton", f"{_FRAMEWORKS}.jax.kernels:follow_jax_triton"),
         ("numba.cuda", f"{_FRAMEWORKS}.numba.pose:install"),
     )
 

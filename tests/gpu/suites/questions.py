@@ -108,7 +108,7 @@ def by_a_child():
 WAYS = {name: way for name, way in list(globals().items()) if name.startswith("by_")}
 
 
-@pytest.mark.parametrize("is_planted", [True, False], ids=["planted", "healthy"])
+@pytest.mark.parametrize("is_planted", [False, True], ids=["healthy", "planted"])  # cuda.core asks once
 @pytest.mark.parametrize("way", WAYS)
 def test_asking(way, is_planted):
     card, total = current_target().card, torch.ones(1, device="cuda").sum().item()
