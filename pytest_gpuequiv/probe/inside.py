@@ -20,7 +20,7 @@ from .stream import STREAM_PATH, EventStream
 
 LIBRARY_PATH = "GPUEQUIV_PROBE"  # the variable that names the compiled probe
 IN_EXEC = "GPUEQUIV_EXEC"  # under `gpuequiv exec`, this variable holds the target's label
-COMPILE_LOCKS = "GPUEQUIV_COMPILE_LOCKS"  # this one names a folder that a session's stand-ins share
+COMPILE_LOCKS = "GPUEQUIV_CACHE_LOCKS"  # this one names a folder that a session's stand-ins share
 SITE = Path(__file__).with_name("site")  # on PYTHONPATH, it sets any Python up as a worker is
 
 _PROCESS = from_lines(os.environ.get(PROCESS_SETTINGS, ""))
