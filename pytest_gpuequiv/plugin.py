@@ -16,6 +16,7 @@ import pytest
 
 if TYPE_CHECKING:
     from .pytest_hooks.fixture import GpuEquiv
+    from .pytest_hooks.launching import HeadStart
     from .pytest_hooks.tests import TestHooks
 
 # name: (metavar, help). Each is the flag --gpuequiv-NAME and the ini option gpuequiv_NAME.
@@ -77,6 +78,7 @@ _LISTING_FLAGS = ("collectonly", "showfixtures", "show_fixtures_per_test", "setu
 TARGET_PLUGIN = "gpuequiv-target"  # registered only in the pytest of one target: see pytest_hooks/target.py
 _SWITCH = "gpuequiv-switch"
 _FIRST_ENV = pytest.StashKey[dict[str, str]]()
+_HEAD_START: pytest.StashKey[HeadStart] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -100,6 +102,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.stash[_FIRST_ENV] = dict(os.environ)
     _void_old_reports(early_config, early_config.known_args_namespace)
     given = _given_options(early_config, early_config.known_args_namespace)
+    if given.get("wrap") and _runs_tests(early_config.known_args_namespace):
+        from .pytest_hooks.launching import HeadStart
+
+        early_config.stash[_HEAD_START] = HeadStart(early_config, given, early_config.stash[_FIRST_ENV])
     if given.get("wrap") and given.get("as") and given.get("archs"):
         from .pytest_hooks.no_gpu import pose_for_collection
 
@@ -229,7 +235,8 @@ class _Switch:
             config = self._config
             first_env = config.stash.get(_FIRST_ENV, dict(os.environ))
             given = _given_options(config, config.option)
-            self._hooks = start(config, given, first_env, runs_tests=_runs_tests(config.option))
+            head_start = config.stash.get(_HEAD_START, None)
+            self._hooks = start(config, given, first_env, head_start, runs_tests=_runs_tests(config.option))
             if self._item:
                 self._hooks.begin(self._item)
         return self._hooks

@@ -14,6 +14,7 @@ from ..doctor import preflight
 from ..report.files import write_reports
 from ..report.model import Report
 from ..session.core import Session
+from .launching import HeadStart
 from .summary import SummaryHooks, finish_recording
 from .tests import TestHooks
 from .tracebacks import TracebackHooks
@@ -24,7 +25,12 @@ PREFIX = "--gpuequiv-"
 
 
 def start(
-    config: pytest.Config, given: Mapping[str, Any], first_env: Mapping[str, str], *, runs_tests: bool
+    config: pytest.Config,
+    given: Mapping[str, Any],
+    first_env: Mapping[str, str],
+    head_start: HeadStart | None,
+    *,
+    runs_tests: bool,
 ) -> TestHooks:
     """Raises `pytest.UsageError` if the options are wrong, or the machine does not meet them.
 
@@ -36,6 +42,10 @@ def start(
     # A long run's progress must get past pytest's capturing, from any thread.
     terminal = os.fdopen(os.dup(2), "w", buffering=1, errors="replace")
     config.add_cleanup(terminal.close)
+
+    def progress(line: str) -> None:
+        print(f"\n{line}", file=terminal)
+
     try:
         own = load_config(config.rootpath)
         settings = parse_settings(given, own, PREFIX)
@@ -45,13 +55,9 @@ def start(
             )
         if not runs_tests:
             settings = parse_settings({**given, "allow_missing": True, "record": None}, own, PREFIX)
-        session = Session(
-            settings,
-            own,
-            config.rootpath,
-            prefix=PREFIX,
-            progress=lambda line: print(f"\n{line}", file=terminal),
-        )
+        session = Session(settings, own, config.rootpath, prefix=PREFIX, progress=progress)
+        if head_start:
+            head_start.hand_over(session, progress)
         config.add_cleanup(session.close)
         if settings.wrap and runs_tests:
             _require_wrappable(session)
@@ -67,7 +73,8 @@ def start(
     # These options show the fixtures of this process, and run no test.
     shows_setup = getattr(config.option, "setuponly", False) or getattr(config.option, "setupplan", False)
     if settings.wrap and not shows_setup:  # before the hooks that shard the tests, since it adds some
-        config.pluginmanager.register(WrapHooks(hooks, config, first_env), "gpuequiv-wrap")
+        started_early = head_start.workers if head_start else []
+        config.pluginmanager.register(WrapHooks(hooks, config, first_env, started_early), "gpuequiv-wrap")
     if settings.audit or (settings.wrap and own.watch):  # a wrong name in `watch` is then a usage error
         folder = own.path.parent if own.path else config.rootpath
         config.pluginmanager.register(WatchHooks(own.watch, folder, rates=settings.audit), "gpuequiv-watch")

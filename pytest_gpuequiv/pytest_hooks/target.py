@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,11 @@ class TargetHooks:
         self.__name__ = TARGET_PLUGIN  # pytest registers it under this name
         self._server = server
         self._invocation: Invocation = server.start.settings
+        self._shared = SharedPaths(self._invocation.root, self._invocation.own_folders)
+        self._files = OwnFiles(self._shared, self._invocation.turn_file)
+        self._head_start = ExitStack()
+        if self._invocation.is_early:
+            self._head_start.enter_context(self._files.head_start())
         self._items: dict[str, pytest.Item] = {}
         self._following: dict[str, pytest.Item] = {}  # the test that comes after each
         self._collection = Collection()
@@ -75,6 +81,10 @@ class TargetHooks:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        self._head_start.close()
+        if self._invocation.is_early:
+            self._invocation = self._server.final_settings()
+            self._shared.private.update(self._invocation.own_folders)
         set_target_options(config, self._invocation, self._server.start.target.label)
         # A test that is named but absent here would stop pytest, so its whole file is collected.
         self._names = [argument for argument in config.args if "::" in argument]
@@ -86,8 +96,6 @@ class TargetHooks:
             if session.config.pluginmanager.has_plugin(name):
                 session.config.pluginmanager.unregister(name=name)
         config = session.config
-        shared = SharedPaths(config.rootpath, self._invocation.own_folders)
-        self._files = OwnFiles(shared, self._invocation.turn_file)
         logging_plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
         if logging_plugin and self._invocation.has_log_file:
             logging_plugin.log_file_handler.setStream(self._log).close()

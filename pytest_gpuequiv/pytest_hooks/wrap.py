@@ -2,26 +2,21 @@
 
 import functools
 import os
-import random
-import sys
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import pytest
 
-from ..config.settings import CallOptions
 from ..execution.suite.company import Company
-from ..execution.suite.job import UsesFixture, collection_of, holds, lease_pytest
-from ..execution.suite.messages import Collection, Invocation
+from ..execution.suite.job import UsesFixture, collection_of, holds
+from ..execution.suite.messages import Collection
 from ..execution.suite.paths import SharedPaths
 from ..execution.suite.suite import WrappedSuite
 from ..execution.worker.parent import Worker
-from ..hardware.archs import CPU
-from .seeds import seeds_of
+from .launching import each_worker, start_workers, targets_at_once, whole_invocation
 from .tests import TestHooks, test_id, uses_fixture
-from .wrapped_test import WrappedTest, log_file_of
+from .wrapped_test import WrappedTest
 
 
 class _CollectedElsewhere(pytest.Item):
@@ -37,84 +32,38 @@ class _CollectedElsewhere(pytest.Item):
 class WrapHooks:
     """Lives in each process that would run tests. `env` is the environment from before the first conftest file."""
 
-    def __init__(self, hooks: TestHooks, config: pytest.Config, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, hooks: TestHooks, config: pytest.Config, env: Mapping[str, str], started_early: Sequence[Worker]
+    ) -> None:
         self._hooks, self._session = hooks, hooks.session
-        self._config, self._env = config, env
+        self._config, self._env, self._started_early = config, env, started_early
         self._collected: dict[str, pytest.Item] = {}
 
     @functools.cached_property
-    def _invocation(self) -> Invocation:
-        config, own = self._config, self._session.config
-        env = dict(self._env)
-        # Parameters that come from a set must come in one order on every target.
-        env.setdefault("PYTHONHASHSEED", str(random.SystemRandom().randrange(1, 1 << 32)))
-        if self._at_once > 1:  # OpenMP's idle threads would spin on the cores that other targets need
-            env.setdefault("OMP_WAIT_POLICY", "passive")
-        basetemp = (
-            str(config.invocation_params.dir / config.option.basetemp) if config.option.basetemp else ""
-        )
-        scratch, settings = self._session.executor.scratch.root, self._session.settings
-        # Under xdist, each worker's folder lies in the one that the user named.
-        above = os.path.dirname(basetemp) if hasattr(config, "workerinput") else basetemp
-        own_folders: list[str | Path | None] = [above, scratch, settings.record, settings.repro]
-        return Invocation(
-            args=list(map(str, config.invocation_params.args)),
-            plugins=[name for name in config.invocation_params.plugins or () if isinstance(name, str)],
-            cwd=str(config.invocation_params.dir),
-            env=env,
-            path=list(sys.path),
-            basetemp=basetemp,
-            worker_input=getattr(config, "workerinput", None),
-            helpers=own.watch,
-            config_folder=str(own.path.parent if own.path else config.rootpath),
-            setup=self._session.settings.worker_setup,
-            coverage_file=_coverage_file(config),
-            seeds=seeds_of(config),
-            has_log_file=log_file_of(config) is not None,
-            turn_file=str(scratch / "turn"),
-            own_folders=tuple(os.path.abspath(folder) for folder in own_folders if folder),
-        )
-
-    @functools.cached_property
-    def _at_once(self) -> int:
-        """How many targets run a test at the same time: one for each core that xdist leaves this process."""
-        session = self._session
-        if session.settings.jobs:
-            return session.settings.jobs
-        if any(device.exclusive for device in session.plan.devices):
-            return len(session.plan.devices)
-        workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
-        return max(len(os.sched_getaffinity(0)) // workers, len(session.plan.devices), 1)
-
-    @functools.cached_property
     def _suite(self) -> WrappedSuite:
-        invocation = self._invocation
+        invocation = whole_invocation(self._config, self._session, self._env)
+        for worker in self._started_early:
+            worker.send_settings(invocation)
         shared = SharedPaths(self._config.rootpath, invocation.own_folders)
         shared.add_caches()
         room = os.path.dirname(invocation.basetemp) if invocation.worker_input else ""
-        company = Company(self._at_once, shared, invocation.turn_file, room)
+        company = Company(targets_at_once(self._config, self._session), shared, invocation.turn_file, room)
         self._config.add_cleanup(company.close)
         return WrappedSuite(invocation, company)
 
-    def _workers(self, *, are_all_wanted: bool = False) -> Iterator[Worker]:
-        """Borrow each target's worker in turn. One that is not running is started.
-
-        Where the host stands in for cards, its plain targets run only the tests that need no CUDA. There may be none.
-        """
-        session = self._session
-        policy = session.policy(CallOptions())
-        targets = session.targets(CallOptions())
-        if any(target.card and target.arch == CPU for target in targets) and not are_all_wanted:
-            targets = [target for target in targets if target.card or target.arch != CPU]
-        for target in targets:
-            with lease_pytest(session.executor, self._invocation, target, {}, policy) as worker:
-                yield worker
+    def _collections(self) -> list[Collection]:
+        """Wait for each target's. A worker whose head start failed is replaced as it is borrowed again."""
+        session, invocation = self._session, self._suite.invocation
+        for worker in each_worker(session, invocation):
+            if worker in self._started_early:
+                worker.ready(session.settings.timeout)
+        workers = list(each_worker(session, invocation))
+        return [collection_of(worker.ready(session.settings.timeout)) for worker in workers]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
         if not self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller collects nothing
-            has_spare_cores = self._at_once > len(self._session.targets(CallOptions()))
-            list(self._workers(are_all_wanted=has_spare_cores))  # they collect while this process does
+            start_workers(self._config, self._session, self._suite.invocation)  # they collect while we do
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected[item.nodeid] = item
@@ -122,8 +71,7 @@ class WrapHooks:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         """Add the tests that only some targets have."""
-        timeout = self._session.settings.timeout
-        collections = [collection_of(worker.ready(timeout)) for worker in self._workers()]
+        collections = self._collections()
         self._suite.collected_states = next(filter(None, (each.random_states for each in collections)), None)
         present = _distinct_ids(items)
         _require_stable_ids(present, collections)
@@ -173,14 +121,6 @@ class WrapHooks:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
-
-
-def _coverage_file(config: pytest.Config) -> str:
-    """Where pytest-cov gathers its data, if it does so in this process."""
-    controller: Any = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
-    if controller is None or hasattr(config, "workerinput"):
-        return ""
-    return os.path.abspath(str(controller.cov.config.data_file))
 
 
 def _distinct_ids(items: list[pytest.Item]) -> set[str]:

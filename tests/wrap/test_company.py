@@ -198,3 +198,40 @@ def test_small():
     result = suite(HEAD + tests, *WRAP, "--gpuequiv-jobs=2", "-n2", env={"BOARD_CACHE": str(tmp_path)})
     assert result.code == 0, result
     assert "passed alone" in result.cells("test_large")["cpu/native"]["reason"]
+
+
+CONFTEST = """
+import os, pathlib, time
+BOARD = pathlib.Path(os.environ["BOARD_CACHE"])
+(BOARD / str(os.getpid())).touch()
+"""
+
+
+def test_targets_load_their_conftest_files_while_the_users_pytest_does(suite, tmp_path):
+    conftest = """
+end = time.monotonic() + 60
+while len(list(BOARD.iterdir())) < 3:
+    assert time.monotonic() < end
+    time.sleep(0.01)
+"""
+    files, env = {"conftest.py": CONFTEST + conftest}, {"BOARD_CACHE": str(tmp_path)}
+    result = suite("def test_it(): pass", *WRAP, "--gpuequiv-jobs=2", env=env, files=files)
+    assert (result.code, len(list(tmp_path.iterdir()))) == (0, 3), result
+
+
+def test_a_conftest_file_builds_the_project_once(suite, tmp_path):
+    conftest = """
+import subprocess
+if not os.path.exists("built"):
+    subprocess.run(f"echo once >> {BOARD}/builds; sleep 3; touch built", shell=True)
+"""
+    files, env = {"conftest.py": CONFTEST + conftest}, {"BOARD_CACHE": str(tmp_path)}
+    result = suite("def test_it(): pass", *WRAP, "--gpuequiv-jobs=2", env=env, files=files)
+    assert result.verdicts("test_it") == {"cpu/native": "passed", "cpu/baseline": "passed"}, result
+    assert (tmp_path / "builds").read_text() == "once\n"
+
+
+def test_a_conftest_file_may_still_choose_the_targets(suite):
+    files = {"conftest.py": "def pytest_configure(config): config.option.gpuequiv_modes = ['baseline']"}
+    result = suite("def test_it(): pass", *WRAP, "--gpuequiv-jobs=2", files=files)
+    assert (result.code, result.verdicts("test_it")) == (0, {"cpu/baseline": "passed"}), result

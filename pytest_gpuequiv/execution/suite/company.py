@@ -60,7 +60,7 @@ class Company:
         with self._in_room(fcntl.LOCK_SH):
             results, details = run_test(self.at_once, frozenset())
         appended = {path for own in details.values() for path in own.files.updated}
-        overwritten = frozenset(self._stray_writes.since_last_asked() - appended | _contested(details))
+        overwritten = frozenset(self._stray_writes.since_last_asked() | _contested(details)) - appended
         took_turns = any(own.files.took_turn for own in details.values())
         crowded = {
             target.label: runs[-1]

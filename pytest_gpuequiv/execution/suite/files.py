@@ -14,7 +14,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -88,6 +88,7 @@ class OwnFiles:
         self._named: set[str] = set()  # on the command line of a process that it started
         self._must_search = self._sets_up_shared = False
         self._began = 0
+        self._is_early = False
         sys.addaudithook(self._on_event)
 
     def begin(self, disowned: Iterable[str]) -> None:
@@ -110,6 +111,19 @@ class OwnFiles:
         self._shared.add_caches()
         self._began = time.clock_gettime_ns(_FILE_CLOCK)
         self._use = FileUse()
+
+    @contextmanager
+    def head_start(self) -> Iterator[None]:
+        """In this block, the process ends at once if it needs a turn.
+
+        A conftest file may build the project. The user's own pytest must finish that before a target looks at it.
+        """
+        self.begin(())
+        self._is_early = True
+        try:
+            yield
+        finally:
+            self._use, self._is_early = None, False
 
     def note_shared_fixture(self) -> None:
         """The running test sets up a fixture that later tests will use."""
@@ -171,6 +185,8 @@ class OwnFiles:
                 self._on_program([args[0]], folder="")
 
     def _take_turn(self, use: FileUse) -> None:
+        if self._is_early:
+            os._exit(0)
         use.took_turn = True
         self._turn.take()
 

@@ -38,7 +38,14 @@ def lease_pytest(
 ) -> AbstractContextManager[Worker]:
     """Borrow the worker that is the target's own pytest. A new one begins to collect the suite at once."""
     start = Start(
-        _RUNNER, target, invocation.cwd, invocation.path, invocation, invocation.setup, holds_fixtures=True
+        _RUNNER,
+        target,
+        invocation.cwd,
+        invocation.path,
+        invocation,
+        invocation.setup,
+        holds_fixtures=True,
+        is_early=invocation.is_early,
     )
     env = executor.environment(target, variation, invocation.env)
     return executor.pool.lease(start, env, executor.probe(target, policy, variation), isolate=isolate)

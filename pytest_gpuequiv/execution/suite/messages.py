@@ -1,6 +1,7 @@
 """What the user's pytest and the pytest of one target tell each other, inside a worker's messages."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ...model.failures import FailedStatement
@@ -20,23 +21,28 @@ class Seeds:
 
 @dataclass(frozen=True)
 class Invocation:
-    """How the user's pytest was started, so that a target's can be started in the same way."""
+    """How the user's pytest was started, so that a target's can be started in the same way.
+
+    While it `is_early`, that pytest is not yet configured, and the fields from `seeds` on are not known.
+    """
 
     args: list[str]
     plugins: list[str]  # those that were passed to `pytest.main` by name
     cwd: str
+    root: Path
     env: dict[str, str]  # from before any conftest file could change it
     path: list[str]
-    basetemp: str
-    worker_input: dict[str, Any] | None  # xdist's, in one of its workers
     helpers: tuple[str, ...]  # `watch` in the config file
     config_folder: str
     setup: str  # `worker_setup`
-    coverage_file: str
-    seeds: Seeds
-    has_log_file: bool
     turn_file: str  # see `Turn`
     own_folders: tuple[str, ...]  # those that we write to, and no test does
+    is_early: bool = True
+    seeds: Seeds = field(default_factory=Seeds)
+    basetemp: str = ""
+    worker_input: dict[str, Any] | None = None  # xdist's, in one of its workers
+    coverage_file: str = ""
+    has_log_file: bool = False
 
 
 @dataclass

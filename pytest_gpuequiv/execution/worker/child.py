@@ -45,6 +45,13 @@ class Server:
         self._channel = channel
         self._started_at = 0.0
 
+    def final_settings(self) -> Any:
+        """Wait for those of a worker that was started early. If the parent has no use for it, it ends here."""
+        try:
+            return self._channel.receive()[0]
+        except EOFError:
+            os._exit(0)
+
     def set_up(self) -> None:
         """Run the user's `worker_setup`, and confirm that CUDA gives this process the target's cards."""
         if self.start.setup:

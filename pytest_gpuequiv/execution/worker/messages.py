@@ -28,6 +28,8 @@ class Start:
             does, and may fork first.
         holds_fixtures: whether the worker is a pytest session. Such a worker is kept however long it is
             idle, is given time for its teardown, and fails the run if it ends badly.
+        is_early: whether the worker waits, as it starts, for the parent to send its final `settings`. If it
+            then fails to start, another takes its place.
     """
 
     runner: str
@@ -38,6 +40,7 @@ class Start:
     setup: str = ""
     starts_cuda: bool = False
     holds_fixtures: bool = False
+    is_early: bool = False
 
 
 @dataclass(frozen=True)

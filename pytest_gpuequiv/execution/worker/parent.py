@@ -116,8 +116,12 @@ class Worker:
             argv = [sys.executable, *flags, "-P", "-u", "-c", _LAUNCH, str(theirs.fileno())]
             env = self._monitor.environment if self._monitor else env
             self._process = scratch.spawn(argv, self._log, env, Path(start.cwd), [theirs.fileno()])
+        self.send_settings(start)
+
+    def send_settings(self, settings: object) -> None:
+        """A worker gets its `Start`; and if that was early, the runner's final settings too."""
         with suppress(EOFError):  # `ready` will say how it ended
-            self._channel.send(start)
+            self._channel.send(settings)
 
     def ready(self, timeout: float) -> WorkerResult:
         """Wait until the worker has started, or has failed to."""
@@ -265,7 +269,7 @@ class Worker:
     def is_stale(self, path: list[str]) -> bool:
         """Whether it has died while idle, or holds a module other than the one that `path` would give."""
         if self._ready is None or self._ready.reply.failed:
-            return False
+            return self._start.is_early and (self._ready is not None or self._process.poll() is not None)
         return self._process.poll() is not None or self._modules.are_stale(path)
 
     def ask_to_exit(self) -> None:
