@@ -1,6 +1,7 @@
 """Gives each call in a worker the global state of the test that made it, and none of an earlier call's."""
 
 import functools
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,16 +19,17 @@ def states_here() -> States:
     return {adapter.name: adapter.state() for adapter in adapters.loaded()}
 
 
-def random_states() -> dict[str, Any]:
-    """Those of Python's global generator, and of each loaded framework's."""
-    return {"": random.getstate()} | {adapter.name: adapter.random_state() for adapter in adapters.loaded()}
+def random_states() -> dict[str, bytes]:
+    """Those of Python's global generator, and of each loaded framework's. The parent passes them on unopened."""
+    states = {"": random.getstate()} | {adapter.name: adapter.random_state() for adapter in adapters.loaded()}
+    return {name: pickle.dumps(state) for name, state in states.items()}
 
 
-def set_random_states(states: dict[str, Any]) -> None:
-    random.setstate(states[""])
+def set_random_states(states: dict[str, bytes]) -> None:
+    random.setstate(pickle.loads(states[""]))
     for adapter in adapters.loaded():
         if adapter.name in states:
-            adapter.set_random_state(states[adapter.name])
+            adapter.set_random_state(pickle.loads(states[adapter.name]))
 
 
 class GlobalState:
