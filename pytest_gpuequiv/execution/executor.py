@@ -6,7 +6,6 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -27,13 +26,13 @@ from .host import Each, run_on_host
 from .modes import mode_of
 from .process.locks import Lock
 from .process.scratch import Scratch
+from .process.threads import KeptThreads, is_in_kept_thread
 from .worker.pool import Pool
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_INTERPRETER_SECONDS = 10.0
 DEFAULT_POOL_SIZE = 4
 EVIDENCE_LEVELS = ("off", "check", "strict")
-_THREADS = "gpuequiv"
 _NOT_CUDA = "only CUDA can be watched"
 
 T = TypeVar("T")
@@ -105,6 +104,7 @@ class Executor:
         self.progress = progress
         self._probe: Probe | None = None
         self._probe_lock = threading.Lock()
+        self._threads = KeptThreads()
         self._had_garbage: set[str] = set()  # see `run_on_host`
         self._memories: dict[tuple[str, ...], dict[str, str]] = {}
 
@@ -178,16 +178,16 @@ class Executor:
         """Map over threads. An interrupt, or an exception in one, stops the processes of all."""
         if len(items) <= 1 or limit == 1:
             return [action(item) for item in items]
-        threads = ThreadPoolExecutor(limit or len(items), thread_name_prefix=_THREADS)
-        is_outermost = not threading.current_thread().name.startswith(_THREADS)
+        is_outermost = not is_in_kept_thread()
         try:
-            return list(threads.map(action, items))
-        except BaseException:
-            if is_outermost:
-                self.scratch.cancelled.set()
-            raise
+            with self._threads.borrowed(limit or len(items)) as threads:
+                try:
+                    return list(threads.map(action, items))
+                except BaseException:
+                    if is_outermost:
+                        self.scratch.cancelled.set()
+                    raise
         finally:
-            threads.shutdown(cancel_futures=True)
             if is_outermost:
                 self.scratch.cancelled.clear()
 
@@ -249,6 +249,7 @@ class Executor:
             )
 
     def close(self) -> None:
+        self._threads.close()
         try:
             self.pool.close()
         finally:
