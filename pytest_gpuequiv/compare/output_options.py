@@ -30,9 +30,6 @@ def validate_outputs(table: Any) -> dict[str, dict[str, Any]]:
         if not (isinstance(pattern, str) and isinstance(options, Mapping)):
             raise TypeError(f"outputs has {pattern!r}: {options!r}: {example}")
         try:
-            for name in options:
-                if name not in OPTION_NAMES:
-                    raise ValueError(f"{name!r} is not an option{did_you_mean(name, OPTION_NAMES)}")
             validate_file_options(options)
         except (TypeError, ValueError) as error:
             raise ValueError(f"options for {pattern!r}: {error}") from None
@@ -41,6 +38,8 @@ def validate_outputs(table: Any) -> dict[str, dict[str, Any]]:
 
 def validate_file_options(options: Mapping[str, Any]) -> None:
     """Find bad values now: two files that are equal would never put them to use."""
+    for name in options.keys() - {*OPTION_NAMES}:
+        raise TypeError(f"{name!r} is not an option for files{did_you_mean(name, OPTION_NAMES)}")
     limits = {name: value for name, value in options.items() if name in LIMIT_NAMES}
     for name in ("rtol", "atol"):
         if isinstance(limits.get(name), Mapping):

@@ -10,6 +10,7 @@ from .arrays import Array
 from .digits import ALL_DIGITS, Digits, Padding, PrintedSample
 
 _SAMPLE = 64  # values from all over a column, and as many that differ, from which its digits are inferred
+_LONG = 1000  # values of a column. Testing fewer is quicker than sampling them
 _LARGEST_COUNT = 2**24  # past it, every float32 is a whole number
 _FEWEST_MOVED, _FEWEST_MOVED_VALUES = 8, 4  # so many do not all round the same way by chance
 _SINGLE_DIGITS = 9, 8, 7, 6  # nine tell any two float32 values apart, and six always come back
@@ -33,9 +34,7 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
     if paddings[0] is paddings[1] is None and unequal.size and float(sides[1].flat[unequal[0]]) % 1 > 0:
         return Printing(None)  # one fraction shows that they are no counts
     size = sides[0].size
-    chosen = np.concatenate(
-        [np.arange(0, size, 1 + size // _SAMPLE), unequal[:: 1 + unequal.size // _SAMPLE]]
-    )
+    chosen = _sampled(size, unequal)
     samples = [side.flat[chosen].astype(float).tolist() for side in sides]
     sizes = [abs(value) for value in (*samples[0], *samples[1]) if math.isfinite(value)]
     is_whole = all(map(float.is_integer, sizes))
@@ -71,6 +70,11 @@ def infer_printing(sides: Sequence[Array], paddings: Sequence[Padding | None], u
     return Printing(dtype, digits, np.fmax(steps, 0, out=steps))
 
 
+def _sampled(size: int, unequal: Array) -> Array:
+    """The indices of up to twice `_SAMPLE` values."""
+    return np.concatenate([np.arange(0, size, 1 + size // _SAMPLE), unequal[:: 1 + unequal.size // _SAMPLE]])
+
+
 @np.errstate(all="ignore")
 def evident_types(actual: Array, expected: Array, padding: Padding) -> list[str] | None:
     """Return for each column a type whose limits are no wider than those that `infer_printing` would lead to.
@@ -78,9 +82,13 @@ def evident_types(actual: Array, expected: Array, padding: Padding) -> list[str]
     The matrices have a row of finite values for each column, and it differs somewhere. `padding` is at least any
     column's own. Return None if a column may hold counts, or has too few digits to show its type's rounding.
     """
-    firsts = [expected.item(*place) for place in enumerate((actual != expected).argmax(axis=1).tolist())]
+    unequal = actual != expected
+    firsts = [expected.item(*place) for place in enumerate(unequal.argmax(axis=1).tolist())]
     if any(value.is_integer() or _has_at_most(5, value) for value in firsts):
         return None
+    if actual.shape[1] > _LONG:
+        chosen = np.array([np.resize(_sampled(row.size, row.nonzero()[0]), 2 * _SAMPLE) for row in unequal])
+        actual, expected = np.take_along_axis(actual, chosen, 1), np.take_along_axis(expected, chosen, 1)
     values = np.concatenate([actual, expected], axis=1)
     singles = values.astype(np.float32)
     exponents = np.floor(np.log10(np.abs(singles))).astype(np.int32)

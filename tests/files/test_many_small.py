@@ -110,7 +110,7 @@ def draw_column(rng, rows):
 
 
 def draw_csv(rng):
-    rows, spelling = rng.choice([1, 2, 9, 60, 300]), rng.choice(FORMATS)
+    rows, spelling = rng.choice([1, 2, 9, 60, 300, 1100]), rng.choice(FORMATS)
     sides = np.array([draw_column(rng, rows) for _ in range(2)], float).transpose(1, 2, 0)
     header = rng.choice(["a,b\n", ""])
     return [header + "".join(f"{spelling},{spelling}\n" % tuple(row) for row in side) for side in sides]

@@ -406,3 +406,12 @@ def test_text_vtk_shows_which_arrays_are_float32(tmp_path, count):
     assert verdict(*pair(tmp_path, vti(np.nextafter(single, 2), double), expected, "u.vti")) == "close"
     assert verdict(*pair(tmp_path, vti(single * 1.0001, double), expected, "u.vti")) == "differs"
     assert verdict(*pair(tmp_path, vti(single, double + 1e-8), expected, "u.vti")) == "differs"
+
+
+def test_a_text_that_was_set_aside_is_judged_and_quoted_alike(tmp_path, monkeypatch):
+    rows = "".join(f"step {step} loss {1 / step:.3e}\n" for step in range(1, 99))
+    files = pair(tmp_path, rows.replace("5.000e-01", "5.001e-01") + "done\n", rows + "failed\n")
+    in_memory = failure(*files)
+    monkeypatch.setattr("pytest_gpuequiv.formats.text.lines._SET_ASIDE", 0)
+    assert failure(*files) == in_memory and "'done' against 'failed'" in in_memory
+    assert "loss" not in in_memory

@@ -3,7 +3,7 @@
 import filecmp
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,7 @@ def compare_file(
         layout = options.take("dtype", "shape")
         ours, theirs, *others = (read_raw(side, layout) if isinstance(side, Path) else side for side in sides)
         return compare_trees(ours, theirs, others, options, datasets=False)
-    if reader not in (None, readers.TEXT, readers.TABLE):
-        assert reader
+    if reader and reader not in (readers.TEXT, readers.TABLE):
         return _compare_arrays(sides, reader, options)
 
     options.kind = reader.kind if reader else _BYTES
@@ -73,12 +72,7 @@ def _compare_arrays(sides: Sequence[Any], reader: Reader, options: OutputOptions
     options.kind = reader.kind
     with ExitStack() as stack:
         try:
-            ours, theirs, *others = (
-                stack.enter_context(_reader_beside(side, reader).open(side))
-                if isinstance(side, Path)
-                else side
-                for side in sides
-            )
+            ours, theirs, *others = (stack.enter_context(opened(side, reader)) for side in sides)
         except CannotOpen:
             if not (isinstance(sides[1], Path) and filecmp.cmp(sides[0], sides[1], shallow=False)):
                 raise
@@ -102,9 +96,9 @@ def _common_reader(files: Sequence[Path], options: OutputOptions) -> Reader | No
     return found[0]
 
 
-def _reader_beside(path: Path, common: Reader) -> Reader:
-    """A file's own reader if that gives arrays too, as NetCDF 3's does beside NetCDF 4's."""
-    own = reader_of(path)
-    if own is None or own in (readers.TEXT, readers.TABLE):
-        return common
-    return own
+def opened(side: Any, common: Reader) -> AbstractContextManager[Any]:
+    """What a side holds. A file has its own reader if that gives arrays too, as NetCDF 3's does beside NetCDF 4's."""
+    if not isinstance(side, os.PathLike):
+        return nullcontext(side)
+    own = reader_of(Path(side))
+    return (common if own is None or own in (readers.TEXT, readers.TABLE) else own).open(Path(side))

@@ -6,15 +6,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ...formats.tables.options import column_names, listed
-from ...suggest import did_you_mean, nearest
+from ...suggest import nearest
 from ..defaults import ELEMENTWISE, LIMIT_NAMES, RELATIVE
-from ..output_options import (
-    OPTION_NAMES,
-    configured_outputs,
-    line_patterns,
-    validate_file_options,
-    validate_outputs,
-)
+from ..output_options import configured_outputs, line_patterns, validate_file_options, validate_outputs
 
 BY_NAME = ("ignore", "exact", "rtol", "atol", "aggregates")  # the options that may name a column of numbers
 
@@ -133,9 +127,6 @@ class OutputOptions:
         self.take("noise")
         return self.take(*LIMIT_NAMES, "aggregates")
 
-    def names_in(self, option: str) -> list[str]:
-        return [setting.part for setting in self._settings if setting.option == option and setting.part]
-
     def with_option(self, option: str, value: str) -> "OutputOptions":
         """A copy with one option more, to try it out."""
         settings = [*map(replace, self._settings), *_settings({option: value})]
@@ -144,10 +135,10 @@ class OutputOptions:
     def line_patterns(self) -> list[Any]:
         return [setting.value for setting in self._use(["ignore_lines"], [None])]
 
-    def named_parts(self, but: str = "") -> list[str]:
-        """The columns, datasets and so on that the options name, leaving one option aside."""
-        settings = [setting for setting in self._settings if setting.option != but]
-        return list(dict.fromkeys(setting.part for setting in settings if setting.part is not None))
+    def named_parts(self, options: Collection[str] = (*_LISTS_OF_NAMES, *_MAPPINGS_BY_NAME)) -> list[str]:
+        """The columns, datasets and so on that these options name."""
+        parts = (setting.part for setting in self._settings if setting.option in options)
+        return list(dict.fromkeys(part for part in parts if part is not None))
 
     def take_for_columns(self, option: str, columns: Collection[str]) -> dict[str, Any]:
         """What one option says of each of these columns."""
@@ -183,9 +174,8 @@ class OptionBook:
     """
 
     def __init__(self, *, noisy: bool) -> None:
-        self._configured = [
-            _Group([*_settings(own)], glob, True) for glob, own in configured_outputs().items()
-        ]
+        configured = configured_outputs()
+        self._configured = [_Group([*_settings(configured[glob])], glob, True) for glob in configured]
         self._noise = _Group([Setting("noise", None, True)] if noisy else [])
         self._groups = [*self._configured, self._noise]
         self._names: list[str] = []
@@ -194,14 +184,8 @@ class OptionBook:
         """Validate the options of one call of a check."""
         general = dict(options)
         by_output = validate_outputs(general.pop("outputs", None) or {})
-        for name in general:
-            if name not in OPTION_NAMES:
-                raise TypeError(f"{name} is not an option for files{did_you_mean(name, OPTION_NAMES)}")
         validate_file_options(general)
-        given = [
-            _Group([*_settings(general)]),
-            *(_Group([*_settings(own)], glob) for glob, own in by_output.items()),
-        ]
+        given = [_Group([*_settings(own)], glob) for glob, own in [(None, general), *by_output.items()]]
         self._groups += given
         return given
 
@@ -246,8 +230,7 @@ class OptionBook:
 
     def use_noise(self) -> None:
         """A check of the user's was handed the reruns."""
-        for setting in self._noise.settings:
-            setting.used = True
+        self._groups = [group for group in self._groups if group is not self._noise]
 
     def excuse_all(self) -> None:
         """An output could not be read, so nothing says which options it would have used."""
@@ -262,15 +245,9 @@ class OptionBook:
                 )
             for setting in group.settings:
                 if group.outputs and not setting.used:
-                    raise ValueError(_origin(group) + _why_unused(setting, group.outputs))
-
-
-def _origin(group: _Group) -> str:
-    if group.from_config:
-        return f"the config file's options for {group.pattern!r}: "
-    if group.pattern:
-        return f"options for {group.pattern!r}: "
-    return ""
+                    origin = "the config file's " if group.from_config else ""
+                    origin += f"options for {group.pattern!r}: " if group.pattern else ""
+                    raise ValueError(origin + _why_unused(setting, group.outputs))
 
 
 def _why_unused(setting: Setting, outputs: Sequence[OutputOptions]) -> str:

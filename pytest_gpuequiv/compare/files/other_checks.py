@@ -15,7 +15,7 @@ from ..exact import assert_exact
 from ..output_options import use_outputs
 from ..registry import Check, bound_options, known_check
 from ..result import Comparison
-from .one_file import compare_file
+from .one_file import compare_file, opened
 from .options import OptionBook
 
 
@@ -29,12 +29,11 @@ def apply_to_files(
     reader = reader_of(actual)
     if known.function is assert_exact and reader in (None, readers.TEXT, readers.TABLE, *readers.WITH_EXTRAS):
         return _compare_exactly(actual, expected, {**bound_options(check), **options})
-    if reader in (None, readers.TEXT) or (reader is readers.TABLE and known.built_in):
+    if reader is None or reader is readers.TEXT or (reader is readers.TABLE and known.built_in):
         raise TypeError(
             f"{known.name} needs arrays, and {actual.name} is no file of arrays, such as .npy or HDF5. "
             "For a kind of your own, see register_reader"
         )
-    assert reader
     ours, theirs, *reruns = (_contents(value, reader) for value in (actual, expected, *(noise or ())))
     return compare_values(check, ours, theirs, options, None if noise is None else reruns)
 
@@ -54,14 +53,8 @@ def _compare_exactly(actual: Path, expected: Any, options: Mapping[str, Any]) ->
 
 def _contents(value: Any, default: Reader) -> Any:
     """Of a file of datasets, only its arrays."""
-    if not isinstance(value, os.PathLike):
-        return value
-    reader = reader_of(Path(value))
-    if reader in (None, readers.TEXT):
-        reader = default
-    assert reader
-    with reader.open(Path(value)) as contents:
-        if reader not in readers.DATASETS:
+    with opened(value, default) as contents:
+        if not (isinstance(value, os.PathLike) and reader_of(Path(value)) in readers.DATASETS):
             return contents
         arrays = {name: item for name, item in contents.items() if isinstance(item, np.ndarray | StoredArray)}
         return {name: np.asarray(item) for name, item in arrays.items() if "@" not in name}

@@ -1,6 +1,7 @@
 """Joins the verdicts on the parts of a file, or on the files of a folder."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..defaults import MANY_PARTS
@@ -17,7 +18,7 @@ _BLANK = re.compile(rf"{NOTHING}: (it is a link|(both|every|the output) .*(empty
 def gather(parts: list[Comparison]) -> Comparison:
     """A part that is empty on both sides is only noted, as long as another held something to compare."""
     if not all(map(is_blank, parts)):
-        parts = [_as_noted(part) for part in parts]
+        parts = [_as_noted(part) if is_blank(part) else part for part in parts]
     if sum(part.passed for part in parts) > MANY_PARTS:
         quiet = [part for part in parts if part.passed and not part.notes]
         parts = [part for part in parts if part.notes or not part.passed]
@@ -32,8 +33,6 @@ def is_blank(part: Comparison) -> bool:
 
 
 def _as_noted(part: Comparison) -> Comparison:
-    if not is_blank(part):
-        return part
     return replace(part, verdict="identical", findings=(), hints=(), notes=(*part.notes, *part.findings))
 
 
@@ -46,3 +45,9 @@ def as_unstable(between_reruns: Comparison) -> Comparison:
     """Takes the place of a verdict on `actual`, which nothing steady could be held against."""
     finding = f"{UNSTABLE}, in a way that noise= cannot measure. One of them, against the first:"
     return replace(between_reruns, findings=(finding, *between_reruns.findings))
+
+
+def unless_unstable(result: Comparison, between_reruns: Iterable[Comparison]) -> Comparison:
+    """`result`; but where it is a failure, the first failure between the reruns takes its place."""
+    failures = (as_unstable(each) for each in between_reruns if not each.passed)
+    return result if result.passed else next(failures, result)

@@ -12,10 +12,10 @@ from ...formats.array_files import load_bytes
 from ...formats.arrays import Array, dtype_named
 from ...formats.errors import UnreadableFile
 from ..elements import NUMBER_KINDS, count_true, kind_of
-from ..result import Comparison, Draft, Measure
+from ..result import Comparison, Draft
 from ..validation import require_integer
 from ..wording import NOTHING
-from .parts import CHECK, as_unstable
+from .parts import CHECK, unless_unstable
 
 _BLOCK = 1 << 22
 _UNKNOWN_KIND = (
@@ -52,19 +52,18 @@ def compare_bytes(actual: Path, expected: Path) -> Comparison:
     draft = Draft(CHECK, f"{sizes[0]:,} bytes")
     if not any(sizes):
         return draft.fail(f"{NOTHING}: both files are empty.")
-    unequal, first = 0, ""
+    unequal = 0
     with actual.open("rb") as ours, expected.open("rb") as theirs:
         for start in range(0, min(sizes), _BLOCK):
             length = min(_BLOCK, min(sizes) - start)
             left, right = (np.frombuffer(file.read(length), np.uint8) for file in (ours, theirs))
             changed = left != right
             unequal += count_true(changed)
-            if unequal and not first:
+            if unequal and draft.passed:
                 at = int(changed.argmax())
                 first = f"offset {start + at:,}: {left[at]:#04x} against {right[at]:#04x}"
-    if unequal:
-        draft.measures.append(Measure("unequal bytes", unequal, 0))
-        draft.findings.append(f"the bytes differ, first at {first}.")
+                draft.findings.append(f"the bytes differ, first at {first}.")
+    draft.count("unequal bytes", unequal)
     if sizes[0] != sizes[1]:
         draft.findings.append(
             f"actual has {sizes[0]:,} bytes and expected {sizes[1]:,}: one ends at offset {min(sizes):,}."
@@ -76,9 +75,5 @@ def compare_unknown(actual: Path, expected: Path, reruns: Sequence[Path]) -> Com
     result = compare_bytes(actual, expected)
     if result.passed or not expected.stat().st_size:
         return result
-    for rerun in reruns:
-        between = compare_bytes(rerun, expected)
-        if not between.passed:
-            result = as_unstable(between)
-            break
+    result = unless_unstable(result, (compare_bytes(rerun, expected) for rerun in reruns))
     return replace(result, hints=(_UNKNOWN_KIND,))

@@ -43,18 +43,19 @@ def compare_texts(texts: Sequence[Text], options: OutputOptions, subject: str = 
             f"{NOTHING} at expected's line {overflow:,}: its stars are a number too wide to print."
         )
     is_named = any(name.encode(errors="replace") in expected for name in options.named_parts())
-    if actual == expected and not is_named and b"nan" not in expected.lower():
+    are_equal = actual == expected
+    if are_equal and not is_named and b"nan" not in expected.lower():
         return draft.finish(identical=True)
 
     sides = map_on_threads(TextLines, texts, thread_count(min(2, len(expected) // _BYTES_FOR_A_THREAD)))
     pairs = pair_lines(sides[0], sides[1])
+    if are_equal:
+        sides = sides[:2]
     for rerun in sides[2:]:
         between = pair_lines(rerun, sides[1])
-        if between.gaps and actual != expected:
+        if between.gaps:
             _report_gaps(rerun, sides[1], between, draft)
             return as_unstable(draft.finish())
-    if actual == expected:
-        sides = sides[:2]
     _report_gaps(sides[0], sides[1], pairs, draft)
     series = list(sides[1].series(pairs.theirs))
     names = dict.fromkeys(each.name for each in series)

@@ -10,19 +10,20 @@ from ...formats.errors import UnreadableFile, reading
 from ...formats.json_files import read_json
 from ...formats.text.blocks import TextBlock, split_blocks
 from ...formats.xml_records import xml_tables
-from ..result import Comparison, Draft
+from ..result import Comparison, at_path
 from ..suggestions import with_hint
 from ..tables.columns import is_number
 from ..tables.keys import RowPairs
 from ..wording import counted
 from .json_files import compare_json
-from .options import OutputOptions
+from .options import BY_NAME, OutputOptions
 from .parts import CHECK, gather
 from .raw import compare_unknown
 from .tables import compare_table_files, compare_tables, compare_xml, read_table_file
 from .text import compare_texts
 
 _ONLY_FOR_TABLES = ("read", "schema", "false_alarm")
+_NOT_FOR_TEXT = (*BY_NAME, "where", "group_by")  # where they name a column of a block
 _LINE_THAT_IS_NO_COMMENT = re.compile(rb"^[ \t]*[^#\s]", re.MULTILINE)
 _ID = re.compile(rb"\sid[\s=]")
 _HINTS = {
@@ -58,16 +59,16 @@ def _compare(paths: Sequence[Path], options: OutputOptions) -> Comparison:
         options.suggestions["key"] = "id"
     patterns = options.line_patterns()
     texts = [blank_lines(text, patterns) for text in whole]
+    before, after = (
+        len(_LINE_THAT_IS_NO_COMMENT.findall(side[0])) if patterns else 0 for side in (whole, texts)
+    )
     result = _compare_by_layout(paths, texts, options)
-    if not patterns or result.parts:
-        return result
-    before, after = (len(_LINE_THAT_IS_NO_COMMENT.findall(text)) for text in (whole[0], texts[0]))
     note = f"ignore_lines left out {before - after:,} of {counted(before, 'line')}."
-    return replace(result, notes=(*result.notes, note)) if 2 * after < before else result
+    return replace(result, notes=(*result.notes, note)) if 2 * after < before and not result.parts else result
 
 
 def _compare_by_layout(paths: Sequence[Path], texts: list[Text], options: OutputOptions) -> Comparison:
-    if records := xml_tables(paths, texts, options.names_in("key")):
+    if records := xml_tables(paths, texts, options.named_parts(["key"])):
         options.kind = "XML"
         return compare_xml(records, options)
     names = options.named_parts()
@@ -80,7 +81,9 @@ def _compare_by_layout(paths: Sequence[Path], texts: list[Text], options: Output
     if blocks:
         split = [split_blocks(text, names) for text in texts]
         in_order, columns = None, {name for block in blocks for name in block.names}
-        if not (paths[2:] or options.has(*_ONLY_FOR_TABLES) or columns & {*options.named_parts(but="key")}):
+        if not (
+            paths[2:] or options.has(*_ONLY_FOR_TABLES) or columns & {*options.named_parts(_NOT_FOR_TEXT)}
+        ):
             in_order = _in_order_of(split[0][0], blocks, texts[1], options)
         if in_order is None:
             return _compare_blocks(paths, split, options)
@@ -139,7 +142,7 @@ def _compare_blocks(
     counts = [len(blocks) for blocks, _ in split]
     if counts[0] != counts[1]:
         finding = f"actual has {counts[0]:,} blocks of rows, and expected {counts[1]:,}."
-        parts.append(replace(Draft(CHECK).fail(finding), path="blocks"))
+        parts.append(Comparison(CHECK, "differs", path="blocks", findings=(finding,)))
     for index in range(min(counts[:2])):
         tables = []
         for path, (blocks, _) in zip(paths, split, strict=True):
@@ -147,7 +150,7 @@ def _compare_blocks(
                 with reading(path, (ValueError,), f", in the rows under line {block.line:,}"):
                     tables.append(block.table())
         result = compare_tables(tables, options)
-        parts.append(replace(result, path=f"rows under line {split[0][0][index].line:,}"))
+        parts.append(at_path(result, f"rows under line {split[0][0][index].line:,}"))
     if not counts[0]:
         options.take_all()  # the difference matters more than an option that it left unused
     return gather(parts)

@@ -20,7 +20,7 @@ from ..result import Comparison, Draft, at_path, combine, warn_loose
 from ..sparse import is_sparse
 from ..wording import NOTHING
 from .options import OutputOptions
-from .parts import CHECK, as_unstable, gather
+from .parts import CHECK, gather, unless_unstable
 
 _SMALL = 1 << 16  # elements of a dataset that is read whole, which is quicker than in passes
 _SLAB = 1 << 24  # elements of a packed dataset that are judged together
@@ -117,9 +117,7 @@ class _Leaf:
 
     def compare(self) -> list[Comparison]:
         result = self._compare()
-        is_dated = is_timing(self._path) or (
-            result.subject == "text" and any(map(is_timing, result.findings))
-        )
+        is_dated = any(map(is_timing, [self._path, *(result.findings if result.subject == "text" else ())]))
         if not result.passed and self._datasets and (is_dated or self._path.endswith(f"@{DIMENSIONS}")):
             harmless = "it is a date or a timing" if is_dated else "the dimensions were only renamed"
             hint = f"if {harmless}, ignore={self._path!r} (--ignore) leaves it out."
@@ -143,12 +141,8 @@ class _Leaf:
             return compare_tables(tables, self._options, of_records=self._datasets)
         if _holds_numbers(ours) and _holds_numbers(theirs):
             return self._compare_arrays()
-        result = self._compare_text(ours, theirs)
-        for rerun in () if result.passed else self._noise:
-            between = self._compare_text(rerun, theirs)
-            if not between.passed:
-                return as_unstable(between)
-        return result
+        between_reruns = (self._compare_text(rerun, theirs) for rerun in self._noise)
+        return unless_unstable(self._compare_text(ours, theirs), between_reruns)
 
     def _compare_text(self, actual: Any, expected: Any) -> Comparison:
         """Anything that is not numbers must be equal, but for the lines that are ignored."""
@@ -191,10 +185,8 @@ class _Leaf:
         return verdict_of(check, ours, theirs, **limits)
 
     def _array_check(self) -> tuple[Any, dict[str, Any]]:
-        options = self._options
-        floats = any(
-            is_sparse(side) or kind_of(dtype_of(side)) in "fc" for side in (self._ours, self._theirs)
-        )
+        options, sides = self._options, (self._ours, self._theirs)
+        floats = any(is_sparse(side) or kind_of(dtype_of(side)) in "fc" for side in sides)
         if options.has("modulus") and not (floats and self._datasets):
             exact = options.take("bits", "modulus")
             return assert_exact, exact | {"modulus": follow(exact["modulus"], self._keys)}

@@ -114,7 +114,7 @@ class DeviceScores:
     """The scores of one run of rows, read by the kernels of topk.cu."""
 
     def __init__(self, view: DeviceView, module: driver.Module, index: Index) -> None:
-        self._view, self._module, self._index = view, module, index
+        self._view, self._module, self._index, self.width = view, module, index, view.shape[-1]
 
     @cached_property
     def _bases(self) -> Array:

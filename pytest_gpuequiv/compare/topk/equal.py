@@ -56,18 +56,10 @@ def assert_topk_equal(
         rtol: where each arch computed its own scores, values pair within `atol + rtol * abs(expected)`.
         atol: see `rtol`.
         k: the slots in each row. The default is as many as `expected` has.
-        axis: the one that the kernel picks along, in the scores and in the answers.
-        largest: False if the kernel picks the smallest scores.
-        starts: a row's scores are its columns `start:end`. One integer, or one for each row.
-        ends: see `starts`. Without it or `scores`, a row's padding is the run of fills that ends it.
-        offsets: an index is a column plus its row's offset. One integer, or one for each row.
-        index_fill: what must follow the indices in a row with fewer than `k` scores.
-        value_fill: the same for the values.
-        order: "value" for best first, "index" for ascending indices, None for any.
-        nan: a row with NaN fails ("error") or is left out ("skip"); or NaN ranks "largest", "smallest", or
-            by its sign as in JAX ("signed").
-        nan_fill: with `nan="skip"`, the index that the kernel puts first in a row with NaN, to mark it.
+        ends: without it or `scores`, a row's padding is the run of fills that ends it.
         min_recall: for an approximate kernel, the share of expected's picks that actual must have in every row.
+
+    The other options are those of `assert_topk_valid`.
 
     Returns:
         A `Comparison` that is "identical" if the answers are equal slot by slot, and otherwise "close".
@@ -111,10 +103,10 @@ def _compare(ours: Answer, theirs: Answer, scores: Any, due: tuple[int, ...], fa
     judge = _Judge(faults, ours, theirs, has_lengths)
     if math.prod(due) and scores is None:
         for run in rows.runs(due[-1]):
-            judge.compare_without_scores(run)
+            judge.compare(run, None)
     elif math.prod(due):
         for run, run_scores in scores_by_run(scores, rows, due[-1], draft.notes):
-            judge.compare_with_scores(run, run_scores, scores.shape[-1])
+            judge.compare(run, run_scores)
     comparison = faults.finish(identical=judge.identical)
     if comparison.passed:
         rules.tolerance.warn_if_loose(judge.peak)
@@ -161,10 +153,22 @@ class _Judge:
         self.identical = True
         self.peak = 0.0  # of expected's values, if there is an `atol`
 
-    def compare_with_scores(self, run: Rows, scores: Scores, width: int) -> None:
+    def compare(self, run: Rows, scores: Scores | None) -> None:
         self._start(run)
-        self.actual.look_up(scores, width)
-        self.expected.look_up(scores, width)
+        if scores:
+            self._look_up(scores)
+        else:
+            self._apply_nan_policy_to_values()
+        self._compare_values()
+        if self._have_indices and not scores:
+            self._compare_indices()
+        self.actual.check_order()
+        self.expected.check_order()
+
+    def _look_up(self, scores: Scores) -> None:
+        self.actual.look_up(scores)
+        self.expected.look_up(scores)
+        run = self.faults.rows
         if self.rules.nan in ("error", "skip"):
             unused_thresholds = np.zeros(len(run.starts), np.int8)
             _, nans = scores.count(run.starts, run.ends, unused_thresholds, self.rules.ranking)
@@ -175,15 +179,11 @@ class _Judge:
                 self.ours = self.actual.scores
             if self.expected.scores is not None:
                 self.theirs = self.expected.scores
-        self._compare_values()
-        self._check_orders()
 
-    def compare_without_scores(self, run: Rows) -> None:
-        self._start(run)
+    def _apply_nan_policy_to_values(self) -> None:
         sides = self.actual, self.expected
-        has_nan: Any = np.array(
-            [(np.isnan(builtin(side.values)) & side.is_pick).any(axis=1) for side in sides]
-        )
+        nans = [np.isnan(builtin(side.values)) & side.is_pick for side in sides]
+        has_nan: Any = np.any(nans, axis=2)
         if self.rules.nan_fill is not None and self.expected.indices is not None:
             marked = holds_fill(self.expected.indices[:, 0], self.rules.nan_fill)
             self.faults.apply_nan_policy(marked | has_nan.all(axis=0), "its values", *sides)
@@ -191,10 +191,6 @@ class _Judge:
             self.faults.apply_nan_policy(has_nan.all(axis=0), "its values", *sides)
         else:
             self.faults.apply_nan_policy(has_nan.any(axis=0), "its values")
-        self._compare_values()
-        if self._have_indices:
-            self._compare_indices()
-        self._check_orders()
 
     def _start(self, run: Rows) -> None:
         self.faults.start(run)
@@ -238,10 +234,6 @@ class _Judge:
             return f"in {side.who}, index {side.indices[row, slot]} in slot {slot} cannot be a column."
 
         self.faults.charge("impossible", impossible & side.is_pick, explain)
-
-    def _check_orders(self) -> None:
-        self.actual.check_order()
-        self.expected.check_order()
 
     def _compare_values(self) -> None:
         """Charge the rows that are malformed, or whose multisets of values differ."""

@@ -180,9 +180,7 @@ class Faults:
 
 def _round_down(share: float) -> float:
     """To four places, so that a limit copied from a message passes."""
-    if round(share, 4) <= share:
-        return round(share, 4)
-    return math.floor(share * 1e4) / 1e4
+    return math.floor(share * 1e4 + 1e-9) / 1e4  # 0.29 × 10,000 is just under 2,900
 
 
 class Picks:
@@ -201,10 +199,10 @@ class Picks:
     def columns(self) -> Array:
         return np.asarray(self.indices.astype(np.int64) - self.rows.offsets[:, None])
 
-    def look_up(self, scores: Scores, width: int) -> None:
+    def look_up(self, scores: Scores) -> None:
         """Fetch the scores at the indices. A slot that is out of range gets some other score."""
         if self.indices is not None:
-            self.scores = scores.gather(np.clip(self.columns, 0, width - 1))
+            self.scores = scores.gather(np.clip(self.columns, 0, scores.width - 1))
 
     def check_form(self) -> None:
         """Indices must be in range and unique, values must belong to them, and padding must hold the fill."""

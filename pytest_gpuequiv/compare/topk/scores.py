@@ -108,6 +108,8 @@ class Ranking:
 class Scores(Protocol):
     """The scores of one run of rows, on the host or on a GPU."""
 
+    width: int
+
     def gather(self, columns: Array) -> Array:
         """The scores at each row's own columns. Every column must exist."""
 
@@ -129,18 +131,18 @@ class HostScores:
     """Scores in the host's memory, or brought there. A row too long to copy is read a tile at a time."""
 
     def __init__(self, array: Any, index: Index) -> None:
-        self._dtype, self._width = dtype_of(array), array.shape[-1]
-        if readable_in_place(array) or self._width * self._dtype.itemsize <= COPY_BYTES:
-            self._matrix = read(array, index).reshape(-1, self._width)
+        self._dtype, self.width = dtype_of(array), array.shape[-1]
+        if readable_in_place(array) or self.width * self._dtype.itemsize <= COPY_BYTES:
+            self._matrix = read(array, index).reshape(-1, self.width)
         else:
-            self._matrix = array[index].reshape(1, self._width)
+            self._matrix = array[index].reshape(1, self.width)
         self._on_host = isinstance(self._matrix, np.ndarray)
         self._tile = (_TILE_BYTES if self._on_host else COPY_BYTES) // self._dtype.itemsize
 
     def gather(self, columns: Array) -> Array:
         rows = np.arange(len(columns))
         if self._on_host and self._matrix.flags.c_contiguous:
-            return read(self._matrix.ravel().take(rows[:, None] * self._width + columns))
+            return read(self._matrix.ravel().take(rows[:, None] * self.width + columns))
         if self._on_host:
             return read(self._matrix, (rows[:, None], columns))
         picked = np.empty(columns.shape, self._dtype)
@@ -154,7 +156,7 @@ class HostScores:
         return read(self._matrix, (row, slice(start, end)))
 
     def count(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> Array:
-        if self._width < _LONG_ROW:
+        if self.width < _LONG_ROW:
             return self._count_short_rows(starts, ends, thresholds, ranking)
         counts = np.zeros((len(starts), 2), np.int64)
 
@@ -166,15 +168,15 @@ class HostScores:
                     counts[row] += ranking.count_better(part, int(thresholds[row]))
 
         live, threads = np.flatnonzero(starts < ends), 1
-        if self._width >= self._tile:  # threads gain nothing on part tiles
+        if self.width >= self._tile:  # threads gain nothing on part tiles
             threads = thread_count(min(len(live), int((ends - starts).sum()) // _THREAD_SCORES))
         map_on_threads(count_rows, np.array_split(live, threads), threads)
         return counts.T
 
     def _count_short_rows(self, starts: Array, ends: Array, thresholds: Array, ranking: Ranking) -> Array:
         counts = np.zeros((2, len(starts)), np.int64)
-        columns, height = np.arange(self._width, dtype=np.int16), 2 * _LONG_ROW // self._width
-        ragged = starts.any() or (ends != self._width).any()
+        columns, height = np.arange(self.width, dtype=np.int16), 2 * _LONG_ROW // self.width
+        ragged = starts.any() or (ends != self.width).any()
         starts, ends = starts.astype(np.int16)[:, None], ends.astype(np.int16)[:, None]
         for top in range(0, len(starts), height):
             rows = slice(top, top + height)

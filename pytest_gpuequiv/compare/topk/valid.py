@@ -101,7 +101,7 @@ def _validate(answer: Answer, scores: Any, due: tuple[int, ...], faults: Faults)
                 faults.credit(answer)
                 continue
             picks = Picks(faults, answer.of_rows(run.index), run.counts(k))
-            picks.look_up(run_scores, scores.shape[-1])
+            picks.look_up(run_scores)
             _judge(picks, run_scores)
     return faults.finish(recall_is_last=rules.order is None)
 

@@ -1,6 +1,8 @@
 """Reads a text as its lines' forms and numbers. Blank lines and the amount of space do not count."""
 
+import mmap
 import re
+import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from ..tables.buffers import binaries, values_of
 from .tokens import NUMBER, Numbers, split_lines
 
 _BATCH = 1 << 19  # bytes. Its tokens take about twenty times as much, and should stay in the cache
+_SET_ASIDE = 32 << 20  # bytes
 _LONGEST_QUOTE = 1 << 16  # bytes
 _FEW_LINES = 3  # fewer long lines of bare numbers are vectors, and not the rows of a table
 _WORD = re.compile(r"(?<!\S)[-+]?([^\W\d]\S*)")
@@ -34,15 +37,15 @@ class Series(NamedTuple):
 
 
 class TextLines:
-    """The lines of a text that are not blank."""
+    """The lines of a text that are not blank. A large `bytearray` is emptied, as `_set_aside` explains."""
 
     def __init__(self, text: Text) -> None:
         require_short_lines(text)
-        self._text = text
+        self._text = _set_aside(text)
         known: dict[bytes, int] = {b"": 0}
         # These grow in place. Joining the batches at the end would hold every number twice.
         buffers = [bytearray() for _ in _FIELD_TYPES]
-        for start, stop in _batches(text):
+        for start, stop in _batches(self._text):
             for buffer, field, kind in zip(
                 buffers, self._read_batch(start, stop, known), _FIELD_TYPES, strict=True
             ):
@@ -53,13 +56,16 @@ class TextLines:
         self.forms = [form.decode(errors="surrogateescape") for form in known]
         self.form_of: Array = forms[kept]  # for each line, an index into `forms`
         self.line_numbers: Array = (kept + 1).astype(np.min_scalar_type(forms.size))
-        self.starts: Array = np.concatenate([[0], np.cumsum(counts[kept])])  # of each line's numbers
+        starts = np.concatenate([[0], np.cumsum(counts[kept])])  # of each line's numbers
+        self.starts: Array = starts.astype(np.int32) if starts[-1] < 2**31 else starts
         self.numbers = Numbers(*numbers)
-        self._offsets = offsets[kept].astype(np.min_scalar_type(len(text)))
+        self._offsets = offsets[kept].astype(np.min_scalar_type(len(self._text)))
         self._padded: dict[int, dict[float, str]] = {}  # by line
 
     def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
         part = bytes(self._text[start:stop]).removesuffix(b"\n") + b"\n"
+        if isinstance(self._text, mmap.mmap):
+            self._text.madvise(mmap.MADV_DONTNEED)
         if not part.isascii():  # two spaces are as many bytes, so offsets stay true
             part = part.replace("\N{NO-BREAK SPACE}".encode(), b"  ")
         offsets = np.concatenate([[0], np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n")) + 1])
@@ -115,7 +121,22 @@ class TextLines:
                 yield Series(name, position, rows, position)
 
 
-def _batches(text: Text) -> Iterator[tuple[int, int]]:
+def _set_aside(text: Text) -> Text | mmap.mmap:
+    """Move a large text to a temporary file, if there is room. Once it is split, only a few lines are read again."""
+    if not isinstance(text, bytearray) or len(text) < _SET_ASIDE:
+        return text
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(text)
+            file.flush()
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError:
+        return text
+    text.clear()
+    return mapped
+
+
+def _batches(text: Text | mmap.mmap) -> Iterator[tuple[int, int]]:
     """There is one even for an empty text."""
     start, stop = 0, -1
     while stop < len(text):
