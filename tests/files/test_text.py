@@ -414,4 +414,4 @@ def test_a_text_that_was_set_aside_is_judged_and_quoted_alike(tmp_path, monkeypa
     in_memory = failure(*files)
     monkeypatch.setattr("pytest_gpuequiv.formats.text.lines._SET_ASIDE", 0)
     assert failure(*files) == in_memory and "'done' against 'failed'" in in_memory
-    assert "loss" not in in_memory
+    assert "'loss': it has" in in_memory  # which it knows from the lines' spelling

@@ -92,9 +92,7 @@ def _compare(ours: Answer, theirs: Answer, scores: Any, due: tuple[int, ...], fa
     has_lengths = scores is not None or rules.ends is not None
     fill = rules.index_fill or 0
     if not has_lengths and rules.value_fill is None and fill < 0 and (rows.offsets <= fill).any():
-        raise ValueError(
-            f"with these offsets, index_fill={fill} is also a valid index: pass ends= or scores="
-        )
+        raise ValueError(f"index_fill={fill} is also a valid index with these offsets: pass ends= or scores=")
     draft.findings += [f"actual's {problem}" for problem in ours.misshapen(due)]
     draft.findings += [f"expected's {problem}" for problem in theirs.misshapen(due)]
     if draft.findings:
@@ -166,31 +164,24 @@ class _Judge:
         self.expected.check_order()
 
     def _look_up(self, scores: Scores) -> None:
-        self.actual.look_up(scores)
-        self.expected.look_up(scores)
-        run = self.faults.rows
+        run, sides = self.faults.rows, (self.actual, self.expected)
+        for side in sides:
+            side.look_up(scores)
         if self.rules.nan in ("error", "skip"):
             unused_thresholds = np.zeros(len(run.starts), np.int8)
             _, nans = scores.count(run.starts, run.ends, unused_thresholds, self.rules.ranking)
-            self.faults.apply_nan_policy(nans > 0, "its scores", self.actual, self.expected)
+            self.faults.apply_nan_policy(nans > 0, "its scores", *sides)
         # Looked-up scores are exact, but a tolerance is about each arch's own values.
         if not (self.tolerance and self.ours is not None and self.theirs is not None):
-            if self.actual.scores is not None:
-                self.ours = self.actual.scores
-            if self.expected.scores is not None:
-                self.theirs = self.expected.scores
+            self.ours, self.theirs = (side.values if side.scores is None else side.scores for side in sides)
 
     def _apply_nan_policy_to_values(self) -> None:
         sides = self.actual, self.expected
-        nans = [np.isnan(builtin(side.values)) & side.is_pick for side in sides]
-        has_nan: Any = np.any(nans, axis=2)
+        has_nan: Any = np.any([np.isnan(builtin(side.values)) & side.is_pick for side in sides], axis=2)
+        marked = has_nan.all(axis=0) if self.rules.nan == "skip" else has_nan.any(axis=0)
         if self.rules.nan_fill is not None and self.expected.indices is not None:
-            marked = holds_fill(self.expected.indices[:, 0], self.rules.nan_fill)
-            self.faults.apply_nan_policy(marked | has_nan.all(axis=0), "its values", *sides)
-        elif self.rules.nan == "skip":
-            self.faults.apply_nan_policy(has_nan.all(axis=0), "its values", *sides)
-        else:
-            self.faults.apply_nan_policy(has_nan.any(axis=0), "its values")
+            marked |= holds_fill(self.expected.indices[:, 0], self.rules.nan_fill)
+        self.faults.apply_nan_policy(marked, "its values", *sides)
 
     def _start(self, run: Rows) -> None:
         self.faults.start(run)
@@ -214,10 +205,11 @@ class _Judge:
             return f"actual has {ours[row]:,} picks before its fill, expected {theirs[row]:,}."
 
         self.faults.charge("count", ours != theirs, explain)
-        if self._have_indices:
-            self._charge_impossible_indices(self.actual, self.expected)
-            self._charge_impossible_indices(self.expected, self.actual)
-        if self._have_indices and not (self._has_lengths or self.faults.pending.all()):
+        if not self._have_indices:
+            return
+        self._charge_impossible_indices(self.actual, self.expected)
+        self._charge_impossible_indices(self.expected, self.actual)
+        if not (self._has_lengths or self.faults.pending.all()):
             fill = int(self.expected.indices[self.faults.pending.argmin(), -1])
             hint = f"if short rows are padded with the index {fill}, index_fill={fill} would pass."
             self.faults.suggestions[hint] = {"index_fill": fill}

@@ -89,8 +89,6 @@ def real_array(name: str, value: Any, axis: int) -> Any:
     axes = list(range(len(array.shape)))
     if not -len(axes) <= require_integer("axis", axis) < len(axes):
         raise ValueError(f"axis={axis} is not an axis of {name}, whose shape is {tuple(array.shape)}")
-    if axes[axis] == axes[-1]:
-        return array
     axes.append(axes.pop(axis))
     return array.permute(axes) if framework_of(array) == "torch" else array.transpose(axes)
 

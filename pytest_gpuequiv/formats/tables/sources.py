@@ -159,8 +159,13 @@ def _from_pandas(frame: Any) -> pa.Table:
         columns = frame.to_numpy().T
     else:
         columns = (column for _, column in frame.items())
-    arrays = [pa.array(column, from_pandas=True) for column in columns]
-    return pa.Table.from_arrays(arrays, list(map(str, frame.columns.tolist())))
+    names, arrays = list(map(str, frame.columns.tolist())), []
+    for name, column in zip(names, columns, strict=True):
+        try:
+            arrays.append(pa.array(column, from_pandas=True))
+        except pa.ArrowException as error:
+            raise pa.ArrowInvalid(f"in the column {name!r}: {error}") from None
+    return pa.Table.from_arrays(arrays, names)
 
 
 def _column(values: Any) -> Any:
