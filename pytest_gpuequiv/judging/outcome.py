@@ -30,7 +30,6 @@ class CallLog:
     message: str = ""  # that of the last such exception
     located: dict[TargetId, Located] = field(default_factory=dict)  # where a target's failure starts
     reruns: dict[TargetId, str] = field(default_factory=dict)  # the command that reruns it alone
-    statements: dict[str, list[FailedStatement]] = field(default_factory=dict)  # of a wrapped test, by label
     expected: dict[str, str] = field(default_factory=dict)  # why a target's failure is expected, by its label
 
     @classmethod
@@ -43,6 +42,11 @@ class CallLog:
     @property
     def name(self) -> str:
         return self.results.name
+
+    @property
+    def statements(self) -> dict[str, Sequence[FailedStatement]]:
+        """Those that failed a wrapped test, by the label of the target."""
+        return {result.target.label: result.last.statements for result in self.results.targets}
 
     @property
     def problems(self) -> list[str]:

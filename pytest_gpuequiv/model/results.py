@@ -7,6 +7,7 @@ from typing import Any
 
 from .events import Event
 from .evidence import AutotuneConfig, E, Evidence
+from .failures import FailedStatement
 from .observations import Observations
 from .states import RunStatus
 from .targets import TargetId, Variation
@@ -53,6 +54,7 @@ class Run:
     drew_gpu_random: bool = False
     libraries: dict[str, str] = field(default_factory=dict)  # their versions
     shared_fixtures: tuple[str, ...] = ()  # those above function scope that a wrapped test set up
+    statements: tuple[FailedStatement, ...] = ()  # those that failed a wrapped test
     folder: Path | None = None  # a command's scratch folder
     variation: Variation = field(default_factory=dict, compare=False)  # only a live run has it
 

@@ -69,7 +69,6 @@ class WrappedTest:
         if ledger.session.settings.audit:
             sound = [result for result in results.ran if result.target not in log.differing]
             self._audited = [run.output for result in sound for run in result.runs]
-        log.statements = {label: details.statements for label, details in self._details.items()}
         marks = {label: details.xpassed for label, details in self._details.items() if details.xpassed}
         for target in log.differing:
             mark = marks.get(target.label)

@@ -4,6 +4,7 @@ Reading ignores any field that is not named here, so that a later release may ad
 needs a default, since earlier recordings lack it.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from ..model.evidence import Evidence
+from ..model.failures import FailedStatement
 from ..model.results import Run
 from ..model.states import Outcome, RunStatus
 from ..model.targets import TargetId
@@ -33,17 +35,20 @@ class RunEntry(Struct):
     drew_gpu_random: bool
     libraries: Json
     shared_fixtures: tuple[str, ...] = ()
+    statements: str = "[]"  # JSON text, since a figure may be infinite
 
     @classmethod
     def of(cls, run: Run, encoded_output: Any) -> Self:
         fields = {name: getattr(run, name) for name in cls.__struct_fields__}
         fields.update(output=encoded_output, reason=redact(run.reason), log=redact(run.log))
         fields.update(evidence=run.evidence and redact_within(run.evidence.to_dict()))
+        fields.update(statements=json.dumps(redact_within(msgspec.to_builtins(run.statements))))
         return cls(**fields)
 
     def to_run(self, decoded_output: Any) -> Run:
         fields = msgspec.structs.asdict(self)
         fields.update(output=decoded_output, evidence=self.evidence and Evidence.from_dict(self.evidence))
+        fields.update(statements=msgspec.convert(json.loads(self.statements), tuple[FailedStatement, ...]))
         return Run(**fields)
 
 

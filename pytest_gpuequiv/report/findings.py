@@ -6,7 +6,9 @@ One kernel that needs too much shared memory may fail 40 tests on two cards. Tha
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
+from ..compare.result import Comparison
 from ..model.kernels import Reach
 from ..model.states import CellVerdict, Outcome
 from . import digest
@@ -172,8 +174,13 @@ def _occurrences(test: Case, call: Call, cell: Cell) -> Iterator[_Occurrence]:
         if "no image" in kernel.why:  # the library's build is to blame, and the reason says how to mend it
             key, text = ("", kernel.place, kernel.why), gist(cell.reason)
         yield _Occurrence(key, test.id, cell, text, kernel.name, file, line, kernel.shared)
+    differences = [_difference(test, call, cell, *failed) for failed in islice(digest.failed_pieces(cell), 1)]
+    if cell.verdict == CellVerdict.DIFFERS and differences and not failing:
+        yield _blamed_kernel(test, cell) or differences[0]
+        return
     if not failing:
-        yield _blamed_kernel(test, cell) or _unexplained(test, call, cell)
+        yield _blamed_kernel(test, cell) or _unexplained(test, cell)
+    yield from differences  # it came before the error, which may be a known one
 
 
 def _file_and_line(place: str) -> tuple[str, int]:
@@ -194,24 +201,24 @@ def _blamed_kernel(test: Case, cell: Cell) -> _Occurrence | None:
     )
 
 
-def _unexplained(test: Case, call: Call, cell: Cell) -> _Occurrence:
-    """A failure that names no kernel."""
+def _difference(test: Case, call: Call, cell: Cell, against: str, piece: Comparison) -> _Occurrence:
+    missed = [str(measure) for measure in piece.measures if not measure.passed]
+    diagnosis = gist(next(iter([*piece.findings, *missed]), ""))
+    state = f"fails {piece.check}" if against == "its input" else f"differs from {against}"
+    text = joined(": ", f"{piece.title} {state}", diagnosis)
+    file, line = _file_and_line(piece.path.partition(" #")[0])
+    key = _PARAMETERS.sub("", test.id), _PARAMETERS.sub("", call.name), piece.path, "NaN" in diagnosis
+    return _Occurrence(key, test.id, cell, text, file=file, line=line)
+
+
+def _unexplained(test: Case, cell: Cell) -> _Occurrence:
+    """An error that names no kernel."""
     function = _PARAMETERS.sub("", test.id)
-    failed = list(digest.failed_pieces(cell))
-    if cell.verdict == CellVerdict.DIFFERS and failed:
-        against, piece = failed[0]
-        missed = [str(measure) for measure in piece.measures if not measure.passed]
-        diagnosis = gist(next(iter([*piece.findings, *missed]), ""))
-        state = f"fails {piece.check}" if against == "its input" else f"differs from {against}"
-        text = joined(": ", f"{piece.title} {state}", diagnosis)
-        file, line = _file_and_line(piece.path.partition(" #")[0])
-        key: Hashable = function, _PARAMETERS.sub("", call.name), piece.path, "NaN" in diagnosis
-        return _Occurrence(key, test.id, cell, text, file=file, line=line)
     text = gist(cell.reason) or f"its verdict is {cell.verdict}."
     file, line = "", 0
     for frame in _FRAME.finditer(cell.log):
         file, line = frame[1] or frame[3], int(frame[2] or frame[4])
-    key = cell.verdict, without_figures(text), file, line
+    key: Hashable = cell.verdict, without_figures(text), file, line
     vague = _NAMES_NO_CAUSE.search(text)
     if vague or not cell.reason or cell.verdict in (CellVerdict.FAILED, CellVerdict.BUILD_FAILED):
         key = function, vague[0] if vague else text, file, line

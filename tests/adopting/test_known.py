@@ -150,7 +150,7 @@ def accepted(project):
 def later(project, accepted):
     """The kernels have changed, and every line of the tests has moved."""
     project.write("test_it.py", f"import sys\n{TESTS}")
-    return project.pytest(*FLAGS, "-v", env={"LATER": "1"})
+    return project.pytest(*FLAGS, "-v", "--gpuequiv-record=later", env={"LATER": "1"})
 
 
 def test_the_file_is_toml_in_any_order(accepted):
@@ -202,6 +202,20 @@ def test_an_expected_failure_is_an_xfail(later, name):
 )
 def test_nothing_new_or_much_worse_is_hidden(later, name):
     assert later.code == 1 and later.outcome(f"test_{name}") == "failed", later
+
+
+def test_a_recording_is_held_to_the_file_as_its_live_run_was(project, later):
+    flags = "--gpuequiv-wrap", "--gpuequiv-known=known.toml", "--gpuequiv-replay=later"
+    replayed = project.pytest(*flags, "-k", "not fixture and not xfail")
+    outcomes = {(test["id"], test["outcome"]) for test in replayed.report["tests"]}
+    assert len(outcomes) > 20, replayed
+    assert outcomes <= {(test["id"], test["outcome"]) for test in later.report["tests"]}, replayed
+
+
+def test_the_difference_before_a_known_failure_is_a_finding(later):
+    test = "test_it.py::test_differs_before_known"
+    findings = [each for each in later.report["findings"] if test in each["tests"]]
+    assert any("differs from cpu/native" in text for each in findings for text in each["texts"].values())
 
 
 def test_the_run_says_what_has_changed(project, accepted, later):

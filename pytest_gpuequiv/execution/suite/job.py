@@ -147,7 +147,8 @@ class TestJob(Job):
         if details.logged:
             entry = f"[{target.label}] {self._test_id}\n{details.logged}"
             self.logged[target.label] = self.logged.get(target.label, "") + entry
-        run = replace(run, log=reply.traceback, shared_fixtures=tuple(details.shared_fixtures))
+        fixtures, statements = tuple(details.shared_fixtures), tuple(details.statements)
+        run = replace(run, log=reply.traceback, shared_fixtures=fixtures, statements=statements)
         if reply.outcome in (Outcome.PASSED, Outcome.FAILED):
             run = replace(run, output=details.observations)
         self._suite.writers.add(target.label, details.files)
