@@ -15,7 +15,7 @@ from ..result import Comparison, Measure, lazy_pass
 from .parts import CHECK
 
 # Values that are each within this share of their own size pass, however they are grouped into columns.
-_NEAR = {name: epsilons_of(name).gain / 2 * epsilon_of(name) for name in ("float32", "float64")}
+_NEAR = {name: epsilons_of(name).gain * 2 / 3 * epsilon_of(name) for name in ("float32", "float64")}
 
 
 def quick_pass(actual: bytes, expected: bytes, *, is_csv: bool) -> Comparison | None:

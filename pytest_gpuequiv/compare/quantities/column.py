@@ -13,10 +13,10 @@ from ...formats.printing import infer_printing
 from ..apply import verdict_of
 from ..close import assert_aggregate_close
 from ..close.column import compare_column
-from ..defaults import LIMIT_NAMES
+from ..defaults import LIMIT_NAMES, has_defaults
 from ..elements import finite_peak, zeros_would_pass
-from ..precision import are_fills
-from ..result import Comparison, Draft, warn_loose
+from ..precision import are_fills, lone_tolerance
+from ..result import Comparison, Draft, Measure, warn_loose
 from ..wording import NOTHING
 
 Limits = Mapping[str, Any]  # options of `assert_aggregate_close`, and "exact"
@@ -67,6 +67,12 @@ def verdict_on(column: NumberColumn) -> Comparison:
         return compare_column(actual, expected, noise=noise, name=column.title, **limits)
 
     dtype, digits, lost = infer_printing((actual, expected), column.paddings, unequal)
+    if expected.size == 1 and dtype and not (limits or has_defaults(dtype)):
+        # A log may hold thousands of lone numbers, and this is all that an array's measures ask of one.
+        gap = np.abs(actual - expected).item()
+        allowed = (lost + lone_tolerance(dtype) * np.abs(expected)).item()
+        if 0 < gap <= allowed < math.inf:
+            return Comparison("", "close", measures=(Measure("difference", gap, allowed, "[0]"),))
     result = compare_column(
         actual, expected, lost=lost, dtype=dtype, noise=noise, name=column.title, **limits
     )
