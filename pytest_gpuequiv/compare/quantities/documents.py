@@ -1,5 +1,6 @@
 """Compares nested data that was split into columns: JSON documents, and the lists and structs of a table."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,8 @@ from ...formats.digits import Padding
 from ...formats.json_files import Document, Leaves, name_of_form, named_quantities
 from ...formats.series import MOST_QUANTITIES, WIDEST_TABLE, series_names
 from ...formats.tree import Keys, path_of
+from ..defaults import has_defaults
+from ..precision import lone_tolerance
 from ..result import Draft
 from .column import Limits, NumberColumn
 
@@ -68,7 +71,12 @@ def number_columns(
     reruns = [rerun for rerun in reruns if all(_match(rerun.get(key), theirs[key]) for key in keys)]
     groups: dict[tuple[Any, ...], list[Piece]] = defaultdict(list)
     quantities = named_quantities(theirs)
-    for key, stem in zip(keys, series_names([path_of(form) for form, _ in keys]), strict=True):
+    stems = dict(zip(keys, series_names([path_of(form) for form, _ in keys]), strict=True))
+    if not (general or reruns or has_defaults("float32", "float64")):
+        lone = [key for key in keys if "#" not in stems[key] and not theirs[key].indices.size]
+        for key in _surely_close([key for key in lone if not own_of(stems[key])], ours, theirs):
+            del stems[key]
+    for key, stem in stems.items():
         own = own_of(theirs[key].name)
         # Integers among floats are judged apart, and so stay exact. A statistic is of the whole series.
         apart = ours[key].integers & theirs[key].integers
@@ -82,6 +90,16 @@ def number_columns(
     for pieces in groups.values():
         own = own_of(name_of_form(pieces[0][0]))
         yield _column([ours, theirs, *reruns], pieces, general, own, describe)
+
+
+def _surely_close(keys: list[tuple[Keys, bool]], ours: Document, theirs: Document) -> list[tuple[Keys, bool]]:
+    """Return the lone numbers that pass whatever their type, but for the worst, which speaks for them all."""
+    actual, expected = (np.array([side[key].values.item() for key in keys]) for side in (ours, theirs))
+    integers = np.array([theirs[key].integers.item() for key in keys], bool)
+    with np.errstate(all="ignore"):
+        gaps = np.abs(actual - expected) / np.maximum(np.abs(expected), math.ulp(0))
+    close = np.flatnonzero(gaps <= np.where(integers, 0, 0.99 * lone_tolerance("float64")))
+    return [keys[at] for at in close[gaps[close].argsort()][:-1]]
 
 
 def _column(
