@@ -62,6 +62,7 @@ def measure_kind(kind, args):
         with tempfile.TemporaryDirectory() as folder:
             draw = grid_cases.Draw(rng, size, args.device, Path(folder))
             cells.append(measure(kind, make(draw), clock))
+        print(f"{cells[-1].ratio:.2g}", *cells[-1][1:], sep="; ", file=sys.stderr, flush=True)
     return cells
 
 

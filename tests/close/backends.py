@@ -4,6 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from pytest_gpuequiv.compare.close.device import DeviceBackend
+from pytest_gpuequiv.compare.close.host import HostBackend
+from pytest_gpuequiv.compare.close.operands import Layout, Pair, Source
 from tests.close.corpus import corpus
 from tests.close.helpers import jittered, normal
 from tests.close.reference import reference
@@ -134,3 +137,29 @@ def assert_same_result(device, host):
         assert device.findings[0] == host.findings[0]
     if host.error_map:
         np.testing.assert_allclose(device.error_map.tiles, host.error_map.tiles, rtol=1e-3, atol=2e-4)
+
+
+OUTLINED = [(3000,), (70, 3), (33, 257), (5, 40, 16), (2, 2100), (2100, 2)]
+
+
+def assert_same_outline(upload, shape, dtype):
+    expected = normal(shape, dtype)
+    actual = (expected + normal(shape, seed=1) * ml_dtypes.finfo(dtype).eps / 4).astype(dtype)
+    wide, share = dtype == "float64", float(ml_dtypes.finfo(dtype).eps)
+
+    def outline(backend, *sides):
+        return backend(Pair(*(Source(side, "") for side in sides)), Layout.of(shape)).outline(wide, share)
+
+    device, host = (
+        outline(DeviceBackend, upload(actual), upload(expected)),
+        outline(HostBackend, actual, expected),
+    )
+    assert device.line_start[: len(host.line_start)] == pytest.approx(host.line_start)
+    for name in ("energy", "error", "excess", "gap", "smallest", "floor", "top_peak"):
+        assert getattr(device, name) == pytest.approx(getattr(host, name), rel=1e-4, abs=0), name
+    assert device.gain == pytest.approx(host.gain, abs=1e-4 * host.l2)
+    assert device.offset == pytest.approx(host.offset, abs=1e-4 * host.gap * expected.size)
+    for place in (0, -1):
+        spoilt = _changed(actual.reshape(-1), place, np.nan).reshape(shape)
+        assert outline(DeviceBackend, upload(spoilt), upload(expected)) is None
+        assert outline(HostBackend, spoilt, expected) is None

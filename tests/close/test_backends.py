@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import assert_exact
-from tests.close.backends import assert_like_reference, assert_same_result, edge_cases, reference_cases
+from tests.close.backends import (
+    OUTLINED,
+    assert_like_reference,
+    assert_same_outline,
+    assert_same_result,
+    edge_cases,
+    reference_cases,
+)
 from tests.close.helpers import compare, in_full, jittered, normal
 from tests.fakes.emulated import MockDeviceArray, emulated_device
 
@@ -50,6 +57,13 @@ def test_the_emulated_kernels_with_options(case, emulated):
     result = emulated(actual, expected, **options)
     assert_same_result(result, compare(actual, expected, **options))
     assert not (result.passed and case[0].startswith("evidence"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+@pytest.mark.parametrize("shape", OUTLINED, ids=str)
+def test_the_emulated_outline(shape, dtype, emulated):
+    assert_same_outline(MockDeviceArray, shape, dtype)
 
 
 @pytest.mark.slow

@@ -79,6 +79,7 @@ To bits(From value) {
 }
 }  // namespace cpu
 
+inline void __threadfence() {}
 inline void __syncthreads() { cpu::wait(cpu::block, cpu::BLOCK); }
 
 template <class T>

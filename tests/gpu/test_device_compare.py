@@ -16,9 +16,16 @@ from pytest_gpuequiv.compare.close.measure import Trial
 from pytest_gpuequiv.compare.cuda import runtime
 from pytest_gpuequiv.formats.arrays import device_view, from_numpy
 from pytest_gpuequiv.hardware import driver, nvrtc
-from tests.close.backends import assert_like_reference, assert_same_result, edge_cases, reference_cases
+from tests.close.backends import (
+    OUTLINED,
+    assert_like_reference,
+    assert_same_outline,
+    assert_same_result,
+    edge_cases,
+    reference_cases,
+)
 from tests.close.corpus import corpus
-from tests.close.helpers import compare, jittered, normal
+from tests.close.helpers import compare, in_full, jittered, normal
 from tests.support import Project
 
 JIT_SWITCHES = ("CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT")
@@ -33,7 +40,7 @@ def upload(array, framework="torch"):
 def on_device(actual, expected, **options):
     """The first back end gives the verdict. A hint may be tried on another."""
     backend_for, used = Trial.backend_for, []
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, in_full():
         patch.setattr(Trial, "backend_for", lambda *args: used.append(backend_for(*args)) or used[-1])
         result = compare(actual, expected, **options)
     assert not any(isinstance(each, HostBackend) for each in used[:1]), "the kernel was not used"
@@ -42,7 +49,11 @@ def on_device(actual, expected, **options):
 
 def check_both_backends(actual, expected, framework="torch", **options):
     device = on_device(upload(actual, framework), upload(expected, framework), **options)
-    assert_same_result(device, compare(actual, expected, **options))
+    with in_full():
+        assert_same_result(device, compare(actual, expected, **options))
+    assert (
+        compare(upload(actual, framework), upload(expected, framework), **options).verdict == device.verdict
+    )
     return device
 
 
@@ -67,8 +78,14 @@ def test_only_the_verdict_comes_back(monkeypatch):
     expected = normal((1 << 18, 128), "bfloat16")
     pair, copy, sizes = (upload(jittered(expected)), upload(expected)), driver.copy_to_host, []
     monkeypatch.setattr(driver, "copy_to_host", lambda *args: (sizes.append(args[2]), copy(*args)))
-    assert on_device(*pair).verdict == "close"
-    assert sizes == []  # a kernel wrote the census to the host
+    assert compare(*pair).verdict == "close"
+    assert sizes == []  # a kernel wrote the outline to the host
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+def test_the_outline(dtype):
+    for shape in [*OUTLINED, (3_000_001,), (2_500_001, 3), (3, 700_001), (2048, 2048), (4, 200_000)]:
+        assert_same_outline(upload, shape, dtype)
 
 
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[::-2, 3:]])
@@ -202,7 +219,8 @@ def test_without_nvrtc_goes_through_the_host(monkeypatch, framework):
     expected = normal((600, 700))
     actual = jittered(expected)
     device = compare(upload(actual, framework).T, upload(expected, framework).T)
-    assert_same_result(replace(device, notes=()), compare(actual.T, expected.T))
+    with in_full():
+        assert_same_result(replace(device, notes=()), compare(actual.T, expected.T))
     assert "through the host" in device.notes[0]
 
 

@@ -4,9 +4,7 @@ import ctypes
 import functools
 import math
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
-from ctypes import c_double, c_int, c_int64, c_uint64
+from ctypes import c_double, c_int64, c_uint64
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,17 +25,15 @@ from ..cuda.runtime import (
 from .operands import MAX_COLUMNS, MAX_LINES, Layout, Pair, Source
 from .sums import (
     LINE_START,
+    LOW_LINE,
     NOWHERE,
     Errors,
-    Lines,
+    Outline,
     Plan,
     Scales,
-    SizeClass,
     Sums,
     Totals,
-    class_numbers,
-    column_lines,
-    row_lines,
+    line_floor,
     summarise,
 )
 
@@ -49,33 +45,30 @@ _BLOCKS = 2  # that must fit on one SM
 _STEPS = 32, 256  # the fewest and the most lines of one thread
 _WARPS = 4096  # enough to fill a large GPU
 _SUMMING_BLOCKS = 1024  # a few waves of them: each one ends with a pause, to add up its columns
-_CENSUS_LINES, _CENSUS_BLOCKS = 1024, 512  # the fewest lines of one block, and the most blocks
+_OUTLINE_LINES, _OUTLINE_BLOCKS = 1024, 256  # the fewest lines of one block, and the most blocks
 _LARGEST_UPLOAD = 32 << 20
 
 # As in close.cu.
 _LAST = (1 << 40) - 1
 _TOTALS_BYTES = 128
-_TOTALS = struct.Struct("<6dIIfI3Qd")
-_SLOTS = 1280
-_CENSUS_BYTES = 16 * _SLOTS
-_LINE_START_AND_USED, _CLASS = struct.Struct(f"<{LINE_START}f2I"), struct.Struct("<IfIfIf")  # of a `Report`
+_TOTALS = struct.Struct("<8d6Q")
+_TOP_LINE = struct.Struct(f"<{1 + LINE_START}d")
 
 
 class _Scales(ctypes.Structure):
     _fields_ = (
-        *((name, c_uint64) for name in ("line", "column", "classes")),
+        *((name, c_uint64) for name in ("line", "column")),
         *((name, c_double) for name in ("weight", "limit", "shrink")),
     )
 
 
 class _Places(NamedTuple):
-    """Where each array of the first pass starts, in bytes from the totals. The two censuses are between."""
+    """Where each array of the first pass starts, in bytes from the totals."""
 
     columns: int
     column_skipped: int
     row_skipped: int
     rows: int
-    classes: int
     end: int
 
 
@@ -120,130 +113,82 @@ class DeviceBackend:
             return load("close.cu", self._device, REAL="double", BLOCKS=1, DEPTH=1, **self._macros)
         return load("close.cu", self._device, REAL="float", BLOCKS=_BLOCKS, DEPTH=self._depth, **self._macros)
 
-    @contextmanager
-    def _mask_operand(self) -> Iterator[Operand]:
-        mask = self._host_mask
+    def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
+        layout, at = self._layout, _places(self._layout, plan.wide)
+        with using(self._device) as scratch:
+            base = self._sum(scratch, plan, spare)[0]
+            raw = runtime.fetch(base, at.end, np.uint8)
+        _, _, dot, offset, *_, nonzero, skipped, nonfinite = _TOTALS.unpack_from(raw.data)
+        energy, peak, error, gap = raw[at.rows :].view(plan.real).reshape(-1, 4).T
+        rows = energy, error, peak, gap, raw[at.row_skipped :].view(np.int32)[: layout.height]
+        energy, error = raw[at.columns :].view(plan.real)[: 2 * layout.places].reshape(-1, 2).T
+        columns = energy, error, raw[at.column_skipped :].view(np.int32)[: layout.places]
+        totals = Totals(dot=dot, offset=offset, nonzero=nonzero, skipped=skipped, nonfinite=nonfinite)
+        return summarise(layout, plan, rows, columns, totals)
+
+    def outline(self, wide: bool, share: float) -> Outline | None:
+        """The sums of the lines stay on the device."""
+        layout, columns = self._layout, 0 if self._layout.folded else self._layout.columns
+        blocks = min(-(-max(layout.height, columns) // _OUTLINE_LINES), _OUTLINE_BLOCKS)
+        with using(self._device) as scratch:
+            sums = self._sum(scratch, Plan(wide), None, share)
+            arguments = _strips(layout)[0], sums, c_int64(columns), c_double(LOW_LINE), c_uint64(scratch.host)
+            self._module(wide).launch("gpuequiv_outline", [blocks], [THREADS], self._operands[1], *arguments)
+            driver.synchronize()
+            totals = _TOTALS.unpack_from(scratch.bytes.data)
+            top_peak, *line_start = _TOP_LINE.unpack_from(scratch.bytes.data, _TOTALS.size)
+        *sums, row_inverse, column_inverse, low_rows, low_columns, _, _, skipped, nonfinite = totals
+        if skipped or nonfinite or not row_inverse:
+            return None
+        least, low = 1 / max(row_inverse, column_inverse), LOW_LINE * sums[0] / layout.size
+        floor = line_floor(layout, least, low, max(low_rows / layout.height, low_columns / layout.columns))
+        return Outline._make((*sums, math.sqrt(least), floor, top_peak, line_start))
+
+    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None, share: float = 0.0) -> Any:
+        """Launch the first pass, and return the `Sums` of close.cu."""
+        at, (strips, blocks, shared_rows) = _places(self._layout, plan.wide), _strips(self._layout)
+        base = scratch.store(at.end)
+        runtime.clear(base, at.end if shared_rows else at.rows)
+        scales = _Scales() if spare is None else self._upload(scratch, 0, plan, spare)
+        figures = (c_double * 4)(plan.unit, plan.error_unit, plan.cut, share)
+        sums = (c_uint64 * 5)(base, *(base + start for start in at[:-1]))
+        self._launch("gpuequiv_sums", plan, blocks, strips, figures, scales, sums)
+        return sums
+
+    def _launch(self, kernel: str, plan: Plan, blocks: int, *arguments: Any) -> None:
+        """Both passes take the two arrays and the mask first."""
+        module, mask = self._module(plan.wide), self._host_mask
         if mask is None:
-            yield operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
+            operand = operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
+            module.launch(kernel, [blocks], [THREADS], *self._operands, operand, *arguments)
             return
         with driver.allocation(mask.nbytes) as pointer:
             driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
-            yield Operand.of(pointer, self._layout.shape, np.broadcast_to(mask, self._layout.shape).strides)
+            operand = Operand.of(
+                pointer, self._layout.shape, np.broadcast_to(mask, self._layout.shape).strides
+            )
+            module.launch(kernel, [blocks], [THREADS], *self._operands, operand, *arguments)
+            driver.synchronize()  # before its memory is freed
 
-    def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
-        """In single precision the census is taken on the device, and the sums of the lines stay there."""
-        layout, owner = self._layout, object()
-        with using(self._device) as scratch:
-            base = self._sum(scratch, plan, spare, owner)
-            if plan.wide or layout.stack > 1:
-                scratch.download(_TOTALS_BYTES, base)
-                totals = _read_totals(scratch)
-                rows, columns = self._rows(base, plan, totals.skipped), self._columns(base, plan)
-                return summarise(plan, rows, columns, totals)
-            self._take_census(base, plan)
-            self._report(scratch, base)
-            totals = _read_totals(scratch)
-            line_start, by_row, by_column = _read_report(scratch)
-
-        def fetch_rows() -> Lines:
-            with self._stored(plan, spare, owner) as base:
-                return self._rows(base, plan, totals.skipped)
-
-        def fetch_columns() -> Lines | None:
-            with self._stored(plan, spare, owner) as base:
-                return self._columns(base, plan)
-
-        return Sums(plan, totals, by_row, by_column, fetch_rows, fetch_columns, owner, line_start)
-
-    @contextmanager
-    def _stored(self, plan: Plan, spare: Scales | None, owner: object) -> Iterator[int]:
-        """Where `owner`'s sums are. They are taken again if others have taken their place."""
-        with using(self._device) as scratch:
-            if scratch.owner is not owner:
-                self._take_census(self._sum(scratch, plan, spare, owner), plan)
-            yield scratch.store(0, owner)
-
-    def _outputs(self, base: int, plan: Plan) -> Any:
-        """The `Sums` of close.cu."""
-        at = _places(self._layout, plan.wide)
-        return (c_uint64 * 5)(
-            base, base + at.columns, base + at.column_skipped, base + at.row_skipped, base + at.rows
-        )
-
-    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None, owner: object) -> int:
-        at, (strips, blocks, shared_rows) = _places(self._layout, plan.wide), _strips(self._layout)
-        base = scratch.store(at.end, owner)
-        runtime.clear(base, at.classes if shared_rows else at.rows)
-        scales = _Scales() if spare is None else self._upload(scratch, 0, plan, spare.line, spare)
-        figures = (c_double * 3)(plan.unit, plan.error_unit, plan.cut)
-        with self._mask_operand() as mask:
-            arguments = *self._operands, mask, strips, figures, scales, self._outputs(base, plan)
-            self._module(plan.wide).launch("gpuequiv_sums", [blocks], [THREADS], *arguments)
-            if self._host_mask is not None:
-                driver.synchronize()  # before its memory is freed
-        return base
-
-    def _take_census(self, base: int, plan: Plan) -> None:
-        layout, module = self._layout, self._module(plan.wide)
-        row_blocks = min(-(-layout.height // _CENSUS_LINES), _CENSUS_BLOCKS)
-        column_blocks = min(-(-layout.places // _CENSUS_LINES), _CENSUS_BLOCKS)
-        arguments = (
-            _strips(layout)[0],
-            self._outputs(base, plan),
-            c_uint64(base + _TOTALS_BYTES),
-            c_uint64(base + _places(layout, plan.wide).classes),
-            c_int(row_blocks),
-        )
-        module.launch("gpuequiv_census", [row_blocks + column_blocks], [THREADS], *arguments)
-
-    def _report(self, scratch: DeviceScratch, base: int) -> None:
-        """Fill the scratch's host memory with the totals and the census."""
-        places = c_uint64(base), c_uint64(base + _TOTALS_BYTES), c_uint64(scratch.host)
-        arguments = self._operands[1], _strips(self._layout)[0], *places
-        self._module(wide=False).launch("gpuequiv_report", [2], [THREADS], *arguments)
-        driver.synchronize()
-
-    def _rows(self, base: int, plan: Plan, skipped: int) -> Lines:
-        layout, at = self._layout, _places(self._layout, plan.wide)
-        energy, peak, error, gap = (
-            runtime.fetch(base + at.rows, 4 * layout.height, plan.real).reshape(-1, 4).T
-        )
-        skips = runtime.fetch(base + at.row_skipped, layout.height, np.int32) if skipped else None
-        return row_lines(layout, energy, error, peak, gap, skips)
-
-    def _columns(self, base: int, plan: Plan) -> Lines | None:
-        layout, at = self._layout, _places(self._layout, plan.wide)
-        energy, error = runtime.fetch(base + at.columns, 2 * layout.places, plan.real).reshape(-1, 2).T
-        return column_lines(
-            layout, energy, error, runtime.fetch(base + at.column_skipped, layout.places, np.int32)
-        )
-
-    def _upload(self, scratch: DeviceScratch, start: int, plan: Plan, line: Array, scales: Scales) -> _Scales:
+    def _upload(self, scratch: DeviceScratch, start: int, plan: Plan, scales: Scales) -> _Scales:
         pointers, stop = [0, 0], start
-        for place, values in enumerate((line, scales.column)):
+        for place, values in enumerate((scales.line, scales.column)):
             if values is not None:
                 size = values.size * plan.real.itemsize
                 scratch.bytes[stop : stop + size].view(plan.real)[:] = values
                 pointers[place], stop = scratch.pointer + stop, stop + _aligned(size)
         scratch.upload(start, stop)
-        return _Scales(*pointers, 0, scales.weight, scales.limit, scales.shrink)
+        return _Scales(*pointers, scales.weight, scales.limit, scales.shrink)
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
-        layout, sums = self._layout, scales.classes_of
+        layout = self._layout
         grid, blocks = _grid(layout)
         results = _TOTALS_BYTES + _aligned(8 * math.prod(layout.map_shape))
-        with using(self._device) as scratch, self._mask_operand() as mask:
-            line, classes = scales.line, 0
-            if sums and sums.owner is not None and sums.owner is scratch.owner:
-                classes = scratch.store(0, sums.owner) + _places(layout, sums.plan.wide).classes
-            elif sums:
-                line = line[class_numbers(sums.row_lines, sums.plan)]
-            uploaded = self._upload(scratch, results, plan, line, scales)
-            uploaded.classes = classes
+        with using(self._device) as scratch:
+            uploaded = self._upload(scratch, results, plan, scales)
             scratch.clear(results)
             outputs = (c_uint64 * 2)(scratch.pointer, scratch.pointer + _TOTALS_BYTES)
-            arguments = *self._operands, mask, grid, uploaded, outputs
-            self._module(plan.wide).launch("gpuequiv_errors", [blocks], [THREADS], *arguments)
+            self._launch("gpuequiv_errors", plan, blocks, grid, uploaded, outputs)
             scratch.download(results)
             return _read_errors(scratch, layout, scales.limit)
 
@@ -265,8 +210,8 @@ def _aligned(size: int) -> int:
 @functools.lru_cache
 def _places(layout: Layout, wide: bool) -> _Places:
     real, places, height = 8 if wide else 4, layout.places, layout.height
-    starts = [_TOTALS_BYTES + 2 * _CENSUS_BYTES]
-    for size in (2 * real * places, 4 * places, 4 * height, 4 * real * height, 2 * height):
+    starts = [_TOTALS_BYTES]
+    for size in (2 * real * places, 4 * places, 4 * height, 4 * real * height):
         starts.append(starts[-1] + _aligned(size))
     return _Places(*starts)
 
@@ -299,26 +244,6 @@ def _grid(layout: Layout) -> tuple[Any, int]:
     sizes = layout.size, layout.height, layout.width, layout.period, *layout.tile, layout.map_shape[1]
     warps = strips * runs_per_tile * layout.map_shape[0]
     return (c_int64 * 11)(*sizes, lanes, strips, run, runs_per_tile), -(-warps // (THREADS // 32))
-
-
-def _read_totals(scratch: DeviceScratch) -> Totals:
-    """In the order of `Sum` in close.cu."""
-    dot, energy, error, weighted_peaks, peak, gap, line, _, top_peak, _, *counts = _TOTALS.unpack_from(
-        scratch.bytes.data
-    )
-    return Totals(energy, error, dot, weighted_peaks, peak, gap, line ^ 0xFFFFFFFF, top_peak, *counts)
-
-
-def _read_report(scratch: DeviceScratch) -> tuple[list[float], list[SizeClass], list[SizeClass]]:
-    """What follows the totals in close.cu's `Report`: the start of the top line, and the lines' classes."""
-    raw = scratch.bytes.data[_TOTALS.size :]
-    *line_start, rows, columns = _LINE_START_AND_USED.unpack_from(raw)
-
-    def classes(first: int, count: int) -> list[SizeClass]:
-        start = _LINE_START_AND_USED.size + first * _CLASS.size
-        return list(map(SizeClass._make, _CLASS.iter_unpack(raw[start : start + count * _CLASS.size])))
-
-    return line_start, classes(0, rows), classes(_SLOTS, columns)
 
 
 def _read_errors(scratch: DeviceScratch, layout: Layout, limit: float) -> Errors:

@@ -13,7 +13,6 @@ from ..elements import count_true
 from ..threads import map_on_threads, thread_count
 from .operands import MAX_COLUMNS, Layout, Pair, Source
 from .sums import (
-    FEW_LINES,
     LINE_START,
     LOW_LINE,
     Errors,
@@ -22,9 +21,7 @@ from .sums import (
     Scales,
     Sums,
     Totals,
-    class_numbers,
-    column_lines,
-    row_lines,
+    line_floor,
     summarise,
 )
 
@@ -152,13 +149,9 @@ class HostBackend:
         return Buffers(self._layout, dtype)
 
     def _typed(self, plan: Plan, scales: Scales) -> Scales:
-        """In the working type, and with a size for each line."""
-        real, line, column = self._buffers(plan).real, scales.line, scales.column
-        if scales.classes_of:
-            line = line[class_numbers(scales.classes_of.row_lines, scales.classes_of.plan)]
-        if column is not None:
-            column = column.astype(real)
-        return replace(scales, line=line.astype(real, copy=False), column=column, classes_of=None)
+        real, column = self._buffers(plan).real, scales.column
+        line = scales.line.astype(real, copy=False)
+        return replace(scales, line=line, column=None if column is None else column.astype(real))
 
     def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
         layout = self._layout
@@ -175,11 +168,13 @@ class HostBackend:
         total, *others = in_parallel(layout, self._buffers(plan).dtype.itemsize, work)
         for part in others:
             total.merge(part)
-        energy, error, peak, gap = rows
-        by_row = row_lines(layout, energy, error, peak, gap, skipped_in_rows if total.skipped else None)
-        by_column = column_lines(layout, total.column_energy, total.column_error, total.column_skipped)
-        counts = Totals(nonzero=total.nonzero, skipped=total.skipped, nonfinite=total.nonfinite)
-        return summarise(plan, by_row, by_column, counts._replace(dot=total.dot, offset=total.offset))
+        columns = total.column_energy, total.column_error, total.column_skipped
+        totals = Totals(nonzero=total.nonzero, skipped=total.skipped, nonfinite=total.nonfinite)
+        totals = totals._replace(dot=total.dot, offset=total.offset)
+        return summarise(layout, plan, (*rows, skipped_in_rows), columns, totals)
+
+    def outline(self, wide: bool, share: float) -> Outline | None:
+        return host_outline(self._pair, self._layout, wide, share)
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
         scales = self._typed(plan, scales)
@@ -544,20 +539,15 @@ class _Outliner:
         top = np.abs(expected.read(start, min(start + layout.width, layout.size)), dtype=rows.dtype)
         if layout.size % layout.width:
             rows[-1] *= layout.width / (layout.size % layout.width)
-        low = LOW_LINE * self.energy / layout.size
-        smallest, floor = _smallest_and_floor(rows, layout.width, 0.0 if layout.folded else low)
+        least, low, under = rows.item(rows.argmin()) / layout.width, LOW_LINE * self.energy / layout.size, 1.0
         if not layout.folded:
-            by_column = _smallest_and_floor(self.columns, layout.rows, low)
-            smallest, floor = min(smallest, by_column[0]), min(floor, by_column[1])
-        sums = self.energy, self.error, self.dot, self.offset, self.gap, self.excess
-        return Outline(*sums, smallest, floor, top.item(top.argmax()), top[:LINE_START].tolist())
-
-
-def _smallest_and_floor(energies: Array, length: int, low: float) -> tuple[float, float]:
-    least = energies.item(energies.argmin()) / length
-    if least < low and count_true(energies < low * length) < FEW_LINES * energies.size:
-        return math.sqrt(least), math.sqrt(low)
-    return math.sqrt(least), math.sqrt(least)
+            least = min(least, self.columns.item(self.columns.argmin()) / layout.rows)
+            if least < low and self.excess > 0:
+                lines = (rows, layout.width), (self.columns, layout.rows)
+                under = max(count_true(sums < low * length) / sums.size for sums, length in lines)
+        sums = self.energy, self.error, self.dot, self.offset, self.excess, self.gap
+        floor = line_floor(layout, least, low, under)
+        return Outline(*sums, math.sqrt(least), floor, top.item(top.argmax()), top[:LINE_START].tolist())
 
 
 def _dot(first: Array, second: Array) -> float:

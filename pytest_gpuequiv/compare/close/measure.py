@@ -83,7 +83,7 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         start = sums.totals.top_line * layout.width
         stop = min(start + layout.width, layout.size)
         if not pair.masked:
-            few = sums.line_start or abs(pair.expected.read(start, min(start + LINE_START, stop))).tolist()
+            few = abs(pair.expected.read(start, min(start + LINE_START, stop))).tolist()
             if rules_out_fill(few, sums.totals.top_peak):
                 break
         line = pair.expected.read(start, stop).astype(np.float64)
@@ -416,8 +416,7 @@ def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
 def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool] | None:
     """The same measures from the census alone, if they all pass, and whether the worst element is only a bound.
 
-    No sum of a single row is read, so on a GPU they never leave the device. No row is known to be a spike,
-    which can only make a figure larger.
+    No row is known to be a spike, which can only make a figure larger.
     """
     layout, sums, sizes = trial.layout, trial.sums, trial.sizes
     if sums.totals.nonfinite or trial.fills or trial.small_head or not sizes.shares.compared:
@@ -438,14 +437,9 @@ def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool]
         return None
     # An element's size is at least its row's, so no ratio exceeds the row's largest gap over that.
     bound = max([each.gap / size for each, size in rows]) / sizes.row_factor
-    if bound <= limits.element:
-        return [*measures, Measure("worst element", bound, limits.element)], bound > 0
-    table = trial.table(sums.rows, lambda rms: sizes.row(rms, limits.row))
-    scales = trial.scales(table, trial.column_factors(sizes), limits.element)
-    errors = trial.scan(trial.backend, sums, replace(scales, classes_of=sums))
-    if errors.misses:
+    if bound > limits.element:
         return None
-    return [*measures, _worst_element(layout, errors.worst, errors.worst_at, limits.element)], False
+    return [*measures, Measure("worst element", bound, limits.element)], bound > 0
 
 
 def _worst_row(layout: Layout, ratio: float, line: int, limits: Limits) -> Measure:

@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from ...formats.arrays import Array
+from ..cuda.runtime import DEVICE_ERRORS
 from ..precision import FILL_REPEATS, FLOAT32_EPS, Format, rules_out_fill
 from ..result import Comparison, Measure, lazy_pass
 from . import evidence
+from .device import DeviceBackend
 from .floats import FEWEST_CONSTANT, References, compare_floats
 from .host import host_outline
 from .measure import NARROW_RANGE
@@ -72,7 +74,11 @@ def _least_limits(layout: Layout, number: Format, *options: Any) -> tuple[Limits
 def _outline(pair: Pair, layout: Layout, number: Format, share: float) -> Outline | None:
     if not (pair.actual.view and pair.expected.view):
         return host_outline(pair, layout, number.wide, share)
-    return None
+    try:
+        backend = DeviceBackend(pair, layout)
+    except DEVICE_ERRORS:
+        return None  # the full check says why
+    return backend.outline(number.wide, share)
 
 
 def _surely_passes(

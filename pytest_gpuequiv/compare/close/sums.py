@@ -5,9 +5,8 @@ second looks at each element. A large array that passes seldom needs it.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -71,26 +70,16 @@ class Totals(NamedTuple):
     offset: float = 0.0  # the sum of the differences, if either side is a 16-bit type
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sums:
-    """The first pass. The sums of single lines stay on a GPU until they are read."""
+    """The first pass."""
 
     plan: Plan
     totals: Totals
     rows: list[SizeClass]  # from the smallest size up
     columns: list[SizeClass]  # empty if the layout is folded
-    fetch_rows: Callable[[], Lines]
-    fetch_columns: Callable[[], Lines | None]
-    owner: object = None  # of a device's store, for as long as that holds these sums
-    line_start: Sequence[float] = ()  # the magnitudes at the start of the top line, from a device
-
-    @cached_property
-    def row_lines(self) -> Lines:
-        return self.fetch_rows()
-
-    @cached_property
-    def column_lines(self) -> Lines | None:
-        return self.fetch_columns()
+    row_lines: Lines
+    column_lines: Lines | None
 
 
 @dataclass(frozen=True)
@@ -105,7 +94,6 @@ class Scales:
     column: Array | None  # None for all ones
     limit: float  # an element with a larger ratio misses
     shrink: float = 1.0
-    classes_of: Sums | None = None  # if given, `line` is indexed by these rows' class numbers
 
 
 @dataclass
@@ -130,8 +118,8 @@ class Outline(NamedTuple):
     error: float
     dot: float
     offset: float
-    gap: float
     excess: float  # the most by which a gap passes a given share of its expected value
+    gap: float
     smallest: float  # the least RMS of a line
     floor: float  # an RMS that nine in ten of the rows reach, and of the columns; `smallest` for blocks
     top_peak: float
@@ -146,8 +134,13 @@ class Outline(NamedTuple):
         return abs(self.dot) / self.energy
 
 
-# An outline's floor: under 8% of the lines may have a mean square of less than this share of the array's.
-LOW_LINE, FEW_LINES = 1 / 32, 0.08
+LOW_LINE = 1 / 32  # of the array's mean square
+_FEW_LINES = 0.08  # well under the policy's low quantile
+
+
+def line_floor(layout: Layout, least: float, low: float, share_under: float) -> float:
+    """An outline's floor, from the least mean square of a line, and the share of lines that are under a `low` one."""
+    return math.sqrt(max(least, low) if share_under < _FEW_LINES and not layout.folded else least)
 
 
 class Backend(Protocol):
@@ -156,11 +149,13 @@ class Backend(Protocol):
 
     def errors(self, plan: Plan, scales: Scales) -> Errors: ...
 
+    def outline(self, wide: bool, share: float) -> Outline | None:
+        """None if the pair is plainly no quick pass, as one with a NaN is not."""
+
 
 # ---- The census ---------------------------------------------------------------------------------------------
 # Lines are grouped by size, so that judging a million rows costs no more than judging ten. A line's size is its
 # RMS, rounded to four bits of fraction, and its class number is the top 16 bits of that as a float64.
-# close.cu takes the same census on a GPU.
 
 CLASSES = 0x7FF0  # those of the finite sizes
 _DROPPED_BITS = 48
@@ -215,34 +210,29 @@ def take_census(lines: Lines, plan: Plan) -> list[SizeClass]:
     return list(map(SizeClass, *(field.tolist() for field in fields)))
 
 
-def fold(layout: Layout, sums: Array) -> Array:
-    """Sums for each place along a line, as sums for each column."""
-    if layout.stack == 1:
-        return sums
-    return np.asarray(sums.reshape(layout.stack, -1).sum(0))
-
-
-def row_lines(
-    layout: Layout, energy: Array, error: Array, peak: Array, gap: Array, skipped: Array | None
-) -> Lines:
-    short = layout.height * layout.width - layout.size
-    count = np.broadcast_to(np.int32(layout.width), layout.height)
-    if skipped is not None or short:
-        count = count - (0 if skipped is None else skipped)
-        count[-1] -= short
+def _row_lines(layout: Layout, energy: Array, error: Array, peak: Array, gap: Array, skipped: Array) -> Lines:
+    count = layout.width - skipped
+    count[-1] -= layout.height * layout.width - layout.size
     return Lines(energy, error, count, peak, gap)
 
 
-def column_lines(layout: Layout, energy: Array, error: Array, skipped: Array) -> Lines | None:
+def _column_lines(layout: Layout, *by_place: Array) -> Lines | None:
     if layout.folded:
         return None
+    energy, error, skipped = (sums.reshape(layout.stack, -1).sum(0) for sums in by_place)
     none = np.zeros(layout.columns, energy.dtype)
-    count = layout.rows - fold(layout, skipped.astype(np.int64))
-    return Lines(fold(layout, energy), fold(layout, error), count, none, none)
+    return Lines(energy, error, layout.rows - skipped, none, none)
 
 
-def summarise(plan: Plan, rows: Lines, columns: Lines | None, totals: Totals) -> Sums:
-    """The first pass, from the sums of its lines and the `totals` that those do not give."""
+def summarise(
+    layout: Layout, plan: Plan, by_row: Sequence[Array], by_place: Sequence[Array], totals: Totals
+) -> Sums:
+    """The first pass, from the `totals` that the sums of its lines do not give.
+
+    `by_row` is each line's energy, error, peak, gap and count of skipped elements. `by_place` is the energy, the error
+    and that count for each place along a line.
+    """
+    rows, columns = _row_lines(layout, *by_row), _column_lines(layout, *by_place)
     weighted_peaks = 0.0
     for part in _parts(rows):
         peaks = rows.peak[part].astype(np.float64) * plan.unit
@@ -258,4 +248,4 @@ def summarise(plan: Plan, rows: Lines, columns: Lines | None, totals: Totals) ->
         top_peak=float(rows.peak[top_line]),
     )
     by_column = [] if columns is None else take_census(columns, plan)
-    return Sums(plan, totals, take_census(rows, plan), by_column, lambda: rows, lambda: columns)
+    return Sums(plan, totals, take_census(rows, plan), by_column, rows, columns)

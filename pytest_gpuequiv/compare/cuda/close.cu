@@ -1,4 +1,4 @@
-// The two passes of host.py, and the census of sums.py. A thread keeps to a few columns over a run of lines:
+// The two passes of host.py, and its outline. A thread keeps to a few columns over a run of lines:
 // column sums stay in registers, and line sums go through shuffles.
 //
 // Macros: ACTUAL and EXPECTED, the element types; REAL, the working type; SPAN, the columns of one thread;
@@ -141,10 +141,8 @@ INLINE void lift_total(u64* total, u64 value) {
 
 struct Scales {
     const real *line, *column;  // no `column` means all ones
-    const u16* classes;  // if given, `line` is indexed by these
     double weight, limit, shrink;
 
-    INLINE real of_line(int at) const { return line[classes ? classes[at] : at]; }
     INLINE real of_column(int at) const { return column ? column[at] : 1; }
 };
 
@@ -154,9 +152,13 @@ struct Strips {
     i64 strips, run;  // a block takes one strip of `run` lines
 };
 
-struct Plan { double unit, error_unit, cut; };
+struct Plan { double unit, error_unit, cut, share; };
 
-enum Sum { DOT, ENERGY, ERROR, WEIGHTED_PEAKS, PEAK, GAP, TOP_LINE, TOP_PEAK, NONZERO, SKIPPED, MISMATCHED, OFFSET };
+// Doubles up to COLUMN_INVERSE, and then integers. gpuequiv_outline gives those from GAP to TOP_LINE.
+enum Sum {
+    ENERGY, ERROR, DOT, OFFSET, EXCESS, GAP, ROW_INVERSE, COLUMN_INVERSE,
+    LOW_ROWS, LOW_COLUMNS, TOP_LINE, NONZERO, SKIPPED, MISMATCHED, BLOCKS_DONE
+};
 
 // Of `expected` along one line, or of the differences: the sum of the squares, and the largest magnitude.
 struct alignas(2 * sizeof(real)) Along { real squares, most; };
@@ -176,7 +178,7 @@ INLINE Value minus(Value a, Value b) { return {a.re - b.re, a.im - b.im}; }
 
 INLINE bool misses(Value a, Value e, const Scales& scales, int line, int column) {
     a = times(a, scales.shrink), e = times(e, scales.shrink);
-    real size = (real)scales.weight * magnitude(e) + scales.of_line(line) * scales.of_column(column);
+    real size = (real)scales.weight * magnitude(e) + scales.line[line] * scales.of_column(column);
     return magnitude(minus(a, e)) > (real)scales.limit * size;
 }
 
@@ -188,11 +190,11 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
     const int begin = blockIdx.x / (u32)grid.strips * grid.run, end = min(begin + grid.run, grid.height);
     const int count = max(min(width - column, SPAN), 0), last_line = grid.height - 1;
     const int last_count = max(min(grid.size - ((i64)last_line * width + column), (i64)count), 0ll);
-    const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit;
+    const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit, share = plan.share;
     const bool careful = spare.line || cut < INFINITE, odd = lane & 1;
     auto present = [&](int line) { return line >= end ? 0 : line == last_line ? last_count : count; };
 
-    real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0;
+    real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0, excess = 0;
     u32 nonzero = 0, skipped = 0, mismatches = 0;
     __shared__ u32 column_skipped[32 * SPAN];
     column_skipped[threadIdx.x] = 0;
@@ -238,7 +240,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
             if (WIDE) error = 0;
             EACH(k) {
                 const real size = magnitude(theirs[k]), apart = magnitude(difference[k]);
-                peak = max(peak, size), gap = max(gap, apart);
+                peak = max(peak, size), gap = max(gap, apart), excess = max(excess, apart - share * size);
                 nonzero += size != 0;
                 Value e = times(theirs[k], unit), scaled = times(difference[k], error_unit);
                 if (WIDE && apart == INFINITE)  // the plain difference overflowed
@@ -280,7 +282,9 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
     const bool owns_column = grid.places && threadIdx.x < lanes * SPAN && left + threadIdx.x < width;
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-        EACH(k) partial[threadIdx.x * SPAN + k] = which ? column_error[k] : column_energy[k];
+        double all = 0;
+        EACH(k) all += partial[threadIdx.x * SPAN + k] = which ? column_error[k] : column_energy[k];
+        add_double(out.totals + ENERGY + which, all);
         __syncthreads();
         if (owns_column) {
             real total = 0;
@@ -293,113 +297,63 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
         atomicAdd(out.column_skipped + left + threadIdx.x, column_skipped[threadIdx.x]);
     add_double(out.totals + DOT, dot);
     add_double(out.totals + OFFSET, offset);
+    lift_total(out.totals + EXCESS, bits_of(excess));
     add_total(out.totals + NONZERO, nonzero);
     add_total(out.totals + SKIPPED, skipped);
     add_total(out.totals + MISMATCHED, mismatches);
 }
 
-// ---- The census, in single precision ----
+// ---- The outline ----
 
-// Slot 0 holds the lines of zeros. The others hold the classes from 2^-40 to 2^40, and the ends what lies beyond.
-constexpr int SLOTS = 1280, FIRST_CLASS = (127 - 40) * 16, WIDER_EXPONENT = (1023 - 127) * 16;
+constexpr int LINE_START = 64;  // as in sums.py
 
-struct Census {
-    u64 worst[SLOTS];  // the bits of the largest RMS error, above the complement of its line
-    u32 lines[SLOTS], gap[SLOTS];
+struct Outline {
+    u64 totals[BLOCKS_DONE];
+    double top_peak, line_start[LINE_START];
 };
 
-INLINE u32 class_number(int slot) { return slot ? slot + FIRST_CLASS + WIDER_EXPONENT : 0; }
-
-// The first `row_blocks` blocks take the rows, and the others the columns.
+// Reduces the sums of the lines. The last block to finish writes the result straight to the host's memory.
 extern "C" __global__ void __launch_bounds__(THREADS)
-gpuequiv_census(Strips grid, Sums sums, Census* out, u16* classes, int row_blocks) {
-    __shared__ Census own;
-    __shared__ u64 totals[TOP_PEAK + 1];  // the block's: every warp's atomics on the grid's would queue up
-    if (threadIdx.x <= TOP_PEAK) totals[threadIdx.x] = 0;
-    for (int slot = threadIdx.x; slot < SLOTS; slot += THREADS) own.worst[slot] = own.lines[slot] = own.gap[slot] = 0;
-    __syncthreads();
-    const bool rows = blockIdx.x < row_blocks, any_skipped = sums.totals[SKIPPED];
-    const int total = rows ? grid.height : grid.places, blocks = rows ? row_blocks : gridDim.x - row_blocks;
-    double all_energy = 0, all_error = 0, weighted_peaks = 0;
-    float all_peak = 0, all_gap = 0;
-    u64 top_line = 0, top_peak = 0;
-    for (int line = (rows ? blockIdx.x : blockIdx.x - row_blocks) * THREADS + threadIdx.x; line < total;
-         line += blocks * THREADS) {
-        struct alignas(16) { float energy, peak, error, gap; } mine = {};
-        if (rows) mine = ((decltype(mine)*)sums.rows)[line];
-        else mine.energy = sums.columns[2 * line], mine.error = sums.columns[2 * line + 1];
-        int count = rows ? min(grid.width, grid.size - line * grid.width) : grid.height;
-        if (any_skipped) count -= (rows ? sums.row_skipped : sums.column_skipped)[line];
-        const float length = max(count, 1), rms = max(sqrtf(mine.energy / length), mine.peak / sqrtf(length));
-        const int number = ((u32)__float_as_int(rms) + (1 << 18)) >> 19;
-        const int slot = rms ? min(max(number - FIRST_CLASS, 1), SLOTS - 1) : 0;
-        const u64 key = (u64)__float_as_int(sqrtf(mine.error / length)) << 32 | ~(u32)line;
-        atomicAdd(own.lines + slot, 1u);
-        lift(own.worst + slot, key);
-        if (!rows) continue;
-        if ((u32)__float_as_int(mine.gap) > own.gap[slot]) atomicMax(own.gap + slot, (u32)__float_as_int(mine.gap));
-        classes[line] = class_number(slot);
-        all_energy += mine.energy, all_error += mine.error;
-        weighted_peaks += (double)mine.energy * mine.peak * mine.peak;
-        all_peak = max(all_peak, mine.peak), all_gap = max(all_gap, mine.gap);
-        top_line = max(top_line, (u64)__float_as_int(mine.energy) << 32 | ~(u32)line);
-        top_peak = max(top_peak, (u64)__float_as_int(mine.energy) << 32 | (u32)__float_as_int(mine.peak));
+gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double low_line, Outline* out) {
+    const float low = low_line * ((double*)sums.totals)[ENERGY] / grid.size;
+    const int first = blockIdx.x * THREADS + threadIdx.x, step = gridDim.x * THREADS;
+    float row_inverse = 0, column_inverse = 0;  // of the least mean square, so that a maximum finds it
+    u32 low_rows = 0, low_columns = 0;
+    real gap = 0;
+    u64 top_line = 0;
+    for (int line = first; line < grid.height; line += step) {
+        const float energy = sums.rows[2 * line].squares, mean = energy / min(grid.width, grid.size - line * grid.width);
+        row_inverse = max(row_inverse, 1 / mean), low_rows += mean < low;
+        gap = max(gap, sums.rows[2 * line + 1].most);
+        top_line = max(top_line, (u64)__float_as_int(energy) << 32 | ~(u32)line);
     }
-    add_double(totals + ENERGY, all_energy);
-    add_double(totals + ERROR, all_error);
-    add_double(totals + WEIGHTED_PEAKS, weighted_peaks);
-    lift_total(totals + PEAK, bits_of(all_peak));
-    lift_total(totals + GAP, bits_of(all_gap));
-    lift_total(totals + TOP_LINE, top_line);
-    lift_total(totals + TOP_PEAK, top_peak);
-    __syncthreads();
-    out += !rows;
-    for (int slot = threadIdx.x; slot < SLOTS; slot += THREADS)
-        if (own.lines[slot]) {
-            atomicAdd(out->lines + slot, own.lines[slot]);
-            atomicMax(out->worst + slot, own.worst[slot]);
-            atomicMax(out->gap + slot, own.gap[slot]);
-        }
-    if (!rows || threadIdx.x < ENERGY || threadIdx.x > TOP_PEAK) return;
-    if (threadIdx.x < PEAK) atomicAdd((double*)sums.totals + threadIdx.x, ((double*)totals)[threadIdx.x]);
-    else atomicMax(sums.totals + threadIdx.x, totals[threadIdx.x]);
-}
-
-constexpr int LINE_START = 64;  // as in sums.py, with `SizeClass`
-
-struct SizeClass { u32 number; float size; u32 lines; float error; u32 line; float gap; };
-
-struct Report {
-    u64 totals[OFFSET + 1];
-    float line_start[LINE_START];
-    u32 used[2];  // of the classes: the rows', then the columns'
-    SizeClass classes[2][SLOTS];
-};
-
-// Writes all that a pass needs straight to the host's memory. One block takes the rows, and one the columns.
-extern "C" __global__ void __launch_bounds__(THREADS)
-gpuequiv_report(Operand expected, Strips grid, const u64* totals, const Census* census, Report* out) {
-    __shared__ u32 used[THREADS];  // of each thread's slots
-    const int first = threadIdx.x * (SLOTS / THREADS), end = first + SLOTS / THREADS;
-    census += blockIdx.x;
-    u32 own = 0, place = 0;
-    for (int slot = first; slot < end; ++slot) own += census->lines[slot] != 0;
-    used[threadIdx.x] = own;
-    __syncthreads();
-    for (int before = 0; before < threadIdx.x; ++before) place += used[before];
-    for (int slot = first; slot < end; ++slot) {
-        if (!census->lines[slot]) continue;
-        const u64 worst = census->worst[slot];
-        out->classes[blockIdx.x][place++] = {
-            class_number(slot), slot ? __int_as_float((slot + FIRST_CLASS) << 19) : 0, census->lines[slot],
-            __int_as_float(worst >> 32), ~(u32)worst, __int_as_float(census->gap[slot])};
+    for (int column = first; column < columns; column += step) {
+        float mean = 0;
+        for (int place = column; place < grid.places; place += columns)
+            mean += sums.columns[2 * place] / (grid.size / columns);
+        column_inverse = max(column_inverse, 1 / mean), low_columns += mean < low;
     }
-    if (end == SLOTS) out->used[blockIdx.x] = place;
-    if (blockIdx.x == 0 || threadIdx.x >= LINE_START) return;
-    if (threadIdx.x <= OFFSET) out->totals[threadIdx.x] = totals[threadIdx.x];
-    const i64 flat = ~(u32)totals[TOP_LINE] * grid.width + threadIdx.x;
+    lift_total(sums.totals + GAP, bits_of(gap));
+    lift_total(sums.totals + ROW_INVERSE, bits_of(row_inverse));
+    lift_total(sums.totals + COLUMN_INVERSE, bits_of(column_inverse));
+    lift_total(sums.totals + TOP_LINE, top_line);
+    add_total(sums.totals + LOW_ROWS, low_rows);
+    add_total(sums.totals + LOW_COLUMNS, low_columns);
+
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) is_last = atomicAdd(sums.totals + BLOCKS_DONE, 1ull) == gridDim.x - 1;
+    __syncthreads();
+    if (!is_last || threadIdx.x >= LINE_START) return;
+    const volatile u64* totals = sums.totals;
+    const u32 line = ~(u32)totals[TOP_LINE];
+    const i64 flat = line * grid.width + threadIdx.x;
+    if (threadIdx.x < BLOCKS_DONE) out->totals[threadIdx.x] = totals[threadIdx.x];
+    if (threadIdx.x == 0) out->top_peak = sums.rows[2 * line].most;
     const bool present = threadIdx.x < grid.width && flat < grid.size;
-    out->line_start[threadIdx.x] = present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : 0;
+    out->line_start[threadIdx.x] =
+        present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : sums.rows[2 * line].most;
 }
 
 // ---- The second pass ----
@@ -468,7 +422,7 @@ gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Scale
         int present = task.present(line);
         next_ours = load<ACTUAL, PACKED>(actual, task.flat(grid, line), present);
         next_theirs = load<EXPECTED, PACKED>(expected, task.flat(grid, line), present);
-        next_floor = present ? scales.of_line(line) : 1;
+        next_floor = present ? scales.line[line] : 1;
     };
     auto mark = [&](int k) {
         int place = task.line * SPAN + k;

@@ -98,12 +98,10 @@ class DeviceScratch:
         # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then the judge's
         # temporary arrays are mapped anew for each comparison, and their page faults cost more than the kernels.
         np.empty(SCRATCH_BYTES, np.uint8)
-        self.owner: object = None  # of what the store holds
         self._store, self.store_bytes = c_uint64(), 0
 
-    def store(self, size: int, owner: object) -> int:
-        """The address of device memory that keeps what is written to it until the next owner asks."""
-        self.owner = None
+    def store(self, size: int) -> int:
+        """The address of more device memory, which grows to the largest size that is asked for."""
         if size > self.store_bytes:
             if self.store_bytes:
                 driver.call("cuMemFree_v2", self._store)
@@ -112,7 +110,6 @@ class DeviceScratch:
             size = -(-size // _STORE_STEP) * _STORE_STEP
             driver.call("cuMemAlloc_v2", byref(self._store), c_size_t(size))
             self.store_bytes = size
-        self.owner = owner
         return self._store.value
 
     def clear(self, stop: int) -> None:
@@ -124,9 +121,8 @@ class DeviceScratch:
             "cuMemcpyHtoDAsync_v2", c_uint64(self.pointer + start), source, c_size_t(stop - start), None
         )
 
-    def download(self, stop: int, source: int | None = None) -> None:
-        """Fill the start of `bytes` from the scratch memory, or from another address."""
-        driver.copy_to_host(self.host, source or self.pointer, stop)
+    def download(self, stop: int) -> None:
+        driver.copy_to_host(self.host, self.pointer, stop)
 
 
 def clear(pointer: int, size: int) -> None:
@@ -159,7 +155,7 @@ def reserve(device: int, store_bytes: int = 0) -> None:
     """Take the memory now, so that a full card is known while the host can still do the work."""
     if device not in _scratches or _scratches[device].store_bytes < store_bytes:
         with using(device) as scratch:
-            scratch.store(store_bytes, None)
+            scratch.store(store_bytes)
 
 
 @contextmanager
