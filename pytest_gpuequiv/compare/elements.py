@@ -1,5 +1,6 @@
 """Reads arrays of any framework in parts, and compares their elements without rounding them."""
 
+import functools
 import math
 import numbers
 from collections.abc import Iterator
@@ -80,6 +81,7 @@ def read(array: Any, index: Index = (...,)) -> Array:
     return part.astype(part.dtype.newbyteorder("="))
 
 
+@functools.cache
 def kind_of(dtype: np.dtype[Any]) -> str:
     """`dtype.kind`, also for bfloat16, float8 and int4."""
     if not is_extended(dtype):
@@ -103,7 +105,7 @@ def float_info(dtype: np.dtype[Any]) -> Any:
 
 def builtin(array: Array) -> Array:
     """The same values in a type that NumPy computes with quickly."""
-    if is_extended(array.dtype) or array.dtype == np.float16:
+    if (array.itemsize < 4 and array.dtype == np.float16) or is_extended(array.dtype):
         with np.errstate(invalid="ignore"):
             return array.astype(_BUILTIN_TYPES[kind_of(array.dtype)])
     return array

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..formats.arrays import Array, framework_of
+from ..formats.arrays import Array, is_plain_array
 from ..formats.tree import Keys, children, pairs
 from .nested import converted
 
@@ -80,6 +80,8 @@ def by_label(value: Any) -> Any:
 
 def labelled_places(actual: Any, expected: Any) -> set[Keys]:
     """Where both outputs have labels to pair by. A table that faces a plain array is read as an array."""
+    if is_plain_array(actual):
+        return set()
     return {keys for keys, ours, theirs in pairs(actual, expected) if _pair_by_label(ours, theirs)}
 
 
@@ -91,7 +93,7 @@ def with_labels(value: Any, places: set[Keys]) -> Any:
 
 
 def _pair_by_label(ours: Any, theirs: Any) -> bool:
-    if type(ours) is float or framework_of(ours) in ("torch", "cupy", "jax"):
+    if type(ours) is float or is_plain_array(ours):
         return False
     if _is_series(ours) and _is_series(theirs):
         return bool(_index(ours) or _index(theirs))

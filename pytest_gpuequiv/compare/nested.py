@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..formats.arrays import is_plain_array
 from ..formats.tree import (
     ABSENT,
     MAX_DEPTH,
@@ -22,6 +23,8 @@ LeafCheck = Callable[[Any, Any, Keys], Comparison]  # (actual, expected, the key
 
 def compare_nested(check: str, actual: Any, expected: Any, compare_leaf: LeafCheck) -> Comparison:
     """Judge every leaf. Strings and None must be equal; a difference in structure is a failing leaf."""
+    if is_plain_array(actual) and is_plain_array(expected):
+        return compare_leaf(actual, expected, ())
     found = [pair for pair in pairs(actual, expected) if pair.actual is not None or pair.expected is not None]
     # A detector may find no boxes. That is an answer, so long as some other output has values to compare.
     others = len(found) > 1 and any(_has_values(pair.expected) for pair in found)

@@ -34,13 +34,13 @@ class KnownCheck:
     def built_in(self) -> bool:
         return self.name in _BUILT_IN
 
-    @property
-    def options(self) -> list[str]:
+    @functools.cached_property
+    def options(self) -> tuple[str, ...]:
         """The names of its parameters; empty if it takes any name."""
         parameters = inspect.signature(self.function).parameters.values()
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            return []
-        return [parameter.name for parameter in parameters]
+            return ()
+        return tuple(parameter.name for parameter in parameters)
 
 
 _checks: dict[str, KnownCheck] = {}

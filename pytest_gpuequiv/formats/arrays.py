@@ -16,6 +16,7 @@ from .unusual import is_packed, is_wrapper, pack_float4, unpack_float4, unwrappe
 Array = NDArray[Any]
 Framework = Literal["numpy", "torch", "cupy", "jax", "dlpack"]  # the last: known only by an exchange protocol
 
+_CLASSES: tuple[tuple[Framework, str], ...] = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
 _DLPACK_GPUS = (2, 10, 13)  # kDLCUDA, kDLROCM, kDLCUDAManaged
 _BUILTINS = {float, int, list, tuple, dict}  # no framework's, which is quickest to see by the type
 _SPAN_SLACK = 1 << 26  # elements of padding that may be copied to spare a gather kernel
@@ -38,13 +39,20 @@ def framework_of(value: Any) -> Framework | None:
         return "numpy"
     if type(value) in _BUILTINS:
         return None
-    kinds: tuple[tuple[Framework, str], ...] = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
-    for name, kind in kinds:
+    for name, kind in _CLASSES:
         if isinstance(value, getattr(sys.modules.get(name), kind, ())):
             return name
     if hasattr(type(value), "__dlpack__") or _has_cuda_interface(value):
         return "dlpack"
     return None
+
+
+def is_plain_array(value: Any) -> bool:
+    """Whether this is a dense array of numbers, of NumPy's or PyTorch's own class. Most are, and need no other test."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "biufc" or is_extended(value.dtype)
+    torch: Any = sys.modules.get("torch")
+    return type(value) is getattr(torch, "Tensor", None) and value.layout is torch.strided
 
 
 def _has_cuda_interface(value: Any) -> bool:
@@ -119,8 +127,23 @@ def to_numpy(value: Any) -> Array:
     return result
 
 
+def host_array(value: Any) -> Any:
+    """A plain PyTorch tensor on the CPU as a NumPy view, in the fewest calls. Anything else is returned as it is."""
+    torch: Any = sys.modules.get("torch")
+    if type(value) is not getattr(torch, "Tensor", None) or not value.is_cpu:
+        return value
+    try:
+        if value.dtype is torch.bfloat16:
+            return value.view(torch.int16).numpy().view(dtype_named("bfloat16"))
+        return value.numpy()
+    except (RuntimeError, TypeError):  # it has a gradient, or is sparse, or the like
+        return value
+
+
 def _from_torch(tensor: Any) -> Array:
     torch = sys.modules["torch"]
+    if (plain := host_array(tensor)) is not tensor:
+        return np.asarray(plain)
     if is_wrapper(tensor):
         with torch.no_grad():
             values, absent = unwrapped(tensor)

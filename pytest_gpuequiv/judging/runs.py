@@ -199,7 +199,7 @@ class Runs(Mapping[str, Any]):
         for known in filter(None, map(known_check, checks)):
             allowed = known.options
             if self._of_command and known.name in BY_KIND:
-                allowed += [*OPTION_NAMES, "outputs"]
+                allowed += (*OPTION_NAMES, "outputs")
             for name in options:
                 if allowed and name not in allowed:
                     raise TypeError(f"{known.name} has no option {name!r}{did_you_mean(name, allowed)}")

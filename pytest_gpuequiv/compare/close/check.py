@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array, describe, dtype_named, framework_of, to_numpy
+from ...formats.arrays import Array, describe, dtype_named, framework_of, is_plain_array, to_numpy
 from ...formats.tree import Keys, follow
 from ..apply import verdict_of
 from ..defaults import against_baseline, among_many, has_defaults, validate_options, with_defaults
@@ -37,6 +38,7 @@ _BASELINE_VARIES = (
     "The baseline differs between its own runs, as a race would, so its reruns set no limits unasked. "
     'If that is meant, pass noise="repeats" or noise="rounding".'
 )
+_DEFAULTS = Options()
 _LONE = lone_tolerance("float64")
 _SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
 
@@ -86,45 +88,29 @@ def assert_aggregate_close(
         EquivalenceError: If they differ. Its `comparison` holds every measure.
     """
     __tracebackhide__ = True
-    limits = validate_options(
-        {
-            "rel_l2": rel_l2,
-            "precision": precision,
-            "scale": scale,
-            "rtol": rtol,
-            "atol": atol,
-            "outliers": outliers,
-        }
-    )
-    noise, equivalence = rerun_list(noise), Equivalence(period, any_sign)
-    _check_combination(limits, truth, noise, aggregates, equivalence)
-    places = labelled_places(actual, expected)
-    if places:
-        actual, expected, mask, truth = (
-            with_labels(each, places) for each in (actual, expected, mask, truth)
-        )
-        noise = like(noise, [with_labels(rerun, places) for rerun in noise])
-
-    def compare_leaf(ours: Any, theirs: Any, keys: Keys) -> Comparison:
-        reruns = like(noise, [follow(rerun, keys) for rerun in noise])
-        if aggregates is not None:
-            return _compare_aggregates(ours, theirs, follow(mask, keys), reruns, aggregates)
-        leaf = Leaf(limits, equivalence, follow(mask, keys), follow(truth, keys), reruns)
-        return leaf.compare(ours, theirs)
-
+    leaf = _NO_OPTIONS
+    named = {"rel_l2": rel_l2, "precision": precision, "scale": scale, "rtol": rtol, "atol": atol}
+    if {*map(type, (*named.values(), outliers, mask, truth, noise, aggregates, period, any_sign))} != {
+        NoneType
+    }:
+        limits = validate_options({**named, "outliers": outliers})
+        leaf = Leaf(limits, Equivalence(period, any_sign), mask, truth, rerun_list(noise), aggregates)
+        _check_combination(leaf)
+    if places := labelled_places(actual, expected):
+        actual, expected = with_labels(actual, places), with_labels(expected, places)
+        leaf = leaf.mapped(lambda value: with_labels(value, places))
     with np.errstate(all="ignore"):
-        comparison = compare_nested(CHECK, actual, expected, compare_leaf)
+        comparison = compare_nested(CHECK, actual, expected, leaf.compare)
     warn_if_weak(comparison)
     return comparison.checked()
 
 
-def _check_combination(
-    limits: Mapping[str, Any], truth: Any, noise: Any, aggregates: Any, equivalence: Equivalence
-) -> None:
+def _check_combination(leaf: "Leaf") -> None:
+    limits, truth, noise, aggregates = leaf.limits, leaf.truth, leaf.reruns, leaf.aggregates
     given = list(limits)
     if truth is not None:
         given.append("truth")
-    given += [name for name, value in vars(equivalence).items() if value is not None]
+    given += [name for name, value in vars(leaf.equivalence).items() if value is not None]
     if aggregates is not None and isinstance(noise, RoundingReruns):
         raise ValueError('aggregates= needs reruns that differ by themselves: use noise="repeats"')
     if aggregates is not None and given:
@@ -160,20 +146,36 @@ def _compare_aggregates(
     return replace(result, notes=(*result.notes, *left_out_note(size - actual.size, max(size, 1))))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Leaf:
-    """The check's arguments, as they apply to one leaf."""
+    """The check's arguments, as they apply to one leaf or to all."""
 
     limits: Mapping[str, Any]
-    equivalence: Equivalence
-    mask: Any
-    truth: Any
-    reruns: Sequence[Any]
+    equivalence: Equivalence = field(default_factory=Equivalence)
+    mask: Any = None
+    truth: Any = None
+    reruns: Sequence[Any] = ()
+    aggregates: Any = None
     dtype: str | None = None  # the type that the values had before they were printed or widened
     shown: Source | None = None  # what reports print for `actual`, if that has been adjusted
     brief: bool = False  # a pass may report only its rel L2
 
-    def compare(self, ours: Any, theirs: Any) -> Comparison:
+    def __post_init__(self) -> None:
+        self.has_arrays = self.mask is not None or self.truth is not None or bool(self.reruns)
+        self.is_plain = not (self.has_arrays or self.equivalence) and self.aggregates is None
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Leaf":
+        """With a change to each of the options that nest like the outputs."""
+        reruns = like(self.reruns, list(map(change, self.reruns)))
+        return replace(self, mask=change(self.mask), truth=change(self.truth), reruns=reruns)
+
+    def compare(self, ours: Any, theirs: Any, keys: Keys = ()) -> Comparison:
+        if self.is_plain:
+            return self._lone_pass(ours, theirs) or self._compare(ours, theirs)
+        if keys and self.has_arrays:
+            return self.mapped(lambda value: follow(value, keys)).compare(ours, theirs)
+        if self.aggregates is not None:
+            return _compare_aggregates(ours, theirs, self.mask, self.reruns, self.aggregates)
         if not (isinstance(self.reruns, RoundingReruns) and self.reruns.unasked):
             return self._compare(ours, theirs)
         fixed = replace(self, reruns=())._compare(ours, theirs)
@@ -188,18 +190,18 @@ class Leaf:
         return replace(fixed, notes=(*fixed.notes, _RERUNS_DO_NOT_EXPLAIN), hints=hints)
 
     def _compare(self, ours: Any, theirs: Any) -> Comparison:
-        if type(ours) is type(theirs) is float and (result := self._lone_pass(ours, theirs)):
-            return result
-        if are_large_and_sparse(ours, theirs):
-            return self._compare_sparse(ours, theirs)
-        # A Python number has no precision of its own: the report names the array that it faces.
-        ours_typed = (
-            bool(framework_of(ours)) or isinstance(ours, np.generic) or is_column(ours) or is_sparse(ours)
-        )
-        if not (framework_of(ours) and framework_of(theirs)) or is_column(ours) or is_column(theirs):
-            ours, theirs = sliceable(ours), sliceable(theirs)
-        if _has_no_rounding(ours) or _has_no_rounding(theirs):
-            return replace(verdict_of(assert_exact, ours, theirs), check=CHECK, hints=())
+        ours_typed = True
+        if not is_plain_array(ours) or not is_plain_array(theirs):
+            if are_large_and_sparse(ours, theirs):
+                return self._compare_sparse(ours, theirs)
+            # A Python number has no precision of its own: the report names the array that it faces.
+            ours_typed = (
+                bool(framework_of(ours)) or isinstance(ours, np.generic) or is_column(ours) or is_sparse(ours)
+            )
+            if not (framework_of(ours) and framework_of(theirs)) or is_column(ours) or is_column(theirs):
+                ours, theirs = sliceable(ours), sliceable(theirs)
+            if _has_no_rounding(ours) or _has_no_rounding(theirs):
+                return replace(verdict_of(assert_exact, ours, theirs), check=CHECK, hints=())
         actual, expected = Source(ours, "actual"), Source(theirs, "expected")
         typed = actual if ours_typed else expected
         subject = describe(dtype_named(self.dtype) if self.dtype else typed.dtype, actual.shape)
@@ -229,11 +231,9 @@ class Leaf:
             result = replace(result, hints=(hint,))
         return replace(result, subject=subject)
 
-    def _lone_pass(self, ours: float, theirs: float) -> Comparison | None:
+    def _lone_pass(self, ours: Any, theirs: Any) -> Comparison | None:
         """The usual verdict on two of Python's floats, which need no arrays to pass."""
-        if self.mask is not None or self.truth is not None:
-            return None
-        if self.reruns or self.limits or has_defaults("float64"):
+        if not type(ours) is type(theirs) is float or self.limits or has_defaults("float64"):
             return None
         error = abs(ours - theirs) / max(abs(theirs), sys.float_info.min)
         if not error <= _LONE:
@@ -241,9 +241,7 @@ class Leaf:
         return lazy_pass(CHECK, ours == theirs, "float64, scalar", lambda: [Measure("rel L2", error, _LONE)])
 
     def _quick_pass(self, pair: Pair, typed: Source, subject: str) -> Comparison | None:
-        if pair.masked or self.truth is not None or self.reruns or self.equivalence:
-            return None
-        if not pair.actual.kind == pair.expected.kind == "f":
+        if not (self.is_plain and pair.actual.kind == pair.expected.kind == "f") or pair.hidden:
             return None
         number, note = self._format(pair, typed)
         options = self._options(number.name)
@@ -264,6 +262,8 @@ class Leaf:
         return "rtol" in self.limits or "atol" in self.limits
 
     def _options(self, dtype_name: str) -> Options:
+        if not (self.limits or has_defaults(dtype_name)):
+            return _DEFAULTS
         return Options(
             **with_defaults(dtype_name, self.limits, widened=bool(self.reruns) or self.truth is not None)
         )
@@ -338,6 +338,9 @@ class Leaf:
             return leaf.compare(actual, expected)
 
         return compare_sparse(CHECK, [ours, theirs, *others], compare)
+
+
+_NO_OPTIONS = Leaf({})
 
 
 def _with_large_integers(result: Comparison, pair: Pair, must_be_equal: bool) -> Comparison:

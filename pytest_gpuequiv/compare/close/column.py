@@ -11,7 +11,6 @@ from ...formats.arrays import Array
 from ..defaults import validate_options
 from ..result import Comparison
 from .check import Leaf
-from .equivalents import Equivalence
 from .floats import warn_if_weak
 from .operands import Source
 
@@ -39,7 +38,7 @@ def compare_column(
         name: what a warning calls the column.
         **limits: `rel_l2`, `precision`, `scale`, `rtol`, `atol` or `outliers`.
     """
-    leaf = Leaf(validate_options(limits), Equivalence(), None, None, noise, dtype, brief=True)
+    leaf = Leaf(validate_options(limits), reruns=noise, dtype=dtype, brief=True)
     with np.errstate(all="ignore"):
         judged = actual
         if np.any(lost) and actual.shape == expected.shape:

@@ -229,9 +229,9 @@ def _percent(share: float) -> str:
 
 def warn_if_weak(comparison: Comparison, name: str = "") -> None:
     """Give one `LooseToleranceWarning` for each kind of pass that proves little."""
-    for note, warning in _WARNINGS.items():
-        subjects = [name or leaf.subject for leaf in comparison.leaves() if note in leaf.notes]
-        if subjects and comparison.passed:
+    noted = [leaf for leaf in comparison.leaves() if leaf.notes] if comparison.passed else []
+    for note, warning in _WARNINGS.items() if noted else ():
+        if subjects := [name or leaf.subject for leaf in noted if note in leaf.notes]:
             warn_loose(warning.format("; ".join(subjects)))
 
 

@@ -112,7 +112,7 @@ def _scale(trial: Trial, seen: Observed, limits: Limits) -> Iterator[str]:
 def could_be_rounding(comparison: Comparison) -> bool:
     """Whether some output missed its limits by an error that the function's own rounding might explain."""
     for leaf in comparison.leaves():
-        missed = [measure.name for measure in leaf.measures if not measure.passed]
+        missed = [] if leaf.passed else [measure.name for measure in leaf.measures if not measure.passed]
         # Integers, NaN and the user's own rtol or atol are counted as mismatches.
         if leaf.check == CHECK and missed and not any("mismatches" in name for name in missed):
             return True

@@ -11,17 +11,13 @@ import numpy as np
 from ...formats.arrays import Array
 from ..elements import count_true
 from ..threads import map_on_threads, thread_count
-from .operands import MAX_COLUMNS, Layout, Pair, Source
+from .operands import Layout, Pair, Source
 from .sums import (
-    LINE_START,
-    LOW_LINE,
     Errors,
-    Outline,
     Plan,
     Scales,
     Sums,
     Totals,
-    line_floor,
     summarise,
 )
 
@@ -29,9 +25,7 @@ _BLOCK_BYTES = 1 << 20
 _MANY_COLUMNS = 1 << 16
 _SHORT_LINE, _LONG_LINE = 12, 1024  # elements
 _CACHE_LINE = 64
-_FEW = 1 << 12  # elements, for which a cast takes less than a few calls do
-_OUTLINED = 1 << 16  # elements at a time
-_BLAS_THREADS_FROM = 10_000  # doubles in a dot product. Waking those threads can take milliseconds
+_FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
 _BLOCKS_PER_THREAD = 4
 
 T = TypeVar("T")
@@ -105,10 +99,10 @@ class Buffers:
         """`load`, for a block that has been read."""
         if raw.dtype == self.dtype:
             return raw
-        return _widen(raw, self.get(name, block))
+        return widen_into(raw, self.get(name, block))
 
 
-def _widen(raw: Array, out: Array) -> Array:
+def widen_into(raw: Array, out: Array) -> Array:
     """Copy `raw` to `out`. NumPy casts a 16-bit float at a time, so moving the bits is several times as fast."""
     name = raw.dtype.type.__name__ if raw.size > _FEW and raw.dtype.isnative and out.dtype == "f4" else ""
     if name == "bfloat16" and np.little_endian:
@@ -125,7 +119,7 @@ def _widen(raw: Array, out: Array) -> Array:
     elif name.startswith("float8"):
         np.take(np.arange(256, dtype=np.uint8).view(raw.dtype).astype("f4"), raw.view(np.uint8), out=out)
     else:
-        np.copyto(out, raw, casting="unsafe")
+        out[...] = raw
     return out
 
 
@@ -172,9 +166,6 @@ class HostBackend:
         totals = Totals(nonzero=total.nonzero, skipped=total.skipped, nonfinite=total.nonfinite)
         totals = totals._replace(dot=total.dot, offset=total.offset)
         return summarise(layout, plan, (*rows, skipped_in_rows), columns, totals)
-
-    def outline(self, wide: bool, share: float) -> Outline | None:
-        return host_outline(self._pair, self._layout, wide, share)
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
         scales = self._typed(plan, scales)
@@ -452,115 +443,3 @@ class _Scan:
 
 def _as_real(values: Array, real: np.dtype[Any]) -> Array:
     return np.ascontiguousarray(values).view(real) if values.dtype.kind == "c" else values
-
-
-# ---- The outline --------------------------------------------------------------------------------------------
-
-
-def host_outline(pair: Pair, layout: Layout, wide: bool, share: float) -> Outline | None:
-    """None as soon as a block shows that the pair is no plain pass, as one with a NaN does."""
-    real, step = np.float64 if wide else np.float32, max(_OUTLINED // layout.width, 1) * layout.width
-    if layout.size <= step:
-        total = _Outliner(pair, layout, real, share, range(0, layout.size, step))
-    else:
-        starts = range(0, layout.size, step)
-        threads = thread_count(len(starts) // _BLOCKS_PER_THREAD)
-        runs = [
-            starts[len(starts) * at // threads : len(starts) * (at + 1) // threads] for at in range(threads)
-        ]
-        total, *others = map_on_threads(lambda run: _Outliner(pair, layout, real, share, run), runs, threads)
-        for other in others:
-            total.merge(other)
-    return total.finish(pair.expected, layout) if total.is_whole else None
-
-
-class _Outliner:
-    """The sums of one thread's blocks."""
-
-    def __init__(self, pair: Pair, layout: Layout, real: Any, share: float, starts: range) -> None:
-        self.energy = self.error = self.dot = self.offset = self.gap = 0.0
-        self.excess, self.is_whole = -math.inf, False
-        self.rows: list[Array] = []
-        self.columns: Any = 0.0
-        first, second = (
-            np.empty(min(starts.step, layout.size), real),
-            np.empty(min(starts.step, layout.size), real),
-        )
-        for start in starts:
-            stop = min(start + starts.step, layout.size)
-            if stop - start < first.size:
-                first, second = first[: stop - start], second[: stop - start]
-            actual, expected = pair.actual.read(start, stop), pair.expected.read(start, stop)
-            is_half = actual.itemsize == 2 or expected.itemsize == 2
-            actual = actual if actual.dtype == real else _widen(actual, first)
-            expected = expected if expected.dtype == real else _widen(expected, np.empty_like(first))
-            gaps = np.subtract(actual, expected, out=first)
-            energy = self._add_lines(np.square(expected, out=second), layout)
-            self.error += _dot(gaps, gaps)
-            self.dot += _dot(gaps, expected)
-            self.offset += _dot(gaps, _ones(gaps.size, gaps.dtype)) if is_half else 0.0
-            np.abs(gaps, out=gaps)
-            self.gap = max(self.gap, gaps.item(gaps.argmax()))
-            np.abs(expected, out=second)
-            second *= share
-            gaps -= second
-            excess = gaps.item(gaps.argmax())
-            if not excess <= 4 * share * math.sqrt(energy / gaps.size) < math.inf:
-                return
-            self.excess = max(self.excess, excess)
-        self.is_whole = True
-
-    def _add_lines(self, squares: Array, layout: Layout) -> float:
-        if not layout.folded:
-            matrix = squares.reshape(-1, layout.columns)
-            self.columns = self.columns + _ones(len(matrix), squares.dtype).dot(matrix)
-        whole = squares.size // layout.width * layout.width
-        rows = squares[:whole].reshape(-1, layout.width).dot(_ones(layout.width, squares.dtype))
-        if whole < squares.size:
-            rows = np.concatenate((rows, squares[whole:].sum(keepdims=True)))
-        self.rows.append(rows)
-        energy = _dot(rows, _ones(rows.size, rows.dtype))
-        self.energy += energy
-        return energy
-
-    def merge(self, other: "_Outliner") -> None:
-        self.energy += other.energy
-        self.error += other.error
-        self.dot += other.dot
-        self.offset += other.offset
-        self.gap, self.excess = max(self.gap, other.gap), max(self.excess, other.excess)
-        self.is_whole &= other.is_whole
-        self.rows += other.rows
-        self.columns = self.columns + other.columns
-
-    def finish(self, expected: Source, layout: Layout) -> Outline:
-        rows = self.rows[0] if len(self.rows) == 1 else np.concatenate(self.rows)
-        start = int(rows.argmax()) * layout.width
-        top = np.abs(expected.read(start, min(start + layout.width, layout.size)), dtype=rows.dtype)
-        if layout.size % layout.width:
-            rows[-1] *= layout.width / (layout.size % layout.width)
-        least, low, under = rows.item(rows.argmin()) / layout.width, LOW_LINE * self.energy / layout.size, 1.0
-        if not layout.folded:
-            least = min(least, self.columns.item(self.columns.argmin()) / layout.rows)
-            if least < low and self.excess > 0:
-                lines = (rows, layout.width), (self.columns, layout.rows)
-                under = max(count_true(sums < low * length) / sums.size for sums, length in lines)
-        sums = self.energy, self.error, self.dot, self.offset, self.excess, self.gap
-        floor = line_floor(layout, least, low, under)
-        return Outline(*sums, math.sqrt(least), floor, top.item(top.argmax()), top[:LINE_START].tolist())
-
-
-def _dot(first: Array, second: Array) -> float:
-    if first.size < _BLAS_THREADS_FROM or first.itemsize == 4:
-        return float(first.dot(second))
-    return float(np.einsum("i,i->", first, second))
-
-
-@functools.cache
-def _all_ones(dtype: np.dtype[Any]) -> Array:
-    return np.ones(MAX_COLUMNS, dtype)
-
-
-def _ones(length: int, dtype: np.dtype[Any]) -> Array:
-    """A product with these is the fastest sum that NumPy has, above all for short rows."""
-    return _all_ones(dtype)[:length]

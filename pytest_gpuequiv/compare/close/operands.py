@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array, StoredArray, device_view, dtype_of, to_numpy
+from ...formats.arrays import Array, StoredArray, device_view, dtype_of, host_array, to_numpy
 from ..cuda.runtime import DEVICE_ERRORS, read_device
 from ..elements import kind_of, sliceable
 from ..wording import place, show
+
+_SOON_COPIED = 1 << 11  # elements
 
 
 class Source:
@@ -19,7 +21,7 @@ class Source:
 
     def __init__(self, value: Any, name: str) -> None:
         self.hidden: Array | None = None  # the mask of a masked array that hides something
-        self.view = None
+        self.view, value = None, host_array(value)
         if type(value) is not np.ndarray:
             self.view = device_view(value)
             value = value if self.view else sliceable(value)
@@ -36,8 +38,10 @@ class Source:
 
     def read(self, start: int, stop: int) -> Array:
         """Elements `start:stop` in C order, on the host. It may be a view: do not write to it."""
-        if self.on_host and self.value.flags.c_contiguous:
-            flat: Array = self.value.reshape(-1)
+        if self.on_host and (
+            self.value.flags.c_contiguous or self.value.size <= max(stop - start, _SOON_COPIED)
+        ):
+            flat: Array = self.value.ravel()
             return flat[start:stop]
         if isinstance(self.value, StoredArray):
             return self.value.read(start, stop)
@@ -77,7 +81,7 @@ def _pieces(array: Any, start: int, stop: int) -> Iterator[Any]:
         yield from _pieces(array[last], 0, tail)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pair:
     """Two arrays of one shape, and the elements of them to compare."""
 

@@ -16,19 +16,19 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..cuda.runtime import DEVICE_ERRORS
+from ..elements import builtin
 from ..precision import FILL_REPEATS, FLOAT32_EPS, Format, rules_out_fill
 from ..result import Comparison, Measure, lazy_pass
 from . import evidence
 from .device import DeviceBackend
 from .floats import FEWEST_CONSTANT, References, compare_floats
-from .host import host_outline
 from .measure import NARROW_RANGE
 from .operands import Layout, Pair, Source
 from .options import CHECK, Options
+from .outline import SMALL, host_outline
 from .policy import NOISE, Limits, Shares, derive_limits
 from .sums import LINE_START, Outline
 
-SMALL = 1 << 15  # elements. Such arrays are read whole, and kept until their measures are asked for
 _SHARE = 0.35  # of a line's limit: just over one step of a 16-bit type
 _MARGIN = 0.96  # a size is rounded by up to 1/32, and sums round too
 _COARSEST_ELEMENT = 0.25  # past this limit, rules that keep zeros from passing come into play
@@ -56,7 +56,10 @@ def quick_pass(pair: Pair, number: Format, options: Options, subject: str, brief
     if not outline.gap:
         return lazy_pass(CHECK, True, subject, lambda: _bounded(outline, layout, limits, share))
     if layout.size <= SMALL:
-        kept = pair.actual.value.copy(), pair.expected.value.copy()  # the caller may write to its arrays
+        kept = (
+            pair.actual.value.copy("K"),
+            pair.expected.value.copy("K"),
+        )  # the caller may write to its arrays
         return lazy_pass(CHECK, False, subject, lambda: _measured(*kept, number, options))
     return Comparison(
         CHECK, "close", subject, measures=_bounded(outline, layout, limits, share), notes=(_BOUNDS,)
@@ -124,8 +127,8 @@ def _may_have_wrong_tail(
             return False
     if layout.size > SMALL:
         return True
-    actual, expected = pair.window(0, layout.size)
-    return bool(evidence.plainly_wrong(actual, expected, number, limits).any())
+    actual, expected = builtin(pair.actual.value), builtin(pair.expected.value)
+    return bool(np.count_nonzero(evidence.plainly_wrong(actual, expected, number, limits)))
 
 
 def _start_of(pair: Pair, layout: Layout) -> list[float]:

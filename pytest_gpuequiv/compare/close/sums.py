@@ -149,9 +149,6 @@ class Backend(Protocol):
 
     def errors(self, plan: Plan, scales: Scales) -> Errors: ...
 
-    def outline(self, wide: bool, share: float) -> Outline | None:
-        """None if the pair is plainly no quick pass, as one with a NaN is not."""
-
 
 # ---- The census ---------------------------------------------------------------------------------------------
 # Lines are grouped by size, so that judging a million rows costs no more than judging ten. A line's size is its
