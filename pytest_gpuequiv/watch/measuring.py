@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..compare.close.measure import LineSizes, Trial, passing_measures, ratios
+from ..compare.close.measure import LineSizes, Trial, line_ratios
 from ..compare.close.operands import Pair, Source
 from ..compare.close.options import Options
 from ..compare.close.policy import Limits
-from ..compare.close.sums import Scales, rms_errors
+from ..compare.close.sums import Scales
 from ..compare.precision import Format, format_of
 from ..formats.arrays import Array, dtype_named, framework_of
 from ..formats.tree import children
@@ -183,12 +183,12 @@ def _sides_disagree(trial: Trial) -> bool:
     if sums.totals.nonfinite or sums.totals.gap > _FAR * sums.totals.peak:
         return True
     far = _FAR * sums.plan.error_unit
-    return any(lines.error > far * lines.size for lines in (*sums.rows, *sums.columns))
+    return any((lines.errors > far * lines.sizes()).any() for lines in sums.lines)
 
 
 def _errors(trial: Trial) -> tuple[float, float]:
     """The RMS error and the largest gap. The sums leave fills out, but one that is absent is an error too."""
-    rms_error = trial.overall(trial.sums, trial.sizes)[0]
+    rms_error = trial.overall(trial.sums)[0]
     whole_gap = trial.with_fills.totals.gap
     if trial.fills and whole_gap >= trial.sums.plan.cut:
         return max(rms_error, whole_gap / math.sqrt(trial.layout.size)), whole_gap
@@ -212,7 +212,7 @@ def _effective_size(trial: Trial, sampled: Array) -> float:
 
 def _rms_of_first(trial: Trial) -> float:
     """From the second side and the error, by the law of cosines."""
-    _, l2, gain = trial.overall(trial.sums, trial.sizes)
+    _, l2, gain = trial.overall(trial.sums)
     size = max(trial.sizes.rms, trial.number.tiny)
     second = trial.sizes.rms / size
     return size * math.sqrt(max(0.0, second * second + 2 * gain * second + l2 * l2))
@@ -220,7 +220,7 @@ def _rms_of_first(trial: Trial) -> float:
 
 def _structure(trials: list[Trial]) -> Structure:
     """Each measure is the worse of the trials'."""
-    gain = max(abs(trial.overall(trial.sums, trial.sizes)[2]) for trial in trials)
+    gain = max(abs(trial.overall(trial.sums)[2]) for trial in trials)
     row, column, element = map(max, zip(*map(_worst_parts, trials), strict=True))
     shares = trials[0].sizes.shares
     return Structure(
@@ -243,21 +243,16 @@ def _worst_parts(trial: Trial) -> list[tuple[float, int]]:
     if not sums.totals.gap:
         return [(0.0, 0)] * 3
     limits = trial.limits(_DEFAULTS)
-    # Figures that are far within the default limits can fail against no baseline, so they need no place. The census
-    # bounds them, and the sums of single lines then stay on the GPU.
-    quick = passing_measures(trial, limits)
-    worst = {each.name: each for each in quick[0] if each.name.startswith("worst")} if quick else {}
-    if worst and all(2 * each.observed <= (each.allowed or 0) for each in worst.values()):
-        row = worst.get("worst row") or worst.get("worst block")
-        parts = row, worst.get("worst column"), worst["worst element"]
-        return [(part.observed if part else 0.0, 0) for part in parts]
-
-    sizes, column = _line_sizes(trial, limits), (0.0, 0)
-    if sums.column_lines is not None and sizes.columns is not None:
-        column = _worst(ratios(rms_errors(sums.column_lines), sizes.columns, sums.plan))
+    sizes = _line_sizes(trial, limits)
+    by_row, by_column = line_ratios(sums, sizes)
+    lines = [_worst(by_row), (0.0, 0) if by_column is None else _worst(by_column)]
+    # An element's size is at least its row's. A figure that is far within the default limit can fail against no
+    # baseline, so this bound will do, and spares the second pass.
+    bound = float((sums.rows.gap / sizes.rows).max()) / trial.sizes.row_factor
+    if 2 * bound <= limits.element and not (sums.totals.nonfinite or trial.fills):
+        return [*lines, (bound, 0)]
     errors = trial.scan(trial.backend, sums, trial.scales(sizes.rows, sizes.column_factors, limits.element))
-    by_row = ratios(rms_errors(sums.row_lines), sizes.rows, sums.plan)
-    return [_worst(by_row), column, (errors.worst, errors.worst_at)]
+    return [*lines, (errors.worst, errors.worst_at)]
 
 
 def _line_sizes(trial: Trial, limits: Limits) -> LineSizes:
@@ -266,7 +261,7 @@ def _line_sizes(trial: Trial, limits: Limits) -> LineSizes:
     The gradient of a confident loss holds `p - 1`. The baseline may round `p` just as the reference does, and a
     correct target one step away. Such a line's error is a step of the peak, however small the line is.
     """
-    sizes = trial.line_sizes(limits, trial.sizes)
+    sizes = trial.line_sizes(limits)
     floor = trial.number.accumulator_eps * trial.sizes.peak * _CANCELLED
     columns = None if sizes.columns is None else np.maximum(sizes.columns, floor / limits.column)
     return replace(sizes, rows=np.maximum(sizes.rows, floor / limits.row), columns=columns)

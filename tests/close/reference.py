@@ -3,6 +3,8 @@
 It takes its rules from policy.py and precision.py and its grid from `Layout`, and shares no other code with the check.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from pytest_gpuequiv.compare.close import policy
@@ -76,7 +78,7 @@ def sums_of(theirs, counted, layout):
 
     def classes(axis):
         sizes, counts = np.unique(size_class(rms(theirs, counted, axis)), return_counts=True)
-        return [SizeClass(0, size, count, 0, 0, 0) for size, count in zip(sizes, counts, strict=True)]
+        return SimpleNamespace(classes=list(map(SizeClass, sizes, counts)))
 
     sizes = abs(theirs * counted)
     energies, peaks = (sizes**2).sum(1), sizes.max(1)
@@ -87,7 +89,7 @@ def sums_of(theirs, counted, layout):
         nonzero=np.count_nonzero(sizes),
         skipped=layout.size - counted.sum(),
     )
-    return Sums(Plan(), totals, classes(1), [] if layout.folded else classes(0), None, None)
+    return Sums(Plan(), totals, classes(1), None if layout.folded else classes(0))
 
 
 def without_fills(theirs, counted, number):

@@ -20,7 +20,6 @@ from pytest_gpuequiv.hardware import driver, nvrtc
 _FLAGS = "-std=c++20 -O1 -w -shared -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -x c++ - -include"
 _ASSEMBLY = {
     r'asm\("cvt\.f32\.f16.*': "value = cpu::bits<_Float16>(bits);",
-    r'asm\("rcp\.approx\.ftz.*': "inverse = scale < 0x1p-126f ? INFINITE : 1 / scale;",
 }
 
 

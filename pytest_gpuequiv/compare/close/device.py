@@ -43,7 +43,6 @@ _SPAN = 8  # columns of one thread
 _LOAD_BYTES = 128  # that one thread has in flight
 _BLOCKS = 2  # that must fit on one SM
 _STEPS = 32, 256  # the fewest and the most lines of one thread
-_WARPS = 4096  # enough to fill a large GPU
 _SUMMING_BLOCKS = 1024  # a few waves of them: each one ends with a pause, to add up its columns
 _OUTLINE_LINES, _OUTLINE_BLOCKS = 1024, 256  # the fewest lines of one block, and the most blocks
 _LARGEST_UPLOAD = 32 << 20
@@ -118,12 +117,12 @@ class DeviceBackend:
         with using(self._device) as scratch:
             base = self._sum(scratch, plan, spare)[0]
             raw = runtime.fetch(base, at.end, np.uint8)
-        _, _, dot, offset, *_, nonzero, skipped, nonfinite = _TOTALS.unpack_from(raw.data)
+        _, _, dot, offset, *_, nonzero, _, nonfinite = _TOTALS.unpack_from(raw.data)
         energy, peak, error, gap = raw[at.rows :].view(plan.real).reshape(-1, 4).T
         rows = energy, error, peak, gap, raw[at.row_skipped :].view(np.int32)[: layout.height]
         energy, error = raw[at.columns :].view(plan.real)[: 2 * layout.places].reshape(-1, 2).T
         columns = energy, error, raw[at.column_skipped :].view(np.int32)[: layout.places]
-        totals = Totals(dot=dot, offset=offset, nonzero=nonzero, skipped=skipped, nonfinite=nonfinite)
+        totals = Totals(dot=dot, offset=offset, nonzero=nonzero, nonfinite=nonfinite)
         return summarise(layout, plan, rows, columns, totals)
 
     def outline(self, wide: bool, share: float) -> Outline | None:
@@ -181,16 +180,16 @@ class DeviceBackend:
         return _Scales(*pointers, scales.weight, scales.limit, scales.shrink)
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
-        layout = self._layout
-        grid, blocks = _grid(layout)
+        layout, (strips, blocks, _) = self._layout, _strips(self._layout)
         results = _TOTALS_BYTES + _aligned(8 * math.prod(layout.map_shape))
         with using(self._device) as scratch:
             uploaded = self._upload(scratch, results, plan, scales)
             scratch.clear(results)
-            outputs = (c_uint64 * 2)(scratch.pointer, scratch.pointer + _TOTALS_BYTES)
-            self._launch("gpuequiv_errors", plan, blocks, grid, uploaded, outputs)
+            grid = (c_int64 * 4)(layout.period, *layout.tile, layout.map_shape[1])
+            outputs = c_uint64(scratch.pointer), c_uint64(scratch.pointer + _TOTALS_BYTES)
+            self._launch("gpuequiv_errors", plan, blocks, strips, uploaded, grid, *outputs)
             scratch.download(results)
-            return _read_errors(scratch, layout, scales.limit)
+            return _read_errors(scratch, layout)
 
 
 def _compact(mask: Source) -> Array:
@@ -216,37 +215,19 @@ def _places(layout: Layout, wide: bool) -> _Places:
     return _Places(*starts)
 
 
-def _lanes(layout: Layout) -> tuple[int, int]:
-    """The threads across one strip of columns, and the number of strips."""
-    across = -(-layout.width // _SPAN)
-    lanes = min(32, max(2, 1 << (across - 1).bit_length()))
-    return lanes, -(-across // lanes)
-
-
 @functools.lru_cache
 def _strips(layout: Layout) -> tuple[Any, int, bool]:
     """The `Strips` of close.cu, the number of blocks to launch, and whether several add to each row's sums."""
-    lanes, strips = _lanes(layout)
-    together = THREADS // lanes
+    across = -(-layout.width // _SPAN)
+    lanes = min(32, max(2, 1 << (across - 1).bit_length()))
+    strips, together = -(-across // lanes), THREADS // lanes
     steps = min(max(strips * layout.height // (together * _SUMMING_BLOCKS), _STEPS[0]), _STEPS[1])
     run = together * (steps // 4 * 4)  # whole turns of the kernel's loop
     sizes = layout.size, layout.height, layout.width, layout.places, lanes, strips, run
     return (c_int64 * 7)(*sizes), strips * -(-layout.height // run), strips > 1
 
 
-@functools.lru_cache
-def _grid(layout: Layout) -> tuple[Any, int]:
-    """The `Grid` of close.cu, and the number of blocks to launch."""
-    lanes, strips = _lanes(layout)
-    together = 32 // lanes
-    run = together * min(max(strips * layout.height // (together * _WARPS), _STEPS[0]), _STEPS[1])
-    runs_per_tile = -(-layout.tile[0] // run)
-    sizes = layout.size, layout.height, layout.width, layout.period, *layout.tile, layout.map_shape[1]
-    warps = strips * runs_per_tile * layout.map_shape[0]
-    return (c_int64 * 11)(*sizes, lanes, strips, run, runs_per_tile), -(-warps // (THREADS // 32))
-
-
-def _read_errors(scratch: DeviceScratch, layout: Layout, limit: float) -> Errors:
+def _read_errors(scratch: DeviceScratch, layout: Layout) -> Errors:
     """In the order of `Found` in close.cu."""
     worst, worst_at, misses, nonfinite, nonfinite_at, first, last, masked = struct.unpack_from(
         "<d7Q", scratch.bytes.data
@@ -254,8 +235,7 @@ def _read_errors(scratch: DeviceScratch, layout: Layout, limit: float) -> Errors
     tiles = scratch.bytes[_TOTALS_BYTES:][: 8 * math.prod(layout.map_shape)].view(np.float64)
     return Errors(
         tiles.reshape(layout.map_shape).copy(),
-        # The kernel's quotient may be two steps off; its count of misses is exact.
-        worst=max(worst, math.nextafter(limit, math.inf)) if misses else min(worst, limit),
+        worst=worst,
         worst_at=_LAST - (worst_at & _LAST) if worst_at else 0,
         misses=misses,
         nonfinite=nonfinite,

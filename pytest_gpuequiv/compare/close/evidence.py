@@ -48,27 +48,27 @@ def find_evidence(trial: Trial, limits: Limits) -> list[str]:
 def _lost_lines(trial: Trial) -> Iterator[str]:
     """Rows and columns that are exactly zero in `actual`, and hold more than an accumulator's noise in `expected`."""
     layout, sums, number = trial.layout, trial.sums, trial.number
-    for is_row, classes, epsilons in ((True, sums.rows, FLOAT32.element), (False, sums.columns, NOISE)):
+    for lines, epsilons in zip(sums.lines, (FLOAT32.element, NOISE), strict=False):
+        is_row, sizes = lines is sums.rows, lines.sizes()
         noise = max(epsilons * number.accumulator_eps * trial.sizes.rms, number.tiny)
-        for each in classes:
-            # Such a line's error is as large as itself, so it is the worst of its size.
-            if each.size <= noise or each.error < 0.9 * each.size * sums.plan.error_unit:
-                continue
+        # Such a line's error is as large as itself. The worst of each size is read.
+        suspects = np.flatnonzero((sizes > noise) & (lines.errors >= 0.9 * sizes * sums.plan.error_unit))
+        suspects = suspects[np.argsort(-lines.errors[suspects], kind="stable")]
+        for line in suspects[np.unique(sizes[suspects], return_index=True)[1]].tolist():
             if is_row:
-                places = range(each.line * layout.width, min((each.line + 1) * layout.width, layout.size))
+                places = range(line * layout.width, min((line + 1) * layout.width, layout.size))
             else:
-                places = range(each.line, layout.size, layout.columns)
+                places = range(line, layout.size, layout.columns)
             actual, expected = trial.pair.elements(places[:: len(places) // LINE_PROBES or 1])
             if not (np.abs(actual) > 0).any() and (np.abs(expected) > number.tiny).sum() >= LEAST_ZEROS:
-                where = layout.lines(each.line, each.line) if is_row else column_span(each.line, each.line)
-                yield f"actual is all zero in {where}, where expected is about {each.size:.1g}: it looks unwritten."
+                where = layout.lines(line, line) if is_row else column_span(line, line)
+                yield f"actual is all zero in {where}, where expected is about {sizes[line]:.1g}: it looks unwritten."
 
 
 def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     """Small values that are plainly wrong, with no noise in the others that could explain it."""
-    sums, number = trial.sums, trial.number
-    smallest = min(each.size or math.inf for each in (*sums.rows[:2], *sums.columns[:2]))
-    if trial.layout.height > 1 and smallest * WIDE_SPAN > trial.sizes.rms:
+    number = trial.number
+    if trial.layout.height > 1 and trial.sums.smallest * WIDE_SPAN > trial.sizes.rms:
         return None
     actual, expected, places = trial.sample
     wrong = plainly_wrong(actual, expected, number, limits)
@@ -176,7 +176,7 @@ def _bias(trial: Trial) -> str | None:
     """
     number, totals, rms = trial.number, trial.sums.totals, trial.sizes.rms
     offset = totals.offset / trial.sums.plan.error_unit / trial.sizes.shares.compared
-    lean = max(abs(trial.overall(trial.sums, trial.sizes)[2]), abs(offset) / (rms or math.inf))
+    lean = max(abs(trial.overall(trial.sums)[2]), abs(offset) / (rms or math.inf))
     if not may_be_biased(lean, trial.sizes.shares.elements, number):
         return None
     actual, expected, _ = trial.sample

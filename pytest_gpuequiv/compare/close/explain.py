@@ -63,8 +63,8 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits) -> Diagnosis:
 
 def _is_confined(trial: Trial, seen: Observed) -> bool:
     """Rounding touches most rows and columns, and no element far more than the usual one."""
-    for lines in filter(None, (seen.sums.row_lines, seen.sums.column_lines)):
-        if 2 * np.count_nonzero(lines.error) < np.count_nonzero(lines.energy):
+    for lines in seen.sums.lines:
+        if 2 * np.count_nonzero(lines.errors) < np.count_nonzero(lines.energy):
             return True
     actual, expected, _ = trial.sample
     if not expected.any():
@@ -366,8 +366,7 @@ def error_map(trial: Trial, seen: Observed, limits: Limits) -> ErrorMap:
         if seen.columns is not None:
             _show_lines(tiles.T, _multiples(seen.columns, limits.column), layout.tile[1])
     histogram, _ = np.histogram(_multiples(_sample_ratios(trial, seen), limit), _EDGES)
-    rows = layout.height if layout.folded else layout.rows
-    return ErrorMap(rows, layout.period, tiles.round(4).tolist(), list(_EDGES), histogram.tolist())
+    return ErrorMap(layout.map_rows, layout.period, tiles.round(4).tolist(), list(_EDGES), histogram.tolist())
 
 
 def _multiples(values: Array, limit: float) -> Array:

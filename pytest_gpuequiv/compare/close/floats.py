@@ -12,15 +12,12 @@ from ..wording import counted
 from .evidence import find_evidence
 from .explain import diagnose, error_map
 from .hints import passing_options
-from .measure import LineSizes, Trial, measures_of, passing_measures
+from .measure import LineSizes, Trial, measures_of
 from .operands import Pair, Source
 from .options import CHECK, Options, left_out_note
 from .policy import PLAIN_GAIN, Limits
 from .widen import Steady, Widened, by_noise, by_truth, without_sensitive
 
-# From this many elements on, the second pass is skipped if the first shows that it would find nothing.
-LARGE = 1 << 20
-_BOUND = "The worst element's figure is an upper bound."
 _TOO_WIDE = (
     "cannot tell: it misses the fixed limits, and the function's own rounding is so large that limits which cover "
     'it would pass a gain of {}. Test in a finer type, or accept those limits with noise="rounding".'
@@ -68,15 +65,9 @@ class References:
 
 
 def compare_floats(pair: Pair, number: Format, options: Options, references: References) -> Comparison:
-    plain = not (references or options.elementwise or options.outliers or pair.masked)
     trial = Trial(replace(pair, expected=references.truth) if references.truth else pair, number, options)
-    draft, limits = Draft(CHECK), trial.limits(options)
-    quick = passing_measures(trial, limits) if plain and trial.layout.size >= LARGE else None
-    if quick and not find_evidence(trial, limits):
-        draft.measures = [*quick[0], Measure("largest gap", trial.sums.totals.gap)]
-        draft.notes = [_BOUND] if quick[1] else []
-    else:
-        limits = _judge(draft, trial, pair, limits, references)
+    draft = Draft(CHECK)
+    limits = _judge(draft, trial, pair, trial.limits(options), references)
     blind = bool(references.control) and _is_blind(trial, limits)
     if draft.passed and references.control and not options.elementwise:
         steady = without_sensitive(trial, references.noise, references.control, limits)
@@ -144,7 +135,7 @@ def _nothing_compared(trial: Trial, masked: int) -> str:
     totals, layout = trial.with_fills.totals, trial.layout
     if not trial.sizes.shares.compared:
         return "the mask leaves no element" if masked == layout.size else "no value is finite"
-    columns = trial.with_fills.column_lines if totals.skipped and not (masked or totals.gap) else None
+    columns = trial.with_fills.columns if totals.skipped and not (masked or totals.gap) else None
     if columns is None or columns.count.all():
         return ""
     empty = int(columns.count.argmin())
@@ -174,7 +165,7 @@ def _widened(
     draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: References
 ) -> tuple[Limits, LineSizes, list[str]]:
     """The limits and sizes to judge by, and a finding for a failure if the reruns could not give any."""
-    lines = trial.line_sizes(limits, trial.sizes)
+    lines = trial.line_sizes(limits)
     if references.truth:
         limits, distance = by_truth(trial, pair.expected, limits, lines)
         draft.notes.append(f"Measured against truth, from which expected is {distance:.1e} away in rel L2.")
@@ -213,9 +204,7 @@ def _rounding_note(trial: Trial, widened: Widened, default: Limits, references: 
     note += f" The smallest fault seen would be a gain of {_percent(limits.gain)}"
     if layout.height == 1:
         return f"{note}."
-    note += (
-        f", or an error of {_percent(widened.usual_row_limit)} in one {'block' if layout.folded else 'row'}"
-    )
+    note += f", or an error of {_percent(widened.usual_row_limit)} in one {layout.line_name}"
     line = int(widened.sensitivity.argmax())
     if widened.sensitivity[line] < 2:
         return f"{note}."
@@ -272,6 +261,6 @@ def _constant(pair: Pair, side: str) -> complex | None:
 
 def _zeros_pass(trial: Trial, limits: Limits) -> bool:
     sizes = trial.sizes
-    largest_row = sizes.lifted(trial.sums.rows[-1].size)
+    largest_row = sizes.lifted(trial.sums.rows.classes[-1].size)
     each_passes = sizes.peak <= limits.element * (sizes.peak + sizes.row_factor * largest_row)
     return trial.allows_gain(limits, 1) and (trial.options.elementwise or each_passes)

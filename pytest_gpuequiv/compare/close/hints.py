@@ -66,12 +66,9 @@ def _is_safe(trial: Trial, seen: Observed, options: Options) -> bool:
     limits = other.limits(options)
     if other.allows_gain(limits, PLAIN_GAIN - abs(seen.gain)):
         return False
-    if (
-        not (options.elementwise or options.outliers)
-        and other.overall(other.sums, other.sizes)[1] > limits.l2
-    ):
+    if not (options.elementwise or options.outliers) and other.overall(other.sums)[1] > limits.l2:
         return False  # with no need for another pass
-    again = other.observe(limits, other.line_sizes(limits, other.sizes), spare=bool(options.outliers))
+    again = other.observe(limits, other.line_sizes(limits), spare=bool(options.outliers))
     return all_pass(measures_of(other, again, limits)) and not find_evidence(other, limits)
 
 

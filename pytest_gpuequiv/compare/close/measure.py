@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -17,20 +17,9 @@ from . import policy
 from .device import DeviceBackend
 from .host import HostBackend
 from .operands import Layout, Pair, column_span
-from .options import Options, all_pass
+from .options import Options
 from .policy import Limits, Sizes
-from .sums import (
-    LINE_START,
-    Backend,
-    Errors,
-    Plan,
-    Scales,
-    SizeClass,
-    Sums,
-    class_numbers,
-    rms_errors,
-    sizes_of,
-)
+from .sums import LINE_START, Backend, Errors, Plan, Scales, Sums
 
 # Sizes between these have squares, and rounding errors with squares, that the working type holds.
 NARROW_RANGE, _WIDE_RANGE = (2.0**-38, 2.0**38), (2.0**-200, 2.0**200)
@@ -59,9 +48,7 @@ def _fits_single_precision(sums: Sums) -> bool:
     totals = sums.totals
     if not (0 < totals.peak < NARROW_RANGE[1] and totals.gap < NARROW_RANGE[1]):
         return False
-    if 0 < totals.gap < _LEAST_NARROW_GAP:
-        return False
-    return not any(0 < each.size < NARROW_RANGE[0] for each in (*sums.rows[:2], *sums.columns[:2]))
+    return not (0 < totals.gap < _LEAST_NARROW_GAP or sums.smallest < NARROW_RANGE[0])
 
 
 def _unit(value: float) -> float:
@@ -84,13 +71,13 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         stop = min(start + layout.width, layout.size)
         if not pair.masked:
             few = abs(pair.expected.read(start, min(start + LINE_START, stop))).tolist()
-            if rules_out_fill(few, sums.totals.top_peak):
+            if rules_out_fill(few, float(sums.rows.peak[sums.totals.top_line])):
                 break
         line = pair.expected.read(start, stop).astype(np.float64)
         usable = np.abs(line) < sums.plan.cut
         if (kept := pair.kept(start, stop)) is not None:
             usable &= kept
-        cut = fill_cut(line[usable], sums.row_lines.peak, peak_under, number)
+        cut = fill_cut(line[usable], sums.rows.peak, peak_under, number)
         if cut is None or under[cut].totals.skipped == layout.size:  # one constant throughout is data
             break
         sums = under[cut]
@@ -264,7 +251,7 @@ class Trial:
     @cached_property
     def small_head(self) -> bool:
         """Whether this vector starts as a scan does, far under the floor that its other blocks give."""
-        if self.layout.rows > 1 or self.sums.rows[0].size * policy.SMALL_HEAD >= self.sizes.row_floor:
+        if self.layout.rows > 1 or self.sums.rows.classes[0].size * policy.SMALL_HEAD >= self.sizes.row_floor:
             return False
         return starts_as_scans(self.pair, self.number)
 
@@ -278,9 +265,9 @@ class Trial:
     def limits(self, options: Options) -> Limits:
         return policy.derive_limits(self.number, self.sizes.shares, options.precision, options.rel_l2)
 
-    def overall(self, sums: Sums, sizes: Sizes) -> tuple[float, float, float]:
+    def overall(self, sums: Sums, sizes: Sizes | None = None) -> tuple[float, float, float]:
         """The RMS error, the relative L2 error and the gain."""
-        totals, plan = sums.totals, sums.plan
+        totals, plan, sizes = sums.totals, sums.plan, sizes or self.sizes
         count = max(self.layout.size - totals.skipped, 1)
         size = max(sizes.rms, self.number.tiny, sizes.scale)
         rms = math.sqrt(totals.error / count)
@@ -289,55 +276,25 @@ class Trial:
             along = totals.dot / math.sqrt(totals.energy) / math.sqrt(count)
         return rms / plan.error_unit, relative(rms, size, plan), relative(along, size, plan)
 
-    def column_rule(self, limits: Limits, sizes: Sizes) -> Callable[[float], float]:
-        """Whether the rows are probabilities takes a pass to learn, so it is asked only if a column would fail."""
-        plan = self.sums.plan
-        fails = any(
-            relative(each.error, sizes.column(each.size, False), plan) > limits.column
-            for each in self.sums.columns
-        )
-        probabilities = fails and not self.options.elementwise and self.probabilities
-        return lambda rms: sizes.column(rms, probabilities)
-
-    def table(self, classes: Sequence[SizeClass], rule: Callable[[float], float]) -> Array:
-        """`rule` for each class number. A sum that is taken again may round into a neighbouring class."""
-        values = np.array([rule(each.size) for each in classes], self.sums.plan.real)
-        repeats = np.diff([-1, *(each.number for each in classes)])
-        repeats[-1] += 1
-        return np.repeat(values, repeats)
-
-    @cached_property
-    def _row_classes(self) -> Array:
-        return class_numbers(self.sums.row_lines, self.sums.plan)
-
-    def by_column(self, rule: Callable[[float], float]) -> Array | None:
-        columns = self.sums.column_lines
-        if columns is None:
-            return None
-        return np.asarray(self.table(self.sums.columns, rule)[class_numbers(columns, self.sums.plan)])
-
-    def column_factors(self, sizes: Sizes) -> Array | None:
-        if not self.sums.columns or sizes.column_factor(self.sums.columns[-1].size) == 1:
-            return None
-        return self.by_column(sizes.column_factor)
-
-    def line_sizes(self, limits: Limits, sizes: Sizes) -> LineSizes:
+    def line_sizes(self, limits: Limits) -> LineSizes:
+        sizes, rows, columns, plan = self.sizes, self.sums.rows, self.sums.columns, self.sums.plan
         if self.small_head:
-            so_far = np.maximum.accumulate(sizes_of(self._row_classes)).clip(sizes.floor, sizes.row_floor)
-            blocks = np.maximum(sizes_of(self._row_classes), so_far).astype(self.sums.plan.real)
-            return LineSizes(blocks, None, None)
-        columns = self.by_column(self.column_rule(limits, sizes))
-        return LineSizes(self._row_sizes(limits, sizes), columns, self.column_factors(sizes))
-
-    def _row_sizes(self, limits: Limits, sizes: Sizes) -> Array:
-        usual = self.table(self.sums.rows, lambda rms: sizes.row(rms, limits.row))
-        lifted = self.table(self.sums.rows, sizes.lifted)
-        rows: Array = usual[self._row_classes]
-        if (lifted > usual).any():
-            lines = self.sums.row_lines
-            spikes = policy.is_spike(lines.peak * self.sums.plan.unit, lines.energy)
-            rows[spikes] = lifted[self._row_classes[spikes]]
-        return rows
+            so_far = np.maximum.accumulate(rows.sizes()).clip(sizes.floor, sizes.row_floor)
+            return LineSizes(np.maximum(rows.sizes(), so_far), None, None)
+        by_row = rows.sizes(lambda rms: sizes.row(rms, limits.row))
+        if any(sizes.lifted(each.size) > sizes.row(each.size, limits.row) for each in rows.classes):
+            by_row = np.where(
+                policy.is_spike(rows.peak * plan.unit, rows.energy), rows.sizes(sizes.lifted), by_row
+            )
+        if columns is None:
+            return LineSizes(by_row, None, None)
+        by_column = columns.sizes(lambda rms: sizes.column(rms, probabilities=False))
+        # Whether the rows are probabilities takes a pass to learn, so it is asked only if a column would fail.
+        fails = ratios(columns.errors, by_column, plan).max() > limits.column
+        if fails and not self.options.elementwise and self.probabilities:
+            by_column = columns.sizes(lambda rms: sizes.column(rms, probabilities=True))
+        has_outliers = sizes.column_factor(columns.classes[-1].size) != 1
+        return LineSizes(by_row, by_column, columns.sizes(sizes.column_factor) if has_outliers else None)
 
     def scales(self, rows: Array, column: Array | None, limit: float) -> Scales:
         """For the second pass, from the sizes of the rows and the factors of the columns."""
@@ -362,21 +319,24 @@ class Trial:
         errors, sums = self.scan(self.backend, self.sums, scales), self.sums
         if spare and errors.misses:
             sums = self.backend.sums(sums.plan, scales)
-        seen = self.measured(sums, errors, scales, lines, self.sizes)
+        seen = self.measured(sums, errors, scales, lines)
         if self.fills and not spare:
             whole = policy.measure_sizes(self.layout, self.with_fills, self.number, self.sizes.scale)
             _, l2, gain = self.overall(self.with_fills, whole)
             seen = replace(seen, l2=max(seen.l2, l2), gain=max(seen.gain, gain, key=abs))
         return replace(seen, gap=self.with_fills.totals.gap)
 
-    def measured(
-        self, sums: Sums, errors: Errors, scales: Scales, lines: LineSizes, sizes: Sizes
-    ) -> Observed:
-        rows, columns = sums.row_lines, sums.column_lines
-        by_row, by_column = ratios(rms_errors(rows), lines.rows, sums.plan), None
-        if columns is not None and lines.columns is not None:
-            by_column = ratios(rms_errors(columns), lines.columns, sums.plan)
-        return Observed(sums, errors, scales, *self.overall(sums, sizes), sums.totals.gap, by_row, by_column)
+    def measured(self, sums: Sums, errors: Errors, scales: Scales, lines: LineSizes) -> Observed:
+        by_row, by_column = line_ratios(sums, lines)
+        return Observed(sums, errors, scales, *self.overall(sums), sums.totals.gap, by_row, by_column)
+
+
+def line_ratios(sums: Sums, lines: LineSizes) -> tuple[Array, Array | None]:
+    """Each row's RMS error over its size, and each column's."""
+    by_row = ratios(sums.rows.errors, lines.rows, sums.plan)
+    if sums.columns is None or lines.columns is None:
+        return by_row, None
+    return by_row, ratios(sums.columns.errors, lines.columns, sums.plan)
 
 
 def relative(error: float, size: float, plan: Plan) -> float:
@@ -388,10 +348,10 @@ def relative(error: float, size: float, plan: Plan) -> float:
 
 
 def ratios(errors: Array, sizes: Array, plan: Plan) -> Array:
-    """`relative` for each line. It overwrites `errors`."""
+    """`relative` for each line."""
     if plan.error_unit != 1:
         sizes = sizes.astype(np.float64) * plan.error_unit
-    return np.asarray(np.divide(errors, sizes, out=errors, where=errors > 0))
+    return np.asarray(np.divide(errors, sizes, out=np.zeros_like(errors), where=errors > 0))
 
 
 def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
@@ -399,57 +359,19 @@ def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
     layout, errors = trial.layout, seen.errors
     outliers = trial.options.outlier_count(trial.sizes.shares.compared)
     cap = trial.outlier_cap(limits, errors) if outliers else seen.scales.limit
-    worst = _worst_element(layout, errors.worst, errors.worst_at, cap)
+    worst = Measure(
+        "worst element", errors.worst, cap, layout.element(errors.worst_at) if errors.worst else ""
+    )
     count = Measure("outliers" if outliers else "mismatches", errors.misses, outliers)
     if trial.options.elementwise:
         return [Measure("rel L2", seen.l2), worst, count]
     measures = [Measure("rel L2", seen.l2, limits.l2), Measure("gain", abs(seen.gain), limits.gain)]
     if layout.height > 1:
         line = int(seen.rows.argmax())
-        measures.append(_worst_row(layout, seen.rows[line], line, limits))
+        where = layout.lines(line, line) if seen.rows[line] else ""
+        measures.append(Measure(f"worst {layout.line_name}", seen.rows[line], limits.row, where))
     if seen.columns is not None:
         column = int(seen.columns.argmax())
-        measures.append(_worst_column(seen.columns[column], column, limits))
+        where = column_span(column, column) if seen.columns[column] else ""
+        measures.append(Measure("worst column", seen.columns[column], limits.column, where))
     return [*measures, worst, count] if outliers else [*measures, worst]
-
-
-def passing_measures(trial: Trial, limits: Limits) -> tuple[list[Measure], bool] | None:
-    """The same measures from the census alone, if they all pass, and whether the worst element is only a bound.
-
-    No row is known to be a spike, which can only make a figure larger.
-    """
-    layout, sums, sizes = trial.layout, trial.sums, trial.sizes
-    if sums.totals.nonfinite or trial.fills or trial.small_head or not sizes.shares.compared:
-        return None
-    _, l2, gain = trial.overall(sums, sizes)
-    measures = [Measure("rel L2", l2, limits.l2), Measure("gain", abs(gain), limits.gain)]
-    rows = [(each, sizes.row(each.size, limits.row)) for each in sums.rows]
-    if layout.height > 1:
-        ratio, line = max([(relative(each.error, size, sums.plan), -each.line) for each, size in rows])
-        measures.append(_worst_row(layout, ratio, -line, limits))
-    if sums.columns:
-        size_of = trial.column_rule(limits, sizes)
-        ratio, line = max(
-            (relative(each.error, size_of(each.size), sums.plan), -each.line) for each in sums.columns
-        )
-        measures.append(_worst_column(ratio, -line, limits))
-    if not all_pass(measures):
-        return None
-    # An element's size is at least its row's, so no ratio exceeds the row's largest gap over that.
-    bound = max([each.gap / size for each, size in rows]) / sizes.row_factor
-    if bound > limits.element:
-        return None
-    return [*measures, Measure("worst element", bound, limits.element)], bound > 0
-
-
-def _worst_row(layout: Layout, ratio: float, line: int, limits: Limits) -> Measure:
-    name = "worst block" if layout.folded else "worst row"
-    return Measure(name, ratio, limits.row, layout.lines(line, line) if ratio else "")
-
-
-def _worst_column(ratio: float, column: int, limits: Limits) -> Measure:
-    return Measure("worst column", ratio, limits.column, column_span(column, column) if ratio else "")
-
-
-def _worst_element(layout: Layout, ratio: float, flat: int, limit: float) -> Measure:
-    return Measure("worst element", ratio, limit, layout.element(flat) if ratio else "")

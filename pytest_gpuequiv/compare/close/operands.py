@@ -196,6 +196,14 @@ class Layout:
     def map_shape(self) -> tuple[int, int]:
         return -(-self.height // self.tile[0]), -(-self.period // self.tile[1])
 
+    @property
+    def line_name(self) -> str:
+        return "block" if self.folded else "row"
+
+    @property
+    def map_rows(self) -> int:
+        return self.height if self.folded else self.rows
+
     def element(self, flat: int) -> str:
         """An index as the user would type it; empty for a scalar."""
         return place(flat, self.shape)

@@ -10,16 +10,14 @@ import numpy as np
 from ...formats.arrays import Array
 from ..elements import count_true
 from ..threads import map_on_threads, thread_count
-from .host import widen_into
-from .operands import MAX_COLUMNS, Layout, Pair
+from .host import BLOCKS_PER_THREAD, column_sums, dot, ones_of, run_sums, widen_into
+from .operands import Layout, Pair
 from .sums import LINE_START, LOW_LINE, Outline, line_floor
 
 SMALL = 1 << 15  # elements. Such arrays are read whole, and kept until their measures are asked for
 _BLOCK_BYTES = 1 << 18
-_BLOCKS_PER_THREAD = 4
 _LEAST_TILED = 1 << 14  # elements: a smaller matrix is soon copied
 _LEAST_RUN = 1 << 11  # of a tile's elements that lie together, if its columns are so long
-_LONGEST_DOT = 1 << 13  # doubles. For more, BLAS wakes its threads, which can take milliseconds
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 Figures = tuple[float, ...]  # the first six of an `Outline`
@@ -35,7 +33,7 @@ def host_outline(pair: Pair, layout: Layout, wide: bool, share: float) -> Outlin
         figures, expected, squares = _of_block(actual, expected, share, np.empty((3, size), real))
         # With no excess, the columns' sizes serve only for the bounds that a large array reports.
         needs_columns = not layout.folded and (figures[4] > 0 or size > SMALL)
-        rows, columns = _run_sums(squares, width), _column_sums(squares, layout.columns * needs_columns)
+        rows, columns = run_sums(squares, width), column_sums(squares, layout.columns * needs_columns)
     else:
         figures, rows, columns = _of_blocks(pair, layout, share, real, tiles)
     if not _is_promising(figures, size, share):
@@ -69,7 +67,7 @@ def _of_blocks(
     """With the energy of each line and each column. A block is some whole lines, or a tile."""
     step = max(_BLOCK_BYTES // real.itemsize // layout.width, 1) * layout.width
     count = len(tiles) or -(-layout.size // step)
-    threads, figures = thread_count(count // _BLOCKS_PER_THREAD), np.full((count, 6), np.nan)
+    threads, figures = thread_count(count // BLOCKS_PER_THREAD), np.full((count, 6), np.nan)
     rows = np.zeros((threads, layout.height), real)
     columns = np.zeros((threads, layout.places // layout.stack), real)
 
@@ -83,14 +81,14 @@ def _of_blocks(
                     actual.ravel(), expected.ravel(), share, buffers[:, : actual.size]
                 )
                 line = np.ravel_multi_index((*matrix, down.start), layout.shape[:-1]) // layout.stack
-                by_line = _run_sums(_column_sums(squares, actual.shape[1]), layout.stack)
-                columns[thread, across] += _run_sums(squares, actual.shape[1])
+                by_line = run_sums(column_sums(squares, actual.shape[1]), layout.stack)
+                columns[thread, across] += run_sums(squares, actual.shape[1])
             else:
                 span = index * step, min((index + 1) * step, layout.size)
                 actual, expected = pair.actual.read(*span), pair.expected.read(*span)
                 found, _, squares = _of_block(actual, expected, share, buffers[:, : actual.size])
-                line, by_line = span[0] // layout.width, _run_sums(squares, layout.width)
-                columns[thread] += _column_sums(squares, columns.shape[1])
+                line, by_line = span[0] // layout.width, run_sums(squares, layout.width)
+                columns[thread] += column_sums(squares, columns.shape[1])
             if not _is_promising(found, actual.size, share):
                 return
             figures[index] = found
@@ -129,38 +127,10 @@ def _of_block(actual: Array, expected: Array, share: float, buffers: Array) -> t
     if expected.dtype is not real:
         expected = widen_into(expected, buffers[2])
     np.subtract(actual, expected, gaps)
-    energy, error, dot = _dot(expected, expected), _dot(gaps, gaps), _dot(gaps, expected)
-    offset = _dot(gaps, _ones(real)[: gaps.size]) if is_half else 0.0
+    energy, error, along = dot(expected, expected), dot(gaps, gaps), dot(gaps, expected)
+    offset = dot(gaps, ones_of(real)[: gaps.size]) if is_half else 0.0
     excess = gap = gaps.item(np.abs(gaps, gaps).argmax())
     if gap:
         np.multiply(np.abs(expected, sizes), share, sizes)
         excess = gaps.item(np.subtract(gaps, sizes, gaps).argmax())
-    return (energy, error, dot, offset, excess, gap), expected, np.square(expected, sizes)
-
-
-def _dot(first: Array, second: Array) -> float:
-    if first.size <= _LONGEST_DOT or first.itemsize == 4:
-        return float(first.dot(second))
-    starts = range(0, first.size, _LONGEST_DOT)
-    return sum(float(first[at : at + starts.step].dot(second[at : at + starts.step])) for at in starts)
-
-
-def _run_sums(values: Array, length: int) -> Array:
-    """Of each run of `length`, and of what is left."""
-    ones, left = _ones(values.dtype), values.size % length
-    if left:
-        return np.concatenate((_run_sums(values[:-left], length), values[None, -left:].dot(ones[:left])))
-    return values if length == 1 else values.reshape(-1, length).dot(ones[:length])
-
-
-def _column_sums(values: Array, columns: int) -> Array:
-    if not columns:
-        return values[:0]
-    sums: Array = _ones(values.dtype)[: values.size // columns].dot(values.reshape(-1, columns))
-    return sums
-
-
-@functools.cache
-def _ones(real: np.dtype[Any]) -> Array:
-    """A product with these is NumPy's fastest sum, above all of short rows."""
-    return np.ones(MAX_COLUMNS, real)
+    return (energy, error, along, offset, excess, gap), expected, np.square(expected, sizes)

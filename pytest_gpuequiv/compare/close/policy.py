@@ -199,24 +199,24 @@ def measure_sizes(layout: Layout, sums: Sums, number: Format, scale: float) -> S
     totals, unit = sums.totals, sums.plan.unit
     compared = layout.size - totals.skipped
     rms = math.sqrt(totals.energy / max(compared, 1)) / unit
-    sparsity = _sparsity(sums, compared)
+    sparsity, by_row = _sparsity(sums, compared), sums.rows.classes
     floor = max(number.tiny, scale, min(rms * sparsity, totals.peak))
-    rows = min(_sharing(sums.rows) * layout.stack, layout.rows)
+    rows = min(_sharing(by_row) * layout.stack, layout.rows)
     elements = 1.0
     if totals.weighted_peaks:  # a low estimate: it takes every element of a row to be as large as its peak
         elements = max(totals.energy / totals.weighted_peaks * totals.energy, 1.0)
-    if layout.folded:  # blocks lie along a row, as columns do
+    if sums.columns is None:  # blocks lie along a row, as columns do
         shares = Shares(compared, elements, rows, layout.width, True, sparsity)
-        along = max(floor, _floor_along_rows(sums.rows, layout.width, rms, number))
+        along = max(floor, _floor_along_rows(by_row, layout.width, rms, number))
         return Sizes(number, shares, rms, totals.peak, scale, floor, along, along, along, 1.0, 1)
 
-    columns = _sharing(sums.columns) * layout.stack
-    low = _low_quantile(sums.rows, rms, number)
+    columns = _sharing(sums.columns.classes) * layout.stack
+    low = _low_quantile(by_row, rms, number)
     row_floor = max(floor, _without_scatter(low, columns, rms))
     if number.complex:  # a transform may run down the columns too
         row_floor = max(row_floor, rms / TRANSFORM)
     cancelled = max(row_floor, _cancelled_operands(_without_scatter(low, layout.width, rms), rms))
-    column_floor = max(floor, _floor_along_rows(sums.columns, rows, rms, number))
+    column_floor = max(floor, _floor_along_rows(sums.columns.classes, rows, rms, number))
     # Among many rows of two or three elements, some cancel in all of them by chance.
     cancellation = min((10 * layout.height) ** (1 / layout.width) / 10, MOST_CANCELLATION)
     shares = Shares(compared, elements, rows, columns, False, sparsity)
@@ -292,7 +292,7 @@ def _sparsity(sums: Sums, compared: int) -> float:
     nonzero, live = sums.totals.nonzero, float(compared)
     if not 0 < nonzero < compared * (1 - SPARSE_FROM):
         return 0.0
-    for classes in (sums.rows, sums.columns):
+    for classes in (lines.classes for lines in sums.lines):
         # Beside lines that are well filled, one of zeros is padding, and says nothing of a threshold.
         used = sum(each.lines for each in classes if each.size)
         if used and nonzero >= WELL_FILLED * used:

@@ -149,7 +149,7 @@ def _bounded(outline: Outline, layout: Layout, limits: Limits, share: float) -> 
     worst /= _MARGIN
     measures = [Measure("rel L2", outline.l2, limits.l2), Measure("gain", outline.gain, limits.gain)]
     if layout.height > 1:
-        measures.append(Measure("worst block" if layout.folded else "worst row", worst, limits.row))
+        measures.append(Measure(f"worst {layout.line_name}", worst, limits.row))
     if not layout.folded:
         measures.append(Measure("worst column", worst, limits.column))
     return *measures, Measure("worst element", worst, limits.element), Measure("largest gap", outline.gap)

@@ -1,11 +1,11 @@
 """What the two passes over the data take and give. The CPU and the GPU each implement `Backend`.
 
-The first pass gives sums, from which all measures but the worst element follow, and a bound on that one. The
-second looks at each element. A large array that passes seldom needs it.
+The first pass gives sums, from which all measures but the worst element follow. The second looks at each element.
+An `Outline` is a cheaper first pass, after which most valid pairs need neither.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,8 @@ from ...formats.arrays import Array
 from .operands import Layout
 
 NOWHERE = 1 << 62  # an index past every element
+_LARGEST_CLASS = 0x7FEF  # of the finite sizes
+_AT_ONCE = 1 << 16  # lines, which bounds the memory
 LINE_START = 64  # elements at the start of a line, which nearly always show that it holds no fill
 
 
@@ -31,26 +33,50 @@ class Plan(NamedTuple):
         return np.dtype(np.float64 if self.wide else np.float32)
 
 
-@dataclass(frozen=True)
-class Lines:
-    """Sums along each row, or down each column. They skip what is masked, not finite, or a fill."""
-
-    energy: Array  # of the squares of `expected`, in the plan's unit
-    error: Array  # of the squares of the differences, in its error unit
-    count: Array  # of the elements in those sums
-    peak: Array  # the largest magnitude in `expected`; zeros for columns
-    gap: Array  # the largest difference; zeros for columns
-
-
 class SizeClass(NamedTuple):
-    """The lines whose RMS in `expected` rounds to one size, and the worst that was seen in them."""
+    """So many lines have an RMS in `expected` that rounds to this size."""
 
-    number: int
     size: float
     lines: int
-    error: float  # the largest RMS error, in the plan's error unit
-    line: int  # the first that has it
-    gap: float
+
+
+class Lines:
+    """Sums along each row, or down each column. They skip what is masked, not finite, or a fill.
+
+    Lines are grouped by size, so that the policy is asked about ten sizes and not a million rows. A line's size is
+    its RMS in `expected`, rounded to four bits of fraction, and its class number is the top 16 bits of that.
+    """
+
+    def __init__(
+        self, plan: Plan, count: Array, energy: Array, error: Array, peak: Array, gap: Array
+    ) -> None:
+        self.count = count  # of the elements in the sums
+        self.energy = energy  # of the squares of `expected`, in the plan's unit
+        self.peak, self.gap = (
+            peak,
+            gap,
+        )  # the largest magnitude in `expected`, and difference; zeros for columns
+        length = np.maximum(count, 1, dtype=error.dtype)
+        self.errors: Array = np.sqrt(error / length)  # the RMS of the differences, in the plan's error unit
+        self._numbers = np.empty(count.size, np.uint16)
+        for part in _parts(count):
+            # The peak stands in where squares have vanished, in a line that is far under the rest.
+            root = np.sqrt(length[part], dtype=np.float64)
+            rms = np.maximum(np.sqrt(energy[part], dtype=np.float64) / root / plan.unit, peak[part] / root)
+            self._numbers[part] = np.minimum((rms.view(np.uint64) + (1 << 47)) >> 48, _LARGEST_CLASS)
+        self._lowest = int(self._numbers.min())
+        counts = np.bincount(self._numbers - self._lowest)
+        self._used = np.flatnonzero(counts)
+        sizes = ((self._used + self._lowest) << 48).view(np.float64)
+        self.classes = list(
+            map(SizeClass, sizes.tolist(), counts[self._used].tolist())
+        )  # from the smallest up
+
+    def sizes(self, rule: Callable[[float], float] = float) -> Array:
+        """`rule` of each line's size."""
+        table = np.zeros(self._used[-1] + 1, self.energy.dtype)
+        table[self._used] = [rule(each.size) for each in self.classes]
+        return np.asarray(table[self._numbers - self._lowest])
 
 
 class Totals(NamedTuple):
@@ -63,11 +89,10 @@ class Totals(NamedTuple):
     peak: float = 0.0
     gap: float = 0.0
     top_line: int = 0  # the first with the most energy
-    top_peak: float = 0.0  # its peak
     nonzero: int = 0
     skipped: int = 0  # masked, not finite in `expected`, or a fill
     nonfinite: int = 0  # places where a NaN or an infinity faces something else
-    offset: float = 0.0  # the sum of the differences, if either side is a 16-bit type
+    offset: float = 0.0  # the sum of the differences; it may be 0 unless either side is a 16-bit type
 
 
 @dataclass(frozen=True)
@@ -76,10 +101,17 @@ class Sums:
 
     plan: Plan
     totals: Totals
-    rows: list[SizeClass]  # from the smallest size up
-    columns: list[SizeClass]  # empty if the layout is folded
-    row_lines: Lines
-    column_lines: Lines | None
+    rows: Lines
+    columns: Lines | None  # None if the layout is folded
+
+    @property
+    def lines(self) -> list[Lines]:
+        return [self.rows] if self.columns is None else [self.rows, self.columns]
+
+    @property
+    def smallest(self) -> float:
+        """The least size of a line that is not all zero."""
+        return min(each.size or math.inf for lines in self.lines for each in lines.classes[:2])
 
 
 @dataclass(frozen=True)
@@ -109,6 +141,20 @@ class Errors:
     first: int = NOWHERE  # miss or NaN mismatch
     last: int = -1
     masked: int = 0
+
+    def merged(self, later: "Errors") -> "Errors":
+        worse = later if later.worst > self.worst else self
+        return Errors(
+            np.maximum(self.tiles, later.tiles),
+            worse.worst,
+            worse.worst_at,
+            self.misses + later.misses,
+            self.nonfinite + later.nonfinite,
+            min(self.nonfinite_at, later.nonfinite_at),
+            min(self.first, later.first),
+            max(self.last, later.last),
+            self.masked + later.masked,
+        )
 
 
 class Outline(NamedTuple):
@@ -150,75 +196,8 @@ class Backend(Protocol):
     def errors(self, plan: Plan, scales: Scales) -> Errors: ...
 
 
-# ---- The census ---------------------------------------------------------------------------------------------
-# Lines are grouped by size, so that judging a million rows costs no more than judging ten. A line's size is its
-# RMS, rounded to four bits of fraction, and its class number is the top 16 bits of that as a float64.
-
-CLASSES = 0x7FF0  # those of the finite sizes
-_DROPPED_BITS = 48
-_AT_ONCE = 1 << 16  # lines, which bounds the memory
-
-
-def sizes_of(numbers: Array) -> Array:
-    return (numbers.astype(np.uint64) << _DROPPED_BITS).view(np.float64)
-
-
-def _parts(lines: Lines) -> Iterator[slice]:
-    for start in range(0, lines.energy.size, _AT_ONCE):
-        yield slice(start, start + _AT_ONCE)
-
-
-def class_numbers(lines: Lines, plan: Plan) -> Array:
-    numbers = np.empty(lines.energy.size, np.uint16)
-    for part in _parts(lines):
-        count = np.maximum(lines.count[part], 1.0)
-        # The peak stands in where squares have vanished, in a line that is far under the rest.
-        rms = np.maximum(np.sqrt(lines.energy[part] / count) / plan.unit, lines.peak[part] / np.sqrt(count))
-        rounded = (rms.view(np.uint64) + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
-        numbers[part] = np.minimum(rounded, CLASSES - 1)
-    return numbers
-
-
-def rms_errors(lines: Lines) -> Array:
-    """In the plan's error unit."""
-    errors = np.maximum(lines.count, 1, dtype=lines.error.dtype)
-    np.divide(lines.error, errors, out=errors)
-    np.sqrt(errors, out=errors)
-    return np.asarray(errors)
-
-
-def take_census(lines: Lines, plan: Plan) -> list[SizeClass]:
-    numbers, errors = class_numbers(lines, plan), rms_errors(lines)
-    lowest = int(numbers.min())
-    span = int(numbers.max()) - lowest + 1
-    counts, first = np.zeros(span, int), np.full(span, numbers.size)
-    worst, gaps = np.zeros(span, errors.dtype), np.zeros(span, lines.gap.dtype)
-    numbers -= lowest
-    for part in _parts(lines):
-        slots = numbers[part].astype(np.intp)
-        counts += np.bincount(slots, minlength=span)
-        np.maximum.at(worst, slots, errors[part])
-        np.maximum.at(gaps, slots, lines.gap[part])
-    for part in _parts(lines):
-        holders = np.flatnonzero(errors[part] == worst[numbers[part]]) + part.start
-        np.minimum.at(first, numbers[holders], holders)
-    used = np.flatnonzero(counts)
-    fields = used + lowest, sizes_of(used + lowest), counts[used], worst[used], first[used], gaps[used]
-    return list(map(SizeClass, *(field.tolist() for field in fields)))
-
-
-def _row_lines(layout: Layout, energy: Array, error: Array, peak: Array, gap: Array, skipped: Array) -> Lines:
-    count = layout.width - skipped
-    count[-1] -= layout.height * layout.width - layout.size
-    return Lines(energy, error, count, peak, gap)
-
-
-def _column_lines(layout: Layout, *by_place: Array) -> Lines | None:
-    if layout.folded:
-        return None
-    energy, error, skipped = (sums.reshape(layout.stack, -1).sum(0) for sums in by_place)
-    none = np.zeros(layout.columns, energy.dtype)
-    return Lines(energy, error, layout.rows - skipped, none, none)
+def _parts(values: Array) -> list[slice]:
+    return [slice(start, start + _AT_ONCE) for start in range(0, values.size, _AT_ONCE)]
 
 
 def summarise(
@@ -229,20 +208,25 @@ def summarise(
     `by_row` is each line's energy, error, peak, gap and count of skipped elements. `by_place` is the energy, the error
     and that count for each place along a line.
     """
-    rows, columns = _row_lines(layout, *by_row), _column_lines(layout, *by_place)
-    weighted_peaks = 0.0
-    for part in _parts(rows):
-        peaks = rows.peak[part].astype(np.float64) * plan.unit
-        weighted_peaks += float(np.einsum("i,i->", peaks * peaks, rows.energy[part].astype(np.float64)))
-    top_line = int(rows.energy.argmax())
+    energy, error, peak, gap, skipped = by_row
+    count = layout.width - skipped.astype(np.int32)
+    count[-1] -= layout.height * layout.width - layout.size
+    rows, columns = Lines(plan, count, energy, error, peak, gap), None
+    if not layout.folded:
+        *sums, left_out = (each.reshape(layout.stack, -1).sum(0, np.float64) for each in by_place)
+        none = np.zeros(layout.columns)
+        columns = Lines(plan, layout.rows - left_out, sums[0], sums[1], none, none)
+    top_line = int(energy.argmax())
     totals = totals._replace(
-        energy=float(rows.energy.sum(dtype=np.float64)),
-        error=float(rows.error.sum(dtype=np.float64)),
-        weighted_peaks=weighted_peaks,
-        peak=float(rows.peak.max()),
-        gap=float(rows.gap.max()),
+        energy=float(energy.sum(dtype=np.float64)),
+        error=float(error.sum(dtype=np.float64)),
+        weighted_peaks=sum(
+            float((np.square(peak[part] * np.float64(plan.unit)) * energy[part]).sum())
+            for part in _parts(peak)
+        ),
+        peak=float(peak.max()),
+        gap=float(gap.max()),
         top_line=top_line,
-        top_peak=float(rows.peak[top_line]),
+        skipped=layout.size - int(count.sum()),
     )
-    by_column = [] if columns is None else take_census(columns, plan)
-    return Sums(plan, totals, take_census(rows, plan), by_column, rows, columns)
+    return Sums(plan, totals, rows, columns)

@@ -10,10 +10,10 @@ import numpy as np
 from ...formats.arrays import Array
 from ..noise.prediction import distance_bound
 from ..precision import FLOAT32_EPS
-from .measure import LineSizes, Observed, Trial, ratios, take_sums
+from .measure import LineSizes, Observed, Trial, line_ratios, take_sums
 from .operands import Layout, Pair, Source
 from .policy import PLAIN_GAIN, Limits
-from .sums import Backend, Plan, Sums, rms_errors
+from .sums import Backend, Plan, Sums
 
 _TRUTH_FACTOR = 2
 _RERUNS_FOR_REGIONS = 3  # each rerun is held against the others' spread, and one other says too little
@@ -52,7 +52,7 @@ def _summed(trial: Trial, pair: Pair) -> Rerun:
 
 def _observe(trial: Trial, rerun: Rerun, lines: LineSizes) -> Observed:
     scales = trial.scales(lines.rows, lines.column_factors, math.inf)
-    return trial.measured(rerun.sums, trial.scan(*rerun, scales), scales, lines, trial.sizes)
+    return trial.measured(rerun.sums, trial.scan(*rerun, scales), scales, lines)
 
 
 def _widest(first: Limits, second: Limits) -> Limits:
@@ -112,10 +112,7 @@ def by_noise(
 
 def _squared_ratios(sums: Sums, lines: LineSizes) -> list[Array]:
     """For the rows, and for the columns if there are any."""
-    found = [ratios(rms_errors(sums.row_lines), lines.rows, sums.plan)]
-    if sums.column_lines is not None and lines.columns is not None:
-        found.append(ratios(rms_errors(sums.column_lines), lines.columns, sums.plan))
-    return [np.square(each, dtype=np.float64) for each in found]
+    return [np.square(each, dtype=np.float64) for each in line_ratios(sums, lines) if each is not None]
 
 
 def _by_region(lines: LineSizes, spreads: Sequence[list[Array]], limits: Limits) -> tuple[LineSizes, Array]:
@@ -189,7 +186,7 @@ def without_sensitive(
 
 def _widened(trial: Trial, noise: Sequence[Source], control: Source) -> Widened:
     default = trial.limits(trial.options)
-    return by_noise(trial, noise, control, default, trial.line_sizes(default, trial.sizes))
+    return by_noise(trial, noise, control, default, trial.line_sizes(default))
 
 
 def _moves(pair: Pair, noise: Sequence[Source], control: Source) -> Array:
@@ -204,7 +201,7 @@ def _moves(pair: Pair, noise: Sequence[Source], control: Source) -> Array:
 
 def _sensitive(trial: Trial, moves: Array, default: Limits) -> Array:
     """Marks the elements that moved far more than most, for their size, and the rows that are mostly such."""
-    layout, lines = trial.layout, trial.line_sizes(default, trial.sizes)
+    layout, lines = trial.layout, trial.line_sizes(default)
     sizes = np.abs(trial.pair.window(0, layout.size)[1])
     sizes += np.repeat(lines.rows * trial.sizes.row_factor, layout.width)[: layout.size]
     ratios = moves / sizes

@@ -142,14 +142,27 @@ INLINE void lift_total(u64* total, u64 value) {
 struct Scales {
     const real *line, *column;  // no `column` means all ones
     double weight, limit, shrink;
-
-    INLINE real of_column(int at) const { return column ? column[at] : 1; }
 };
 
 struct Strips {
     i64 size, height, width, places;
     i64 lanes;  // threads across one strip: a power of two, from 2 to 32
     i64 strips, run;  // a block takes one strip of `run` lines
+};
+
+// The part of the grid that this thread reads: a few columns of every `step`th line.
+struct Task {
+    int lanes, step, lane, left, column, begin, end, last_line, count, last_count;
+
+    INLINE Task(const Strips& grid) {
+        lanes = grid.lanes, step = THREADS / lanes, lane = threadIdx.x % lanes;
+        left = blockIdx.x % (u32)grid.strips * lanes * SPAN, column = left + lane * SPAN;
+        begin = blockIdx.x / (u32)grid.strips * grid.run, end = min(begin + grid.run, grid.height);
+        last_line = grid.height - 1, count = max(min((int)grid.width - column, SPAN), 0);
+        last_count = max(min(grid.size - (last_line * grid.width + column), (i64)count), 0ll);
+    }
+    // How many of this thread's columns exist in that line.
+    INLINE int present(int line) const { return line >= end ? 0 : line == last_line ? last_count : count; }
 };
 
 struct Plan { double unit, error_unit, cut, share; };
@@ -176,23 +189,21 @@ INLINE bool mismatched(Value a, Value e) {
 
 INLINE Value minus(Value a, Value b) { return {a.re - b.re, a.im - b.im}; }
 
-INLINE bool misses(Value a, Value e, const Scales& scales, int line, int column) {
+// An element's gap over its size. No gap is no miss, even over a size of zero.
+INLINE real ratio_of(Value a, Value e, const Scales& scales, int line, int column) {
     a = times(a, scales.shrink), e = times(e, scales.shrink);
-    real size = (real)scales.weight * magnitude(e) + scales.line[line] * scales.of_column(column);
-    return magnitude(minus(a, e)) > (real)scales.limit * size;
+    const real gap = magnitude(minus(a, e)), factor = scales.column ? scales.column[column] : 1;
+    return gap ? gap / ((real)scales.weight * magnitude(e) + scales.line[line] * factor) : 0;
 }
 
 // With `spare.line`, an element that misses by those scales counts as having no error.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan plan, Scales spare, Sums out) {
-    const int lanes = grid.lanes, step = THREADS / lanes, lane = threadIdx.x % lanes, width = grid.width;
-    const int left = blockIdx.x % (u32)grid.strips * lanes * SPAN, column = left + lane * SPAN;
-    const int begin = blockIdx.x / (u32)grid.strips * grid.run, end = min(begin + grid.run, grid.height);
-    const int count = max(min(width - column, SPAN), 0), last_line = grid.height - 1;
-    const int last_count = max(min(grid.size - ((i64)last_line * width + column), (i64)count), 0ll);
+    const Task task(grid);
+    const int lanes = task.lanes, step = task.step, lane = task.lane, width = grid.width;
+    const int left = task.left, column = task.column, begin = task.begin, end = task.end;
     const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit, share = plan.share;
     const bool careful = spare.line || cut < INFINITE, odd = lane & 1;
-    auto present = [&](int line) { return line >= end ? 0 : line == last_line ? last_count : count; };
 
     real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0, excess = 0;
     u32 nonzero = 0, skipped = 0, mismatches = 0;
@@ -206,14 +217,14 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d) {
             const int line = top + d * step + threadIdx.x / lanes;
-            our_spans[d] = load<ACTUAL, PACKED>(actual, (i64)line * width + column, present(line));
-            their_spans[d] = load<EXPECTED, PACKED>(expected, (i64)line * width + column, present(line));
+            our_spans[d] = load<ACTUAL, PACKED>(actual, (i64)line * width + column, task.present(line));
+            their_spans[d] = load<EXPECTED, PACKED>(expected, (i64)line * width + column, task.present(line));
         }
         real sum[DEPTH], most[DEPTH];
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d) {
             const int line = top + d * step + threadIdx.x / lanes;
-            const u32 hidden = left_out(mask, (i64)line * width + column, present(line));
+            const u32 hidden = left_out(mask, (i64)line * width + column, task.present(line));
             Value theirs[SPAN], difference[SPAN];
             real error = 0;
             EACH(k) {
@@ -230,7 +241,8 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
                     const bool counted = kept && is_finite(e) && (cut == INFINITE || magnitude(e) < cut);
                     mismatches += bad;
                     if (!counted) theirs[k] = {0, 0}, ++line_skipped, atomicAdd(column_skipped + lane * SPAN + k, 1u);
-                    if (!counted || bad || (spare.line && k < present(line) && misses(a, e, spare, line, column + k)))
+                    const bool spares = spare.line && k < task.present(line);
+                    if (!counted || bad || (spares && ratio_of(a, e, spare, line, column + k) > (real)spare.limit))
                         difference[k] = {0, 0};
                     error += inner(difference[k], difference[k]);
                 }
@@ -358,138 +370,48 @@ gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double l
 
 // ---- The second pass ----
 
-struct Grid {
-    i64 size, height, width, period, tile_height, tile_width, map_width;
-    i64 lanes;  // threads across one strip: a power of two, 32 at most
-    i64 strips, run, runs_per_tile;
-};
-
-// The part of the grid that this thread reads.
-struct Task {
-    int lanes, line, top, end, step, column, tile, last_line, count, last_count;
-
-    INLINE Task(const Grid& grid) {
-        u32 warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
-        u32 run = warp / (u32)grid.strips, strip = warp % (u32)grid.strips;
-        lanes = grid.lanes;
-        tile = run / (u32)grid.runs_per_tile;
-        top = tile * grid.tile_height + run % (u32)grid.runs_per_tile * grid.run;
-        end = min(min(top + grid.run, (tile + 1) * grid.tile_height), grid.height);
-        line = top + lane / lanes;
-        step = 32 / lanes;
-        column = (strip * lanes + lane % lanes) * SPAN;
-        last_line = grid.height - 1;
-        count = max(min(grid.width - column, (i64)SPAN), 0ll);
-        last_count = max(min(grid.size - flat(grid, last_line), (i64)count), 0ll);
-    }
-    // The whole warp goes on while any of it has a line.
-    INLINE bool more() const { return top < end; }
-    INLINE void advance() { top += step, line += step; }
-    INLINE i64 flat(const Grid& grid, int at) const { return (i64)at * (int)grid.width + column; }
-    // How many of this thread's columns exist in that line.
-    INLINE int present(int at) const { return at >= end ? 0 : at == last_line ? last_count : count; }
-};
+struct Map { i64 period, tile_height, tile_width, width; };  // of errors
 
 enum Found { WORST, WORST_AT, MISSES, NONFINITE, NONFINITE_AT, FIRST, LAST_BAD, LEFT_OUT };
 
-struct Errors { u64 *totals, *tiles; };
-
-// Two steps off at most, or infinite over a subnormal. It ranks elements; an exact product says which miss.
-// It would be 0 over a scale past 2^126, but values that large are read in double precision.
-INLINE real rough_quotient(real gap, real scale) {
-    if (WIDE) return gap / scale;
-    float inverse;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"((float)scale));
-    return gap * inverse;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-gpuequiv_errors(Operand actual, Operand expected, Operand mask, Grid grid, Scales scales, Errors out) {
-    Task task(grid);
-    const real weight = scales.weight, limit = scales.limit;
-    real column_factor[SPAN], column_worst[SPAN] = {}, worst = 0;
-    u32 missed = 0, nonfinite = 0, masked = 0, nonfinite_columns = 0;
-    int worst_at = 0, nonfinite_at = -1, first = -1, last = -1;  // as line * SPAN + k
-    real located = 0, bar = 0;  // the ratio at `worst_at`; one that is worth a closer look
-    const u32 period = grid.period, tile_width = grid.tile_width, start = task.column % period;
-    const bool split = start % tile_width + SPAN > tile_width || start + SPAN > period;  // between tiles
-    EACH(k) column_factor[k] = task.column + k < grid.width ? scales.of_column(task.column + k) : 1;
-
-    Span<ACTUAL> next_ours;
-    Span<EXPECTED> next_theirs;
-    real next_floor;
-    auto fetch = [&](int line) {
-        int present = task.present(line);
-        next_ours = load<ACTUAL, PACKED>(actual, task.flat(grid, line), present);
-        next_theirs = load<EXPECTED, PACKED>(expected, task.flat(grid, line), present);
-        next_floor = present ? scales.line[line] : 1;
-    };
-    auto mark = [&](int k) {
-        int place = task.line * SPAN + k;
-        first = first < 0 ? place : min(first, place);
-        last = max(last, place);
-    };
-    for (fetch(task.line); task.more(); task.advance()) {
-        Value ours[SPAN], theirs[SPAN];
-        EACH(k) ours[k] = next_ours.get(k), theirs[k] = next_theirs.get(k);
-        const real floor = next_floor;
-        fetch(task.line + task.step);
-        const u32 hidden = left_out(mask, task.flat(grid, task.line), task.present(task.line));
-
-        real gap[SPAN], total_gap = 0;
+gpuequiv_errors(Operand actual, Operand expected, Operand mask, Strips grid, Scales scales, Map map, u64* totals, u64* tiles) {
+    const Task task(grid);
+    real worst = 0, column_worst[SPAN] = {};
+    u32 missed = 0, nonfinite = 0, masked = 0;
+    u64 worst_at = 0, nonfinite_at = 0, first = 0, last = 0;
+    for (int line = task.begin + threadIdx.x / task.lanes; line < task.end; line += task.step) {
+        const i64 flat = line * grid.width + task.column;
+        const int present = task.present(line), tile = line / (int)map.tile_height;
+        const Span<ACTUAL> ours = load<ACTUAL, PACKED>(actual, flat, present);
+        const Span<EXPECTED> theirs = load<EXPECTED, PACKED>(expected, flat, present);
+        const u32 hidden = left_out(mask, flat, present);
         EACH(k) {
-            ours[k] = times(ours[k], scales.shrink), theirs[k] = times(theirs[k], scales.shrink);
-            gap[k] = magnitude(minus(ours[k], theirs[k]));
-            total_gap += gap[k];
+            masked += hidden >> k & 1;
+            if (k >= present || hidden >> k & 1) continue;
+            const Value a = ours.get(k), e = theirs.get(k);
+            const real ratio = is_finite(a) && is_finite(e) ? ratio_of(a, e, scales, line, task.column + k) : 0;
+            const bool bad = mismatched(a, e), misses = ratio > (real)scales.limit;
+            const u64 place = LAST - (flat + k);
+            if (ratio > worst) worst = ratio, worst_at = (u64)(__float_as_int(ratio) >> 7) << 40 | place;
+            if (bad) ++nonfinite, nonfinite_at = max(nonfinite_at, place);
+            if (bad || misses) missed += misses, first = max(first, place), last = flat + k + 1;
+            column_worst[k] = max(column_worst[k], bad ? (real)INFINITE : ratio);
         }
-        if (hidden || !(total_gap < INFINITE)) EACH(k) {
-            const bool kept = !(hidden >> k & 1);
-            masked += !kept;
-            if (kept && mismatched(ours[k], theirs[k])) {
-                if (!nonfinite++) nonfinite_at = task.line * SPAN + k;
-                nonfinite_columns |= 1 << k;
-                mark(k);
-            }
-            if (!kept || !is_finite(ours[k]) || !is_finite(theirs[k])) gap[k] = 0, theirs[k] = {0, 0};
+        const int next = line + task.step;
+        if (next < task.end && next < (tile + 1) * map.tile_height) continue;
+        EACH(k) if (column_worst[k]) {
+            const u32 across = (u32)(task.column + k) % (u32)map.period / (u32)map.tile_width;
+            lift(tiles + tile * map.width + across, bits_of(column_worst[k]));
+            column_worst[k] = 0;
         }
-
-        real scale[SPAN], ratio[SPAN], line_worst = 0;
-        EACH(k) {
-            scale[k] = weight * magnitude(theirs[k]) + floor * column_factor[k];
-            ratio[k] = rough_quotient(gap[k], scale[k]);  // 0 / 0 is NaN, which `max` ignores
-            line_worst = max(line_worst, ratio[k]);
-        }
-        // Rare: an element may miss, or is the worst that this warp has seen.
-        if (__any_sync(WARP, line_worst > bar)) {
-            line_worst = 0;
-            EACH(k) {
-                if (ratio[k] == INFINITE) ratio[k] = gap[k] / scale[k];
-                line_worst = max(line_worst, ratio[k]);
-                if (ratio[k] > located) located = ratio[k], worst_at = task.line * SPAN + k;
-                if (gap[k] > limit * scale[k]) ++missed, mark(k);
-            }
-            bar = min(max_over(located), limit * (real)0.999);
-        }
-        worst = max(worst, line_worst);
-        if (split) EACH(k) column_worst[k] = max(column_worst[k], ratio[k]);
     }
-
-    u64* tiles = out.tiles + task.tile * grid.map_width;
-    auto tile_of = [&](int k) { return (u32)(task.column + k) % period / tile_width; };
-    if (!split && (nonfinite_columns || worst)) lift(tiles + tile_of(0), bits_of(nonfinite_columns ? INFINITE : worst));
-    if (split) EACH(k) {
-        real top = nonfinite_columns >> k & 1 ? INFINITE : column_worst[k];
-        if (top) lift(tiles + tile_of(k), bits_of(top));
-    }
-    auto index = [&](int place) { return (u64)task.flat(grid, place / SPAN) + place % SPAN; };
-    lift_total(out.totals + WORST, bits_of(worst));
-    lift_total(out.totals + WORST_AT, located ? (u64)(__float_as_int(located) >> 7) << 40 | (LAST - index(worst_at)) : 0);
-    if (__any_sync(WARP, missed | nonfinite | masked)) {
-        add_total(out.totals + MISSES, missed);
-        add_total(out.totals + NONFINITE, nonfinite);
-        add_total(out.totals + LEFT_OUT, masked);
-        lift_total(out.totals + NONFINITE_AT, nonfinite ? LAST - index(nonfinite_at) : 0);
-        lift_total(out.totals + FIRST, first < 0 ? 0 : LAST - index(first));
-        lift_total(out.totals + LAST_BAD, last < 0 ? 0 : index(last) + 1);
-    }
+    lift_total(totals + WORST, bits_of(worst));
+    lift_total(totals + WORST_AT, worst_at);
+    lift_total(totals + NONFINITE_AT, nonfinite_at);
+    lift_total(totals + FIRST, first);
+    lift_total(totals + LAST_BAD, last);
+    add_total(totals + MISSES, missed);
+    add_total(totals + NONFINITE, nonfinite);
+    add_total(totals + LEFT_OUT, masked);
 }

@@ -95,9 +95,6 @@ class DeviceScratch:
         driver.call("cuMemAllocHost_v2", byref(host), c_size_t(SCRATCH_BYTES))
         self.pointer, self.host = pointer.value, host.value or 0
         self.bytes: Array = np.ctypeslib.as_array((ctypes.c_uint8 * SCRATCH_BYTES).from_address(self.host))
-        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then the judge's
-        # temporary arrays are mapped anew for each comparison, and their page faults cost more than the kernels.
-        np.empty(SCRATCH_BYTES, np.uint8)
         self._store, self.store_bytes = c_uint64(), 0
 
     def store(self, size: int) -> int:
