@@ -167,10 +167,12 @@ class Comparison:
         return msgspec.convert(data, cls)
 
 
-def lazy_pass(check: str, identical: bool, subject: str, measure: Callable[[], Any]) -> Comparison:
+def lazy_pass(
+    check: str, identical: bool, subject: str, measure: Callable[[], Any], notes: tuple[str, ...] = ()
+) -> Comparison:
     """A pass whose measures are taken when they are first read, which most never are."""
     comparison, verdict = object.__new__(Comparison), "identical" if identical else "close"
-    vars(comparison).update(check=check, verdict=verdict, subject=subject, _measure=measure)
+    vars(comparison).update(check=check, verdict=verdict, subject=subject, notes=notes, _measure=measure)
     return comparison
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv.compare.close.device import DeviceBackend
-from pytest_gpuequiv.compare.close.host import HostBackend
 from pytest_gpuequiv.compare.close.operands import Layout, Pair, Source
+from pytest_gpuequiv.compare.close.outline import host_outline
+from pytest_gpuequiv.compare.close.policy import Limits
 from tests.close.corpus import corpus
 from tests.close.helpers import jittered, normal
 from tests.close.reference import reference
@@ -89,16 +90,16 @@ def _faults_within_the_limits():
 
 
 def large_cases():
-    """`(name, actual, expected)`, large enough to pass by the census alone if they can."""
+    """`(name, actual, expected)`, large enough for many blocks and threads."""
     for shape in [(1 << 20,), (1024, 1024), (8192, 128), (131072, 8), (1031, 1033)]:
         for dtype in ("float32", "bfloat16"):
             expected = normal(shape, dtype)
             yield f"{dtype} {shape}", jittered(expected), expected
     expected = normal((1024, 1024)) * np.where(np.arange(1024) % 400, 1, 300).astype(np.float32)
-    yield "needs the second pass", jittered(expected, 2e-5), expected
+    yield "loud columns", jittered(expected, 2e-5), expected
     yield "one wrong element", _changed(expected, (700, 3), expected[700, 3] + 0.005), expected
     expected = normal((4096, 256)) * np.append(np.logspace(-11, 10, 4095), 0).astype(np.float32)[:, None]
-    yield "rows in most classes of the census", jittered(expected), expected
+    yield "rows of many sizes", jittered(expected), expected
 
 
 def assert_like_reference(result, actual, expected):
@@ -108,11 +109,8 @@ def assert_like_reference(result, actual, expected):
     measures = {each.name.replace("block", "row"): each for each in result.measures}
     for name, (observed, allowed) in figures.items():
         assert measures[name].allowed == pytest.approx(allowed, rel=1e-3), name
-        if name == "worst element" and any("upper bound" in note for note in result.notes):
-            assert measures[name].observed >= observed
-        else:
-            slack = 1e-5 * figures["rel L2"][0]
-            assert measures[name].observed == pytest.approx(observed, rel=1e-3, abs=slack), name
+        slack = 1e-5 * figures["rel L2"][0]
+        assert measures[name].observed == pytest.approx(observed, rel=1e-3, abs=slack), name
 
 
 def reference_cases():
@@ -145,21 +143,20 @@ OUTLINED = [(3000,), (70, 3), (33, 257), (5, 40, 16), (2, 2100), (2100, 2)]
 def assert_same_outline(upload, shape, dtype):
     expected = normal(shape, dtype)
     actual = (expected + normal(shape, seed=1) * ml_dtypes.finfo(dtype).eps / 4).astype(dtype)
-    wide, share = dtype == "float64", float(ml_dtypes.finfo(dtype).eps)
+    wide, layout = dtype == "float64", Layout.of(shape)
 
-    def outline(backend, *sides):
-        return backend(Pair(*(Source(side, "") for side in sides)), Layout.of(shape)).outline(wide, share)
+    def outlines(actual):
+        on_device, on_host = (
+            Pair(Source(move(actual), ""), Source(move(expected), "")) for move in (upload, np.asarray)
+        )
+        coarse = Limits(1, 1, 0.002, 0, 1)  # under which the host sums every line
+        return DeviceBackend(on_device, layout).outline(wide), host_outline(on_host, layout, wide, coarse)
 
-    device, host = (
-        outline(DeviceBackend, upload(actual), upload(expected)),
-        outline(HostBackend, actual, expected),
-    )
+    device, host = outlines(actual)
     assert device.line_start[: len(host.line_start)] == pytest.approx(host.line_start)
-    for name in ("energy", "error", "excess", "gap", "smallest", "floor", "top_peak"):
+    for name in ("energy", "error", "gap", "relative", "worst_line", "smallest", "floor", "top_peak"):
         assert getattr(device, name) == pytest.approx(getattr(host, name), rel=1e-4, abs=0), name
     assert device.gain == pytest.approx(host.gain, abs=1e-4 * host.l2)
     assert device.offset == pytest.approx(host.offset, abs=1e-4 * host.gap * expected.size)
     for place in (0, -1):
-        spoilt = _changed(actual.reshape(-1), place, np.nan).reshape(shape)
-        assert outline(DeviceBackend, upload(spoilt), upload(expected)) is None
-        assert outline(HostBackend, spoilt, expected) is None
+        assert outlines(_changed(actual.reshape(-1), place, np.nan).reshape(shape)) == (None, None)

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import Comparison, assert_aggregate_close
-from pytest_gpuequiv.compare.close import check, quick
+from pytest_gpuequiv.compare.close import check, operands, outline, quick
+from pytest_gpuequiv.compare.close.policy import Limits
 from pytest_gpuequiv.compare.defaults import MANY_PARTS, use_limits
 from pytest_gpuequiv.compare.precision import epsilons_of
 from tests.close.helpers import compare, in_full, jittered, measure, normal
+from tests.fakes.emulated import MockDeviceArray, emulated_device
 
 SMALL_SHAPES = (), (3,), (40,), (9, 2), (2, 70), (1500,), (700, 3), (4, 30, 33)
 LARGE_SHAPES = (70_001,), (300, 260), (30_000, 3)
@@ -57,7 +59,7 @@ def judged(actual, expected, **options):
         return compare(actual, expected, **options), len(caught)
 
 
-def quick_passes(shape, dtype, seed, **options):
+def quick_passes(shape, dtype, seed, store=np.asarray, **options):
     """How many of these pairs pass quickly. Each of those must pass the full check alike."""
     rng, passes = np.random.default_rng(seed), []
     limit = epsilons_of(dtype).line * float(ml_dtypes.finfo(dtype).eps)
@@ -74,7 +76,7 @@ def quick_passes(shape, dtype, seed, **options):
         for actual in actuals:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(check, "quick_pass", spy)
-                result = compare(actual, expected, **options)
+                result = compare(store(actual), store(expected), **options)
             if result.passed:
                 with in_full():
                     full, warned = judged(actual, expected, **options)
@@ -92,6 +94,32 @@ def test_a_quick_pass_is_a_pass_of_the_full_check(shape, dtype):
 @pytest.mark.parametrize("shape", SMALL_SHAPES, ids=str)
 def test_with_other_limits(shape, options):
     assert quick_passes(shape, "float32", 0, **options) > 5
+
+
+@pytest.mark.parametrize("shape", [(150, 140), (2, 130, 135), (9000, 3), (5, 4000)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("most_lines", [operands.MAX_LINES, 100])
+def test_a_transposed_array_has_the_outline_of_its_copy(shape, dtype, most_lines, monkeypatch):
+    monkeypatch.setattr(outline, "_BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr(operands, "MAX_LINES", most_lines)
+    layout, expected = operands.Layout.of.__wrapped__(operands.Layout, shape), normal(shape, dtype)
+
+    def outline_of(store):
+        pair = operands.Pair(*(operands.Source(store(side), "") for side in (jittered(expected), expected)))
+        return outline.host_outline(pair, layout, False, Limits(1, 1, 1, 1, 1))
+
+    transposed, plain = outline_of(lambda values: values.mT.copy().mT), outline_of(np.asarray)
+    assert transposed[4:-1] == pytest.approx(plain[4:-1], rel=1e-4)
+    assert transposed.line_start == plain.line_start
+    assert (transposed.energy, transposed.error) == pytest.approx((plain.energy, plain.error), rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(40,), (700, 3), (30, 33)], ids=str)
+def test_on_an_emulated_gpu(shape, dtype):
+    with emulated_device():
+        assert quick_passes(shape, dtype, 0, MockDeviceArray) > 5
 
 
 def test_configured_limits_hold():

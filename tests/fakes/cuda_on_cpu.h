@@ -79,6 +79,7 @@ To bits(From value) {
 }
 }  // namespace cpu
 
+inline float __fdividef(float top, float bottom) { return top / bottom; }
 inline void __threadfence() {}
 inline void __syncthreads() { cpu::wait(cpu::block, cpu::BLOCK); }
 

@@ -26,6 +26,7 @@ from tests.close.backends import (
 )
 from tests.close.corpus import corpus
 from tests.close.helpers import compare, in_full, jittered, normal
+from tests.close.test_quick import quick_passes
 from tests.support import Project
 
 JIT_SWITCHES = ("CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT")
@@ -55,6 +56,12 @@ def check_both_backends(actual, expected, framework="torch", **options):
         compare(upload(actual, framework), upload(expected, framework), **options).verdict == device.verdict
     )
     return device
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+def test_a_quick_pass_is_a_pass_of_the_full_check(dtype):
+    for shape in [(40,), (700, 3), (300, 260)]:
+        assert quick_passes(shape, dtype, 0, upload) > 5
 
 
 def test_corpus():

@@ -125,31 +125,31 @@ class DeviceBackend:
         totals = Totals(dot=dot, offset=offset, nonzero=nonzero, nonfinite=nonfinite)
         return summarise(layout, plan, rows, columns, totals)
 
-    def outline(self, wide: bool, share: float) -> Outline | None:
+    def outline(self, wide: bool) -> Outline | None:
         """The sums of the lines stay on the device."""
         layout, columns = self._layout, 0 if self._layout.folded else self._layout.columns
         blocks = min(-(-max(layout.height, columns) // _OUTLINE_LINES), _OUTLINE_BLOCKS)
         with using(self._device) as scratch:
-            sums = self._sum(scratch, Plan(wide), None, share)
+            sums = self._sum(scratch, Plan(wide), None)
             arguments = _strips(layout)[0], sums, c_int64(columns), c_double(LOW_LINE), c_uint64(scratch.host)
             self._module(wide).launch("gpuequiv_outline", [blocks], [THREADS], self._operands[1], *arguments)
             driver.synchronize()
             totals = _TOTALS.unpack_from(scratch.bytes.data)
             top_peak, *line_start = _TOP_LINE.unpack_from(scratch.bytes.data, _TOTALS.size)
-        *sums, row_inverse, column_inverse, low_rows, low_columns, _, _, skipped, nonfinite = totals
-        if skipped or nonfinite or not row_inverse:
+        *sums, inverse, low_rows, low_columns, _, _, skipped, nonfinite = totals
+        if skipped or nonfinite or not inverse:
             return None
-        least, low = 1 / max(row_inverse, column_inverse), LOW_LINE * sums[0] / layout.size
+        least, low = 1 / inverse, LOW_LINE * sums[0] / layout.size
         floor = line_floor(layout, least, low, max(low_rows / layout.height, low_columns / layout.columns))
         return Outline._make((*sums, math.sqrt(least), floor, top_peak, line_start))
 
-    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None, share: float = 0.0) -> Any:
+    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None) -> Any:
         """Launch the first pass, and return the `Sums` of close.cu."""
         at, (strips, blocks, shared_rows) = _places(self._layout, plan.wide), _strips(self._layout)
         base = scratch.store(at.end)
         runtime.clear(base, at.end if shared_rows else at.rows)
         scales = _Scales() if spare is None else self._upload(scratch, 0, plan, spare)
-        figures = (c_double * 4)(plan.unit, plan.error_unit, plan.cut, share)
+        figures = (c_double * 3)(plan.unit, plan.error_unit, plan.cut)
         sums = (c_uint64 * 5)(base, *(base + start for start in at[:-1]))
         self._launch("gpuequiv_sums", plan, blocks, strips, figures, scales, sums)
         return sums

@@ -71,7 +71,8 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     if trial.layout.height > 1 and trial.sums.smallest * WIDE_SPAN > trial.sizes.rms:
         return None
     actual, expected, places = trial.sample
-    wrong = plainly_wrong(actual, expected, number, limits)
+    sizes = np.abs(expected)
+    wrong = (np.abs(actual - expected) > plainly_wrong(number, limits) * sizes) & (sizes > number.tiny)
     if wrong.sum() <= trial.options.outlier_count(trial.sizes.shares.compared):
         return None
     is_fine = limits.element < FINE_LIMIT
@@ -88,9 +89,9 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
     )
 
 
-def plainly_wrong(actual: Array, expected: Array, number: Format, limits: Limits) -> Array:
-    sizes, share = np.abs(expected), min(max(4 * limits.element, number.eps ** (1 / 3)), 0.5)
-    return np.asarray((np.abs(actual - expected) > share * sizes) & (sizes > number.tiny))
+def plainly_wrong(number: Format, limits: Limits) -> float:
+    """The share of itself by which a value must be off to count."""
+    return min(max(4 * limits.element, math.cbrt(number.eps)), 0.5)
 
 
 def _start_of_tail(trial: Trial, wrong: Array, is_fine: bool) -> int | None:

@@ -53,10 +53,6 @@ class Source:
         pieces = [to_numpy(piece).reshape(-1) for piece in _pieces(self.value, start, stop)]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def copied(self) -> "Source":
-        """On the host."""
-        return Source(self.read(0, math.prod(self.shape)).reshape(self.shape), "copy")
-
     def item(self, flat: int) -> str:
         """One element, as reports print it."""
         return show(self.read(flat, flat + 1)[0])

@@ -12,87 +12,108 @@ from ..elements import count_true
 from ..threads import map_on_threads, thread_count
 from .host import BLOCKS_PER_THREAD, column_sums, dot, ones_of, run_sums, widen_into
 from .operands import Layout, Pair
+from .policy import Limits
 from .sums import LINE_START, LOW_LINE, Outline, line_floor
 
-SMALL = 1 << 15  # elements. Such arrays are read whole, and kept until their measures are asked for
 _BLOCK_BYTES = 1 << 18
 _LEAST_TILED = 1 << 14  # elements: a smaller matrix is soon copied
 _LEAST_RUN = 1 << 11  # of a tile's elements that lie together, if its columns are so long
+_COARSE = 1e-3  # a line's limit from which one step of a large value may pass it, so that each line's error is summed
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 Figures = tuple[float, ...]  # the first six of an `Outline`
 Tile = tuple[Any, ...]  # an index
 
 
-def host_outline(pair: Pair, layout: Layout, wide: bool, share: float) -> Outline | None:
+def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outline | None:
     """None as soon as a block shows that the pair is no quick pass, as one with a NaN does."""
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
-    expected, tiles = None, _tiles(pair, layout, _BLOCK_BYTES // real.itemsize)
-    if size * real.itemsize <= _BLOCK_BYTES and not tiles:
-        actual, expected = pair.actual.read(0, size), pair.expected.read(0, size)
-        figures, expected, squares = _of_block(actual, expected, share, np.empty((3, size), real))
-        # With no excess, the columns' sizes serve only for the bounds that a large array reports.
-        needs_columns = not layout.folded and (figures[4] > 0 or size > SMALL)
-        rows, columns = run_sums(squares, width), column_sums(squares, layout.columns * needs_columns)
+    tiles = _tiles(pair, layout, _BLOCK_BYTES // real.itemsize)
+    if tiles or size * real.itemsize > _BLOCK_BYTES:
+        figures, rows, columns = _of_blocks(pair, layout, limits, real, tiles)
+        values, is_settled = None, False
     else:
-        figures, rows, columns = _of_blocks(pair, layout, share, real, tiles)
-    if not _is_promising(figures, size, share):
+        buffers = np.empty((3, size), real)
+        figures, values = _of_block(pair.actual.read(0, size), pair.expected.read(0, size), buffers)
+        # A small relative gap bounds every figure, so only the search for fills needs any line.
+        is_settled = figures[5] < min(limits.row, limits.column) * 0.9
+        squares = _squares(values, buffers, with_errors=limits.row > _COARSE and not is_settled)
+        rows = [run_sums(each, width) for each in squares]
+        columns = (
+            [] if layout.folded or is_settled else [column_sums(each, layout.columns) for each in squares]
+        )
+    if not _is_promising(figures, size, limits):
         return None
-    start, low = int(rows.argmax()) * width, LOW_LINE * figures[0] / size
-    if expected is None:
-        top = np.abs(pair.expected.read(start, min(start + width, size)).astype(real))
-    else:
-        top = np.abs(expected[start : start + width])
-    if size % width:
-        rows[-1] *= width / (size % width)
-    least, under = rows.item(rows.argmin()) / width, 1.0
-    if columns.size:
-        least = min(least, columns.item(columns.argmin()) / layout.rows)
-        if least < low:
-            under = max(
-                count_true(rows < low * width) / rows.size,
-                count_true(columns < low * layout.rows) / columns.size,
-            )
-    sizes = math.sqrt(least), line_floor(layout, least, low, under)
+    start = int(rows[0].argmax()) * width
+    stop = min(start + width, size)
+    top = np.abs(pair.expected.read(start, stop).astype(real) if values is None else values[start:stop])
+    sizes = (math.inf, 0.0, 0.0) if is_settled else _line_figures(layout, figures[0], rows, columns)
     return Outline._make((*figures, *sizes, top.item(top.argmax()), top[:LINE_START].tolist()))
 
 
-def _is_promising(figures: Figures, size: int, share: float) -> bool:
-    return figures[4] <= 4 * share * math.sqrt(figures[0] / size) < math.inf
+def _is_promising(figures: Figures, size: int, limits: Limits) -> bool:
+    energy, *_, gap, relative = figures
+    return energy < math.inf and (
+        relative <= limits.element or gap <= 2 * limits.element * math.sqrt(energy / size)
+    )
+
+
+def _line_figures(layout: Layout, energy: float, rows: Any, columns: Any) -> tuple[float, float, float]:
+    """An outline's worst line, smallest line and floor. `rows` and `columns` hold energies, and perhaps errors."""
+    kinds = [(rows, layout.width)] if layout.folded else [(rows, layout.width), (columns, layout.rows)]
+    worst, least, low, under = math.inf, math.inf, LOW_LINE * energy / layout.size, 0.0
+    if len(rows) == 2:
+        worst = math.sqrt(max(np.fmax.reduce(sums[1] / sums[0], initial=0) for sums, _ in kinds))
+    if layout.size % layout.width:
+        rows[0][-1] *= layout.width / (layout.size % layout.width)
+    for (energies, *_), length in kinds:
+        smallest = energies.item(energies.argmin()) / length
+        least = min(least, smallest)
+        if smallest < low:
+            under = max(under, count_true(energies < low * length) / energies.size)
+    return worst, math.sqrt(least), line_floor(layout, least, low, under)
 
 
 def _of_blocks(
-    pair: Pair, layout: Layout, share: float, real: np.dtype[Any], tiles: list[Tile]
-) -> tuple[Figures, Array, Array]:
-    """With the energy of each line and each column. A block is some whole lines, or a tile."""
+    pair: Pair, layout: Layout, limits: Limits, real: np.dtype[Any], tiles: list[Tile]
+) -> tuple[Figures, Any, Any]:
+    """With the sums of each line and each column. A block is some whole lines, or a tile."""
     step = max(_BLOCK_BYTES // real.itemsize // layout.width, 1) * layout.width
-    count = len(tiles) or -(-layout.size // step)
+    count, is_coarse = len(tiles) or -(-layout.size // step), limits.row > _COARSE
     threads, figures = thread_count(count // BLOCKS_PER_THREAD), np.full((count, 6), np.nan)
-    rows = np.zeros((threads, layout.height), real)
-    columns = np.zeros((threads, layout.places // layout.stack), real)
+    rows = np.zeros((threads if tiles else 1, 1 + is_coarse, layout.height), real)  # tiles share their lines
+    columns = np.zeros((threads, 1 + is_coarse, layout.places // layout.stack), real)
 
     def work(thread: int) -> None:
-        buffers = np.empty((3, min(max(_BLOCK_BYTES // real.itemsize, step), layout.size)), real)
+        memory = np.empty((3, min(max(_BLOCK_BYTES // real.itemsize, step), layout.size)), real)
         for index in range(count * thread // threads, count * (thread + 1) // threads):
             if tiles:
                 *matrix, down, across = tiles[index]
                 actual, expected = pair.actual.value[tiles[index]].T, pair.expected.value[tiles[index]].T
-                found, _, squares = _of_block(
-                    actual.ravel(), expected.ravel(), share, buffers[:, : actual.size]
-                )
                 line = np.ravel_multi_index((*matrix, down.start), layout.shape[:-1]) // layout.stack
-                by_line = run_sums(column_sums(squares, actual.shape[1]), layout.stack)
-                columns[thread, across] += run_sums(squares, actual.shape[1])
             else:
-                span = index * step, min((index + 1) * step, layout.size)
-                actual, expected = pair.actual.read(*span), pair.expected.read(*span)
-                found, _, squares = _of_block(actual, expected, share, buffers[:, : actual.size])
-                line, by_line = span[0] // layout.width, run_sums(squares, layout.width)
-                columns[thread] += column_sums(squares, columns.shape[1])
-            if not _is_promising(found, actual.size, share):
+                span, across = (index * step, min((index + 1) * step, layout.size)), slice(None)
+                actual, expected, line = (
+                    pair.actual.read(*span),
+                    pair.expected.read(*span),
+                    span[0] // layout.width,
+                )
+            buffers = memory[:, : actual.size]
+            found, values = _of_block(actual.ravel(), expected.ravel(), buffers)
+            if not _is_promising(found, actual.size, limits):
                 return
             figures[index] = found
-            rows[thread, line : line + by_line.size] += by_line
+            for kind, squares in enumerate(_squares(values, buffers, with_errors=is_coarse)):
+                if tiles:
+                    by_line = run_sums(column_sums(squares, actual.shape[1]), layout.stack)
+                    by_column = run_sums(squares, actual.shape[1])
+                else:
+                    by_line, by_column = (
+                        run_sums(squares, layout.width),
+                        column_sums(squares, columns.shape[2]),
+                    )
+                rows[thread % len(rows), kind, line : line + by_line.size] += by_line
+                columns[thread, kind, across] += by_column
 
     map_on_threads(work, range(threads), threads)
     totals = *figures[:, :4].sum(0).tolist(), *figures[:, 4:].max(0).tolist()
@@ -118,8 +139,8 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[Tile]:
     return [(*matrix, slice(top, top + tall), slice(left, left + wide)) for matrix, top, left in corners]
 
 
-def _of_block(actual: Array, expected: Array, share: float, buffers: Array) -> tuple[Figures, Array, Array]:
-    """The figures, and `expected` in the working type, with its squares."""
+def _of_block(actual: Array, expected: Array, buffers: Array) -> tuple[Figures, Array]:
+    """The figures, and `expected` in the working type. The gaps are left in the first of the buffers."""
     gaps, sizes, real = buffers[0], buffers[1], buffers.dtype
     is_half = actual.itemsize == 2 or expected.itemsize == 2
     if actual.dtype is not real:
@@ -127,10 +148,16 @@ def _of_block(actual: Array, expected: Array, share: float, buffers: Array) -> t
     if expected.dtype is not real:
         expected = widen_into(expected, buffers[2])
     np.subtract(actual, expected, gaps)
-    energy, error, along = dot(expected, expected), dot(gaps, gaps), dot(gaps, expected)
+    sums = dot(expected, expected), dot(gaps, gaps), dot(gaps, expected)
     offset = dot(gaps, ones_of(real)[: gaps.size]) if is_half else 0.0
-    excess = gap = gaps.item(np.abs(gaps, gaps).argmax())
-    if gap:
-        np.multiply(np.abs(expected, sizes), share, sizes)
-        excess = gaps.item(np.subtract(gaps, sizes, gaps).argmax())
-    return (energy, error, along, offset, excess, gap), expected, np.square(expected, sizes)
+    relative = gap = gaps.item(np.abs(gaps, gaps).argmax())
+    if 0 < gap < math.inf:
+        relative = sizes.item(np.divide(gaps, np.abs(expected, sizes), sizes).argmax())
+        if math.isnan(relative):  # zero over zero
+            relative = float(np.fmax.reduce(sizes))
+    return (*sums, offset, gap, relative), expected
+
+
+def _squares(expected: Array, buffers: Array, *, with_errors: bool) -> list[Array]:
+    energies = np.square(expected, buffers[1])
+    return [energies, np.square(buffers[0], buffers[0])] if with_errors else [energies]

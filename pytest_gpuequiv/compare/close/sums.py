@@ -164,9 +164,10 @@ class Outline(NamedTuple):
     error: float
     dot: float
     offset: float
-    excess: float  # the most by which a gap passes a given share of its expected value
     gap: float
-    smallest: float  # the least RMS of a line
+    relative: float  # the largest gap over its own expected value
+    worst_line: float  # the largest RMS error of a line over its own RMS; infinite if those were not summed
+    smallest: float  # the least RMS of a line; this and `floor` may be left at 0
     floor: float  # an RMS that nine in ten of the rows reach, and of the columns; `smallest` for blocks
     top_peak: float
     line_start: Sequence[float]  # the magnitudes at the start of the line with the most energy

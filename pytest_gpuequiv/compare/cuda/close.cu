@@ -86,6 +86,12 @@ INLINE Span<T> load(const Operand& array, i64 flat, int present) {
     } else if (array.axes == 1 || flat % array.shape[0] + present <= array.shape[0]) {
         const T* first = (const T*)array.pointer + offset_of(array, flat);
         EACH(k) if (k < present) span.items[k] = first[k * array.strides[0]];
+    } else if (array.axes == 2) {  // short rows, for which a division for each element would cost the most
+        i64 row = flat / array.shape[0], at = flat - row * array.shape[0];
+        EACH(k) if (k < present) {
+            span.items[k] = ((const T*)array.pointer)[row * array.strides[1] + at * array.strides[0]];
+            if (++at == array.shape[0]) at = 0, ++row;
+        }
     } else {
         EACH(k) if (k < present) span.items[k] = ((const T*)array.pointer)[offset_of(array, flat + k)];
     }
@@ -165,11 +171,11 @@ struct Task {
     INLINE int present(int line) const { return line >= end ? 0 : line == last_line ? last_count : count; }
 };
 
-struct Plan { double unit, error_unit, cut, share; };
+struct Plan { double unit, error_unit, cut; };
 
-// Doubles up to COLUMN_INVERSE, and then integers. gpuequiv_outline gives those from GAP to TOP_LINE.
+// Doubles up to INVERSE, and then integers. gpuequiv_outline gives GAP, and those from WORST_LINE to TOP_LINE.
 enum Sum {
-    ENERGY, ERROR, DOT, OFFSET, EXCESS, GAP, ROW_INVERSE, COLUMN_INVERSE,
+    ENERGY, ERROR, DOT, OFFSET, GAP, RELATIVE, WORST_LINE, INVERSE,
     LOW_ROWS, LOW_COLUMNS, TOP_LINE, NONZERO, SKIPPED, MISMATCHED, BLOCKS_DONE
 };
 
@@ -202,10 +208,10 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
     const Task task(grid);
     const int lanes = task.lanes, step = task.step, lane = task.lane, width = grid.width;
     const int left = task.left, column = task.column, begin = task.begin, end = task.end;
-    const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit, share = plan.share;
+    const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit;
     const bool careful = spare.line || cut < INFINITE, odd = lane & 1;
 
-    real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0, excess = 0;
+    real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0, relative = 0;
     u32 nonzero = 0, skipped = 0, mismatches = 0;
     __shared__ u32 column_skipped[32 * SPAN];
     column_skipped[threadIdx.x] = 0;
@@ -252,7 +258,8 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
             if (WIDE) error = 0;
             EACH(k) {
                 const real size = magnitude(theirs[k]), apart = magnitude(difference[k]);
-                peak = max(peak, size), gap = max(gap, apart), excess = max(excess, apart - share * size);
+                peak = max(peak, size), gap = max(gap, apart);
+                relative = max(relative, WIDE ? apart / size : (real)__fdividef(apart, size));  // `max` ignores 0 / 0
                 nonzero += size != 0;
                 Value e = times(theirs[k], unit), scaled = times(difference[k], error_unit);
                 if (WIDE && apart == INFINITE)  // the plain difference overflowed
@@ -309,7 +316,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
         atomicAdd(out.column_skipped + left + threadIdx.x, column_skipped[threadIdx.x]);
     add_double(out.totals + DOT, dot);
     add_double(out.totals + OFFSET, offset);
-    lift_total(out.totals + EXCESS, bits_of(excess));
+    lift_total(out.totals + RELATIVE, bits_of(relative));
     add_total(out.totals + NONZERO, nonzero);
     add_total(out.totals + SKIPPED, skipped);
     add_total(out.totals + MISMATCHED, mismatches);
@@ -329,25 +336,29 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double low_line, Outline* out) {
     const float low = low_line * ((double*)sums.totals)[ENERGY] / grid.size;
     const int first = blockIdx.x * THREADS + threadIdx.x, step = gridDim.x * THREADS;
-    float row_inverse = 0, column_inverse = 0;  // of the least mean square, so that a maximum finds it
+    float worst = 0, inverse = 0;  // of the least mean square, so that a maximum finds it
     u32 low_rows = 0, low_columns = 0;
     real gap = 0;
     u64 top_line = 0;
+    auto is_low = [&](real energy, real error, i64 count) {
+        worst = max(worst, sqrtf(error / energy)), inverse = max(inverse, count / (float)energy);
+        return energy < low * count;
+    };
     for (int line = first; line < grid.height; line += step) {
-        const float energy = sums.rows[2 * line].squares, mean = energy / min(grid.width, grid.size - line * grid.width);
-        row_inverse = max(row_inverse, 1 / mean), low_rows += mean < low;
-        gap = max(gap, sums.rows[2 * line + 1].most);
-        top_line = max(top_line, (u64)__float_as_int(energy) << 32 | ~(u32)line);
+        const Along values = sums.rows[2 * line], errors = sums.rows[2 * line + 1];
+        low_rows += is_low(values.squares, errors.squares, min(grid.width, grid.size - line * grid.width));
+        gap = max(gap, errors.most);
+        top_line = max(top_line, (u64)__float_as_int(values.squares) << 32 | ~(u32)line);
     }
     for (int column = first; column < columns; column += step) {
-        float mean = 0;
+        real energy = 0, error = 0;
         for (int place = column; place < grid.places; place += columns)
-            mean += sums.columns[2 * place] / (grid.size / columns);
-        column_inverse = max(column_inverse, 1 / mean), low_columns += mean < low;
+            energy += sums.columns[2 * place], error += sums.columns[2 * place + 1];
+        low_columns += is_low(energy, error, grid.size / columns);
     }
     lift_total(sums.totals + GAP, bits_of(gap));
-    lift_total(sums.totals + ROW_INVERSE, bits_of(row_inverse));
-    lift_total(sums.totals + COLUMN_INVERSE, bits_of(column_inverse));
+    lift_total(sums.totals + WORST_LINE, bits_of(worst));
+    lift_total(sums.totals + INVERSE, bits_of(inverse));
     lift_total(sums.totals + TOP_LINE, top_line);
     add_total(sums.totals + LOW_ROWS, low_rows);
     add_total(sums.totals + LOW_COLUMNS, low_columns);
