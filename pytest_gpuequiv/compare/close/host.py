@@ -104,9 +104,10 @@ class HostBackend:
             counted, mismatched = self._counted(actual, expected, block)
             if plan.cut < math.inf:
                 counted &= np.abs(expected) < plan.cut
-            _sum_lines((~counted).astype(plan.real), skipped, column_skipped)
-            nonfinite, expected = count_true(mismatched), np.where(counted, expected, 0)
-            actual = np.where(counted & ~mismatched, actual, expected)
+            if not counted.all():
+                _sum_lines((~counted).astype(plan.real), skipped, column_skipped)
+                expected = np.where(counted, expected, 0)
+            actual, nonfinite = np.where(counted & ~mismatched, actual, expected), count_true(mismatched)
         if spare:
             actual = np.where(_ratios(actual, expected, spare, block) > spare.limit, expected, actual)
 
@@ -127,7 +128,8 @@ class HostBackend:
         """Of the elements that the mask keeps: where `expected` is finite, and where a NaN or infinity is unmatched."""
         finite, kept = np.isfinite(expected), block.kept(self._pair)
         mismatched = ~(finite & np.isfinite(actual))
-        mismatched &= (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+        if not finite.all():
+            mismatched &= (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
         return (finite, mismatched) if kept is None else (finite & kept, mismatched & kept)
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
@@ -235,14 +237,16 @@ def dot(first: Array, second: Array) -> float:
 def run_sums(values: Array, length: int) -> Array:
     """Of each run of `length`, and of what is left."""
     ones, left = ones_of(values.dtype), values.size % length
+    if values.size <= length:
+        return np.array([dot(values, ones[: values.size])], values.dtype)
     if left:
-        return np.concatenate((run_sums(values[:-left], length), values[None, -left:].dot(ones[:left])))
+        return np.concatenate((run_sums(values[:-left], length), run_sums(values[-left:], length)))
     return values if length == 1 else values.reshape(-1, length).dot(ones[:length])
 
 
 def column_sums(values: Array, columns: int) -> Array:
-    if not columns:
-        return values[:0]
+    if columns in (0, values.size):
+        return values[:columns]
     sums: Array = ones_of(values.dtype)[: values.size // columns].dot(values.reshape(-1, columns))
     return sums
 

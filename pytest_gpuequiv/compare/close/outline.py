@@ -84,9 +84,12 @@ def _of_blocks(
     rows = np.zeros((threads if tiles else 1, 1 + is_coarse, layout.height), real)  # tiles share their lines
     columns = np.zeros((threads, 1 + is_coarse, layout.places // layout.stack), real)
 
+    given_up: list[int] = []
+
     def work(thread: int) -> None:
         memory = np.empty((3, min(max(_BLOCK_BYTES // real.itemsize, step), layout.size)), real)
-        for index in range(count * thread // threads, count * (thread + 1) // threads):
+        # From the end, where most faults lie.
+        for index in reversed(range(count * thread // threads, count * (thread + 1) // threads)):
             if tiles:
                 *matrix, down, across = tiles[index]
                 actual, expected = pair.actual.value[tiles[index]].T, pair.expected.value[tiles[index]].T
@@ -100,8 +103,8 @@ def _of_blocks(
                 )
             buffers = memory[:, : actual.size]
             found, values = _of_block(actual.ravel(), expected.ravel(), buffers)
-            if not _is_promising(found, actual.size, limits):
-                return
+            if given_up or not _is_promising(found, actual.size, limits):
+                return given_up.append(thread)
             figures[index] = found
             for kind, squares in enumerate(_squares(values, buffers, with_errors=is_coarse)):
                 if tiles:
