@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..threads import map_on_threads, thread_count
 from .operands import MAX_COLUMNS, Layout, Pair, Source
 from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 
-BLOCKS_PER_THREAD = 4
+_BLOCKS_PER_THREAD = 4
 _BLOCK = 1 << 16  # elements
 _SHORT_LINE = 12  # elements
 _FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
@@ -51,20 +51,24 @@ class Block(NamedTuple):
         return None if kept is None else kept.reshape(self.height, self.width)
 
 
-def over_blocks(layout: Layout, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-    """Give each thread a run of blocks, and merge the results in the array's order."""
-    width, step = layout.width, max(1, _BLOCK // layout.width)
+def blocks_of(layout: Layout, size: int) -> list[Block]:
+    width, step = layout.width, max(1, size // layout.width)
     whole, rest = divmod(layout.size, width)
     blocks = [Block(line, line * width, min(step, whole - line), width) for line in range(0, whole, step)]
-    if rest:
-        blocks.append(Block(whole, whole * width, 1, rest))
-    threads = thread_count(len(blocks) // BLOCKS_PER_THREAD)
+    return [*blocks, Block(whole, whole * width, 1, rest)] if rest else blocks
 
-    def run(thread: int) -> T:
-        own = blocks[len(blocks) * thread // threads : len(blocks) * (thread + 1) // threads]
-        return functools.reduce(merge, map(work, own))
 
-    return functools.reduce(merge, map_on_threads(run, range(threads), threads))
+def runs_of(blocks: Sequence[T]) -> list[Sequence[T]]:
+    """One run of blocks for each thread."""
+    threads = thread_count(len(blocks) // _BLOCKS_PER_THREAD)
+    return [blocks[len(blocks) * at // threads : len(blocks) * (at + 1) // threads] for at in range(threads)]
+
+
+def over_blocks(layout: Layout, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+    """The results are merged in the array's order."""
+    runs = runs_of(blocks_of(layout, _BLOCK))
+    parts = map_on_threads(lambda run: functools.reduce(merge, map(work, run)), runs, len(runs))
+    return functools.reduce(merge, parts)
 
 
 class HostBackend:

@@ -3,15 +3,18 @@
 import functools
 import itertools
 import math
-from typing import Any
+import operator
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...formats.arrays import Array
 from ..elements import count_true
-from ..threads import map_on_threads, thread_count
-from .host import BLOCKS_PER_THREAD, column_sums, dot, ones_of, run_sums, widen_into
-from .operands import Layout, Pair
+from ..threads import map_on_threads
+from .host import Block, blocks_of, column_sums, dot, ones_of, run_sums, runs_of, widen_into
+from .operands import Layout, Pair, Source
 from .policy import Limits
 from .sums import LINE_START, LOW_LINE, Outline, line_floor
 
@@ -22,19 +25,32 @@ _COARSE = 1e-3  # a line's limit from which one step of a large value may pass i
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 Figures = tuple[float, ...]  # the first six of an `Outline`
-Tile = tuple[Any, ...]  # an index
+
+
+class _Tile(NamedTuple):
+    """A block of a transposed matrix. It is read down its columns, as it lies in memory."""
+
+    line: int
+    place: tuple[Any, ...]
+
+    def of(self, source: Source) -> Array:
+        return np.ascontiguousarray(source.value[self.place].T)
 
 
 def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outline | None:
     """None as soon as a block shows that the pair is no quick pass, as one with a NaN does."""
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
-    tiles = _tiles(pair, layout, _BLOCK_BYTES // real.itemsize)
-    if tiles or size * real.itemsize > _BLOCK_BYTES:
-        figures, rows, columns = _of_blocks(pair, layout, limits, real, tiles)
-        values, is_settled = None, False
+    tiles = _tiles(pair, layout, block := _BLOCK_BYTES // real.itemsize)
+    if tiles or size > block:
+        sums = _of_blocks(pair, layout, limits, real, tiles or blocks_of(layout, block))
+        if sums is None:
+            return None
+        (figures, rows, columns), values, is_settled = sums, None, False
     else:
         buffers = np.empty((3, size), real)
         figures, values = _of_block(pair.actual.read(0, size), pair.expected.read(0, size), buffers)
+        if not _is_promising(figures, size, limits):
+            return None
         # A small relative gap bounds every figure, so only the search for fills needs any line.
         is_settled = figures[5] < min(limits.row, limits.column) * 0.9
         squares = _squares(values, buffers, with_errors=limits.row > _COARSE and not is_settled)
@@ -42,8 +58,6 @@ def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outl
         columns = (
             [] if layout.folded or is_settled else [column_sums(each, layout.columns) for each in squares]
         )
-    if not _is_promising(figures, size, limits):
-        return None
     start = int(rows[0].argmax()) * width
     stop = min(start + width, size)
     top = np.abs(pair.expected.read(start, stop).astype(real) if values is None else values[start:stop])
@@ -75,55 +89,51 @@ def _line_figures(layout: Layout, energy: float, rows: Any, columns: Any) -> tup
 
 
 def _of_blocks(
-    pair: Pair, layout: Layout, limits: Limits, real: np.dtype[Any], tiles: list[Tile]
-) -> tuple[Figures, Any, Any]:
-    """With the sums of each line and each column. A block is some whole lines, or a tile."""
-    step = max(_BLOCK_BYTES // real.itemsize // layout.width, 1) * layout.width
-    count, is_coarse = len(tiles) or -(-layout.size // step), limits.row > _COARSE
-    threads, figures = thread_count(count // BLOCKS_PER_THREAD), np.full((count, 6), np.nan)
-    rows = np.zeros((threads if tiles else 1, 1 + is_coarse, layout.height), real)  # tiles share their lines
-    columns = np.zeros((threads, 1 + is_coarse, layout.places // layout.stack), real)
+    pair: Pair, layout: Layout, limits: Limits, real: np.dtype[Any], blocks: Sequence[Block | _Tile]
+) -> Any:
+    """The figures, and the sums of each line and each column; None if they are not promising."""
+    kinds, given_up = 1 + (limits.row > _COARSE), threading.Event()
 
-    given_up: list[int] = []
-
-    def work(thread: int) -> None:
-        memory = np.empty((3, min(max(_BLOCK_BYTES // real.itemsize, step), layout.size)), real)
-        # From the end, where most faults lie.
-        for index in reversed(range(count * thread // threads, count * (thread + 1) // threads)):
-            if tiles:
-                *matrix, down, across = tiles[index]
-                actual, expected = pair.actual.value[tiles[index]].T, pair.expected.value[tiles[index]].T
-                line = np.ravel_multi_index((*matrix, down.start), layout.shape[:-1]) // layout.stack
-            else:
-                span, across = (index * step, min((index + 1) * step, layout.size)), slice(None)
-                actual, expected, line = (
-                    pair.actual.read(*span),
-                    pair.expected.read(*span),
-                    span[0] // layout.width,
-                )
-            buffers = memory[:, : actual.size]
-            found, values = _of_block(actual.ravel(), expected.ravel(), buffers)
-            if given_up or not _is_promising(found, actual.size, limits):
-                return given_up.append(thread)
-            figures[index] = found
-            for kind, squares in enumerate(_squares(values, buffers, with_errors=is_coarse)):
-                if tiles:
-                    by_line = run_sums(column_sums(squares, actual.shape[1]), layout.stack)
-                    by_column = run_sums(squares, actual.shape[1])
-                else:
-                    by_line, by_column = (
-                        run_sums(squares, layout.width),
-                        column_sums(squares, columns.shape[2]),
+    def work(run: Sequence[Block | _Tile]) -> tuple[list[Figures], Array, Array]:
+        memory = np.empty((3, max(_BLOCK_BYTES // real.itemsize, layout.width)), real)
+        found, rows, columns = (
+            [],
+            np.zeros((kinds, layout.height), real),
+            np.zeros((kinds, layout.places), real),
+        )
+        for block in reversed(run):  # most faults lie at the end
+            actual, expected = block.of(pair.actual), block.of(pair.expected)
+            buffers, length = memory[:, : actual.size], actual.shape[1]
+            figures, values = _of_block(actual.ravel(), expected.ravel(), buffers)
+            if given_up.is_set() or not _is_promising(figures, actual.size, limits):
+                given_up.set()
+                break
+            found.append(figures)
+            for kind, squares in enumerate(_squares(values, buffers, with_errors=kinds == 2)):
+                by_line, place = run_sums(squares, length), 0
+                by_column = column_sums(squares, 0 if layout.folded else length)
+                if isinstance(block, _Tile):
+                    by_line, by_column, place = (
+                        run_sums(by_column, layout.stack),
+                        by_line,
+                        block.place[-1].start,
                     )
-                rows[thread % len(rows), kind, line : line + by_line.size] += by_line
-                columns[thread, kind, across] += by_column
+                rows[kind, block.line : block.line + by_line.size] += by_line
+                columns[kind, place : place + by_column.size] += by_column
+        return found, rows, columns
 
-    map_on_threads(work, range(threads), threads)
-    totals = *figures[:, :4].sum(0).tolist(), *figures[:, 4:].max(0).tolist()
-    return totals, functools.reduce(np.add, rows), functools.reduce(np.add, columns)
+    runs = runs_of(blocks)
+    found, rows, columns = (
+        functools.reduce(operator.iadd, each)
+        for each in zip(*map_on_threads(work, runs, len(runs)), strict=True)
+    )
+    if given_up.is_set():
+        return None
+    totals = [(sum if place < 4 else max)(each) for place, each in enumerate(zip(*found, strict=True))]
+    return totals, rows, columns.reshape(kinds, layout.stack, -1).sum(1)
 
 
-def _tiles(pair: Pair, layout: Layout, size: int) -> list[Tile]:
+def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
     """Parts of transposed matrices, to be read down their columns. Empty for any other arrays."""
     if layout.size <= _LEAST_TILED or layout.folded or not (pair.actual.on_host and pair.expected.on_host):
         return []
@@ -138,8 +148,14 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[Tile]:
         return []
     tall = -(-min(height, max(size // width, _LEAST_RUN)) // layout.stack) * layout.stack
     wide = size // tall or 1
-    corners = itertools.product(np.ndindex(*batch), range(0, height, tall), range(0, width, wide))
-    return [(*matrix, slice(top, top + tall), slice(left, left + wide)) for matrix, top, left in corners]
+    corners = itertools.product(enumerate(np.ndindex(*batch)), range(0, height, tall), range(0, width, wide))
+    return [
+        _Tile(
+            (number * height + top) // layout.stack,
+            (*matrix, slice(top, top + tall), slice(left, left + wide)),
+        )
+        for (number, matrix), top, left in corners
+    ]
 
 
 def _of_block(actual: Array, expected: Array, buffers: Array) -> tuple[Figures, Array]:
