@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +69,6 @@ class TargetHooks:
         self._invocation: Invocation = server.start.settings
         self._shared = SharedPaths(self._invocation.root, self._invocation.own_folders)
         self._files = OwnFiles(self._shared, self._invocation.turn_file)
-        self._head_start = ExitStack()
-        if self._invocation.is_early:
-            self._head_start.enter_context(self._files.head_start())
         self._items: dict[str, pytest.Item] = {}
         self._following: dict[str, pytest.Item] = {}  # the test that comes after each
         self._collection = Collection()
@@ -79,9 +76,13 @@ class TargetHooks:
         self._reply, self._details = Reply(), TestDetails()  # of the running test
         self._log = io.StringIO()  # takes the place of pytest's log file, which the parent writes
 
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, Any]:
+        with self._files.head_start() if self._invocation.is_early else nullcontext():
+            return (yield)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
-        self._head_start.close()
         if self._invocation.is_early:
             self._invocation = self._server.final_settings()
             self._shared.private.update(self._invocation.own_folders)

@@ -209,6 +209,8 @@ BOARD = pathlib.Path(os.environ["BOARD_CACHE"])
 
 def test_targets_load_their_conftest_files_while_the_users_pytest_does(suite, tmp_path):
     conftest = """
+import subprocess
+subprocess.run(["uname"])
 end = time.monotonic() + 60
 while len(list(BOARD.iterdir())) < 3:
     assert time.monotonic() < end

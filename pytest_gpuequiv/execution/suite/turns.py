@@ -24,6 +24,7 @@ EVENTS = {*_CHANGES_PATH, *_MAKES_LINK, *_TAKES_LOCK, *_STARTS_PROGRAM, "socket.
 
 # What these do for themselves, such as starting a compiler, is safe in any number of processes.
 _TOOLS = {*FRAMEWORKS, "pytest_gpuequiv", "_pytest", "coverage", "hypothesis", "cuda", "setuptools"}
+_QUERIES = {"nvidia-smi", "ldconfig", "uname", "lscpu", "nproc", "which"}
 _GO_BETWEENS = {*sys.stdlib_module_names, "filelock"}
 
 
@@ -55,12 +56,22 @@ def needs_turn(event: str, args: tuple[Any, ...], shared: SharedPaths, frame: Fr
         return address[1] != 0 if isinstance(address, tuple) else absolute(address) in shared
     if _is_tools(frame):
         return False
+    if event == "subprocess.Popen":
+        return not _only_asks([os.fsdecode(word) for word in args[1]])
     if event in _MAKES_LINK:
         return absolute(args[1]) in shared
     if event in _CHANGES_PATH:
         is_in_open_folder = isinstance(args[-1], int) and args[-1] >= 0 and event != "os.truncate"
         return not is_in_open_folder and args[0] != ":memory:" and absolute(args[0]) in shared
     return True
+
+
+def _only_asks(argv: list[str]) -> bool:
+    """Whether a program changes nothing, and only says something about the machine or the checkout."""
+    program = os.path.basename(argv[0])
+    if program == "git":
+        return not {"describe", "rev-parse"}.isdisjoint(argv)
+    return program in _QUERIES or argv[1:] in (["--version"], ["-V"])
 
 
 def _is_tools(frame: FrameType | None) -> bool:
