@@ -201,6 +201,13 @@ def test_what_a_plain_run_compiled_is_borrowed_if_it_is_the_same(project):
     assert compiles_of(project, "matmul") == 2, "only the card's own is added"
 
 
+def test_newer_cards_share_this_gpus_version(project):
+    pytest.importorskip("triton", "3.6")
+    for card in ("b200", "b300"):
+        assert compiled_as(project, card, "small")["small"].startswith("runs the code of sm90")
+    assert compiles_of(project, "matmul") == 3
+
+
 def test_the_ptx_is_kept_even_where_only_binaries_are_wanted(project):
     project.env["TRITON_STORE_BINARY_ONLY"] = "1"
     assert compiled_as(project, "a100", "softmax")["softmax"] == "runs the code of sm80"

@@ -71,13 +71,14 @@ def _suffix(card: Card) -> str:
 
 
 def _lenders(arch: int) -> list[str]:
-    """A compile stops at its card's limit on shared memory, so only cards with the same limit lend."""
     own = posed_card()
-    alike = [
-        card for card in CARDS.values() if (card.number, card.shared_memory) == (arch, own.shared_memory)
-    ]
-    lenders = [_suffix(card) for card in alike if card != own]
-    return [_PLAIN, *lenders] if arch == HOST_ARCH else lenders
+    others = [card for card in CARDS.values() if card != own]
+    # A compile stops at its card's limit on shared memory, so that must be the same.
+    cards = [card for card in others if (card.number, card.shared_memory) == (arch, own.shared_memory)]
+    if arch != HOST_ARCH:
+        return list(map(_suffix, cards))
+    cards += [card for card in others if card.number > arch]  # these compile this GPU's version too
+    return [_PLAIN, *map(_suffix, cards)]
 
 
 def _borrowed(compile_it: _Compile, arch: int) -> Any:
