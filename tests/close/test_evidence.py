@@ -234,3 +234,12 @@ def test_what_a_running_sum_leaves_is_smooth_and_valid(seed):
     weights /= weights.sum()
     moved = np.where(np.random.default_rng(seed).random(1000) < 0.3, np.nextafter(weights, 1), weights)
     assert compare(1 - np.cumsum(moved), 1 - np.cumsum(weights)).passed
+
+
+@pytest.mark.parametrize("infinity", [np.inf, -np.inf])
+def test_an_infinite_column_is_no_result_beside_a_step_count(infinity):
+    log = np.column_stack([np.arange(20.0), np.full(20, infinity)])
+    assert "column 1 is all infinite" in differs(log, log).findings[0]
+    for others in (normal(20), np.zeros(20), np.arange(20) % 7):  # scores, a mask, distances
+        values = np.column_stack([others, log[:, 1]])
+        assert compare(values, values).verdict == "identical"

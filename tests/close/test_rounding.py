@@ -7,6 +7,7 @@ import pytest
 from scipy.linalg import inv
 
 from pytest_gpuequiv import LooseToleranceWarning, assert_aggregate_close, rounding_reruns
+from pytest_gpuequiv.compare.noise.prediction import RoundingReruns
 from tests.close.helpers import compare, differs, jittered, measure, normal
 
 
@@ -227,6 +228,23 @@ def test_intermediates_that_underflow():
     actual, expected, reruns = gradient(*inputs, 0.6), gradient(*inputs), rounding_reruns(gradient, *inputs)
     assert "underflow" in str(assert_aggregate_close(actual, expected, noise=reruns))
     differs(actual * 1.05, expected, noise=reruns)
+
+
+def test_unasked_limits_on_subnormal_values_never_pass_a_gain_of_five_percent():
+    """The output's own gain may lie against the fault's, and the limits are shares of the smallest normal value."""
+    expected = (1.5e-5 * normal((64, 64))).astype("float16")
+
+    def scaled(factor, seed):
+        return (expected * (factor + 0.03 * normal(expected.shape, "float64", seed))).astype("float16")
+
+    verdicts = set()
+    for spread in np.geomspace(1e-4, 1e-2, 40):
+        moved = [scaled(1 + sign * spread, seed) for seed, sign in enumerate((1, -1, 1, -1), 1)]
+        reruns = RoundingReruns([expected, *moved], unasked=True)
+        valid = compare(scaled(1 - 3 * spread, 5), expected, noise=reruns)
+        verdicts.add(valid.passed or valid.findings[0][:11])
+        assert not compare(scaled(1.05 - 3 * spread, 5), expected, noise=reruns).passed
+    assert {True, "cannot tell"} <= verdicts
 
 
 @pytest.mark.parametrize("slots", [False, True])

@@ -29,6 +29,8 @@ _UNMOVED = (
 
 
 _CANCELLED_EPSILONS = 8  # of the accumulator: what is left of the operands is then only their rounding
+_COUNTED_ROWS = 16
+_OWN_GAIN = 1 / 3  # of a measured limit: a valid output may have this much, against the sign of a fault
 FEWEST_CONSTANT = 16  # elements; fewer may be equal by design, or by chance
 _FIRST_READ, _LONGEST_READ = 1 << 6, 1 << 20
 
@@ -72,10 +74,10 @@ def compare_floats(pair: Pair, number: Format, options: Options, references: Ref
     if draft.passed and references.control and not options.elementwise:
         steady = without_sensitive(trial, references.noise, references.control, limits)
         if steady:
-            draft, blind = _judge_steady(steady, references), False
+            draft, blind = _judge_steady(steady, references), _is_blind(steady.trial, steady.limits)
     draft.notes += trial.notes
     if draft.passed and blind and references.unasked:
-        draft.findings.append(_TOO_WIDE.format(_percent(max(limits.gain, PLAIN_GAIN))))
+        draft.findings.append(_TOO_WIDE.format(_percent(max(trial.least_gain(limits), PLAIN_GAIN))))
     if not draft.passed:
         return draft.finish()
     unequal = bool((Trial(pair, number, options) if references.truth else trial).with_fills.totals.gap)
@@ -86,7 +88,7 @@ def compare_floats(pair: Pair, number: Format, options: Options, references: Ref
 
 def _is_blind(trial: Trial, limits: Limits) -> bool:
     """Whether these limits are wider than the default ones, and so wide that a plain gain would pass."""
-    return limits != trial.limits(trial.options) and trial.allows_gain(limits, PLAIN_GAIN)
+    return limits != trial.limits(trial.options) and trial.allows_gain(limits, PLAIN_GAIN / (1 + _OWN_GAIN))
 
 
 def _judge(draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: References) -> Limits:
@@ -139,8 +141,18 @@ def _nothing_compared(trial: Trial, masked: int) -> str:
     if columns is None or columns.count.all():
         return ""
     empty = int(columns.count.argmin())
-    if np.isnan(trial.pair.window(empty, empty + 1)[1]).all() and not (trial.sample.expected.real % 1).any():
+    if (trial.sample.expected.real % 1).any():
+        return ""
+    head = (
+        trial.pair.window(0, min(layout.rows, _COUNTED_ROWS) * layout.columns)[1]
+        .reshape(-1, layout.columns)
+        .real
+    )
+    if np.isnan(head[0, empty]):
         return f"column {empty} is all NaN, and the others hold only whole numbers, as counters do"
+    # Infinity is a result in a mask or among distances, so the other columns must really count.
+    if len(head) > 2 and (np.diff(head[:, columns.count > 0], axis=0) > 0).all():
+        return f"column {empty} is all infinite, and the others only count the rows"
     return ""
 
 
@@ -201,7 +213,7 @@ def _rounding_note(trial: Trial, widened: Widened, default: Limits, references: 
     note = f"The limits come from {source}."
     if limits == default and not references.set_aside:
         note = f"The default limits already cover {source}."
-    note += f" The smallest fault seen would be a gain of {_percent(limits.gain)}"
+    note += f" The smallest fault seen would be a gain of {_percent(trial.least_gain(limits))}"
     if layout.height == 1:
         return f"{note}."
     note += f", or an error of {_percent(widened.usual_row_limit)} in one {layout.line_name}"

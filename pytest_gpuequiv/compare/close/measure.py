@@ -204,11 +204,18 @@ class Trial:
         usable = np.isfinite(actual) & (np.abs(expected) < self.sums.plan.cut)
         return ElementSample(actual[usable], expected[usable], places[usable])
 
+    def least_gain(self, limits: Limits) -> float:
+        """The smallest gain that fails. It is over the limit where a floor stands in for the RMS."""
+        sizes = self.sizes
+        return (
+            limits.gain * max(sizes.rms, self.number.tiny, sizes.scale) / sizes.rms if sizes.rms else math.inf
+        )
+
     def allows_gain(self, limits: Limits, gain: float) -> bool:
         """Whether `expected` times `1 - gain` would be within the limit on the gain, or within `rtol` and `atol`."""
         sizes, options = self.sizes, self.options
         if not options.elementwise:
-            return gain * sizes.rms <= limits.gain * max(sizes.rms, self.number.tiny, sizes.scale)
+            return gain <= self.least_gain(limits)
         tolerance = (options.atol or 0) + (options.rtol or 0) * sizes.peak
         if options.outlier_count(sizes.shares.compared) >= sizes.shares.compared:
             tolerance *= policy.OUTLIER_FACTOR
