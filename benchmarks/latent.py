@@ -142,10 +142,13 @@ def judge(folder: Path, mutants: list[Mutant]) -> dict[Mutant, dict[str, bool]]:
     latent = [mutant for mutant in mutants if mutant not in obvious]
     found = {"latent": set(latent), "ours": caught_by(OURS, folder, latent)}
     races = caught_by("racecheck", folder, latent)
+    found["sanitizer"] = set(races)
     for column, setting in (("sanitizer", ""), (f"sanitizer{POOLED}", POOLED)):
-        found[column] = set(races)
+        # CUDA C++ here calls cudaMalloc itself, so PyTorch's setting changes nothing for it.
+        found[column] = races | {mutant for mutant in found["sanitizer"] if mutant.file.endswith(".cu")}
         for tool in ("memcheck", "initcheck"):
             left = [mutant for mutant in latent if mutant not in found[column]]
+            left = [mutant for mutant in left if not (setting and mutant.file.endswith(".cu"))]
             found[column] |= caught_by(tool + setting, folder, left)
     results = {mutant: {column: mutant in found[column] for column in found} for mutant in mutants}
     for mutant, result in results.items():
@@ -180,8 +183,7 @@ def build(mutant: Mutant) -> None:
 
 
 def compare_catches(folder: Path, mutants: list[Mutant], jobs: int) -> None:
-    size = -(-len(mutants) // jobs)
-    shares = [mutants[start : start + size] for start in range(0, len(mutants), size)]
+    shares = [mutants[start::jobs] for start in range(jobs)]
     results = {}
     with ThreadPoolExecutor(jobs) as threads:
         list(threads.map(build, mutants))

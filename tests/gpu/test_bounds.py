@@ -74,24 +74,20 @@ def test_pytorch_keeps_working(latent_faults, gpu):
     assert "had only canaries" in result.cells("test_many_small_tensors")[f"{gpu.arch}/bounds"]["reason"]
 
 
-@pytest.mark.parametrize(
-    ("chosen", "words"),
-    [
-        ("mask", r"reads past the end of its argument source \(float32, 1001\): at byte 4,0"),
-        ("start", r"reads before the start of its argument source \(float32, 1001\): at byte -4 "),
-        ("many", r"writes past the end of its argument out \(float32, 1001\): at byte 4,004 "),
-        ("free", r"reads the freed memory of its argument 1"),
-    ],
-    ids=["mask", "start", "many", "free"],
-)
-def test_triton(latent_faults, chosen, words):
+def test_triton(latent_faults):
     pytest.importorskip("triton")
-    result = latent_faults.pytest("latent_faults/test_pytorch.py", "-k", chosen, *WRAP)
-    ((name, reason),) = reasons(result).items()
-    assert "faulty" in name, result
-    assert re.search(rf"double \(triton_ops.py:\d+\) {words}.* allocated in test_pytorch.py:\d+", reason), (
-        result
-    )
+    result = latent_faults.pytest("latent_faults/test_pytorch.py", "-k", "bounds or free", *WRAP)
+    expected = {
+        "bounds[no mask-faulty]": r"reads past the end of its argument source \(float32, 1001\): at byte 4,0",
+        "bounds[before the start-faulty]": r"reads before the start of its argument source .*: at byte -4 ",
+        "bounds[one too many-faulty]": r"writes past the end of its argument out .*: at byte 4,004 ",
+        "use_after_free[faulty]": r"reads the freed memory of its argument 1",
+    }
+    found = reasons(result)
+    assert set(found) == {f"test_{name}" for name in expected}, result
+    for name, words in expected.items():
+        pattern = rf"double \(triton_ops.py:\d+\) {words}.* allocated in test_pytorch.py:\d+"
+        assert re.search(pattern, found[f"test_{name}"]), result
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs nvcc")

@@ -28,6 +28,7 @@ def multiply(specialised, **options):
 
 def test_warp_specialisation(): assert "setmaxnreg" in multiply(True)
 def test_clusters(): assert "reqnctapercluster 2" in multiply(False, num_ctas=2)
+def test_compiled(): assert torch.compile(lambda x: x * 2 + 1)(torch.ones(9, device="cuda")).eq(3).all()
 """
 
 
@@ -68,13 +69,13 @@ def test_command(latent_faults, gpu):
     assert_finds(result, expected, gpu)
 
 
-def test_hoppers_own_schedules_pass(project, gpu):
+def test_hoppers_schedules_and_compiled_code_are_delayed_and_pass(project, gpu):
     pytest.importorskip("triton", "3.6")
     if gpu.arch != "sm90":
         pytest.skip("it needs an sm90")
     project.write("test_it.py", HOPPER)
     result = project.pytest("--gpuequiv-wrap", "--gpuequiv-modes=races")
     assert result.code == 0, result
-    for name in ("test_warp_specialisation", "test_clusters"):
+    for name in ("test_warp_specialisation", "test_clusters", "test_compiled"):
         cell = result.cells(name)["sm90/races"]
         assert (cell["verdict"], cell["reason"]) == ("passed", ""), result

@@ -1,7 +1,9 @@
 """Rewrites PTX so that a kernel holds each global address against its block, and says where it went astray.
 
-pinpoint.c sets `gpuequiv_bounds`: the arena's address, that of a table with each page's block, and that of the
-report. Until then they are zero, and nothing is checked.
+pinpoint.c sets `gpuequiv_bounds`: the arena's address, that of a table with each page's block, that of the report,
+and a count of stray accesses. Until then they are zero, and nothing is checked.
+
+A stray access is left out, so that the process survives for the next test that needs it.
 """
 
 import itertools
@@ -9,7 +11,8 @@ import re
 
 from ...probe.ptx_text import Instruction, rewrite
 
-_DECLARATIONS = ".global .align 8 .u64 gpuequiv_bounds[3];\n.global .u32 gpuequiv_reported;"
+_DECLARATIONS = ".global .align 8 .u64 gpuequiv_bounds[4];"
+_MOST_STRAYS = 1 << 22  # then the kernel is ended, since it may be waiting for an access that was left out
 _VERBS = {"ld": "read", "ldu": "read", "st": "write", "atom": "write", "red": "write"}
 _OTHER_SPACES = re.compile(r"\.(shared|local|const|param|async)\b")
 _ASYNC_COPY = re.compile(r"cp\.async\.c[ag]\.")
@@ -28,7 +31,8 @@ def with_checks(ptx: str) -> str:
         if not access or not addresses:
             return "", ""
         register, offset = addresses[-1]
-        return _check(next(sites), instruction, f"{register}, {offset or 0}", *access), ""
+        site = next(sites)
+        return _check(site, instruction, f"{register}, {offset or 0}", *access), f"\n$gq_after{site}:\n"
 
     return rewrite(ptx, declarations=_DECLARATIONS, kernel_start="", function_start="", surround=check)
 
@@ -52,7 +56,7 @@ def _access(instruction: Instruction) -> tuple[str, str] | None:
 
 
 def _check(site: int, instruction: Instruction, address: str, verb: str, size: str) -> str:
-    """The first thread to go astray writes the report and traps. The others wait for that."""
+    """The first thread to go astray writes the report."""
     guard = f", {instruction.guard}" if instruction.guard else ""
     conjunction = ".and" if guard else ""
     return f"""{{ // gpuequiv site {site} {verb} {instruction.source}
@@ -77,16 +81,15 @@ def _check(site: int, instruction: Instruction, address: str, verb: str, size: s
     setp.gt.or.u64 %gq_q, %gq_last, %gq_end, %gq_q;
     setp.ne.and.u64 %gq_q, %gq_end, 0, %gq_q;
     @!%gq_q bra $gq_inside{site};
-    atom.global.exch.b32 %gq_size, [gpuequiv_reported], 1;
+    atom.global.add.u32 %gq_size, [gpuequiv_bounds+24], 1;
+    setp.gt.u32 %gq_p, %gq_size, {_MOST_STRAYS};
+    @%gq_p trap;
     setp.ne.u32 %gq_p, %gq_size, 0;
-    @%gq_p bra $gq_wait{site};
+    @%gq_p bra $gq_after{site};
     ld.global.u64 %gq_page, [gpuequiv_bounds+16];
     st.volatile.global.v2.u64 [%gq_page], {{%gq_at, {site}}};
     membar.sys;
-    trap;
-$gq_wait{site}:
-    nanosleep.u32 1000000;
-    trap;
+    bra $gq_after{site};
 $gq_inside{site}:
     }}
     """

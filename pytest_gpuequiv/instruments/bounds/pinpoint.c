@@ -5,16 +5,21 @@ enum { PORTABLE_AND_MAPPED = 3 };
 
 /* checks.py reads the first two on the device, and writes the third. */
 typedef struct { uint64_t start, end; } Bounds; /* of the block that a page of the arena belongs to */
-typedef struct { uint64_t arena, table, report; } Addresses;
+typedef struct { uint64_t arena, table, report, strays; } Addresses;
 typedef struct { uint64_t address, site; } Report;
 
-static int is_on, has_faulted;
+static int is_on, has_reported;
 static Region *table; /* a `Bounds` for each page */
 static volatile Report *report;
 static char rewritten; /* a table of handles: the PTX of each `Code` */
 static const char *(*python_line)(void);
 
 static void switch_on(void) { is_on = 1; }
+
+static void forget_report(void) {
+    has_reported = 0;
+    if (report) report->address = 0;
+}
 
 EXPORT void gpuequiv_ask_python_for_lines(const char *(*function)(void)) { python_line = function; }
 
@@ -30,7 +35,7 @@ static int make_table(int device) {
     table->blocks[0].is_freed = 0;
     DRIVER(cuMemsetD8_v2, (uint64_t, unsigned char, size_t), table->start, 0, table->size);
     DRIVER(cuMemHostAlloc, (volatile Report **, size_t, unsigned), &report, sizeof *report, PORTABLE_AND_MAPPED);
-    if (report) report->address = 0;
+    forget_report();
     return 1;
 }
 
@@ -96,7 +101,7 @@ static char *describe_site(const char *ptx, uint64_t site) {
 
 /* A graph's kernels run as one, so the graph is blamed, and counts as the user's if any kernel in it is. */
 static void check_launch(const Launch *launch, int result) {
-    if (result || has_faulted || is_capturing() || !(launch->call || is_users(launch))) return;
+    if (result || has_reported || is_capturing() || !(launch->call || is_users(launch))) return;
     int error = wait_for_device(), device = current_device();
     const char *name = launch->call ? launch->name : "a CUDA graph";
     pthread_mutex_lock(&bounds_lock);
@@ -109,8 +114,9 @@ static void check_launch(const Launch *launch, int result) {
     else if (!error && device >= 0)
         check_canaries(device, NULL, name);
     launching = NULL;
-    has_faulted = error != 0;
+    has_reported = error || (report && report->address);
     pthread_mutex_unlock(&bounds_lock);
 }
 
-INSTRUMENT(pinpoint, .start = switch_on, .rewrite = add_checks, .before_launch = start_checks, .after_launch = check_launch)
+INSTRUMENT(pinpoint, .start = switch_on, .before_run = forget_report, .rewrite = add_checks,
+           .before_launch = start_checks, .after_launch = check_launch)

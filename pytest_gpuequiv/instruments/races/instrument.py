@@ -36,7 +36,10 @@ class StreamUsed(Event):
 
 @dataclass(frozen=True)
 class Disturbed(Event):
-    """What was done to a kernel's launches. Its `key` is a hash of its name, by which a run can choose it."""
+    """What was done to a kernel's launches. Its `key` is a hash of its name, by which a run can choose it.
+
+    A plain run sends these too, for the kernels that could be disturbed. Those include what `torch.compile` makes.
+    """
 
     kernel: str
     key: int
@@ -72,7 +75,7 @@ class Races(Instrument):
             return runs
         plain = runs[0]
         streams = len(plain.events_of(StreamUsed))
-        if streams < 2 and plain.evidence and plain.evidence.own_kernels == ():
+        if streams < 2 and not plain.events_of(Disturbed):
             return runs  # there is nothing to delay
         has_cause = False
         for seed in range(1, 2 * attempts.repeats + 1):

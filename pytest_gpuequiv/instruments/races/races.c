@@ -193,7 +193,7 @@ static void disturb_launch(const Launch *launch) {
         if (disturbs && is_users && run.shared && stream_count == 1) fill_shared_memory(launch->stream);
     }
     pthread_mutex_unlock(&lock);
-    if (disturbs) report(launch->name, is_users, has_delays, is_held_back);
+    if (disturbs || !run.seed) report(launch->name, is_users, has_delays, is_held_back);
 }
 
 static void disturb_stream(const char *name, void *stream) {
