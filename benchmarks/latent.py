@@ -88,7 +88,7 @@ def check():
 """
 
 
-def pytest_under(tool: str, arguments: list[str]) -> list[str]:
+def pytest_under(tool: str, arguments: list[str], allowed: float = SECONDS_ALLOWED) -> list[str]:
     """The command for pytest: plain, under a tool of the sanitizer's, or with some of our modes."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
     name = tool.removesuffix(POOLED)
@@ -98,7 +98,7 @@ def pytest_under(tool: str, arguments: list[str]) -> list[str]:
         command += ["--gpuequiv-wrap", f"--gpuequiv-modes={tool}", "--gpuequiv-locate=0"]
     if tool in ("memcheck", "initcheck"):  # otherwise they see nothing inside PyTorch's pool
         command = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *command]
-    return ["timeout", "--kill-after=5", str(SECONDS_ALLOWED), *command]
+    return ["timeout", "--kill-after=5", str(allowed), *command]
 
 
 def run_some(folder: Path, mutants: list[Mutant], tool: str) -> dict[str, bool]:
@@ -202,21 +202,27 @@ def compare_catches(folder: Path, mutants: list[Mutant], jobs: int) -> None:
     target("twice the sanitizer's catches", measured, total["ours"] >= 2 * total["sanitizer"])
 
 
-def compare_costs(folder: Path, arguments: list[str]) -> None:
-    def seconds(tool: str) -> float:
-        start = time.perf_counter()
-        ended = subprocess.run(pytest_under(tool, arguments), cwd=folder, capture_output=True, check=False)
-        spent = time.perf_counter() - start
-        print(f"{tool}: {spent:.1f} s, exit code {ended.returncode}", flush=True)
-        return spent
+def seconds_under(tool: str, folder: Path, arguments: list[str], allowed: float = SECONDS_ALLOWED) -> float:
+    start = time.perf_counter()
+    command = pytest_under(tool, ["-v", "-v", *arguments], allowed)
+    ended = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False)
+    spent = time.perf_counter() - start
+    passed = ended.stdout.count(" PASSED")
+    print(f"{tool}: {spent:.1f} s, {passed} tests passed, exit code {ended.returncode}", flush=True)
+    return spent
 
-    seconds(PLAIN)  # it fills Triton's cache
-    plain = seconds(PLAIN)
+
+def compare_costs(folder: Path, arguments: list[str], *, is_warm: bool, allowed: float) -> None:
+    """Each runs alone, one after another. A tool of the sanitizer's is stopped after `allowed` seconds."""
+    if not is_warm:
+        seconds_under("races", folder, arguments)  # it fills Triton's cache, the driver's and ours
+    plain = seconds_under(PLAIN, folder, arguments)
     for mode, tool in TOOLS.items():
-        ours, theirs = seconds(mode), seconds(tool)
+        ours = seconds_under(mode, folder, arguments)
         each = ours / RUNS[mode] / plain
         target(f"each run of {mode} costs at most 1.5 plain runs", f"{each:.2f}", each <= 1.5)
-        added = f"{ours - plain:.1f} s against {theirs - plain:.1f} s"
+        theirs = seconds_under(tool, folder, arguments, allowed)
+        added = f"{ours - plain:.1f} s against {'over ' if theirs >= allowed else ''}{theirs - plain:.1f} s"
         target(f"{mode} adds under a third of what {tool} adds", added, 3 * (ours - plain) < theirs - plain)
 
 
@@ -233,12 +239,14 @@ def main() -> None:
     parser.add_argument("--suite", type=Path)
     parser.add_argument("--mutate", nargs="+", default=[])
     parser.add_argument("--cost", action="store_true")
+    parser.add_argument("--warm", action="store_true", help="with --cost: the compilers' caches are full")
+    parser.add_argument("--stop-after", type=float, default=SECONDS_ALLOWED, help="with --cost: seconds")
     parser.add_argument("--most", type=int, default=100, help="mutants of each kind in each file")
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("arguments", nargs="*")
     options = parser.parse_args()
     if options.cost:
-        compare_costs(options.suite, options.arguments)
+        compare_costs(options.suite, options.arguments, is_warm=options.warm, allowed=options.stop_after)
         return
     with tempfile.TemporaryDirectory() as name:
         folder = options.suite or Path(name, "own")
