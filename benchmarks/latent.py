@@ -14,7 +14,6 @@ import os
 import random
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
-from latent_mutants import PLAN, UNCHANGED, Mutant, changes_to
+from latent_mutants import PAUSE, PLAN, UNCHANGED, Mutant, changes_to
 from measure import target
 
 KERNELS = Path(__file__).parents[1] / "reference_kernels" / "cuda"
@@ -34,8 +33,9 @@ RUNS = {"bounds": 2, "races": 3}  # that each mode makes of a test
 PLAIN, OURS = "plain", "bounds,races"
 POOLED = " in the pool"  # after a tool's name: with PyTorch's allocator left as it is
 SECONDS_ALLOWED = 600  # for one process
-_REPORT = re.compile(r"========= (Invalid|Uninitialized|(Error|Warning): Race)")
-_MARK = re.compile(r"(started|failed|skipped) (mutant\d+) ")
+_CAUGHT = re.compile(r"(?m)========= (Invalid|Uninitialized|(Error|Warning): Race).*|^failed mutant.*")
+# With these, a report ends only its kernel, and no number of reports silences the next mutant's.
+GO_ON = "--destroy-on-device-error=kernel", "--print-limit=0", "--show-backtrace=no"
 
 KERNEL_TESTS = """
 import ctypes, os, numpy as np, loader
@@ -88,12 +88,20 @@ def check():
 """
 
 
-def pytest_under(tool: str, arguments: list[str], allowed: float = SECONDS_ALLOWED) -> list[str]:
+def pytest_under(
+    tool: str, arguments: list[str], allowed: float = SECONDS_ALLOWED, *, goes_on: bool = False
+) -> list[str]:
     """The command for pytest: plain, under a tool of the sanitizer's, or with some of our modes."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
     name = tool.removesuffix(POOLED)
     if name.endswith("check"):
-        command = ["compute-sanitizer", f"--tool={name}", "--report-api-errors=no", *command]
+        command = [
+            "compute-sanitizer",
+            f"--tool={name}",
+            "--report-api-errors=no",
+            *(GO_ON if goes_on else ()),
+            *command,
+        ]
     elif tool != PLAIN:
         command += ["--gpuequiv-wrap", f"--gpuequiv-modes={tool}", "--gpuequiv-locate=0"]
     if tool in ("memcheck", "initcheck"):  # otherwise they see nothing inside PyTorch's pool
@@ -102,30 +110,26 @@ def pytest_under(tool: str, arguments: list[str], allowed: float = SECONDS_ALLOW
 
 
 def run_some(folder: Path, mutants: list[Mutant], tool: str) -> dict[str, bool]:
-    """Whether the tool caught each mutant that one process reached. The sanitizer's first report ends it."""
+    """Whether the tool caught each mutant that one process reached."""
     env = os.environ | {PLAN: json.dumps([astuple(mutant) for mutant in mutants])}
     env["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.resolve()), env.get("PYTHONPATH", "")])
     if tool != OURS:
-        env["LATENT_PAUSE"] = "0" if tool == PLAIN else "0.1"  # so that a report comes before the next test
+        env[PAUSE] = "0" if tool == PLAIN else "0.15"
     functions = dict.fromkeys(mutant.test.partition("[")[0] for mutant in mutants)
-    command = pytest_under(tool, ["-p", "latent_mutants", "-s", "--tb=line", *functions])
-    caught, current, output = {}, "", []
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
-    with subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **options) as process:
-        for line in process.stdout:
-            output.append(line)
-            if mark := _MARK.match(line):
-                current = mark[2]
-                caught[current] = mark[1] == "failed" or (mark[1] == "skipped" and tool == PLAIN)
-                if mark[1] != "started":
-                    print(f"{tool}: {line}", end="", flush=True)
-            elif current and _REPORT.search(line):
-                print(f"{tool}: {current} {line}", end="", flush=True)
-                os.killpg(process.pid, signal.SIGKILL)
-                break
-    if not current:
-        raise RuntimeError(f"no test ran under {tool}:\n{''.join(output)}")
-    caught[current] |= process.returncode not in (0, 1)  # a report, a crash or a hang
+    command = pytest_under(tool, ["-p", "latent_mutants", "-s", "--tb=line", *functions], goes_on=True)
+    with tempfile.TemporaryFile("a+", errors="replace") as log:
+        code = subprocess.call(command, cwd=folder, env=env, stdout=log, stderr=log)
+        log.seek(0)
+        start, *parts = re.split(r"(?m)^started (mutant\d+)", log.read())
+    if not parts:
+        raise RuntimeError(f"no test ran under {tool}:\n{start}")
+    caught = {}
+    for name, output in zip(parts[::2], parts[1::2], strict=True):
+        found = _CAUGHT.search(output) or (tool == PLAIN and re.search(r"(?m)^skipped mutant.*", output))
+        caught[name] = bool(found)
+        if found:
+            print(f"{tool}, {name}: {found[0]}", flush=True)
+    caught[parts[-2]] |= code not in (0, 1)  # it crashed or hung
     return caught
 
 
@@ -136,20 +140,30 @@ def caught_by(tool: str, folder: Path, mutants: list[Mutant]) -> set[Mutant]:
     return {mutant for mutant in mutants if caught[mutant.name]}
 
 
+def caught_by_sanitizer(folder: Path, mutants: list[Mutant]) -> dict[str, set[Mutant]]:
+    """What any of its tools catches, at its best setting and with PyTorch's pool."""
+
+    def in_memory(setting: str, left: list[Mutant]) -> set[Mutant]:
+        strays = caught_by(f"memcheck{setting}", folder, left)
+        return strays | caught_by(
+            f"initcheck{setting}", folder, [each for each in left if each not in strays]
+        )
+
+    races = caught_by("racecheck", folder, mutants)
+    best = in_memory("", [mutant for mutant in mutants if mutant not in races])
+    # CUDA C++ here calls cudaMalloc itself, so PyTorch's setting changes nothing for it.
+    pooled = {mutant for mutant in best if mutant.file.endswith(".cu")}
+    pooled |= in_memory(POOLED, [mutant for mutant in mutants if mutant in best - pooled])
+    return {"sanitizer": races | best, f"sanitizer{POOLED}": races | pooled}
+
+
 def judge(folder: Path, mutants: list[Mutant]) -> dict[Mutant, dict[str, bool]]:
-    """For each mutant, whether it is latent, and who catches it. The sanitizer does if any of its tools does."""
+    """For each mutant, whether it is latent, and who catches it."""
     obvious = caught_by(PLAIN, folder, mutants)
     latent = [mutant for mutant in mutants if mutant not in obvious]
-    found = {"latent": set(latent), "ours": caught_by(OURS, folder, latent)}
-    races = caught_by("racecheck", folder, latent)
-    found["sanitizer"] = set(races)
-    for column, setting in (("sanitizer", ""), (f"sanitizer{POOLED}", POOLED)):
-        # CUDA C++ here calls cudaMalloc itself, so PyTorch's setting changes nothing for it.
-        found[column] = races | {mutant for mutant in found["sanitizer"] if mutant.file.endswith(".cu")}
-        for tool in ("memcheck", "initcheck"):
-            left = [mutant for mutant in latent if mutant not in found[column]]
-            left = [mutant for mutant in left if not (setting and mutant.file.endswith(".cu"))]
-            found[column] |= caught_by(tool + setting, folder, left)
+    with ThreadPoolExecutor() as threads:
+        theirs = threads.submit(caught_by_sanitizer, folder, latent)
+        found = {"latent": set(latent), "ours": caught_by(OURS, folder, latent)} | theirs.result()
     results = {mutant: {column: mutant in found[column] for column in found} for mutant in mutants}
     for mutant, result in results.items():
         verdict = ", ".join(column for column in result if result[column]) or "plain pytest fails"

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 PLAN = "LATENT_MUTANTS"  # the variable that lists the mutants to run, as JSON
+PAUSE = "LATENT_PAUSE"  # seconds of silence that end a test; unset where tests run in other processes
 UNCHANGED = "unchanged"
 
 _VALUE = r"(?:[^,()\[\]\n]|\([^()\n]*\)|\[[^\]\n]*\])+"
@@ -109,9 +110,12 @@ def pytest_runtest_logreport(report):
 
 
 def pytest_runtest_logfinish(nodeid):
-    if "LATENT_PAUSE" not in os.environ:  # it is set unless the test ran in another process
+    if PAUSE not in os.environ:
         return
     if ctypes.CDLL("libcuda.so.1").cuCtxSynchronize() >= 700:
         _say("failed", nodeid, "the GPU faulted")
         os._exit(1)  # after a fault, no later test could pass
-    time.sleep(float(os.environ["LATENT_PAUSE"]))
+    size = -1  # the sanitizer prints from another process, and its reports must come before the next test
+    while size != os.fstat(1).st_size:
+        size = os.fstat(1).st_size
+        time.sleep(float(os.environ[PAUSE]))

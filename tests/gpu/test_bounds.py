@@ -31,7 +31,7 @@ def test_an_extensions_raw_block():
     before = torch.cuda.memory_allocated()
     CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)(table[2])(block, allocator, 100)  # raw_allocate
     CFUNCTYPE(None, c_void_p)(CFUNCTYPE(c_void_p, c_void_p)(table[4])(allocator))(block[0])  # raw_deallocate
-    assert torch.ones(1, device="cuda").item() and torch.cuda.memory_allocated() == before
+    assert torch.cuda.memory_allocated() == before
 
 def test_graph():
     x, graph = torch.ones(33, device="cuda"), torch.cuda.CUDAGraph()

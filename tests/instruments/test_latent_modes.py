@@ -43,6 +43,12 @@ def test_fails_once():
     kernel_reads(mock_gpu.empty(1000), 0)
     assert not is_first("failed")
 
+@only("bounds")
+def test_passes_twice_by_luck():
+    kernel_reads(mock_gpu.empty(1000), 0)
+    number = next(number for number in range(9) if is_first(f"run {number}"))
+    assert number in (1, 3)
+
 @pytest.mark.gpuequiv(modes="bounds,races", stand_ins="a100")
 def test_stand_in(): mock_gpu.launch(mock_gpu.PTX)
 
@@ -150,7 +156,12 @@ def test_a_block_is_guarded(result, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("strays_once", "a rerun could not name"), ("fails_once", LOOKS_LIKE_A_RACE)]
+    ("name", "words"),
+    [
+        ("strays_once", "a rerun could not name"),
+        ("fails_once", LOOKS_LIKE_A_RACE),
+        ("passes_twice_by_luck", LOOKS_LIKE_A_RACE),
+    ],
 )
 def test_a_failure_that_does_not_repeat_stands(result, name, words):
     assert result.outcome(f"test_{name}") == "failed", result

@@ -17,6 +17,7 @@ typedef struct {
     size_t total;         /* of the device's memory */
     size_t small_guarded; /* the live blocks that have a page each, though they would fit many to a page */
     size_t room;          /* what may be mapped before the driver is asked again how much is free */
+    size_t may_idle;      /* what may stay mapped for reuse, by the driver's last answer */
     Queue quarantine;
     Queue ready[CLASSES], unmapped[CLASSES]; /* by the size of their slots */
 } Heap;
@@ -184,5 +185,7 @@ void check_heap(int device) {
     if (!heap || wait_for_device()) return;
     check_canaries(device, NULL, "");
     if (quarantine_is_full(heap)) end_quarantine(heap);
-    if (idle_bytes(heap) > heap->total / SHARE_IN_QUARANTINE) trim(heap, least(heap->total / SHARE_IDLE, free_bytes()));
+    if (idle_bytes(heap) <= heap->may_idle + heap->total / SHARE_IN_QUARANTINE) return;
+    heap->may_idle = least(heap->total / SHARE_IDLE, free_bytes() / 4);
+    trim(heap, heap->may_idle);
 }

@@ -123,8 +123,10 @@ def _both_sides(attempts: Attempts) -> list[Run]:
     start = _run(attempts, _START)
     if _went_astray(start):
         return [_blamed(start, _run(attempts, _START, Pinpoint.name), _START)]
-    if start.status == RunStatus.OK and not (_is_like(attempts, end, start) or _has_usual_alignment(end)):
+    if start.status == RunStatus.OK and not (_are_like(attempts, end, start) or _has_usual_alignment(end)):
         end = _after_a_difference(attempts, end, start)
+    if start.failed and end.status == RunStatus.OK:
+        start = start.with_remarks(LOOKS_LIKE_A_RACE)
     return [end, start] if end.status == RunStatus.OK else [end]
 
 
@@ -149,9 +151,12 @@ def _after_a_difference(attempts: Attempts, end: Run, start: Run) -> Run:
     rerun = _run(attempts, _END, Pinpoint.name)
     if _users_went_astray(rerun):
         return _blamed(end, rerun, _END)
-    if _is_like(attempts, rerun, start):
-        return end.with_remarks(LOOKS_LIKE_A_RACE) if end.failed else end
-    return _with_usual_alignment(attempts)
+    if not _are_like(attempts, rerun, start):
+        padded = _with_usual_alignment(attempts)
+        # A race may pass once by luck, so alignment counts as the cause only after a second run.
+        if _went_astray(padded) or _are_like(attempts, padded, _run(attempts, _END, UsualAlignment.name)):
+            return padded
+    return end.with_remarks(LOOKS_LIKE_A_RACE) if end.failed else end
 
 
 def _with_usual_alignment(attempts: Attempts) -> Run:
@@ -173,8 +178,8 @@ def _blamed(run: Run, rerun: Run, side: int) -> Run:
     return replace(run, status=RunStatus.ERROR, reason=reason, output=None, skipped=False)
 
 
-def _is_like(attempts: Attempts, run: Run, passed: Run) -> bool:
-    return run.status == RunStatus.OK and attempts.agree(run.output, passed.output)
+def _are_like(attempts: Attempts, one: Run, other: Run) -> bool:
+    return one.status == other.status == RunStatus.OK and attempts.agree(one.output, other.output)
 
 
 def _has_usual_alignment(run: Run) -> bool:

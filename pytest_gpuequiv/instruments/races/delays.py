@@ -10,7 +10,6 @@ import re
 from ...probe.ptx_text import Instruction, rewrite
 
 _DECLARATIONS = ".global .align 16 .u32 gpuequiv_delays[4];"
-_STEP = 2000  # nanoseconds: just under the 2**11 that each step stands for
 _BARRIER = re.compile(r"(bar|barrier)(\.cta)?\.(sync|red)|barrier\.cluster\.wait")
 
 
@@ -37,32 +36,38 @@ def _linear(register: str, index: str, size: str) -> str:
     mad.lo.u32 {register}, {register}, %gq_t, %gq_u;"""
 
 
-def _sleep_at_start(longest: str, label: str) -> str:
-    """The first block or warp often prepares for the others. It is last with an odd seed, and first otherwise.
+# Sleeps for `%gq_t` nanoseconds, in steps of 2,048. On an H100 one long sleep ends at the next multiple of a power of
+# two, so half of the warps would wake together, and at a time that no seed repeats.
+_SLEEP = """
+    shr.u32 %gq_t, %gq_t, 11;
+    setp.ne.u32 %gq_p, %gq_t, 0;
+    {
+    .reg .pred %gq_more;
+    @!%gq_p bra $gq_awake;
+$gq_asleep:
+    nanosleep.u32 2000;
+    sub.u32 %gq_t, %gq_t, 1;
+    setp.ne.u32 %gq_more, %gq_t, 0;
+    @%gq_more bra $gq_asleep;
+$gq_awake:
+    }"""
 
-    It sleeps in steps, since long sleeps of near lengths all end at the same tick of a timer.
-    """
+
+def _sleep_at_start(longest: str) -> str:
+    """The first block or warp often prepares for the others. It is last with an odd seed, and first otherwise."""
     return f"""
     and.b32 %gq_t, %gq_state, {longest};
     and.b32 %gq_u, %gq_seed, 1;
     mul.lo.u32 %gq_u, %gq_u, {longest};
     setp.eq.u32 %gq_p, %gq_index, 0;
     selp.b32 %gq_t, %gq_u, %gq_t, %gq_p;
-    shr.u32 %gq_t, %gq_t, 11;
-    setp.ne.u32 %gq_p, %gq_t, 0;
-    @!%gq_p bra {label}_awake;
-{label}:
-    nanosleep.u32 {_STEP};
-    sub.u32 %gq_t, %gq_t, 1;
-    setp.ne.u32 %gq_more, %gq_t, 0;
-    @%gq_more bra {label};
-{label}_awake:"""
+    {_SLEEP}"""
 
 
 # `%gq_state` is a random number that all threads of a warp share. `%gq_passed` counts their barriers.
 _SEED_BLOCK = f"""
     .reg .b32 %gq_seed, %gq_blocks, %gq_warps, %gq_index, %gq_state, %gq_passed, %gq_t, %gq_u;
-    .reg .pred %gq_p, %gq_more;
+    .reg .pred %gq_p;
     ld.global.v4.u32 {{%gq_seed, %gq_blocks, %gq_warps, %gq_u}}, [gpuequiv_delays];
     mov.u32 %gq_passed, 0;
     {_linear("%gq_index", "%ctaid", "%nctaid")}
@@ -76,13 +81,13 @@ _SEED_WARP = f"""
 """
 # Warps wake at different times. The barrier puts them back in step, so that a block's delay is only that.
 _KERNEL_START = f"""{_SEED_BLOCK}
-    {_sleep_at_start("%gq_blocks", "$gq_block")}
+    {_sleep_at_start("%gq_blocks")}
     @%gq_p bar.sync 0;
     {_SEED_WARP}
-    {_sleep_at_start("%gq_warps", "$gq_warp")}
+    {_sleep_at_start("%gq_warps")}
 """
 # A quarter as long as at the start. After 32 barriers only one in 16 sleeps, so that long loops stay quick.
-_AFTER_BARRIER = """
+_AFTER_BARRIER = f"""
     add.u32 %gq_passed, %gq_passed, 1;
     mad.lo.u32 %gq_state, %gq_state, 1664525, 1013904223;
     shr.u32 %gq_t, %gq_state, 12;
@@ -91,8 +96,7 @@ _AFTER_BARRIER = """
     setp.gt.u32 %gq_p, %gq_passed, 32;
     setp.ge.and.u32 %gq_p, %gq_state, 0x10000000, %gq_p;
     selp.b32 %gq_t, 0, %gq_t, %gq_p;
-    setp.ne.u32 %gq_p, %gq_t, 0;
-    @%gq_p nanosleep.u32 %gq_t;
+    {_SLEEP}
 """
 
 

@@ -2,7 +2,8 @@
 #include "probe.h"
 
 enum { BLOCK_DELAY = 0xFFFF, WARP_DELAY = 0xFFFF }; /* masks of nanoseconds */
-enum { STREAM_DELAY = 4, MOST_STEPS = 3 };          /* milliseconds for each place between two streams */
+/* Milliseconds for each place between two streams. A delay must outlast the host's own pauses, as in `cudaMalloc`. */
+enum { LONG_DELAY = 16, SHORT_DELAY = 4, MOST_STEPS = 3 };
 enum { MOST_STREAMS = 64, ALWAYS_DELAYED = 32, THEN_EVERY = 64, MOST_MEETINGS = 500 };
 enum { SMS = 16, SHARED_OPT_IN = 97, MOST_DYNAMIC_SHARED = 8, NON_BLOCKING = 1, RELAXED_CAPTURE = 2 };
 enum { OUT_OF_RESOURCES = 701, COOPERATIVE_TOO_LARGE = 720 };
@@ -113,12 +114,13 @@ static int place_of(void *stream) {
 }
 
 /* Holding every launch of a long test back would take minutes. The first after a meeting matters most. */
-static int is_due(int place) {
+static unsigned next_delay(int place) {
     unsigned launches = streams[place].launches++;
     int has_met = streams[place].meetings_seen != meetings;
     streams[place].meetings_seen = meetings;
-    if (launches < ALWAYS_DELAYED || launches % THEN_EVERY == 0) return 1;
-    return has_met && delays_after_meetings++ < MOST_MEETINGS;
+    if (launches < ALWAYS_DELAYED) return LONG_DELAY;
+    if (has_met && delays_after_meetings++ < MOST_MEETINGS) return SHORT_DELAY;
+    return launches % THEN_EVERY ? 0 : SHORT_DELAY;
 }
 
 static int is_meeting(const char *name) {
@@ -129,9 +131,9 @@ static int is_meeting(const char *name) {
 /* An odd seed holds later streams back more, and an even one earlier streams. So of two, each is once behind. */
 static int hold_back(void *stream, int place) {
     int steps = run.seed % 2 ? place : run.streams - 1 - place;
-    if (run.streams < 2 || steps <= 0 || !is_due(place)) return 0;
-    unsigned milliseconds = STREAM_DELAY * (steps < MOST_STEPS ? steps : MOST_STEPS);
-    return !launch_own(own_kernel(SLEEP, "gpuequiv_sleep"), 1, 1, 0, stream, (void *[]){&milliseconds});
+    if (run.streams < 2 || steps <= 0) return 0;
+    unsigned milliseconds = next_delay(place) * (steps < MOST_STEPS ? steps : MOST_STEPS);
+    return milliseconds && !launch_own(own_kernel(SLEEP, "gpuequiv_sleep"), 1, 1, 0, stream, (void *[]){&milliseconds});
 }
 
 /* Shared memory. The pattern is NaN in every floating type. Each block takes a whole SM, and stays long enough
