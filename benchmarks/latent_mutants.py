@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -86,7 +87,8 @@ def mutant(request, monkeypatch):
         yield
         return
     path = os.path.abspath(file)
-    module = next(each for each in list(sys.modules.values()) if vars(each).get("__file__") == path)
+    modules = [each for each in list(sys.modules.values()) if isinstance(each, ModuleType)]
+    module = next(each for each in modules if vars(each).get("__file__") == path)
     original = dict(vars(module))
     exec(compile(Path(copy).read_text(), copy, "exec"), vars(module))
     yield
