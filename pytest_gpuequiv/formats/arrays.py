@@ -100,12 +100,12 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 def dtype_of(value: Any) -> np.dtype[Any]:
     """The NumPy type of an array of any framework, without copying it."""
-    if isinstance(value, StoredArray):
+    if isinstance(value, (np.ndarray, StoredArray)):
         return value.dtype
     match framework_of(value):
         case "torch" if not (is_packed(value) or is_wrapper(value)):
             return dtype_named(str(value.dtype))
-        case "numpy" | "cupy" | "jax":
+        case "cupy" | "jax":
             dtype: np.dtype[Any] = np.dtype(value.dtype)
             return dtype
     return to_numpy(value).dtype
@@ -113,6 +113,8 @@ def dtype_of(value: Any) -> np.dtype[Any]:
 
 def to_numpy(value: Any) -> Array:
     """The same dtype and bits on the host; a view where possible. Masked arrays stay masked."""
+    if type(value) is np.ndarray:
+        return value
     result: Array
     match framework_of(value):
         case "torch":

@@ -41,7 +41,7 @@ def compare_column(
     leaf = Leaf(validate_options(limits), reruns=noise, dtype=dtype, brief=True)
     with np.errstate(all="ignore"):
         judged = actual
-        if np.any(lost) and actual.shape == expected.shape:
+        if np.count_nonzero(lost) and actual.shape == expected.shape:
             judged = _without_printing(actual, expected, np.broadcast_to(lost, expected.shape))
             leaf = replace(leaf, shown=Source(actual, "actual"))
         result = leaf.compare(judged, expected)

@@ -10,13 +10,15 @@ from ...formats.tables.options import listed
 from ..quantities.judge import LISTED
 from ..result import Draft
 
+_TEXT = pa.string(), pa.large_string(), pa.string_view()
+
 
 def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in _TEXT
 
 
 def align_schemas(

@@ -41,7 +41,7 @@ class PairedCells:
     def judge(self, names: Sequence[str], draft: Draft) -> bool:
         """Add the verdict on these columns to `draft`. Return whether their numbers are all equal."""
         where, paired = self._plan.where, self._pairs.size
-        empty = [name for name in names if all(side[name].null_count == len(side) for side in self._tables)]
+        empty = [name for name in names if all(side.null_count == len(side) for side in self._columns(name))]
         if paired and not self.size:
             draft.findings.append(f"{NOTHING}: no row has {where}.")
         elif len(empty) == len(names) and not self._plan.aggregates:
@@ -65,9 +65,12 @@ class PairedCells:
         numbers = (equal(column.actual, column.expected).all() for column in self._numbers(name))
         return self._judge_all_but_numbers(name, Draft("")) and all(numbers)
 
+    def _columns(self, name: str) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+        return self._tables[0].column(name), self._tables[1].column(name)
+
     def _cells(self, name: str) -> list[pa.ChunkedArray]:
-        sides = zip(self._tables, self._rows, strict=True)
-        return [table[name] if rows is None else table[name].take(arrow_array(rows)) for table, rows in sides]
+        sides = zip(self._columns(name), self._rows, strict=True)
+        return [column if rows is None else column.take(arrow_array(rows)) for column, rows in sides]
 
     def _place(self, pair: int, among: Array | None = None) -> str:
         pair = pair if among is None else among[pair]
@@ -82,7 +85,7 @@ class PairedCells:
         return [by_column({name: cells.to_pylist()}) for cells in self._cells(name)]
 
     def _judge_all_but_numbers(self, name: str, draft: Draft) -> bool:
-        kinds = [table[name].type for table in self._tables]
+        kinds = [column.type for column in self._columns(name)]
         if pa.types.is_nested(kinds[1]):
             ours, theirs = self._documents(name)
             return not compare_structure(ours, theirs, draft, self._describe)
@@ -90,7 +93,7 @@ class PairedCells:
             return True
         if not is_number(kinds[1]) and (name in self._plan.rtol or name in self._plan.atol):
             raise ValueError(f"rtol= or atol= names the column {name!r}, which does not hold numbers")
-        if is_number(kinds[1]) and not any(table[name].null_count for table in self._tables):
+        if is_number(kinds[1]) and not any(column.null_count for column in self._columns(name)):
             return True
         ours, theirs = self._cells(name)
         unequal = values_of(pc.xor(ours.is_null(), theirs.is_null()))
@@ -119,7 +122,7 @@ class PairedCells:
 
     def _values(self, name: str) -> list[Array]:
         """An empty cell is NaN beside floats. Text has no types, so there 64 beside 64.5 is a float."""
-        columns = [table[name] for table in self._tables]
+        columns = self._columns(name)
         floats = any(pa.types.is_floating(column.type) for column in columns)
         values = []
         for column, rows in zip(columns, self._rows, strict=True):
@@ -131,7 +134,7 @@ class PairedCells:
 
     def _by_quantity(self, column: NumberColumn) -> list[NumberColumn]:
         """Return the column's part for each quantity that differs, if the table has several."""
-        if not column.is_of_floats or "outliers" in column.limits or len(self._quantities) < 2:
+        if not column.is_of_floats or len(self._quantities) < 2 or "outliers" in column.limits:
             return []
         parts = []
         for rows in self._quantities:
@@ -152,5 +155,7 @@ class PairedCells:
             ):
                 encoded = self._cells(field.name)[1].combine_chunks().dictionary_encode("encode")
                 labels.append(([*map(str, encoded.dictionary.to_pylist())], values_of(encoded.indices)))
-        numbers = quantity_numbers(self.size if labels else 0, labels)
+        if not labels:
+            return []
+        numbers = quantity_numbers(self.size, labels)
         return [np.flatnonzero(numbers == number) for number in range(numbers.max(initial=-1) + 1)]

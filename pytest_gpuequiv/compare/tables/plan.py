@@ -142,7 +142,8 @@ class TablePlan:
     def require_columns(self, present: Sequence[str]) -> None:
         require_columns("where", self.where.columns, present)
         for option in (*_LISTS, *ELEMENTWISE, "aggregates"):
-            require_columns(option, getattr(self, option), present)
+            if names := getattr(self, option):
+                require_columns(option, names, present)
 
     def needed(self) -> list[str]:
         """The columns without which no value can be judged."""

@@ -80,8 +80,7 @@ def assert_topk_equal(
         scores = real_array("scores", scores, axis)
     ours, theirs = _read("actual", actual, scores, rules), _read("expected", expected, scores, rules)
     due = rules.shape_of(theirs, scores)
-    is_plain = rules.are_plain and scores is None and not (ours.misshapen(due) or theirs.misshapen(due))
-    if is_plain and quick.have_same_picks(ours, theirs):
+    if rules.are_plain and scores is None and quick.have_same_picks(ours, theirs, due):
         return quick.passed(_CHECK, ours, identical=_same(to_numpy(ours.indices), to_numpy(theirs.indices)))
     return checked(partial(_compare, ours, theirs, scores, due), Faults(Draft(_CHECK, ours.subject), rules))
 

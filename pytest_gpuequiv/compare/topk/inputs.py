@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from ...formats.arrays import Array, dtype_of, framework_of
+from ...formats.arrays import Array, dtype_of, framework_of, host_array
 from ...formats.tree import children, require_shallow
 from ..elements import Index, Tolerance, kind_of, read, slabs, sliceable
 from ..validation import require_choice, require_flag, require_integer, require_number
@@ -76,7 +76,7 @@ def read_answer(name: str, result: Any, scores: Any, axis: int) -> Answer:
 
 def real_array(name: str, value: Any, axis: int) -> Any:
     """`value` as a `sliceable` array of real numbers, with `axis` moved to the end."""
-    array = sliceable(sorted(value) if isinstance(value, (set, frozenset)) else value)
+    array = sliceable(sorted(value) if isinstance(value, (set, frozenset)) else host_array(value))
     dtype = dtype_of(array)
     if isinstance(array, np.ma.MaskedArray):
         raise TypeError(f"{name} cannot be a masked array: fill it, or give each row's starts= and ends=")

@@ -6,22 +6,22 @@ import numpy as np
 
 from ...formats.arrays import Array, to_numpy
 from ..elements import builtin, count_true
-from ..result import Comparison, Measure
+from ..result import Comparison, Measure, lazy_pass
 from .inputs import Answer
 
 _MOST = 1 << 18  # picks or scores. On more, the full check's fixed cost no longer counts
 _MOST_COLUMNS = 1 << 30  # a larger index may be a sentinel
-_NO_FAULTS = Measure("failing rows", 0, 0), Measure("wrong picks", 0, 0)
+_NO_FAULTS = [Measure("failing rows", 0, 0), Measure("wrong picks", 0, 0)]
 
 
 def passed(check: str, answer: Answer, *, identical: bool = False) -> Comparison:
-    return Comparison(check, "identical" if identical else "close", answer.subject, measures=_NO_FAULTS)
+    return lazy_pass(check, identical, answer.subject, _NO_FAULTS.copy)
 
 
-def have_same_picks(actual: Answer, expected: Answer) -> bool:
+def have_same_picks(actual: Answer, expected: Answer, shape: tuple[int, ...]) -> bool:
     """Whether each row has the same distinct indices on both sides, and each index the same finite value."""
-    parts = actual.values, actual.indices, expected.values, expected.indices
-    if any(part is None for part in parts) or not 0 < math.prod(expected.shape) <= _MOST:
+    parts = *actual, *expected
+    if {getattr(part, "shape", None) for part in parts} != {shape} or not 0 < math.prod(shape) <= _MOST:
         return False
     ours, our_indices, theirs, their_indices = map(to_numpy, parts)
     if ours.dtype != theirs.dtype or ours.itemsize > 4 or count_true(np.isfinite(theirs)) < theirs.size:

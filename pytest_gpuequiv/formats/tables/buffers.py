@@ -13,22 +13,23 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
+_NUMBERS = "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"
+_NUMPY_TYPES = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in _NUMBERS}
+_BOOLEAN = pa.bool_().id
+
 
 def numpy_type(kind: pa.DataType) -> np.dtype[Any]:
-    if pa.types.is_floating(kind):
-        return np.dtype(f"f{kind.byte_width}")
-    if pa.types.is_unsigned_integer(kind):
-        return np.dtype(f"u{kind.byte_width}")
-    return np.dtype(f"i{kind.byte_width}")
+    return _NUMPY_TYPES[kind.id]
 
 
 def values_of(column: Column) -> Array:
     """Numbers or booleans. An empty cell is NaN among floats, else 0 or False. Do not write to the result."""
-    if column.type == pa.bool_():
-        return values_of(column.cast(pa.uint8())).view(bool)
     if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
-        return values_of(column.chunk(0))  # with no copy
-    dtype = numpy_type(column.type)
+        column = column.chunk(0)  # with no copy
+    kind = column.type
+    if kind.id == _BOOLEAN:
+        return values_of(column.cast(pa.uint8())).view(bool)
+    dtype = numpy_type(kind)
     if not len(column):
         return np.empty(0, dtype)
     if isinstance(column, pa.ChunkedArray):
