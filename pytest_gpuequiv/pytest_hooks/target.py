@@ -15,6 +15,7 @@ from ..execution.function.state import random_states, set_random_states
 from ..execution.suite.files import OwnFiles
 from ..execution.suite.messages import Collection, Invocation, TestDetails, TestTask
 from ..execution.suite.paths import SharedPaths
+from ..execution.suite.turns import LOOKS_FOR_FILES
 from ..execution.worker.child import LONGEST_TRACEBACK, Server, headline
 from ..execution.worker.messages import Reply, Request, Step
 from ..execution.worker.wire import Packed
@@ -85,6 +86,8 @@ class TargetHooks:
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
         if self._invocation.is_early:
             self._invocation = self._server.final_settings()
+            if self._files.is_head_start_stale():
+                os._exit(0)  # the parent starts another
             self._shared.private.update(self._invocation.own_folders)
         set_target_options(config, self._invocation, self._server.start.target.label)
         # A test that is named but absent here would stop pytest, so its whole file is collected.
@@ -208,7 +211,9 @@ class TargetHooks:
         if call.excinfo and report.failed:
             report_failure(call.excinfo.value)
             self._details.statements.append(failed_statement(item, call.excinfo))
-            self._details.failed_by_clock |= _times_something(call.excinfo)
+            self._details.failed_by_clock |= _asserts_beside(_CLOCKS, call.excinfo)
+            self._details.failed_by_looking |= _asserts_beside(LOOKS_FOR_FILES, call.excinfo)
+            self._details.failed_by_io |= call.excinfo.errisinstance((OSError, EOFError))
             cause = headline(call.excinfo.value)
             remark = explain_operands(watcher.last_refused)
             with editing_payload(report) as payload:
@@ -255,11 +260,11 @@ class TargetHooks:
         self._details.warnings.append((category, text, warning_message.filename, warning_message.lineno))
 
 
-def _times_something(raised: pytest.ExceptionInfo[BaseException]) -> bool:
-    """Whether an assertion failed in a function that reads a clock, as a test of speed does."""
+def _asserts_beside(names: set[str], raised: pytest.ExceptionInfo[BaseException]) -> bool:
+    """Whether an assertion failed in a function that uses one of these names."""
     if not raised.errisinstance(AssertionError):
         return False
-    return not _CLOCKS.isdisjoint(raised.traceback[-1].frame.code.raw.co_names)
+    return not names.isdisjoint(raised.traceback[-1].frame.code.raw.co_names)
 
 
 def _reason_in(flag: bool | str) -> str:

@@ -93,17 +93,24 @@ class TestJob(Job):
         return job
 
     def schedule(self, run_targets: Callable[[int], Results], devices: int) -> Results:
-        def run_test(at_once: int, disowned: frozenset[str]) -> tuple[Results, dict[str, TestDetails]]:
+        records: list[dict[str, Any]] = [self.details, self.outcomes, self.logged]
+        copies: list[list[dict[str, Any]]] = []  # of the records, after each run of the test
+
+        def run_test(
+            at_once: int, disowned: frozenset[str] = frozenset()
+        ) -> tuple[Results, dict[str, TestDetails]]:
             self._disowned = dict.fromkeys(self.details, disowned)
             self.logged.clear()
             results = run_targets(at_once)
             if any(details.uses_fixture for details in self.details.values()):
                 raise UsesFixture
+            copies.append([dict(record) for record in records])
             return results, self.details
 
-        results = self._suite.company.run(self._test_id, run_test)
-        for by_label in (self.details, self.outcomes, self.logged):
-            _put_in_order(by_label, [target.label for target, _ in results])
+        results, renewed = self._suite.company.run(self._test_id, run_test)
+        for record, first in zip(records, copies[0], strict=True):
+            record.update({label: entry for label, entry in first.items() if label not in renewed})
+            _put_in_order(record, [target.label for target, _ in results])
         if self.details and not self._isolate:
             self._suite.latest_states = next(iter(self.details.values())).random_states
         return results

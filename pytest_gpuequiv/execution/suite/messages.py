@@ -88,7 +88,9 @@ class TestDetails:
     xfail_reason: str = ""  # that of its xfail mark, whether or not it failed
     xpassed: XfailMark | None = None  # that mark, if the test passed in spite of it
     statements: list[FailedStatement] = field(default_factory=list)  # those that failed it
-    failed_by_clock: bool = False  # it failed in code that times something
+    failed_by_clock: bool = False  # an assertion failed in code that times something
+    failed_by_looking: bool = False  # likewise, in code that asks whether files exist
+    failed_by_io: bool = False  # it raised an OSError, or met the end of a file
     remark: str = ""  # for its cell
     notes: list[str] = field(default_factory=list)  # for the report
     should_stop: str = ""  # why the session must stop here

@@ -17,7 +17,7 @@ class SharedPaths:
     def __init__(self, root: Path, private: Iterable[str]) -> None:
         self.root = str(root)
         self.private = set(filter(None, private))
-        self._ignored = ("/dev/", "/proc/", "/sys/", os.path.join(tempfile.gettempdir(), "pytest-of-"))
+        self._ignored = ("/proc/", "/sys/", os.path.join(tempfile.gettempdir(), "pytest-of-"))
 
     def add_caches(self) -> None:
         """Count as private the folders that variables such as TRITON_CACHE_DIR name now."""
@@ -31,13 +31,13 @@ class SharedPaths:
         """Whether another target may write this path too, and it is not part of a compiler's cache."""
         if self.is_private(path):
             return False
-        folders = Path(path).parent.parts
-        if path.startswith(self.root + os.sep):
-            return "__pycache__" not in folders and ".hypothesis" not in folders
-        return not any(map(is_cache, folders))
+        return path.startswith(self.root + os.sep) or not any(map(is_cache, Path(path).parent.parts))
 
     def is_private(self, path: str) -> bool:
         if not path or path.startswith(self._ignored):
+            return True
+        is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
+        if is_device or "/__pycache__" in path or "/.hypothesis" in path:
             return True
         return not self.private.isdisjoint([path, *map(str, Path(path).parents)])
 

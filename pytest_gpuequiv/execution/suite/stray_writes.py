@@ -1,6 +1,6 @@
 """Sees the shared files that are written while no target holds the turn.
 
-`torch.save`, h5py and the like open their files in C, where no audit hook can make them wait. Linux's inotify
+h5py, safetensors and the like open their files in C, where no audit hook can make them wait. Linux's inotify
 reports them afterwards, so that the test can be run again with one target at a time.
 """
 
@@ -15,10 +15,13 @@ from pathlib import Path
 
 from .paths import SharedPaths, is_cache
 
-_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_TO, _CREATE, _IS_FOLDER = 0x2, 0x4, 0x8, 0x80, 0x100, 1 << 30
+_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_TO, _CREATE = 0x2, 0x4, 0x8, 0x80, 0x100
+_OVERFLOW, _IS_FOLDER = 0x4000, 1 << 30
 _EVENT = struct.Struct("iIII")  # a watch, what happened, a cookie, and the length of the name that follows
-# Hidden files, and the unique names that Python, CUDA's compilers, gcc and pytest make up.
-_MADE_UP = re.compile(r"\.|tmp\w{8}|cc\w{6}(\.|$)|(pymp|pytest-of|gpuequiv)-|tempfile-")
+# The unique names that Python, CUDA's compilers, gcc and pytest make up. tmp_weights is not one.
+_MADE_UP = re.compile(
+    r"tmp(?!_[a-z]{7})\w{8}(\.|$)|tmpxft_|cc\w{6}(\.|$)|(pymp|pytest-of|gpuequiv|tempfile)-"
+)
 _TRIAL = re.compile(r"[a-z0-9_]{8}")  # each Python process writes one, to try the temporary folder
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -44,29 +47,31 @@ class StrayWrites:
             raise
 
     def since_last_asked(self) -> set[str]:
-        written, is_turn_held = set(), False
+        """The files that were changed out of turn, and then closed. One that stays open is a log."""
+        changed, closed, is_turn_held = set(), set(), False
         for watch, happened, name in self._events():
             if watch == self._turn:
                 is_turn_held = bool(happened & _MODIFY)
-            if watch not in self._folders or not name or _MADE_UP.match(name):
-                continue
-            path = os.path.join(self._folders[watch], name)
-            is_trial = self._folders[watch] == tempfile.gettempdir() and _TRIAL.fullmatch(name)
-            if is_trial or path not in self._shared:
-                continue
-            if not happened & _IS_FOLDER:
-                if happened != _CREATE and not is_turn_held:
-                    written.add(path)
-            elif not is_cache(name):
-                with suppress(OSError):
-                    self._watch(path)
-        return written
+            elif happened & _OVERFLOW:  # any file may have been
+                changed.add(self._shared.root)
+                closed.add(self._shared.root)
+            elif watch in self._folders and not _is_made_up(self._folders[watch], name):
+                path = os.path.join(self._folders[watch], name)
+                if happened & _IS_FOLDER and not is_cache(name):
+                    with suppress(OSError):
+                        self._watch(path)
+                if happened in (_MODIFY, _MOVED_TO) and not is_turn_held:
+                    changed.add(path)
+                if happened in (_CLOSE_WRITE, _MOVED_TO):
+                    closed.add(path)
+        return {path for path in changed & closed if path in self._shared}
 
     def _watch(self, folder: str) -> None:
         if self._shared.is_private(folder):
             return
         with suppress(FileNotFoundError, PermissionError):
-            self._folders[_checked(self._add_watch(folder, _CLOSE_WRITE | _MOVED_TO | _CREATE))] = folder
+            watch = _checked(self._add_watch(folder, _MODIFY | _CLOSE_WRITE | _MOVED_TO | _CREATE))
+            self._folders[watch] = folder
 
     def _add_watch(self, path: str, events: int) -> int:
         return int(_LIBC.inotify_add_watch(self._file, os.fsencode(path), events))
@@ -82,6 +87,13 @@ class StrayWrites:
 
     def close(self) -> None:
         os.close(self._file)
+
+
+def _is_made_up(folder: str, name: str) -> bool:
+    """Whether it is a hidden file, or a tool's own temporary one."""
+    if name.startswith("."):
+        return True
+    return folder == tempfile.gettempdir() and bool(_MADE_UP.match(name) or _TRIAL.fullmatch(name))
 
 
 def _checked(result: int) -> int:
