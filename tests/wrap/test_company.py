@@ -56,6 +56,8 @@ def test_together_with_private_files(tmp_path):
         any_port.bind(("127.0.0.1", 0))
     with tempfile.NamedTemporaryFile(prefix="model") as file:
         write_in_c(file.name, MINE)
+    with tempfile.TemporaryFile() as nameless:
+        nameless.write(b"output")
     assert meets("private")
     assert runs("private") == 1
 

@@ -22,6 +22,7 @@ _EVENT = struct.Struct("iIII")  # a watch, what happened, a cookie, and the leng
 _MADE_UP = re.compile(
     r"tmp(?!_[a-z]{7})\w{8}(\.|$)|tmpxft_|cc\w{6}(\.|$)|(pymp|pytest-of|gpuequiv|tempfile)-"
 )
+_NAMELESS = re.compile(r"#\d+")  # Linux shows a `tempfile.TemporaryFile` by its inode
 _TRIAL = re.compile(r"[a-z0-9_]{8}")  # each Python process writes one, to try the temporary folder
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -90,8 +91,8 @@ class StrayWrites:
 
 
 def _is_made_up(folder: str, name: str) -> bool:
-    """Whether it is a hidden file, or a tool's own temporary one."""
-    if name.startswith("."):
+    """Whether it is a hidden file, a nameless one, or a tool's own temporary one."""
+    if name.startswith(".") or _NAMELESS.fullmatch(name):
         return True
     return folder == tempfile.gettempdir() and bool(_MADE_UP.match(name) or _TRIAL.fullmatch(name))
 
