@@ -84,7 +84,7 @@ def start(
     else:
         summary = SummaryHooks(session, runs_tests=runs_tests)
         config.pluginmanager.register(summary, "gpuequiv-summary")
-        config.pluginmanager.register(TracebackHooks(summary.repeats), "gpuequiv-tracebacks")
+        config.pluginmanager.register(TracebackHooks(summary.repeats, summary.has_row), "gpuequiv-tracebacks")
     return hooks
 
 

@@ -137,7 +137,9 @@ class SummaryHooks:
             elif failures and row.outcome != Outcome.FAILED:
                 report.notes.append(f"{row.id} failed at first, and was run again.")
             report.tests.append(row)
-        report.targets.sort(key=lambda target: (target.source != "golden", arch_order(target.arch)))
+        report.targets.sort(
+            key=lambda target: (target.source != "golden", arch_order(target.arch), bool(target.stand_in))
+        )
 
     def _conclude_known(self) -> None:
         if self._session.known is None:
@@ -164,6 +166,9 @@ class SummaryHooks:
             for name, judged in self._shared.items()
             if not judged
         ]
+
+    def has_row(self, nodeid: str) -> bool:
+        return nodeid in self._rows
 
     def repeats(self) -> set[str]:
         """The node ids of the failed tests that add nothing to the first test of each finding."""

@@ -212,3 +212,6 @@ def test_the_short_summary_and_tb_line_name_the_target_and_the_cause(project, fl
         line = next(number for number, text in enumerate(source, 1) if f"def {name}(" in text)
         line += 2 * (name == "test_own_assert")
         assert f"test_it.py:{line}: {cause}" in result.out, result
+    section = result.out.partition("= FAILURES =")[2].partition("\n=")[0]
+    lines = [line for line in section.splitlines()[1:] if not line.startswith("[gw")]  # xdist's own
+    assert len(lines) == len(causes), result
