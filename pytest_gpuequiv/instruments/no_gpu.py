@@ -101,10 +101,12 @@ def _with_garbage_noted(run: Run) -> Run:
     if not (why and run.evidence):
         return run
     events = list(run.evidence.events)
+    names = {kernel.name for kernel in run.evidence.card_kernels}
+    if len(names) == 1:  # several share one reason, which must then name the kernel that was left out
+        why = re.sub(f"^{re.escape(names.pop())} ", "it ", why)
     for index, event in enumerate(events):
         if isinstance(event, CardKernel) and event.reach in (Reach.RAN, Reach.COMPILED):
-            own_why = re.sub(f"^{re.escape(event.name)} ", "it ", why)
-            events[index] = replace(event, reach=Reach.COMPILED, why=own_why)
+            events[index] = replace(event, reach=Reach.COMPILED, why=why)
     if not run.evidence.events_of(CardKernel):
         events.append(CardKernel("PyTorch's operators", "", Reach.UNTRIED, why))
     return replace(run, evidence=replace(run.evidence, events=tuple(events)))

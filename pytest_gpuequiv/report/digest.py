@@ -24,7 +24,7 @@ _DID_NOT_RUN = (CellVerdict.MISSING, CellVerdict.UNAVAILABLE, CellVerdict.WAIVED
 _RANK = (*VERDICTS[:-1], BASELINE, VERDICTS[-1])
 _OWN_CHECKS = ("its input", "its first run")  # these hold a target against no other
 # The headings that reasons are listed under, in order. A failing cell's reason is in the failure's own text.
-_REASON_KINDS = ("missing", "unchecked", "untried", "compiles", "unavailable", "note", "skipped")
+_REASON_KINDS = ("missing", "unchecked", "untried", "compiles", "unavailable", "note", "skipped", "xfailed")
 _NAMES_WIDTH = 80
 _FLOAT_DIGITS = 17  # enough to tell any two floats apart
 
@@ -53,6 +53,13 @@ def words(test: Case) -> dict[str, str]:
             this = word(call, cell)
             found[cell.target] = min(this, found.get(cell.target, this), key=_RANK.index)
     return found
+
+
+def outcome_word(test: Case) -> str:
+    """A report keeps a test whose failures are all expected as skipped. Its views use pytest's word for it."""
+    if test.outcome == Outcome.SKIPPED and any(cell.expected for call in test.calls for cell in call.cells):
+        return Outcome.XFAILED
+    return test.outcome
 
 
 def columns(report: Report) -> list[TargetInfo]:
@@ -90,8 +97,9 @@ def tally(report: Report) -> str:
     """
     if report.audit and not (report.tests or report.problems):
         return f"{counted(sum(rating.comparisons for rating in report.audit), 'comparison')} audited"
-    outcomes = Counter(test.outcome for test in report.tests)
-    results = ", ".join(f"{outcomes[outcome]:,} {outcome}" for outcome in OUTCOMES if outcomes[outcome])
+    outcomes = Counter(map(outcome_word, report.tests))
+    order = (*OUTCOMES, Outcome.XFAILED)
+    results = ", ".join(f"{outcomes[outcome]:,} {outcome}" for outcome in order if outcomes[outcome])
     labels = {target.label for target in columns(report)}
     ran = {cell.target for _, cell in cells(report) if has_run(cell)}
     absent_once = {cell.target for _, cell in cells(report) if cell.verdict in _DID_NOT_RUN}
@@ -103,9 +111,19 @@ def tally(report: Report) -> str:
         clauses.append(f"{counted(len(labels - ran), 'target')} did not run")
     if ran & absent_once:
         clauses.append(f"{counted(len(ran & absent_once), 'target')} ran only in part")
+    unproven = sum(map(_passed_without_a_result, report.tests))
+    if unproven:
+        clauses.append(f"{unproven:,} of the passes only compiled or went untried")
     if report.problems:
         clauses.append(counted(len(report.problems), "problem"))
     return "; ".join(clauses)
+
+
+def _passed_without_a_result(test: Case) -> bool:
+    """Whether only stand-ins ran it, and none of them ran all of its code. That happens with no GPU."""
+    verdicts = {cell.verdict for call in test.calls for cell in call.cells if has_run(cell)}
+    partial = {CellVerdict.COMPILES, CellVerdict.UNTRIED}
+    return test.outcome == Outcome.PASSED and bool(verdicts) and verdicts <= partial
 
 
 def totals(report: Report) -> dict[str, dict[str, int]]:
@@ -158,7 +176,7 @@ def reasons(report: Report) -> list[tuple[str, str]]:
             targets[kind, cell.reason].append(cell.target)
     for test in report.tests:
         if test.outcome == Outcome.SKIPPED and test.message:
-            tests["skipped", test.message].add(id(test))
+            tests[outcome_word(test), test.message].add(id(test))
     found = []
     for kind, text in sorted(tests, key=lambda key: (_REASON_KINDS.index(key[0]), -len(tests[key]))):
         heading = joined(" on ", kind, ", ".join(dict.fromkeys(targets[kind, text])))

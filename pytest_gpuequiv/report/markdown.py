@@ -74,7 +74,7 @@ def _unlaunched(report: Report) -> str:
 def _grid(tests: list[Case], labels: list[str], budget: int) -> str:
     def row(test: Case) -> list[str]:
         found = digest.words(test)
-        words = [test.outcome, *(found.get(label, "") for label in labels)]
+        words = [digest.outcome_word(test), *(found.get(label, "") for label in labels)]
         return [_code(test.id), *(f"**{word}**" if word in FAILING else word for word in words)]
 
     return _table(["Test", "Result", *map(_code, labels)], map(row, tests), budget, "test")

@@ -139,7 +139,7 @@ class _ScriptData:
         words = digest.words(test)
         return {
             "id": one_line(test.id),
-            "outcome": test.outcome,
+            "outcome": digest.outcome_word(test),
             "words": [words.get(target.label, "") for target in self.targets],
             **_filled(message=_block(test.message), calls=[self._call(call) for call in test.calls]),
         }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..model.states import Outcome
 from . import audit, digest, findings, kernels
 from .failure import failure_text
-from .model import FAILING, Case, Report
+from .model import FAILING, Case, Report, TargetInfo
 from .text import counted, joined, many_lines, one_line, shorten, table
 
 __all__ = ["failure_text", "passing_notes", "summary_lines"]
@@ -55,7 +55,7 @@ def summary_lines(report: Report, *, width: int = 100, verbose: bool = False) ->
         _findings(report, verbose),
         grid,
         _targets(report, width, numbered),
-        _kernels(report, verbose),
+        _kernels(report, width, verbose),
         _unlaunched(report, verbose),
         table(rates),
         _capped(_messages(report, verbose), verbose),
@@ -82,18 +82,28 @@ def _findings(report: Report, verbose: bool) -> list[str]:
     return lines
 
 
-def _kernels(report: Report, verbose: bool) -> list[str]:
+def _kernels(report: Report, width: int, verbose: bool) -> list[str]:
     rows, cards = kernels.kernel_rows(report), kernels.cards(report)
     if not rows:
         return []
     shown = rows if verbose else rows[:MAX_KERNELS]
-    body = [[one_line(row.title), *map(row.text, cards)] for row in shown]
-    lines = table(body, ["kernel", *(one_line(card.label) for card in cards)])
+    lines: list[str] = []
+    while cards:  # the cards that do not fit the width go on in another table
+        count = len(cards)
+        while count > 1 and max(map(len, _kernel_table(shown, cards[:count]))) > width:
+            count -= 1
+        lines += _kernel_table(shown, cards[:count])
+        cards = cards[count:]
     if len(shown) < len(rows):
         lines.append(f"and {counted(len(rows) - len(shown), 'more kernel')}: -v lists them.")
-    if any("%" in entry for row in body for entry in row[1:]):
+    if any("%" in row.text(card) for row in shown for card in kernels.cards(report)):
         lines.append(kernels.LEGEND)
     return lines
+
+
+def _kernel_table(rows: list[kernels.KernelRow], cards: list[TargetInfo]) -> list[str]:
+    body = [[one_line(row.title), *map(row.text, cards)] for row in rows]
+    return table(body, ["kernel", *(one_line(card.label) for card in cards)])
 
 
 def _unlaunched(report: Report, verbose: bool) -> list[str]:
@@ -161,7 +171,9 @@ def _rows(tests: list[Case], labels: list[str], verbose: bool) -> list[_Row]:
     rows = []
     for test in tests:
         words = digest.words(test)
-        rows.append(_Row(test.id, test.outcome, tuple(words.get(label, "-") for label in labels)))
+        rows.append(
+            _Row(test.id, digest.outcome_word(test), tuple(words.get(label, "-") for label in labels))
+        )
     if verbose:
         return rows
     failed = [row for row in rows if row.outcome == Outcome.FAILED]

@@ -180,6 +180,7 @@ def test_the_file_is_toml_in_any_order(accepted):
 def test_an_expected_failure_is_an_xfail(later, name):
     assert f"XFAIL test_it.py::test_{name} - " in later.out, later
     assert later.outcome(f"test_{name}") == "skipped"
+    assert "\nxfailed  " in later.out and "\nxfailed (" in later.out, later
     assert any(cell["expected"] for cell in later.cells(f"test_{name}").values())
 
 

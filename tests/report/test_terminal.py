@@ -153,3 +153,22 @@ def test_an_empty_report():
 @pytest.mark.parametrize("text", ["\x1b]0;title\x07\x9b\u202e\udcff", "a\nb\rc\td\0", "", "1e5"])
 def test_no_control_character_gets_through(text, verbose):
     assert all(line.isprintable() for line in summary_lines(awkward_report(text), verbose=verbose))
+
+
+def test_the_last_line_counts_the_passes_that_ran_whole_on_no_target():
+    tests = [
+        case("compiled", "compiles", "untried", "unavailable"),
+        case("ran", "compiles", "close", "untried"),
+    ]
+    for test in tests:
+        test.calls[0].cells.pop(0)  # the baseline
+    assert summary(*tests).endswith("; 1 of the passes only compiled or went untried")
+
+
+def test_a_table_of_kernels_that_is_too_wide_goes_on_below():
+    cards = [TargetInfo(f"sm90/as-card{number}", "sm90", "", stand_in="sm80") for number in range(6)]
+    evidence = {"card_kernels": [{"name": "a_kernel_with_a_long_name", "place": "ops.py:1", "reach": "ran"}]}
+    cells = [Cell(card.label, "passed", evidence=evidence) for card in cards]
+    lines = summary_lines(Report(cards, [Case("test", "passed", calls=[Call("test", cells=cells)])]))
+    headers = [line.split()[1:] for line in lines if line.startswith("kernel ")]
+    assert headers == [[card.label for card in cards[:4]], [card.label for card in cards[4:]]]
