@@ -36,7 +36,7 @@ jobs:
           key: gpuequiv-${{ hashFiles('requirements-test.txt') }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: gpuequiv-${{ hashFiles('requirements-test.txt') }}-
       - name: Test as each card
-        run: pytest --gpuequiv-wrap --gpuequiv-archs=cpu --gpuequiv-as=common --gpuequiv-markdown="$GITHUB_STEP_SUMMARY"
+        run: pytest --gpuequiv-wrap --gpuequiv-archs=cpu --gpuequiv-as=common,h100 --gpuequiv-markdown="$GITHUB_STEP_SUMMARY"
       - name: Save the caches, after a failure too
         if: ${{ !cancelled() }}
         uses: actions/cache/save@v4

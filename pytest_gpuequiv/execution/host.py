@@ -23,9 +23,6 @@ RunTarget = Callable[[Target, InstrumentSettings], list[Run]]
 # Makes the runs of several targets, perhaps at the same time.
 Each = Callable[[Callable[[Target], list[Run]], list[Target]], list[list[Run]]]
 
-_NEEDS_CUDA = Run(
-    RunStatus.UNAVAILABLE, reason="it needs CUDA, which only a stand-in has here.", skipped=True
-)
 _OUT_OF_TIME_OR_MEMORY = re.compile(r"Failed: Timeout|MemoryError|can't allocate memory|SIGKILL")
 _PLACE = re.compile(r"^(\S+\.py:\d+): ?(?:in |\w*$)", re.MULTILINE)  # in pytest's tracebacks
 
@@ -34,6 +31,8 @@ def run_on_host(
     targets: list[Target], run_target: RunTarget, each: Each, had_garbage: set[str]
 ) -> list[tuple[Target, list[Run]]]:
     """The stand-ins run first, since they show whether the plain targets can take part.
+
+    The plain targets have no CUDA, so they are left out of the results of a job that needs it.
 
     `had_garbage` lasts for the session. It gets the label of each target whose worker has left out a launch.
     """
@@ -59,13 +58,13 @@ def run_on_host(
     is_collected = not all(UNCOLLECTED in own[-1].reason for own in runs.values())
 
     def run_plain(target: Target) -> list[Run]:
-        own = [_NEEDS_CUDA] if wants_cuda else run_target(target, {})
+        own = run_target(target, {})
         cannot_import = UNCOLLECTED in own[-1].reason and is_collected
-        return [_NEEDS_CUDA] if lacks_gpu(own[-1]) or cannot_import else own
+        return [] if lacks_gpu(own[-1]) or cannot_import else own
 
-    plain = [target for target in targets if not target.card]
+    plain = [] if wants_cuda else [target for target in targets if not target.card]
     runs.update(zip(plain, each(run_plain, plain), strict=True))
-    return [(target, runs[target]) for target in targets]
+    return [(target, runs[target]) for target in targets if runs.get(target)]
 
 
 def _kernels(run: Run) -> tuple[CardKernel, ...]:

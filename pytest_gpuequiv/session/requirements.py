@@ -1,6 +1,5 @@
 """What a whole suite must have done, although no one test of it need: use each arch, stand-in and mode."""
 
-from ..hardware.archs import CPU
 from ..judging.cells import archs_that_ran
 from ..judging.stand_ins import untried_stand_ins
 from ..report import digest
@@ -35,6 +34,4 @@ def _unused_modes(report: Report, session: Session) -> list[str]:
     unused = {target.mode for target in named} - {target.mode for target in named if target.label in ran}
     if any(target.mode == "default" and target.label in ran for target in report.targets):
         unused.discard("native")  # it ran in place of that mode, for code that needs JIT
-    if any(target.arch == CPU and target.stand_in and target.label in ran for target in report.targets):
-        unused -= {"native", "baseline"}  # the plain host takes no part in a test that needs CUDA
     return [f"the mode {mode} was asked for, and no test ran in it." for mode in sorted(unused - {"configs"})]

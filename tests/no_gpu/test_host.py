@@ -104,7 +104,7 @@ def test_only_true_failures_fail(result):
 )
 def test_it_runs_whole_as_each_card_and_not_on_the_plain_host(result, name):
     assert {cell["verdict"] for cell in stand_ins(result, name)} <= PASSES, result.cells(name)
-    assert result.verdicts(name)["cpu/native"] == "unavailable"
+    assert "cpu/native" not in result.verdicts(name)
 
 
 def test_a_test_that_needs_no_cuda_is_the_plain_hosts(result):
@@ -195,7 +195,7 @@ def test_jax_is_unavailable(result):
 
 
 def test_the_plain_host_takes_no_part_in_a_file_that_it_cannot_import(result):
-    assert result.verdicts("test_only_imported_with_cuda")["cpu/native"] == "unavailable"
+    assert "cpu/native" not in result.verdicts("test_only_imported_with_cuda")
 
 
 def test_a_suite_that_all_needs_cuda_passes(result, host_project):
@@ -203,7 +203,8 @@ def test_a_suite_that_all_needs_cuda_passes(result, host_project):
     host_project.write("conftest.py", "import os\nopen(f'imported-{os.getpid()}', 'x').close()")
     alone = host_project.pytest("test_suite.py::test_tuner", *flags, "--gpuequiv-jobs=1")
     (host_project.path / "conftest.py").unlink()
-    assert alone.code == 0, alone
+    assert alone.code == 0 and "gpuequiv: 1 passed on 1 target\n" in alone.out, alone
+    assert "cpu/native" not in alone.out, alone
     assert len(list(host_project.path.glob("imported-*"))) == 2  # the plain host never started
 
 

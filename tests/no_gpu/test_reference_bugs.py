@@ -54,7 +54,6 @@ def test_a_planted_bug_fails_on_its_cards_with_its_cause(result, name):
 def test_its_healthy_twin_passes(result, name):
     verdicts = result.verdicts(f"{name}[healthy]")
     assert result.outcome(f"{name}[healthy]") == "passed", result
-    assert verdicts.pop("cpu/native") == "unavailable"
     assert set(verdicts.values()) <= {"identical", "close", "passed", "compiles"}, result
 
 
