@@ -6,15 +6,20 @@ import signal
 import subprocess
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
+from ..config.file import load_config
 from ..config.settings import CallOptions
 from ..current import EXEC_TARGET
 from ..execution.command.job import instrumented
 from ..execution.diagnosis import settle
 from ..execution.executor import Attempt, Executor, Job, Policy
 from ..execution.process.family import describe_exit
+from ..hardware.archs import CPU
+from ..hardware.devices import discover
+from ..model.events import NoteKind
 from ..model.results import Run
 from ..model.states import RunStatus
 from ..model.targets import Target, Variation
@@ -49,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Returns the command's own exit code."""
+    if getattr(args, "as") and not (args.archs or args.devices or _has_gpu()):
+        args.archs = CPU  # nothing is judged here, so the host may stand in without being asked
     with open_session(args) as session:
         options = CallOptions()
         target = _only_target(session.targets(options), args, session.plan.machine.describe())
@@ -57,9 +64,17 @@ def run(args: argparse.Namespace) -> int:
         _, runs = session.executor.run(job, [target], replace(session.policy(options), modes_named=True))[-1]
     if runs[-1].reason and runs[-1].reason != job.ending:
         progress(f"gpuequiv: {runs[-1].reason}")
+    left_out = runs[-1].evidence.notes_of(NoteKind.GARBAGE) if runs[-1].evidence else []
+    if left_out:
+        progress(f"gpuequiv: some results were not computed, so they are garbage: {left_out[0].text}.")
     if job.exit_code is None:
         raise ValueError(f"the command was not run as {target.label}")
     return job.exit_code
+
+
+def _has_gpu() -> bool:
+    config = load_config(Path.cwd())
+    return bool(discover(config.devices, config.platforms).devices)
 
 
 def _only_target(targets: list[Target], args: argparse.Namespace, machine: str) -> Target:
@@ -86,6 +101,7 @@ class _InTerminal(Job):
     """A command that keeps our standard streams. A mode such as `configs` runs it several times."""
 
     needs_lock = False  # it may wait at a prompt for hours
+    is_judged = False
 
     def __init__(self, argv: list[str]) -> None:
         self.exit_code: int | None = None  # of its last run

@@ -61,6 +61,7 @@ class Job:
 
     builds = False  # whether it compiles for each target, as `ptx80` needs
     needs_lock = True  # whether the executor holds the GPU's lock for the whole of each run
+    is_judged = True  # if not, a failure with no GPU is not run again to see whether it counts
     shares_files = False  # whether its runs wrote files that the session's later runs may need
 
     @property
@@ -216,6 +217,8 @@ class Executor:
             added = {**usual, "no_gpu": {**usual["no_gpu"], **changes}} if target.card else {}
             return self._run_target(job, target, policy, lambda on, own: complete(on, {**added, **own}))
 
+        if not job.is_judged:
+            return [(target, run_target(target, {})) for target in targets]
         return run_on_host(targets, run_target, each, self._had_garbage)
 
     def _run_target(self, job: Job, target: Target, policy: Policy, complete: Complete) -> list[Run]:

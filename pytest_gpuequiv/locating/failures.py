@@ -49,7 +49,7 @@ def failure_in(log: CallLog) -> Failure | None:
             return Failure(Symptom.HANG, side)
         if _FAULT.search(side.run.reason):
             return Failure(Symptom.FAULT, side)
-        if side.run.failed and not _ASSERTION.search(side.run.reason):
+        if side.run.failed and not _is_wrong_result(side.run):
             continue
         baseline = _baseline_for(side, against, log, live)
         if baseline:
@@ -72,6 +72,11 @@ def _failing_runs(log: CallLog, live: list[TargetRuns]) -> Iterator[tuple[Side, 
                 if target == result.target and not judgement.comparison.passed:
                     side = Side(target, result.runs[judgement.repeat])
                     yield side, str(judgement.comparison), judgement.against
+
+
+def _is_wrong_result(run: Run) -> bool:
+    """Whether an assertion ended it. A suite's helper may turn a comparison that failed into any exception."""
+    return bool(_ASSERTION.search(run.reason)) or any(statement.figures for statement in run.statements)
 
 
 def _launches_anything(run: Run, results: list[TargetRuns]) -> bool:

@@ -69,7 +69,8 @@ def offer(repro: Repro, located: Located, reruns: Reruns, side: Side, root: Path
     try:
         variables = mode_of(target).environment(target, reruns.executor.scratch.root)
         environment = {name: str(variables[name]) for name in _HOST_VARIABLES if name in variables}
-        _ScriptWriter(repro, draft).write(f"{test_id} on {target.label}: {located.summary}", environment)
+        writer = _ScriptWriter(repro, draft, host_stands_in=bool(target.card) and not target.device.platform)
+        writer.write(f"{test_id} on {target.label}: {located.summary}", environment)
         prefix = _verified(draft, target, reruns)
         shutil.copytree(draft.parent, script.parent, dirs_exist_ok=True)
     except (_NoScript, OSError) as error:
@@ -118,8 +119,9 @@ def _verified(script: Path, target: Target, reruns: Reruns) -> list[str]:
 class _ScriptWriter:
     """Fills in script.txt, and puts the arrays beside it."""
 
-    def __init__(self, repro: Repro, script: Path) -> None:
+    def __init__(self, repro: Repro, script: Path, *, host_stands_in: bool) -> None:
         self._repro, self._script = repro, script
+        self._host_stands_in = host_stands_in  # then the test's CUDA tensors were traced in the host's memory
         self._data = script.with_name(f"{script.stem}-data")
         self._replays: list[Replay] = []
         for launch in repro.launches:
@@ -149,7 +151,7 @@ class _ScriptWriter:
         self._data.mkdir(parents=True)
         lines = ["memory = ["]
         for start, stop, device in self._blocks:
-            place = "cpu" if device == ON_HOST else "cuda"
+            place = "cpu" if device == ON_HOST and not self._host_stands_in else "cuda"
             lines.append(f"    torch.zeros({stop - start}, dtype=torch.uint8, device={place!r}),")
         lines.append("]")
         for step, (launch, replay) in enumerate(zip(self._repro.launches, self._replays, strict=True), 1):
