@@ -226,15 +226,18 @@ def seconds_under(tool: str, folder: Path, arguments: list[str], allowed: float 
     return spent
 
 
-def compare_costs(folder: Path, arguments: list[str], *, is_warm: bool, allowed: float) -> None:
-    """Each runs alone, one after another. A tool of the sanitizer's is stopped after `allowed` seconds."""
+def compare_costs(folder: Path, arguments: list[str], *, is_warm: bool, stops_early: bool) -> None:
+    """Each runs alone, one after another."""
     if not is_warm:
         seconds_under("races", folder, arguments)  # it fills Triton's cache, the driver's and ours
     plain = seconds_under(PLAIN, folder, arguments)
-    for mode, tool in TOOLS.items():
-        ours = seconds_under(mode, folder, arguments)
+    modes = {mode: seconds_under(mode, folder, arguments) for mode in TOOLS}
+    for mode, ours in modes.items():
         each = ours / RUNS[mode] / plain
         target(f"each run of {mode} costs at most 1.5 plain runs", f"{each:.2f}", each <= 1.5)
+    for mode, tool in TOOLS.items():
+        ours = modes[mode]
+        allowed = plain + 3 * (ours - plain) + 1 if stops_early else SECONDS_ALLOWED
         theirs = seconds_under(tool, folder, arguments, allowed)
         added = f"{ours - plain:.1f} s against {'over ' if theirs >= allowed else ''}{theirs - plain:.1f} s"
         target(f"{mode} adds under a third of what {tool} adds", added, 3 * (ours - plain) < theirs - plain)
@@ -254,13 +257,13 @@ def main() -> None:
     parser.add_argument("--mutate", nargs="+", default=[])
     parser.add_argument("--cost", action="store_true")
     parser.add_argument("--warm", action="store_true", help="with --cost: the compilers' caches are full")
-    parser.add_argument("--stop-after", type=float, default=SECONDS_ALLOWED, help="with --cost: seconds")
+    parser.add_argument("--stop", action="store_true", help="with --cost: end a sanitizer that is far slower")
     parser.add_argument("--most", type=int, default=100, help="mutants of each kind in each file")
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("arguments", nargs="*")
     options = parser.parse_args()
     if options.cost:
-        compare_costs(options.suite, options.arguments, is_warm=options.warm, allowed=options.stop_after)
+        compare_costs(options.suite, options.arguments, is_warm=options.warm, stops_early=options.stop)
         return
     with tempfile.TemporaryDirectory() as name:
         folder = options.suite or Path(name, "own")

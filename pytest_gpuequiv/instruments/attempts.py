@@ -1,11 +1,11 @@
 """Makes the runs of one job on one target. Its mode decides which runs there are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.results import Run
-from ..model.states import RunStatus
+from ..model.states import OUT_OF_MEMORY, RunStatus
 from ..model.targets import Target, Variation
 
 LOOKS_LIKE_A_RACE = "Another run on this target passed, which looks like a race: try --gpuequiv-modes=races."
@@ -34,5 +34,15 @@ class Attempts:
         while len(runs) < self.repeats and runs[-1].status == RunStatus.OK:
             runs.append(self.settle(self.unsettled(variation), False))
         if len(runs) > 1 and runs[-1].failed and self.target.device.is_cuda:
-            runs[-1] = replace(runs[-1], reason=f"{runs[-1].reason} {LOOKS_LIKE_A_RACE}")
+            runs[-1] = suspected_of_a_race(runs[-1])
         return runs
+
+
+def may_be_a_race(run: Run) -> bool:
+    """Whether it failed in a way that a race can explain. Memory runs out when other processes take it."""
+    return run.failed and not OUT_OF_MEMORY.search(run.reason)
+
+
+def suspected_of_a_race(run: Run) -> Run:
+    """The run, given that another on its target passed."""
+    return run.with_remarks(LOOKS_LIKE_A_RACE) if may_be_a_race(run) else run

@@ -1,6 +1,9 @@
 """How a run, a test and a cell of the report can end. Each member is also the word that files hold."""
 
+import re
 from enum import StrEnum
+
+OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED", re.I)
 
 
 class RunStatus(StrEnum):

@@ -111,6 +111,11 @@ def test_race_alone(gpuequiv): gpuequiv.run(racy(1)).assert_equivalent()
 @only("races")
 def test_wrapped_race(): assert not racy(2)()
 
+@only("races")
+@pytest.mark.parametrize("error", [MemoryError, ValueError])
+def test_bad_luck(error):
+    if racy(1)() and is_first(error.__name__): raise error
+
 @only("native,races")
 def test_cubin(): mock_gpu.launch(mock_gpu.CUBIN, "finished")
 
@@ -216,6 +221,14 @@ def test_a_race_names_its_kernel_kind_and_seed(result, name, between):
     reason = result.cells(f"test_{name}")["sm90/races"]["reason"]
     assert f"guilty has a race between {between}" in reason and "seed 1" in reason, result
     assert "first" not in reason
+
+
+def test_no_kernel_is_blamed_for_a_failure_that_delays_do_not_repeat(result):
+    memory, other = (
+        result.cells(f"test_bad_luck[{name}Error]")["sm90/races"] for name in ("Memory", "Value")
+    )
+    assert memory["reason"] == "in run 2, MemoryError", result
+    assert "it went wrong once under delays" in other["reason"] and "guilty" not in other["reason"]
 
 
 def test_a_graph_is_delayed_at_each_replay(result):

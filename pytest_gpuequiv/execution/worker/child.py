@@ -7,7 +7,6 @@ import ctypes
 import faulthandler
 import os
 import pkgutil
-import re
 import socket
 import sys
 import time
@@ -20,7 +19,7 @@ from ...current import set_current_target
 from ...frameworks import adapters
 from ...frameworks.base import IDLE_BYTES
 from ...hardware import driver
-from ...model.states import Outcome
+from ...model.states import OUT_OF_MEMORY, Outcome
 from ...model.targets import Target
 from ...probe import inside
 from ...redaction import learn_secrets, redact
@@ -30,7 +29,6 @@ from .wire import Channel, Packed
 
 LONGEST_TRACEBACK = 20_000  # characters that a report keeps
 _LONGEST_HEADLINE = 500
-_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED", re.I)
 _LIBC = ctypes.CDLL(None)
 
 # Makes one run, from a request and the pickle that came with it. Gives the reply, and the pickled output.
@@ -96,7 +94,7 @@ class Server:
         reply.seconds = time.perf_counter() - self._started_at
         if forks.happened and not (reply.has_context or self.start.starts_cuda):
             reply.has_context = None  # a child may have had one
-        if reply.failed and _OUT_OF_MEMORY.search(reply.reason):
+        if reply.failed and OUT_OF_MEMORY.search(reply.reason):
             reply.broken = True
         may_hold_memory = target.device.platform is not None and reply.has_context is not False
         for adapter in adapters.loaded():

@@ -11,7 +11,7 @@ from ...model.events import Cause, Event, TensorArgument
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Changes, InstrumentSettings, Target
-from ..attempts import LOOKS_LIKE_A_RACE, Attempts
+from ..attempts import Attempts, suspected_of_a_race
 from ..base import Instrument
 
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
@@ -125,9 +125,7 @@ def _both_sides(attempts: Attempts) -> list[Run]:
         return [_blamed(start, _run(attempts, _START, Pinpoint.name), _START)]
     if start.status == RunStatus.OK and not (_are_like(attempts, end, start) or _has_usual_alignment(end)):
         end = _after_a_difference(attempts, end, start)
-    if start.failed and end.status == RunStatus.OK:
-        start = start.with_remarks(LOOKS_LIKE_A_RACE)
-    return [end, start] if end.status == RunStatus.OK else [end]
+    return [end, suspected_of_a_race(start)] if end.status == RunStatus.OK else [end]
 
 
 def _run(attempts: Attempts, side: int, *others: str) -> Run:
@@ -156,7 +154,7 @@ def _after_a_difference(attempts: Attempts, end: Run, start: Run) -> Run:
         # A race may pass once by luck, so alignment counts as the cause only after a second run.
         if _went_astray(padded) or _are_like(attempts, padded, _run(attempts, _END, UsualAlignment.name)):
             return padded
-    return end.with_remarks(LOOKS_LIKE_A_RACE) if end.failed else end
+    return suspected_of_a_race(end)
 
 
 def _with_usual_alignment(attempts: Attempts) -> Run:

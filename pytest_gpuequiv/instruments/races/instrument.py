@@ -9,7 +9,7 @@ from ...model.events import Cause, Event, Note, NoteKind
 from ...model.results import Run, TargetRuns
 from ...model.states import RunStatus
 from ...model.targets import Changes, InstrumentSettings, Target
-from ..attempts import Attempts
+from ..attempts import Attempts, may_be_a_race
 from ..base import Instrument
 
 _LAST_KEY = 2**31 - 1
@@ -17,6 +17,10 @@ _KERNELS_SHOWN = 4
 _TRIES = 2  # of a rerun that passes: the host's own timing, and other work on the GPU, can undo a delay
 _NOT_REPEATABLE = (
     "it fails again with no delays: suspect a race that needs none, or state that a run leaves behind."
+)
+_ONLY_ONCE = (
+    "it went wrong once under delays (mode races, seed {}), and not in reruns with the same: "
+    "suspect a rare race, or something outside the test."
 )
 # Each way to disturb a run, with what a failure under it alone means.
 _FINDINGS = {
@@ -122,7 +126,7 @@ def _disturbed(attempts: Attempts, settings: InstrumentSettings) -> Run:
 def _goes_wrong(attempts: Attempts, run: Run, plain: Run) -> bool:
     if run.status == RunStatus.OK:
         return not attempts.agree(run.output, plain.output)
-    return run.failed
+    return may_be_a_race(run)
 
 
 def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run) -> str:
@@ -143,6 +147,8 @@ def _cause(attempts: Attempts, settings: dict[str, int], plain: Run, wrong: Run)
         if alone:
             finding, chosen, wrong = text, none | {way: settings[way]}, alone
             break
+    if not chosen and not any(failure({}) for _ in range(_TRIES)):
+        return _ONLY_ONCE.format(settings["seed"])
 
     disturbed = wrong.events_of(Disturbed)
     if chosen.get("streams"):
