@@ -175,3 +175,15 @@ def test_single_precision_shows_through_many_digits(tmp_path, spelling):
     assert verdict(*files(trace * np.float32(1.001))) == "differs"
     # Values that are no float32 show a wider type, whose limits that error is far over.
     assert "precision='float32'" in failure(*files(trace + 4e-7 * rng.normal(size=400)))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.log", "a.json"])
+def test_infinities_beside_only_a_count_are_no_result(tmp_path, name):
+    def files(others):
+        text = "step,loss\n" + "".join(f"{other},inf\n" for other in others)
+        if name == "a.json":
+            text = json.dumps({"step": others, "loss": [np.inf] * len(others)})
+        return pair(tmp_path, text, text, name)
+
+    assert "nothing was compared" in failure(*files([1, 2, 3]))
+    assert verdict(*files([0.5, 0.25, 0.75])) == verdict(*files([7, 3, 5])) == "identical"

@@ -14,10 +14,11 @@ from ..apply import verdict_of
 from ..precision import epsilon_of, lone_tolerance
 from ..result import Comparison
 from ..sets import assert_set_equal
+from ..suggestions import round_up
 from .evidence import find_evidence
 from .measure import Observed, Trial, measures_of
 from .operands import Pair
-from .options import CHECK, Options, all_pass, round_up
+from .options import CHECK, Options, all_pass
 from .policy import PLAIN_GAIN, Limits
 
 _UNRECOGNISABLE = 0.5  # rel L2

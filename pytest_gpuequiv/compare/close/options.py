@@ -34,8 +34,3 @@ def all_pass(measures: list[Measure]) -> bool:
 def left_out_note(masked: int, size: int) -> list[str]:
     share = f"{100 * masked / size:.3g}%"
     return [f"The mask left out {masked:,} of {size:,} elements ({share})."] if masked else []
-
-
-def round_up(value: float) -> float:
-    """The next figure of two digits, with a little to spare."""
-    return float(f"{value * 1.06:.1e}")

@@ -8,7 +8,7 @@ import numpy as np
 from ...formats.arrays import Array
 from ...formats.decoding import Text
 from ...formats.digits import Padding
-from ...formats.text.lines import Series, TextLines, first_overflow
+from ...formats.text.lines import Series, TextLines, first_overflow, may_hold_nonfinite
 from ...formats.text.pairing import LinePairs, pair_lines
 from ..quantities.column import Limits, NumberColumn
 from ..quantities.judge import judge_columns
@@ -44,7 +44,7 @@ def compare_texts(texts: Sequence[Text], options: OutputOptions, subject: str = 
         )
     is_named = any(name.encode(errors="replace") in expected for name in options.named_parts())
     are_equal = actual == expected
-    if are_equal and not is_named and b"nan" not in expected.lower():
+    if are_equal and not is_named and not may_hold_nonfinite(expected):
         return draft.finish(identical=True)
 
     sides = map_on_threads(TextLines, texts, thread_count(min(2, len(expected) // _BYTES_FOR_A_THREAD)))

@@ -9,8 +9,10 @@ from itertools import chain
 
 import numpy as np
 
+from ...formats.arrays import Array
 from ..result import Comparison, Draft, Measure
 from ..suggestions import is_biased, round_up
+from ..wording import NOTHING
 from .column import Limits, NumberColumn, verdict_on
 from .timings import is_timing
 
@@ -28,7 +30,12 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     failing: list[NumberColumn] = []
     closest: tuple[Measure, NumberColumn] | None = None
     same, only_numbers_fail, only_rounding = True, draft.passed, True
+    infinite, has_results = "", False
     for column in columns():
+        if column.expected.size > 1 and np.isinf(column.expected.flat[0]) and np.isinf(column.expected).all():
+            infinite = column.title
+        else:
+            has_results = has_results or not _only_counts(column.expected.ravel())
         result = verdict_on(column)
         same &= result.verdict == "identical"
         draft.notes += [f"{column.title}: {note}" for note in result.notes if len(draft.notes) < LISTED]
@@ -45,6 +52,10 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
         else:
             draft.findings.append(f"{column.title} differs too, and the columns after it were not judged.")
             return False
+    if infinite and draft.passed and not has_results:
+        draft.findings.append(
+            f"{NOTHING}: no value of {infinite} is finite, and no other column holds results."
+        )
     if closest and not failing:
         draft.measures.append(_placed(*closest))
     names = dict.fromkeys([*changed, *(column.name for column in failing)])
@@ -54,6 +65,14 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     elif failing and only_numbers_fail and only_rounding:
         draft.hints += _limits_hint(failing, columns)
     return same
+
+
+@np.errstate(invalid="ignore")
+def _only_counts(values: Array) -> bool:
+    """Whether these are whole and rising, as the numbers of steps are."""
+    return bool(
+        values.size > 1 and values[0] % 1 == 0 and (values[1:] > values[:-1]).all() and not (values % 1).any()
+    )
 
 
 def _report(column: NumberColumn, result: Comparison, draft: Draft) -> None:

@@ -153,3 +153,9 @@ def first_overflow(text: Text) -> int | None:
         if _OVERFLOW.match(text, start, end):
             return text.count(b"\n", 0, start) + 1
     return None
+
+
+def may_hold_nonfinite(text: Text) -> bool:
+    """Whether NaN or infinity may be spelled in it. Many logs say INFO on every line."""
+    lower = text.lower()
+    return b"nan" in lower or lower.count(b"inf") > lower.count(b"info")
