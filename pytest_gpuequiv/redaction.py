@@ -51,9 +51,9 @@ def learn_secrets(env: Mapping[str, str] = os.environ) -> None:
 
 def _changes_to_environ() -> dict[str, str]:
     encoded: dict[bytes, bytes] = vars(os.environ)["_data"].copy()
-    changes = encoded.items() - _last_environ.items()
+    changes = [(name, value) for name, value in encoded.items() if _last_environ.get(name) != value]
     _last_environ.update(changes)
-    return {os.fsdecode(name): os.fsdecode(value) for name, value in sorted(changes)}
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in changes}
 
 
 def _secrets_in(name: str, value: str) -> tuple[str, ...]:

@@ -146,7 +146,7 @@ class TargetHooks:
         self._reply = Reply(details=self._details)
         if task.random_states:
             set_random_states(task.random_states)
-        self._server.tell(Step.LOADED)
+        self._server.tell(Step.RUNNING)
         self._files.begin(task.disowned)
         with left_fresh(item):
             self._run_protocol(item, next_item)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compare.close.operands import Source
-from ..compare.cuda.runtime import DEVICE_ERRORS, operand_of, read_device
+from ..compare.cuda.runtime import DEVICE_ERRORS, read_stretches
 from ..compare.precision import epsilon_of
-from ..formats.arrays import Array, DeviceView
+from ..formats.arrays import Array
 
 LEAST_BITS = 7  # bfloat16's. Values with fewer are exact, such as ones, or quantised.
 _PRECISIONS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}  # with their bits of mantissa
@@ -36,13 +36,9 @@ def sample(source: Source) -> Excerpt:
 
 
 def _stretches(source: Source, starts: range) -> Array:
-    """Each read from a GPU waits for it, so the stretches of a contiguous array there are read as one matrix."""
-    view = source.view
-    with suppress(*DEVICE_ERRORS):
-        if view and operand_of(view).contiguous:
-            pointer = view.pointer + starts.start * view.dtype.itemsize
-            matrix = DeviceView(pointer, (len(starts), _STRETCH), (starts.step, 1), view.dtype, view.owner)
-            return read_device(matrix, 0, len(starts) * _STRETCH)
+    if source.view:
+        with suppress(*DEVICE_ERRORS):
+            return read_stretches(source.view, starts, _STRETCH)
     return np.concatenate([source.read(start, start + _STRETCH) for start in starts])
 
 

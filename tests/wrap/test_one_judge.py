@@ -63,10 +63,10 @@ def test_kernels_that_sum_in_another_order_raise_no_alarm(dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("factor", [1, 0])
-def test_arrays_on_a_device_stay_there_and_give_the_hosts_figures(factor, monkeypatch):
+@pytest.mark.parametrize(("factor", "order"), [(1, "C"), (0, "C"), (1, "F")])
+def test_arrays_on_a_device_stay_there_and_give_the_hosts_figures(factor, order, monkeypatch):
     reference = np.random.default_rng(0).standard_normal((512, 256), dtype=np.float32)
-    out = reference.astype("f2")
+    out = reference.astype("f2", order)
     out[7] *= factor
     on_host = measure(out, reference, None, audits=True)
     with emulated_device():

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from importlib import resources
@@ -169,18 +169,29 @@ def zeroed(device: int, size: int) -> Iterator[int]:
 
 def read_device(view: DeviceView, start: int, stop: int) -> Array:
     """Elements `start:stop` in C order, without any kernel of the array's framework."""
+    return read_stretches(view, [start], stop - start)
+
+
+def read_stretches(view: DeviceView, starts: Sequence[int], length: int) -> Array:
+    """`length` elements from each start, one after another.
+
+    Where processes share the GPU, each wait for a kernel takes a millisecond, and a plain copy far less.
+    """
     operand, device = operand_of(view), driver.device_of(view.pointer)
-    result = np.empty(stop - start, view.dtype)
+    result, size = np.empty(len(starts) * length, view.dtype), view.dtype.itemsize
     if not operand.contiguous and result.nbytes > SCRATCH_BYTES:
         raise Unsupported("too long a stretch of a strided array")
     with using(device) as scratch:
-        pointer = view.pointer + start * result.itemsize
+        for place, start in enumerate(starts):
+            offset = place * length * size
+            if operand.contiguous:
+                driver.copy_to_host(result.ctypes.data + offset, view.pointer + start * size, length * size)
+            else:
+                arguments = c_int(size), c_int64(start), c_int64(length), c_uint64(scratch.pointer + offset)
+                blocks = math.ceil(length / THREADS)
+                load("bytes.cu", device).launch("gpuequiv_gather", [blocks], [THREADS], operand, *arguments)
         if not operand.contiguous:
-            pointer = scratch.pointer
-            arguments = c_int(result.itemsize), c_int64(start), c_int64(result.size), c_uint64(pointer)
-            blocks = math.ceil(result.size / THREADS)
-            load("bytes.cu", device).launch("gpuequiv_gather", [blocks], [THREADS], operand, *arguments)
-        driver.copy_to_host(result.ctypes.data, pointer, result.nbytes)
+            driver.copy_to_host(result.ctypes.data, scratch.pointer, result.nbytes)
     return result
 
 

@@ -74,11 +74,11 @@ class Server:
                 del result
 
     def tell(self, step: Step) -> None:
-        """Tell the parent of a step. After any but `COMPILING`, wait until the GPU is this worker's."""
+        """Tell the parent of a step. If the next needs the GPU's lock, wait until this worker has it."""
         self._channel.send(step)
-        if step is not Step.COMPILING:
+        if step not in (Step.RUNNING, Step.COMPILING):
             self._channel.receive()
-        if step is Step.LOADED:
+        if step in (Step.LOADED, Step.RUNNING):
             self._started_at = time.perf_counter()
 
     def _finish(self, target: Target, reply: Reply, idle_bytes: int) -> None:

@@ -192,6 +192,9 @@ class Worker:
             message, result = self._channel.receive()
             if isinstance(message, Reply):
                 return message, result
+            if message is Step.RUNNING:
+                self._allow(f"running {request.name}", timeout)
+                continue
             if message is Step.COMPILING:
                 lock.release()
                 continue

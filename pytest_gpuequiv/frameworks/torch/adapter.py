@@ -167,7 +167,9 @@ class Torch(Framework):
         cuda = self.module.cuda
         if not cuda.is_initialized():
             return
-        if any(cuda.memory_reserved(device) > idle_bytes for device in range(len(cuda.default_generators))):
+        # `memory_reserved` would flatten and sort all of the statistics, which takes longer than a short test.
+        statistics = map(cuda.memory_stats_as_nested_dict, range(len(cuda.default_generators)))
+        if any(each["reserved_bytes"]["all"]["current"] > idle_bytes for each in statistics):
             if cuda.memory_allocated() > idle_bytes:
                 gc.collect()
             cuda.empty_cache()
