@@ -10,8 +10,7 @@ import numpy as np
 
 from ..compare.close.measure import LineSizes, Trial, line_ratios
 from ..compare.close.operands import Pair, Source
-from ..compare.close.options import Options
-from ..compare.close.policy import Limits
+from ..compare.close.policy import Limits, Options
 from ..compare.close.sums import Scales
 from ..compare.precision import Format, format_of
 from ..formats.arrays import Array, dtype_named, framework_of

@@ -11,8 +11,8 @@ import numpy as np
 
 from ...formats.arrays import Array, describe, dtype_named, framework_of, is_plain_array, to_numpy
 from ...formats.tree import Keys, follow
+from .. import defaults
 from ..apply import verdict_of
-from ..defaults import against_baseline, among_many, has_defaults, validate_options, with_defaults
 from ..elements import equal, sliceable
 from ..exact import assert_exact, other_shapes
 from ..labelled import is_column, labelled_places, with_labels
@@ -24,11 +24,11 @@ from ..result import Comparison, Measure, at, lazy_pass
 from ..sparse import are_large_and_sparse, compare_sparse, is_sparse
 from ..wording import place
 from .equivalents import Equivalence, compare_up_to
-from .floats import References, warn_if_weak
+from .floats import References, left_out_note, warn_if_weak
 from .hints import MEASURE_IT, could_be_rounding, set_hint
 from .integers import compare_integers
-from .operands import Pair, Source, broadcast_mask
-from .options import CHECK, Options, left_out_note
+from .operands import Pair, Source, mask_of
+from .policy import CHECK, Options
 from .quick import quick_pass
 
 _RERUNS_DO_NOT_EXPLAIN = (
@@ -89,11 +89,9 @@ def assert_aggregate_close(
     """
     __tracebackhide__ = True
     leaf = _NO_OPTIONS
-    named = {"rel_l2": rel_l2, "precision": precision, "scale": scale, "rtol": rtol, "atol": atol}
-    if {*map(type, (*named.values(), outliers, mask, truth, noise, aggregates, period, any_sign))} != {
-        NoneType
-    }:
-        limits = validate_options({**named, "outliers": outliers})
+    given = rel_l2, precision, scale, rtol, atol, outliers, mask, truth, noise, aggregates, period, any_sign
+    if set(map(type, given)) != {NoneType}:
+        limits = defaults.validate_options(dict(zip(defaults.LIMIT_NAMES, given, strict=False)))
         leaf = Leaf(limits, Equivalence(period, any_sign), mask, truth, rerun_list(noise), aggregates)
         _check_combination(leaf)
     if places := labelled_places(actual, expected):
@@ -130,14 +128,9 @@ def _compare_aggregates(
     from ..noise.statistics import compare_statistics
 
     def selected(value: Any, name: str) -> Array:
-        if value is None:
-            raise ValueError(f"{name} lacks an output that expected has: nest it like expected")
-        source = Source(value, name)
-        array = to_numpy(source.value)
-        kept = None if mask is None else to_numpy(broadcast_mask(mask, source.shape).value)
-        if source.hidden is not None:
-            kept = ~source.hidden if kept is None else kept & ~source.hidden
-        return array if kept is None else array[kept]
+        source = _given(value, name)
+        array, kept = to_numpy(source.value), mask_of(source, mask)
+        return array if kept is None else array[to_numpy(kept.value)]
 
     actual, expected = selected(ours, "actual"), selected(theirs, "expected")
     noise = [selected(rerun, f"noise[{index}]") for index, rerun in enumerate(reruns)]
@@ -208,21 +201,15 @@ class Leaf:
         finding = _mismatch(actual, expected)
         if finding:
             return Comparison(CHECK, "differs", subject, findings=(finding,))
-        pair = Pair(
-            actual,
-            expected,
-            None if self.mask is None else broadcast_mask(self.mask, actual.shape),
-            None if actual.hidden is None else Source(actual.hidden, "mask"),
-            self.shown,
-        )
+        pair = Pair(actual, expected, mask_of(actual, self.mask), self.shown)
         if result := self._quick_pass(pair, typed, subject):
             return result
         noise = self._noise(expected)
         if actual.kind in "biu" and expected.kind in "biu":
             result = self._compare_integers(pair, noise, typed)
         elif (
-            actual.dtype.type.__name__ == expected.dtype.type.__name__ == _SCALE_TYPE
-            and not self._elementwise
+            actual.dtype.name == expected.dtype.name == _SCALE_TYPE
+            and not self.limits.keys() & defaults.ELEMENTWISE
         ):
             result = self._compare_exponents(pair, noise)
         else:
@@ -233,7 +220,7 @@ class Leaf:
 
     def _lone_pass(self, ours: Any, theirs: Any) -> Comparison | None:
         """The usual verdict on two of Python's floats, which need no arrays to pass."""
-        if not type(ours) is type(theirs) is float or self.limits or has_defaults("float64"):
+        if not type(ours) is type(theirs) is float or self.limits or defaults.has_defaults("float64"):
             return None
         error = abs(ours - theirs) / max(abs(theirs), sys.float_info.min)
         if not error <= _LONE:
@@ -241,13 +228,13 @@ class Leaf:
         return lazy_pass(CHECK, ours == theirs, "float64, scalar", lambda: [Measure("rel L2", error, _LONE)])
 
     def _quick_pass(self, pair: Pair, typed: Source, subject: str) -> Comparison | None:
-        if not (self.is_plain and pair.actual.kind == pair.expected.kind == "f") or pair.hidden:
+        if not (self.is_plain and pair.actual.kind == pair.expected.kind == "f") or pair.mask:
             return None
         number, note = self._format(pair, typed)
         options = self._options(number.name)
         if note or options.elementwise or options.outliers or options.scale:
             return None
-        return quick_pass(pair, number, options, subject, self.brief or among_many())
+        return quick_pass(pair, number, options, subject, self.brief or defaults.among_many())
 
     def _noise(self, expected: Source) -> list[Source]:
         try:
@@ -257,16 +244,11 @@ class Leaf:
                 return []
             raise
 
-    @property
-    def _elementwise(self) -> bool:
-        return "rtol" in self.limits or "atol" in self.limits
-
     def _options(self, dtype_name: str) -> Options:
-        if not (self.limits or has_defaults(dtype_name)):
+        if not (self.limits or defaults.has_defaults(dtype_name)):
             return _DEFAULTS
-        return Options(
-            **with_defaults(dtype_name, self.limits, widened=bool(self.reruns) or self.truth is not None)
-        )
+        widened = bool(self.reruns) or self.truth is not None
+        return Options(**defaults.with_defaults(dtype_name, self.limits, widened=widened))
 
     def _compare_integers(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Comparison:
         if isinstance(self.reruns, RoundingReruns):
@@ -291,7 +273,11 @@ class Leaf:
         number, whose = format_of(actual, expected), "expected"
         if actual is expected:
             return number, ""
-        if against_baseline() and pair.expected.kind in "fc" and number.eps > format_of(expected).eps:
+        if (
+            defaults.against_baseline()
+            and pair.expected.kind in "fc"
+            and number.eps > format_of(expected).eps
+        ):
             # Or else the code under test would choose its own limits.
             number = replace(format_of(expected), complex=number.complex, wide=number.wide)
             whose = "the baseline"
@@ -380,10 +366,14 @@ def _mismatch(actual: Source, expected: Source) -> str | None:
     return f"the masks differ at {unequal.sum():,} elements, first at {place(int(unequal.argmax()), actual.shape)}."
 
 
-def _like(value: Any, name: str, expected: Source) -> Source:
+def _given(value: Any, name: str) -> Source:
     if value is None:
         raise ValueError(f"{name} lacks an output that expected has: nest it like expected")
-    source = Source(value, name)
+    return Source(value, name)
+
+
+def _like(value: Any, name: str, expected: Source) -> Source:
+    source = _given(value, name)
     if source.shape != expected.shape:
         raise ValueError(f"{name} has shape {source.shape}, but expected has {expected.shape}")
     return source

@@ -15,7 +15,7 @@ from ..wording import counted
 from .explain import listed, spans
 from .floats import References, compare_floats
 from .operands import Pair, Source, column_span
-from .options import Options
+from .policy import Options
 
 _TURNS = {"2 * math.pi": 2 * math.pi, "math.pi": math.pi, "360": 360.0, "180": 180.0}
 _LARGEST_TRIED = 1 << 22  # elements: trying an option reads both arrays whole

@@ -14,8 +14,7 @@ from .explain import diagnose, error_map
 from .hints import passing_options
 from .measure import LineSizes, Trial, measures_of
 from .operands import Pair, Source
-from .options import CHECK, Options, left_out_note
-from .policy import PLAIN_GAIN, Limits
+from .policy import CHECK, PLAIN_GAIN, Limits, Options
 from .widen import Steady, Widened, by_noise, by_truth, without_sensitive
 
 _TOO_WIDE = (
@@ -130,6 +129,11 @@ def _judge(draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: R
     if not draft.passed:
         draft.error_map = error_map(trial, seen, limits)
     return limits
+
+
+def left_out_note(masked: int, size: int) -> list[str]:
+    share = f"{100 * masked / size:.3g}%"
+    return [f"The mask left out {masked:,} of {size:,} elements ({share})."] if masked else []
 
 
 def _nothing_compared(trial: Trial, masked: int) -> str:
@@ -261,7 +265,7 @@ def constant_notes(pair: Pair) -> list[str]:
 def _constant(pair: Pair, side: str) -> complex | None:
     """The one value that this side holds, if it holds one. Most arrays show in a few elements that they do not."""
     source, size = getattr(pair, side), int(np.prod(pair.expected.shape))
-    if size < FEWEST_CONSTANT or pair.masked:
+    if size < FEWEST_CONSTANT or pair.mask:
         return None
     value, start, length = source.read(0, 1)[0], 0, _FIRST_READ
     while start < size:

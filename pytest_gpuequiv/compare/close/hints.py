@@ -18,8 +18,7 @@ from ..suggestions import round_up
 from .evidence import find_evidence
 from .measure import Observed, Trial, measures_of
 from .operands import Pair
-from .options import CHECK, Options, all_pass
-from .policy import PLAIN_GAIN, Limits
+from .policy import CHECK, PLAIN_GAIN, Limits, Options
 
 _UNRECOGNISABLE = 0.5  # rel L2
 _MOST_SORTED = 1 << 20  # elements
@@ -70,7 +69,7 @@ def _is_safe(trial: Trial, seen: Observed, options: Options) -> bool:
     if not (options.elementwise or options.outliers) and other.overall(other.sums)[1] > limits.l2:
         return False  # with no need for another pass
     again = other.observe(limits, other.line_sizes(limits), spare=bool(options.outliers))
-    return all_pass(measures_of(other, again, limits)) and not find_evidence(other, limits)
+    return all(each.passed for each in measures_of(other, again, limits)) and not find_evidence(other, limits)
 
 
 def _tolerance(trial: Trial, seen: Observed) -> Iterator[str]:
@@ -119,7 +118,7 @@ def could_be_rounding(comparison: Comparison) -> bool:
 
 def set_hint(pair: Pair, failure: Comparison) -> str:
     """Advice for rows, or the elements of a vector, that are only in another order."""
-    if pair.masked or not pair.expected.shape or math.prod(pair.expected.shape) > _MOST_SORTED:
+    if pair.mask or not pair.expected.shape or math.prod(pair.expected.shape) > _MOST_SORTED:
         return ""
     tolerances = [0.0]
     if pair.expected.kind in "fc":

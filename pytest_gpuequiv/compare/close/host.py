@@ -86,6 +86,7 @@ class HostBackend:
         return [raw if raw.dtype == dtype else widen_into(raw, np.empty(raw.shape, dtype)) for raw in raws]
 
     def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
+        """With `spare`, an element that misses by those scales counts as having no error."""
         layout = self._layout
         rows = np.zeros((5, layout.height), plan.real)
 
@@ -95,16 +96,16 @@ class HostBackend:
         columns, totals = over_blocks(layout, work, lambda one, other: (one[0] + other[0], one[1] + other[1]))
         dot, offset, nonzero, nonfinite = totals.tolist()
         counts = Totals(dot=dot, offset=offset, nonzero=int(nonzero), nonfinite=int(nonfinite))
-        return summarise(layout, plan, list(rows), list(columns), counts)
+        return summarise(layout, plan, rows, columns, counts)
 
     def _add(self, block: Block, plan: Plan, spare: Scales | None, rows: Array) -> tuple[Array, Array]:
         """Fill in the sums of these `rows`, and return what they add to the columns and to the totals."""
-        energy, error, peak, gap, skipped = rows
-        columns, nonfinite = np.zeros((3, self._layout.places), plan.real), 0
-        column_energy, column_error, column_skipped = columns[:, : block.width]
+        energy, peak, error, gap, skipped = rows
+        columns, nonfinite = np.zeros((5, self._layout.places), plan.real), 0
+        column_energy, column_error, column_skipped = columns[::2, : block.width]
         actual, expected = self._load(block, plan)
         is_usual = np.abs(expected).max() < plan.cut and np.isfinite(actual).all()
-        if self._pair.masked or spare or not is_usual:
+        if self._pair.mask or spare or not is_usual:
             counted, mismatched = self._counted(actual, expected, block)
             if plan.cut < math.inf:
                 counted &= np.abs(expected) < plan.cut
@@ -142,7 +143,7 @@ class HostBackend:
     def _scan(self, block: Block, plan: Plan, scales: Scales) -> Errors:
         actual, expected = self._load(block, plan)
         ratios, mismatched = _ratios(actual, expected, scales, block), None
-        if self._pair.masked or not math.isfinite(ratios.max()):
+        if self._pair.mask or not math.isfinite(ratios.max()):
             counted, mismatched = self._counted(actual, expected, block)
             ratios = np.where(counted & ~mismatched, ratios, 0)
         found = errors_in(block, self._layout, ratios, ratios > scales.limit, mismatched)

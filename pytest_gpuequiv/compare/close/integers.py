@@ -12,11 +12,10 @@ from ..cuda.runtime import same_bytes
 from ..elements import count_true, integer_gaps, zeros_would_pass
 from ..noise.prediction import distance_bound, distance_note
 from ..result import Comparison, Draft, ErrorMap, Measure, at
-from .floats import ZEROS_PASS, constant_notes
+from .floats import ZEROS_PASS, constant_notes, left_out_note
 from .host import Block, errors_in, over_blocks
 from .operands import Layout, Pair, Source
-from .options import CHECK, Options, left_out_note
-from .policy import PLAIN_GAIN
+from .policy import CHECK, PLAIN_GAIN, Options
 from .sums import Errors
 
 _SAMPLE = 1 << 16  # elements
@@ -72,7 +71,7 @@ def compare_integers(pair: Pair, options: Options, noise: Sequence[Source]) -> C
 
 def _equal_on_device(pair: Pair) -> bool:
     actual, expected = pair.actual.view, pair.expected.view
-    if not (actual and expected) or pair.masked or actual.dtype != expected.dtype:
+    if not (actual and expected) or pair.mask or actual.dtype != expected.dtype:
         return False
     return actual.dtype.kind in "biu" and same_bytes(actual, expected)
 

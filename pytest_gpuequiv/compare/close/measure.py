@@ -17,9 +17,10 @@ from . import policy
 from .device import DeviceBackend
 from .host import HostBackend
 from .operands import Layout, Pair, column_span
-from .options import Options
-from .policy import Limits, Sizes
-from .sums import LINE_START, Backend, Errors, Plan, Scales, Sums
+from .policy import Limits, Options, Sizes
+from .sums import LINE_START, Errors, Plan, Scales, Sums
+
+Backend = HostBackend | DeviceBackend
 
 # Sizes between these have squares, and rounding errors with squares, that the working type holds.
 NARROW_RANGE, _WIDE_RANGE = (2.0**-38, 2.0**38), (2.0**-200, 2.0**200)
@@ -69,7 +70,7 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
     for _ in range(0 if pair.complex else FILL_KINDS):
         start = sums.totals.top_line * layout.width
         stop = min(start + layout.width, layout.size)
-        if not pair.masked:
+        if not pair.mask:
             few = abs(pair.expected.read(start, min(start + LINE_START, stop))).tolist()
             if rules_out_fill(few, float(sums.rows.peak[sums.totals.top_line])):
                 break

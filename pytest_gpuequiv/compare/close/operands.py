@@ -84,12 +84,7 @@ class Pair:
     actual: Source
     expected: Source
     mask: Source | None = None  # True: compare
-    hidden: Source | None = None  # True: leave out
     shown: Source | None = None  # what reports print for `actual`, if that has been adjusted
-
-    @property
-    def masked(self) -> bool:
-        return self.mask is not None or self.hidden is not None
 
     @property
     def complex(self) -> bool:
@@ -97,11 +92,7 @@ class Pair:
 
     def kept(self, start: int, stop: int) -> Array | None:
         """Which of these elements to compare; None for all."""
-        kept = None if self.mask is None else self.mask.read(start, stop)
-        if self.hidden is None:
-            return kept
-        shown = ~self.hidden.read(start, stop)
-        return shown if kept is None else shown & kept
+        return None if self.mask is None else self.mask.read(start, stop)
 
     def window(self, start: int, stop: int) -> tuple[Array, Array]:
         """Both sides in double precision. Elements that the mask leaves out read as NaN on both."""
@@ -120,7 +111,15 @@ class Pair:
         return f"actual {(self.shown or self.actual).item(flat)}, expected {self.expected.item(flat)}"
 
 
-def broadcast_mask(mask: Any, shape: tuple[int, ...]) -> Source:
+def mask_of(values: Source, mask: Any) -> Source | None:
+    """True where the option `mask` keeps an element, and a masked array does not hide it."""
+    kept = None if mask is None else _broadcast_mask(mask, values.shape)
+    if values.hidden is None:
+        return kept
+    return Source(~values.hidden if kept is None else ~values.hidden & to_numpy(kept.value), "mask")
+
+
+def _broadcast_mask(mask: Any, shape: tuple[int, ...]) -> Source:
     source = Source(mask, "mask")
     if source.kind != "b":
         raise TypeError(f"mask has dtype {source.dtype}: give booleans, True where elements are compared")

@@ -1,9 +1,7 @@
 """Takes an `Outline` in NumPy. On a small array each call counts, and on a large one each pass over a block."""
 
-import functools
 import itertools
 import math
-import operator
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -55,9 +53,7 @@ def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outl
         is_settled = figures[5] < min(limits.row, limits.column) * 0.9
         squares = _squares(values, buffers, with_errors=limits.row > _COARSE and not is_settled)
         rows = [run_sums(each, width) for each in squares]
-        columns = (
-            [] if layout.folded or is_settled else [column_sums(each, layout.columns) for each in squares]
-        )
+        columns = [column_sums(each, layout.columns) for each in squares if not (layout.folded or is_settled)]
     start = int(rows[0].argmax()) * width
     stop = min(start + width, size)
     top = np.abs(pair.expected.read(start, stop).astype(real) if values is None else values[start:stop])
@@ -67,9 +63,8 @@ def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outl
 
 def _is_promising(figures: Figures, size: int, limits: Limits) -> bool:
     energy, *_, gap, relative = figures
-    return energy < math.inf and (
-        relative <= limits.element or gap <= 2 * limits.element * math.sqrt(energy / size)
-    )
+    widest = 2 * limits.element * math.sqrt(energy / size)
+    return widest < math.inf and (relative <= limits.element or gap <= widest)
 
 
 def _line_figures(layout: Layout, energy: float, rows: Any, columns: Any) -> tuple[float, float, float]:
@@ -93,14 +88,11 @@ def _of_blocks(
 ) -> Any:
     """The figures, and the sums of each line and each column; None if they are not promising."""
     kinds, given_up = 1 + (limits.row > _COARSE), threading.Event()
+    found: list[Figures] = []
 
-    def work(run: Sequence[Block | _Tile]) -> tuple[list[Figures], Array, Array]:
+    def work(run: Sequence[Block | _Tile]) -> tuple[Array, Array]:
         memory = np.empty((3, max(_BLOCK_BYTES // real.itemsize, layout.width)), real)
-        found, rows, columns = (
-            [],
-            np.zeros((kinds, layout.height), real),
-            np.zeros((kinds, layout.places), real),
-        )
+        rows, columns = np.zeros((kinds, layout.height), real), np.zeros((kinds, layout.places), real)
         for block in reversed(run):  # most faults lie at the end
             actual, expected = block.of(pair.actual), block.of(pair.expected)
             buffers, length = memory[:, : actual.size], actual.shape[1]
@@ -113,23 +105,20 @@ def _of_blocks(
                 by_line, place = run_sums(squares, length), 0
                 by_column = column_sums(squares, 0 if layout.folded else length)
                 if isinstance(block, _Tile):
-                    by_line, by_column, place = (
-                        run_sums(by_column, layout.stack),
-                        by_line,
-                        block.place[-1].start,
-                    )
+                    by_line, by_column = run_sums(by_column, layout.stack), by_line
+                    place = block.place[-1].start
                 rows[kind, block.line : block.line + by_line.size] += by_line
                 columns[kind, place : place + by_column.size] += by_column
-        return found, rows, columns
+        return rows, columns
 
     runs = runs_of(blocks)
-    found, rows, columns = (
-        functools.reduce(operator.iadd, each)
-        for each in zip(*map_on_threads(work, runs, len(runs)), strict=True)
+    rows, columns = (
+        sum(each[1:], each[0]) for each in zip(*map_on_threads(work, runs, len(runs)), strict=True)
     )
     if given_up.is_set():
         return None
-    totals = [(sum if place < 4 else max)(each) for place, each in enumerate(zip(*found, strict=True))]
+    by_figure = list(zip(*found, strict=True))
+    totals = *map(math.fsum, by_figure[:4]), *map(max, by_figure[4:])
     return totals, rows, columns.reshape(kinds, layout.stack, -1).sum(1)
 
 
@@ -137,25 +126,18 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
     """Parts of transposed matrices, to be read down their columns. Empty for any other arrays."""
     if layout.size <= _LEAST_TILED or layout.folded or not (pair.actual.on_host and pair.expected.on_host):
         return []
-    *batch, height, width = layout.shape
-    if (
-        width == 1
-        or height * width <= _LEAST_TILED
-        or pair.expected.value.strides[-2] != pair.expected.dtype.itemsize
-    ):
+    (*batch, height, width), values = layout.shape, pair.expected.value
+    if width == 1 or height * width <= _LEAST_TILED or values.strides[-2] != values.itemsize:
         return []
     if layout.stack > 1 and layout.rows > height:  # a line might lie in two matrices
         return []
     tall = -(-min(height, max(size // width, _LEAST_RUN)) // layout.stack) * layout.stack
-    wide = size // tall or 1
-    corners = itertools.product(enumerate(np.ndindex(*batch)), range(0, height, tall), range(0, width, wide))
-    return [
-        _Tile(
-            (number * height + top) // layout.stack,
-            (*matrix, slice(top, top + tall), slice(left, left + wide)),
-        )
-        for (number, matrix), top, left in corners
-    ]
+    wide, tiles = size // tall or 1, []
+    for number, matrix in enumerate(np.ndindex(*batch)):
+        for top, left in itertools.product(range(0, height, tall), range(0, width, wide)):
+            place = *matrix, slice(top, top + tall), slice(left, left + wide)
+            tiles.append(_Tile((number * height + top) // layout.stack, place))
+    return tiles
 
 
 def _of_block(actual: Array, expected: Array, buffers: Array) -> tuple[Figures, Array]:

@@ -22,6 +22,30 @@ from ..precision import BYTE, FLOAT32, FLOAT32_EPS, Format, epsilon_of, epsilons
 from .operands import Layout
 from .sums import SizeClass, Sums
 
+CHECK = "assert_aggregate_close"
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of one leaf, after the defaults of its dtype."""
+
+    rel_l2: float | None = None
+    precision: str | None = None
+    scale: float = 0.0
+    rtol: float | None = None
+    atol: float | None = None
+    outliers: float = 0
+
+    @property
+    def elementwise(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def outlier_count(self, compared: int) -> int:
+        if isinstance(self.outliers, int):
+            return self.outliers
+        return math.floor(self.outliers * compared * (1 + 1e-12))  # 0.29 × 100 is just under 29
+
+
 # ---- Limits -------------------------------------------------------------------------------------------------
 
 

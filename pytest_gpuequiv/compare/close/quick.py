@@ -23,9 +23,8 @@ from .device import DeviceBackend
 from .floats import FEWEST_CONSTANT, References, compare_floats
 from .measure import NARROW_RANGE
 from .operands import Layout, Pair, Source
-from .options import CHECK, Options
 from .outline import host_outline
-from .policy import NOISE, Limits, Shares, derive_limits
+from .policy import CHECK, NOISE, Limits, Options, Shares, derive_limits
 from .sums import LINE_START, Outline
 
 _KEPT = (

@@ -1,4 +1,4 @@
-"""What the two passes over the data take and give. The CPU and the GPU each implement `Backend`.
+"""What the two passes over the data take and give. host.py and device.py each implement them.
 
 The first pass gives sums, from which all measures but the worst element follow. The second looks at each element.
 An `Outline` is a cheaper first pass, after which most valid pairs need neither.
@@ -7,7 +7,7 @@ An `Outline` is a cheaper first pass, after which most valid pairs need neither.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,30 +47,24 @@ class Lines:
     its RMS in `expected`, rounded to four bits of fraction, and its class number is the top 16 bits of that.
     """
 
-    def __init__(
-        self, plan: Plan, count: Array, energy: Array, error: Array, peak: Array, gap: Array
-    ) -> None:
-        self.count = count  # of the elements in the sums
-        self.energy = energy  # of the squares of `expected`, in the plan's unit
-        self.peak, self.gap = (
-            peak,
-            gap,
-        )  # the largest magnitude in `expected`, and difference; zeros for columns
+    def __init__(self, plan: Plan, length: Array | int, sums: Array) -> None:
+        # The sum of squares and the largest magnitude, of `expected` and then of the differences. Columns lack peaks.
+        self.energy, self.peak, error, self.gap, skipped = sums
+        self.count = count = length - skipped.astype(np.int32)
         length = np.maximum(count, 1, dtype=error.dtype)
         self.errors: Array = np.sqrt(error / length)  # the RMS of the differences, in the plan's error unit
         self._numbers = np.empty(count.size, np.uint16)
         for part in _parts(count):
             # The peak stands in where squares have vanished, in a line that is far under the rest.
             root = np.sqrt(length[part], dtype=np.float64)
-            rms = np.maximum(np.sqrt(energy[part], dtype=np.float64) / root / plan.unit, peak[part] / root)
+            rms = np.sqrt(self.energy[part], dtype=np.float64) / root / plan.unit
+            np.maximum(rms, self.peak[part] / root, out=rms)
             self._numbers[part] = np.minimum((rms.view(np.uint64) + (1 << 47)) >> 48, _LARGEST_CLASS)
         self._lowest = int(self._numbers.min())
         counts = np.bincount(self._numbers - self._lowest)
         self._used = np.flatnonzero(counts)
         sizes = ((self._used + self._lowest) << 48).view(np.float64)
-        self.classes = list(
-            map(SizeClass, sizes.tolist(), counts[self._used].tolist())
-        )  # from the smallest up
+        self.classes = list(map(SizeClass, sizes.tolist(), counts[self._used].tolist()))  # smallest first
 
     def sizes(self, rule: Callable[[float], float] = float) -> Array:
         """`rule` of each line's size."""
@@ -190,44 +184,27 @@ def line_floor(layout: Layout, least: float, low: float, share_under: float) -> 
     return math.sqrt(max(least, low) if share_under < _FEW_LINES and not layout.folded else least)
 
 
-class Backend(Protocol):
-    def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
-        """With `spare`, an element that misses by those scales counts as having no error."""
-
-    def errors(self, plan: Plan, scales: Scales) -> Errors: ...
-
-
 def _parts(values: Array) -> list[slice]:
     return [slice(start, start + _AT_ONCE) for start in range(0, values.size, _AT_ONCE)]
 
 
-def summarise(
-    layout: Layout, plan: Plan, by_row: Sequence[Array], by_place: Sequence[Array], totals: Totals
-) -> Sums:
-    """The first pass, from the `totals` that the sums of its lines do not give.
-
-    `by_row` is each line's energy, error, peak, gap and count of skipped elements. `by_place` is the energy, the error
-    and that count for each place along a line.
-    """
-    energy, error, peak, gap, skipped = by_row
-    count = layout.width - skipped.astype(np.int32)
-    count[-1] -= layout.height * layout.width - layout.size
-    rows, columns = Lines(plan, count, energy, error, peak, gap), None
+def summarise(layout: Layout, plan: Plan, by_row: Array, by_place: Array, totals: Totals) -> Sums:
+    """The first pass, from the sums of each line and each place along one, and the `totals` that those lack."""
+    lengths = np.full(layout.height, layout.width, np.int32)
+    lengths[-1] = layout.size - (layout.height - 1) * layout.width
+    rows, columns = Lines(plan, lengths, by_row), None
     if not layout.folded:
-        *sums, left_out = (each.reshape(layout.stack, -1).sum(0, np.float64) for each in by_place)
-        none = np.zeros(layout.columns)
-        columns = Lines(plan, layout.rows - left_out, sums[0], sums[1], none, none)
-    top_line = int(energy.argmax())
+        columns = Lines(plan, layout.rows, by_place.reshape(5, layout.stack, -1).sum(1, np.float64))
+    peaks = (
+        np.square(rows.peak[part] * np.float64(plan.unit)) * rows.energy[part] for part in _parts(lengths)
+    )
     totals = totals._replace(
-        energy=float(energy.sum(dtype=np.float64)),
-        error=float(error.sum(dtype=np.float64)),
-        weighted_peaks=sum(
-            float((np.square(peak[part] * np.float64(plan.unit)) * energy[part]).sum())
-            for part in _parts(peak)
-        ),
-        peak=float(peak.max()),
-        gap=float(gap.max()),
-        top_line=top_line,
-        skipped=layout.size - int(count.sum()),
+        energy=float(rows.energy.sum(dtype=np.float64)),
+        error=float(by_row[2].sum(dtype=np.float64)),
+        weighted_peaks=float(sum(map(np.sum, peaks))),
+        peak=float(rows.peak.max()),
+        gap=float(rows.gap.max()),
+        top_line=int(rows.energy.argmax()),
+        skipped=layout.size - int(rows.count.sum()),
     )
     return Sums(plan, totals, rows, columns)

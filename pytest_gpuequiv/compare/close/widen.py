@@ -10,10 +10,10 @@ import numpy as np
 from ...formats.arrays import Array
 from ..noise.prediction import distance_bound
 from ..precision import FLOAT32_EPS
-from .measure import LineSizes, Observed, Trial, line_ratios, take_sums
+from .measure import Backend, LineSizes, Observed, Trial, line_ratios, take_sums
 from .operands import Layout, Pair, Source
 from .policy import PLAIN_GAIN, Limits
-from .sums import Backend, Plan, Sums
+from .sums import Plan, Sums
 
 _TRUTH_FACTOR = 2
 _RERUNS_FOR_REGIONS = 3  # each rerun is held against the others' spread, and one other says too little
@@ -171,7 +171,7 @@ def without_sensitive(
         mask, sensitive = mask & kept, sensitive & kept
     if not sensitive.any():
         return None
-    pair = replace(trial.pair, mask=Source(mask.reshape(layout.shape), "mask"), hidden=None)
+    pair = replace(trial.pair, mask=Source(mask.reshape(layout.shape), "mask"))
     rest = Trial(pair, trial.number, trial.options)
     if not rest.sizes.rms:
         return None

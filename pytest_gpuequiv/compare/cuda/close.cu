@@ -182,11 +182,11 @@ enum Sum {
 // Of `expected` along one line, or of the differences: the sum of the squares, and the largest magnitude.
 struct alignas(2 * sizeof(real)) Along { real squares, most; };
 
+struct Line { Along values, errors; real skipped; };
+
 struct Sums {
     u64* totals;
-    real* columns;  // for each place: energy, error
-    u32 *column_skipped, *row_skipped;
-    Along* rows;  // two for each line: energy and peak, error and gap
+    Line *columns, *rows;  // the first for each place along a line
 };
 
 INLINE bool mismatched(Value a, Value e) {
@@ -252,7 +252,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
                         difference[k] = {0, 0};
                     error += inner(difference[k], difference[k]);
                 }
-                if (line_skipped) skipped += line_skipped, atomicAdd(out.row_skipped + line, line_skipped);
+                if (line_skipped) skipped += line_skipped, atomicAdd(&out.rows[line].skipped, (real)line_skipped);
             }
             real energy = 0, peak = 0, gap = 0;
             if (WIDE) error = 0;
@@ -290,7 +290,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
         for (int d = 0; d < DEPTH; ++d) {
             const int line = top + d * step + threadIdx.x / lanes;
             if (line >= end) continue;
-            Along* sums = out.rows + 2 * line + lane;
+            Along* sums = &out.rows[line].values + lane;
             if (grid.strips == 1) *sums = {sum[d], most[d]};
             else if (most[d]) atomicAdd(&sums->squares, sum[d]), lift_real(&sums->most, most[d]);
         }
@@ -308,12 +308,12 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
         if (owns_column) {
             real total = 0;
             for (int at = threadIdx.x; at < THREADS * SPAN; at += lanes * SPAN) total += partial[at];
-            if (total) atomicAdd(out.columns + 2 * (left + threadIdx.x) + which, total);
+            if (total) atomicAdd(&(&out.columns[left + threadIdx.x].values)[which].squares, total);
         }
         __syncthreads();
     }
     if (owns_column && column_skipped[threadIdx.x])
-        atomicAdd(out.column_skipped + left + threadIdx.x, column_skipped[threadIdx.x]);
+        atomicAdd(&out.columns[left + threadIdx.x].skipped, (real)column_skipped[threadIdx.x]);
     add_double(out.totals + DOT, dot);
     add_double(out.totals + OFFSET, offset);
     lift_total(out.totals + RELATIVE, bits_of(relative));
@@ -345,7 +345,7 @@ gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double l
         return energy < low * count;
     };
     for (int line = first; line < grid.height; line += step) {
-        const Along values = sums.rows[2 * line], errors = sums.rows[2 * line + 1];
+        const Along values = sums.rows[line].values, errors = sums.rows[line].errors;
         low_rows += is_low(values.squares, errors.squares, min(grid.width, grid.size - line * grid.width));
         gap = max(gap, errors.most);
         top_line = max(top_line, (u64)__float_as_int(values.squares) << 32 | ~(u32)line);
@@ -353,7 +353,7 @@ gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double l
     for (int column = first; column < columns; column += step) {
         real energy = 0, error = 0;
         for (int place = column; place < grid.places; place += columns)
-            energy += sums.columns[2 * place], error += sums.columns[2 * place + 1];
+            energy += sums.columns[place].values.squares, error += sums.columns[place].errors.squares;
         low_columns += is_low(energy, error, grid.size / columns);
     }
     lift_total(sums.totals + GAP, bits_of(gap));
@@ -373,10 +373,10 @@ gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double l
     const u32 line = ~(u32)totals[TOP_LINE];
     const i64 flat = line * grid.width + threadIdx.x;
     if (threadIdx.x < BLOCKS_DONE) out->totals[threadIdx.x] = totals[threadIdx.x];
-    if (threadIdx.x == 0) out->top_peak = sums.rows[2 * line].most;
+    if (threadIdx.x == 0) out->top_peak = sums.rows[line].values.most;
     const bool present = threadIdx.x < grid.width && flat < grid.size;
     out->line_start[threadIdx.x] =
-        present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : sums.rows[2 * line].most;
+        present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : sums.rows[line].values.most;
 }
 
 // ---- The second pass ----

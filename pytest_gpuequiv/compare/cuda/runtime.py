@@ -19,6 +19,7 @@ THREADS = 256  # of a block, as in operands.cuh
 _MAX_AXES = 8  # as in operands.cuh
 SCRATCH_BYTES = 20 << 20  # holds a size for each line of the largest grid that close.cu takes
 _STORE_STEP = 4 << 20
+_PINNED_BYTES = 4096
 _COMPARING_BLOCKS = 4096  # enough to fill a large GPU
 
 
@@ -84,7 +85,7 @@ def load(name: str, device: int, **macros: Any) -> driver.Module:
 
 
 class DeviceScratch:
-    """Device memory, and as much pinned memory on the host, which kernels can write to as well.
+    """Device memory, and a little pinned memory on the host, which kernels can write to as well.
 
     They are kept: allocating them takes longer than a comparison.
     """
@@ -92,9 +93,9 @@ class DeviceScratch:
     def __init__(self) -> None:
         pointer, host = c_uint64(), c_void_p()
         driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
-        driver.call("cuMemAllocHost_v2", byref(host), c_size_t(SCRATCH_BYTES))
+        driver.call("cuMemAllocHost_v2", byref(host), c_size_t(_PINNED_BYTES))
         self.pointer, self.host = pointer.value, host.value or 0
-        self.bytes: Array = np.ctypeslib.as_array((ctypes.c_uint8 * SCRATCH_BYTES).from_address(self.host))
+        self.bytes = (ctypes.c_uint8 * _PINNED_BYTES).from_address(self.host)
         self._store, self.store_bytes = c_uint64(), 0
 
     def store(self, size: int) -> int:
@@ -108,18 +109,6 @@ class DeviceScratch:
             driver.call("cuMemAlloc_v2", byref(self._store), c_size_t(size))
             self.store_bytes = size
         return self._store.value
-
-    def clear(self, stop: int) -> None:
-        clear(self.pointer, stop)
-
-    def upload(self, start: int, stop: int) -> None:
-        source = c_void_p(self.host + start)
-        driver.call(
-            "cuMemcpyHtoDAsync_v2", c_uint64(self.pointer + start), source, c_size_t(stop - start), None
-        )
-
-    def download(self, stop: int) -> None:
-        driver.copy_to_host(self.host, self.pointer, stop)
 
 
 def clear(pointer: int, size: int) -> None:
@@ -160,7 +149,7 @@ def zeroed(device: int, size: int) -> Iterator[int]:
     """`using`, with the address of `size` bytes of zeros: the scratch memory, if they fit there."""
     with using(device) as scratch:
         if size <= SCRATCH_BYTES:
-            scratch.clear(size)
+            clear(scratch.pointer, size)
             yield scratch.pointer
         else:
             with driver.allocation(size) as pointer:
@@ -209,12 +198,10 @@ def same_bytes(first: DeviceView, second: DeviceView) -> bool:
         device, operands = common_device(first, second), (operand_of(first), operand_of(second))
         if count * size % 8 == 0 and all(each.contiguous and each.pointer % 8 == 0 for each in operands):
             count, size = count * size // 8, 8
-        with using(device) as scratch:
-            scratch.clear(4)
+        with zeroed(device, 4) as flag:
             blocks = min(math.ceil(count / THREADS), _COMPARING_BLOCKS)
-            arguments = *operands, c_int(size), c_int64(count), c_uint64(scratch.pointer)
+            arguments = *operands, c_int(size), c_int64(count), c_uint64(flag)
             load("bytes.cu", device).launch("gpuequiv_differs", [blocks], [THREADS], *arguments)
-            scratch.download(4)
-            return not scratch.bytes[:4].any()
+            return not fetch(flag, 1, np.int32)[0]
     except DEVICE_ERRORS:
         return False
