@@ -84,7 +84,7 @@ def test_identical_means_equal_values():
     ],
 )
 def test_storage_does_not_matter(store, monkeypatch):
-    monkeypatch.setattr(host, "_BLOCK", 1024)
+    monkeypatch.setattr(host, "_BLOCK_BYTES", 4096)
     expected = normal((9, 31, 50))
     actual = jittered(expected, 1e-3)
     assert_same_result(differs(store(actual), store(expected)), differs(actual, expected))
@@ -94,7 +94,8 @@ def test_storage_does_not_matter(store, monkeypatch):
 def test_blocks_and_threads_do_not_matter(case, monkeypatch):
     _, actual, expected, options = case
     whole = compare(actual, expected, **options)
-    monkeypatch.setattr(host, "_BLOCK", 512)
+    monkeypatch.setattr(host, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(host, "_PER_THREAD", 2048)
     assert_same_result(compare(actual, expected, **options), whole)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import Comparison, assert_aggregate_close
-from pytest_gpuequiv.compare.close import check, operands, outline, quick
+from pytest_gpuequiv.compare.close import check, host, operands, outline, quick
 from pytest_gpuequiv.compare.close.policy import Limits
 from pytest_gpuequiv.compare.defaults import MANY_PARTS, use_limits
 from pytest_gpuequiv.compare.precision import epsilons_of
@@ -100,7 +100,8 @@ def test_with_other_limits(shape, options):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("most_lines", [operands.MAX_LINES, 100])
 def test_a_transposed_array_has_the_outline_of_its_copy(shape, dtype, most_lines, monkeypatch):
-    monkeypatch.setattr(outline, "_BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr(host, "_BLOCK_BYTES", 1 << 12)
+    monkeypatch.setattr(host, "_PER_THREAD", 1 << 12)
     monkeypatch.setattr(operands, "MAX_LINES", most_lines)
     layout, expected = operands.Layout.of.__wrapped__(operands.Layout, shape), normal(shape, dtype)
 

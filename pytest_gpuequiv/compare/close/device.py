@@ -20,9 +20,10 @@ from .sums import NOWHERE, Errors, Outline, Plan, Scales, Sums, Totals
 _NARROW = ("float16", "bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz")
 _READABLE = (*_NARROW, "float32", "float64", "complex64", "complex128")
 _SPAN = 8  # columns of one thread
+_TRANSPOSED_LANES = 8  # threads across a strip, so that those of a warp read neighbours down the columns
 _LOAD_BYTES = 128  # that one thread has in flight
 _BLOCKS = 2  # that must fit on one SM
-_STEPS = 32, 256  # the fewest and the most lines of one thread
+_STEPS = 4, 32, 256  # the fewest lines of one thread, the fewest once the GPU is full, and the most
 _SUMMING_BLOCKS = 1024  # a few waves of them: each one ends with a pause, to add up its columns
 _OUTLINE_LINES, _OUTLINE_BLOCKS = 1024, 256  # the fewest lines of one block, and the most blocks
 _LARGEST_UPLOAD = 32 << 20
@@ -59,6 +60,8 @@ class DeviceBackend:
         views = actual, expected, pair.mask.view if pair.mask else None
         self._device = runtime.common_device(*filter(None, views))
         self._operands = operand_of(actual), operand_of(expected)
+        is_transposed = self._operands[1].axes > 1 and self._operands[1].strides[1] == 1
+        self._strips, self._blocks = _strips(layout, _TRANSPOSED_LANES if is_transposed else 32)
         aligned = all(each.contiguous and each.pointer % 16 == 0 for each in self._operands)
         self._macros = {
             "ACTUAL": names[0],
@@ -97,7 +100,7 @@ class DeviceBackend:
         layout, columns = self._layout, 0 if self._layout.folded else self._layout.columns
         blocks = min(-(-max(layout.height, columns) // _OUTLINE_LINES), _OUTLINE_BLOCKS)
         with using(self._device) as scratch:
-            arguments = [_strips(layout)[0], self._sum(scratch, Plan(wide), None), c_int64(columns)]
+            arguments = [self._strips, self._sum(scratch, Plan(wide), None), c_int64(columns)]
             arguments += [c_double(sums.LOW_LINE), c_uint64(scratch.host)]
             self._module(wide).launch("gpuequiv_outline", [blocks], [THREADS], self._operands[1], *arguments)
             driver.synchronize()
@@ -113,31 +116,35 @@ class DeviceBackend:
 
     def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None) -> Any:
         """Launch the first pass, and return the `Sums` of close.cu."""
-        (strips, blocks), size = _strips(self._layout), self._store_bytes(plan.wide)
+        size = self._store_bytes(plan.wide)
         base = scratch.store(size)
         runtime.clear(base, size)
         scales = _Scales() if spare is None else _upload(scratch.pointer, plan, spare)
         figures, columns = (c_double * 3)(plan.unit, plan.error_unit, plan.cut), base + _TOTALS_BYTES
         outputs = (c_uint64 * 3)(base, columns, columns + self._layout.places * _LINE * plan.real.itemsize)
-        self._launch("gpuequiv_sums", plan, blocks, strips, figures, scales, outputs)
+        self._launch("gpuequiv_sums", plan, figures, scales, outputs)
         return outputs
 
-    def _launch(self, kernel: str, plan: Plan, blocks: int, *arguments: Any) -> None:
-        """Both passes take the two arrays and the mask first."""
+    def _launch(self, kernel: str, plan: Plan, *arguments: Any) -> None:
+        """Both passes take the two arrays, the mask and the strips first."""
         module, mask = self._module(plan.wide), self._host_mask
         if mask is None:
             operand = operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
-            module.launch(kernel, [blocks], [THREADS], *self._operands, operand, *arguments)
+            module.launch(
+                kernel, [self._blocks], [THREADS], *self._operands, operand, self._strips, *arguments
+            )
             return
         with driver.allocation(mask.nbytes) as pointer:
             driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
             shape = self._layout.shape
             operand = Operand.of(pointer, shape, np.broadcast_to(mask, shape).strides)
-            module.launch(kernel, [blocks], [THREADS], *self._operands, operand, *arguments)
+            module.launch(
+                kernel, [self._blocks], [THREADS], *self._operands, operand, self._strips, *arguments
+            )
             driver.synchronize()  # before its memory is freed
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
-        layout, (strips, blocks) = self._layout, _strips(self._layout)
+        layout = self._layout
         size = _TOTALS_BYTES + 8 * math.prod(layout.map_shape)
         with runtime.zeroed(self._device, size) as base:
             grid = (c_int64 * 4)(layout.period, *layout.tile, layout.map_shape[1])
@@ -147,7 +154,7 @@ class DeviceBackend:
                 c_uint64(base),
                 c_uint64(base + _TOTALS_BYTES),
             )
-            self._launch("gpuequiv_errors", plan, blocks, strips, *arguments)
+            self._launch("gpuequiv_errors", plan, *arguments)
             return _read_errors(runtime.fetch(base, size, np.uint8), layout)
 
 
@@ -170,12 +177,13 @@ def _compact(mask: Source) -> Array:
 
 
 @functools.lru_cache
-def _strips(layout: Layout) -> tuple[Any, int]:
+def _strips(layout: Layout, most_lanes: int) -> tuple[Any, int]:
     """The `Strips` of close.cu, and the number of blocks to launch."""
     across = -(-layout.width // _SPAN)
-    lanes = min(32, max(2, 1 << (across - 1).bit_length()))
+    lanes = min(most_lanes, max(2, 1 << (across - 1).bit_length()))
     strips, together = -(-across // lanes), THREADS // lanes
-    steps = min(max(strips * layout.height // (together * _SUMMING_BLOCKS), _STEPS[0]), _STEPS[1])
+    steps = strips * layout.height / (together * _SUMMING_BLOCKS)
+    steps = int(min(max(_STEPS[0], min(4 * steps, _STEPS[1]), steps), _STEPS[2]))
     run = together * (steps // 4 * 4)  # whole turns of the kernel's loop
     sizes = layout.size, layout.height, layout.width, layout.places, lanes, strips, run
     return (c_int64 * 7)(*sizes), strips * -(-layout.height // run)

@@ -13,8 +13,8 @@ from ..threads import map_on_threads, thread_count
 from .operands import MAX_COLUMNS, Layout, Pair, Source
 from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 
-_BLOCKS_PER_THREAD = 4
-_BLOCK = 1 << 16  # elements
+_PER_THREAD = 1 << 20  # elements
+_BLOCK_BYTES = 1 << 18
 _SHORT_LINE = 12  # elements
 _FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
 _LONGEST_DOT = 1 << 13  # doubles. For more, BLAS wakes its threads, which can take milliseconds
@@ -51,6 +51,12 @@ class Block(NamedTuple):
         return None if kept is None else kept.reshape(self.height, self.width)
 
 
+def block_size(layout: Layout, itemsize: int) -> int:
+    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are four times as large."""
+    is_threaded = layout.size >= 2 * _PER_THREAD and thread_count(2) == 2
+    return _BLOCK_BYTES // itemsize * (4 if is_threaded else 1)
+
+
 def blocks_of(layout: Layout, size: int) -> list[Block]:
     width, step = layout.width, max(1, size // layout.width)
     whole, rest = divmod(layout.size, width)
@@ -58,15 +64,15 @@ def blocks_of(layout: Layout, size: int) -> list[Block]:
     return [*blocks, Block(whole, whole * width, 1, rest)] if rest else blocks
 
 
-def runs_of(blocks: Sequence[T]) -> list[Sequence[T]]:
-    """One run of blocks for each thread."""
-    threads = thread_count(len(blocks) // _BLOCKS_PER_THREAD)
+def runs_of(blocks: Sequence[T], size: int) -> list[Sequence[T]]:
+    """One run of blocks for each thread that an array of this size is worth."""
+    threads = thread_count(min(size // _PER_THREAD, len(blocks)))
     return [blocks[len(blocks) * at // threads : len(blocks) * (at + 1) // threads] for at in range(threads)]
 
 
 def over_blocks(layout: Layout, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
     """The results are merged in the array's order."""
-    runs = runs_of(blocks_of(layout, _BLOCK))
+    runs = runs_of(blocks_of(layout, block_size(layout, 4)), layout.size)
     parts = map_on_threads(lambda run: functools.reduce(merge, map(work, run)), runs, len(runs))
     return functools.reduce(merge, parts)
 

@@ -11,12 +11,11 @@ import numpy as np
 from ...formats.arrays import Array
 from ..elements import count_true
 from ..threads import map_on_threads
-from .host import Block, blocks_of, column_sums, dot, ones_of, run_sums, runs_of, widen_into
+from .host import Block, block_size, blocks_of, column_sums, dot, ones_of, run_sums, runs_of, widen_into
 from .operands import Layout, Pair, Source
 from .policy import Limits
 from .sums import LINE_START, LOW_LINE, Outline, line_floor
 
-_BLOCK_BYTES = 1 << 18
 _LEAST_TILED = 1 << 14  # elements: a smaller matrix is soon copied
 _LEAST_RUN = 1 << 11  # of a tile's elements that lie together, if its columns are so long
 _COARSE = 1e-3  # a line's limit from which one step of a large value may pass it, so that each line's error is summed
@@ -38,7 +37,7 @@ class _Tile(NamedTuple):
 def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outline | None:
     """None as soon as a block shows that the pair is no quick pass, as one with a NaN does."""
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
-    tiles = _tiles(pair, layout, block := _BLOCK_BYTES // real.itemsize)
+    tiles = _tiles(pair, layout, block := block_size(layout, real.itemsize))
     if tiles or size > block:
         sums = _of_blocks(pair, layout, limits, real, tiles or blocks_of(layout, block))
         if sums is None:
@@ -91,7 +90,7 @@ def _of_blocks(
     found: list[Figures] = []
 
     def work(run: Sequence[Block | _Tile]) -> tuple[Array, Array]:
-        memory = np.empty((3, max(_BLOCK_BYTES // real.itemsize, layout.width)), real)
+        memory = np.empty((3, max(block_size(layout, real.itemsize), layout.width)), real)
         rows, columns = np.zeros((kinds, layout.height), real), np.zeros((kinds, layout.places), real)
         for block in reversed(run):  # most faults lie at the end
             actual, expected = block.of(pair.actual), block.of(pair.expected)
@@ -111,7 +110,7 @@ def _of_blocks(
                 columns[kind, place : place + by_column.size] += by_column
         return rows, columns
 
-    runs = runs_of(blocks)
+    runs = runs_of(blocks, layout.size)
     rows, columns = (
         sum(each[1:], each[0]) for each in zip(*map_on_threads(work, runs, len(runs)), strict=True)
     )
