@@ -62,15 +62,18 @@ def measure_kind(kind, args):
         with tempfile.TemporaryDirectory() as folder:
             draw = grid_cases.Draw(rng, size, args.device, Path(folder))
             cells.append(measure(kind, make(draw), clock))
-        print(f"{cells[-1].ratio:.2g}", *cells[-1][1:], sep="; ", file=sys.stderr, flush=True)
+        print(row(cells[-1]), file=sys.stderr, flush=True)
     return cells
+
+
+def row(cell):
+    return f"| {cell.ratio:.3g} | {cell.kind} | {cell.label} | {cell.ours * 1e3:.3g} ms | {cell.peer * 1e3:.3g} ms |"
 
 
 def report(cells, shown):
     print("| Ratio | Kind | Input | Ours | Peer |\n|---|---|---|---|---|")
     for cell in sorted(cells)[:shown]:
-        times = f"{cell.ours * 1e3:.3g} ms | {cell.peer * 1e3:.3g} ms"
-        print(f"| {cell.ratio:.2g} | {cell.kind} | {cell.label} | {times} |")
+        print(row(cell))
     by_kind = defaultdict(list)
     for cell in sorted(cells):
         by_kind[cell.kind].append(cell.ratio)
@@ -121,7 +124,9 @@ def main():
     parser.add_argument(
         "--largest", type=int, default=1 << 22, help="values in an array; other kinds have fewer"
     )
-    parser.add_argument("--only", default="", help="the kinds whose names contain this")
+    parser.add_argument(
+        "--only", default="", help="the kinds whose names contain one of these, as in topk,sets"
+    )
     parser.add_argument("--show", type=int, help="list only this many cells")
     parser.add_argument("--device", default="cpu", help="where PyTorch's tensors lie")
     parser.add_argument("--all-cores", action="store_true")
@@ -131,11 +136,9 @@ def main():
     import grid_cases
 
     cells = []
-    for kind in grid_cases.KINDS:
-        if args.only in kind:
-            cells += measure_kind(kind, args)
-    if args.only in "fixture":
-        cells += measure_fixture(args)
+    for kind in (*grid_cases.KINDS, "fixture"):
+        if any(part in kind for part in args.only.split(",")):
+            cells += measure_fixture(args) if kind == "fixture" else measure_kind(kind, args)
     report(cells, args.show)
 
 

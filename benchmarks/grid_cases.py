@@ -49,19 +49,19 @@ class Draw:
             (size,), (side, size // side), (size // narrow, narrow), (narrow, size // narrow), batched
         )
 
-    def floats(self, shape, dtype=torch.float32):
-        """Actual and expected, as tensors on the CPU. Narrow types are computed in float32 and then rounded."""
-        wide = np.float64 if dtype == torch.float64 else np.float32
-        expected, noise = self.rng.standard_normal((2, *shape), wide)
-        actual = expected + noise * np.finfo(wide).eps
+    def floats(self, shape, dtype=torch.float32, device="cpu"):
+        """Actual and expected, as tensors. Narrow types are computed in float32 and then rounded."""
+        wide = torch.float64 if dtype == torch.float64 else torch.float32
+        generator = torch.Generator(device).manual_seed(int(self.rng.integers(1 << 32)))
+        expected, noise = torch.randn((2, *shape), generator=generator, dtype=wide, device=device)
         if dtype.itemsize == 2:
-            actual = expected * (1 + noise * torch.finfo(dtype).eps / 8)
-        return [torch.from_numpy(side).to(dtype) for side in (actual, expected)]
+            return (expected * (1 + noise * (torch.finfo(dtype).eps / 8))).to(dtype), expected.to(dtype)
+        return expected + noise * torch.finfo(dtype).eps, expected
 
     def tensors(self):
         """A label, and a pair of any shape and float type. One in four is transposed."""
         dtype = self.choice(torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16)
-        pair = [side.to(self.device) for side in self.floats(self.shape(), dtype)]
+        pair = self.floats(self.shape(), dtype, self.device)
         if pair[0].ndim > 1 and self.rng.random() < 0.25:
             return f"{describe(pair[0].mT)}, strided", *(side.mT for side in pair)
         return describe(pair[0]), *pair
@@ -148,7 +148,7 @@ def sets(draw):
 def draw_scores(draw):
     rows = max(round(draw.size ** draw.rng.uniform(0, 0.5)), 1)
     dtype = draw.choice(torch.float32, torch.bfloat16)
-    scores = draw.floats((rows, draw.size // rows), dtype)[1].to(draw.device)
+    scores = draw.floats((rows, draw.size // rows), dtype, draw.device)[1]
     k = min(draw.choice(1, 8, 64, 512), scores.shape[1] // 2)
     return f"k={k} of {describe(scores)}", scores, k
 

@@ -125,7 +125,7 @@ def _same_leaf(first: Any, second: Any) -> bool:
         if left.dtype.hasobject or np.ma.is_masked(left):
             return False
         blocks = zip(array_bytes(np.asarray(left)), array_bytes(np.asarray(right)), strict=True)
-        return all(np.array_equal(ours, theirs) for ours, theirs in blocks)
+        return all(bytes(ours) == bytes(theirs) for ours, theirs in blocks)
     if type(first) is not type(second):
         return False
     if isinstance(first, list):

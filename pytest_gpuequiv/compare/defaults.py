@@ -14,8 +14,8 @@ MANY_PARTS = 50  # leaves or files. Nobody reads every figure of so many that pa
 RELATIVE, ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
-_limits: ContextVar[Mapping[str, Mapping[str, Any]] | None] = ContextVar("gpuequiv_limits", default=None)
-_baseline = ContextVar("gpuequiv_baseline", default=False)
+# The limits by dtype, and whether `expected` is a baseline.
+_setting: ContextVar[tuple[Mapping[str, Any], bool]] = ContextVar("gpuequiv_limits", default=({}, False))
 _among_many = ContextVar("gpuequiv_among_many", default=False)
 
 
@@ -48,18 +48,16 @@ def set_within(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
-@contextmanager
-def use_limits(table: Mapping[str, Any], *, baseline: bool = False) -> Iterator[None]:
+def use_limits(table: Mapping[str, Any], *, baseline: bool = False) -> AbstractContextManager[None]:
     """Make `table` the defaults of `assert_aggregate_close` inside the block.
 
     `baseline` says that `expected` is another target's output, and not a reference that may have a wider type.
     """
-    with set_within(_limits, validate_limits(table)), set_within(_baseline, baseline):
-        yield
+    return set_within(_setting, (validate_limits(table), baseline))
 
 
 def against_baseline() -> bool:
-    return _baseline.get()
+    return _setting.get()[1]
 
 
 def judging_parts(count: int) -> AbstractContextManager[None]:
@@ -72,8 +70,7 @@ def among_many() -> bool:
 
 
 def has_defaults(*dtype_names: str) -> bool:
-    table = _limits.get()
-    return bool(table and any(map(table.get, dtype_names)))
+    return any(map(_setting.get()[0].get, dtype_names))
 
 
 def with_defaults(dtype_name: str, explicit: Mapping[str, Any], *, widened: bool) -> dict[str, Any]:
@@ -81,7 +78,7 @@ def with_defaults(dtype_name: str, explicit: Mapping[str, Any], *, widened: bool
 
     `widened` says that the call has `truth` or `noise`, which belong to the relative rule.
     """
-    defaults = (_limits.get() or {}).get(dtype_name, {})
+    defaults = _setting.get()[0].get(dtype_name, {})
     dropped: tuple[str, ...] = ()
     if explicit.keys() & ELEMENTWISE:
         dropped = RELATIVE

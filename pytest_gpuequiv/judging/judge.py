@@ -250,7 +250,8 @@ class _Judging:
             return
         self.findings.baselines.append(baseline.target)
         reruns = reruns or self._rounding_reruns(baseline)
-        self._hold(baseline, first, label, repeats=own, noise=reruns)
+        if own:
+            self._hold(baseline, first, label, repeats=own, noise=reruns)
         if self._failed_runs(baseline).intersection(same_configs):
             self.findings.remarks.append((baseline.target, _UNSTABLE))
         for result in others:

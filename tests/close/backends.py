@@ -12,7 +12,7 @@ from tests.close.corpus import corpus
 from tests.close.helpers import jittered, normal
 from tests.close.reference import reference
 
-FLOAT8 = "e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"
+FLOAT8 = "e4m3fn", "e5m2"
 _BEYOND_THE_REFERENCE = (
     "all nan",
     "float64 of 1e+307",

@@ -271,7 +271,7 @@ class Leaf:
         if self.dtype:
             return format_of(dtype_named(self.dtype), actual, expected, np.dtype(np.float64)), ""
         number, whose = format_of(actual, expected), "expected"
-        if actual is expected:
+        if actual == expected:
             return number, ""
         if (
             defaults.against_baseline()

@@ -17,8 +17,7 @@ from . import sums
 from .operands import MAX_COLUMNS, MAX_LINES, Layout, Pair, Source
 from .sums import NOWHERE, Errors, Outline, Plan, Scales, Sums, Totals
 
-_NARROW = ("float16", "bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz")
-_READABLE = (*_NARROW, "float32", "float64", "complex64", "complex128")
+_READABLE = "float64", "float32", "float16", "bfloat16", "float8_e5m2", "float8_e4m3fn"
 _SPAN = 8  # columns of one thread
 _TRANSPOSED_LANES = 8  # threads across a strip, so that those of a warp read neighbours down the columns
 _LOAD_BYTES = 128  # that one thread has in flight
@@ -51,7 +50,7 @@ class DeviceBackend:
         assert actual is not None and expected is not None
         names = [view.dtype.type.__name__ for view in (actual, expected)]
         for name in names:
-            if name not in _READABLE:
+            if name not in (*_READABLE, "complex128", "complex64"):
                 raise Unsupported(f"the kernel does not read {name}")
         if layout.height > MAX_LINES or layout.width > MAX_COLUMNS:
             raise Unsupported("the arrays are too large for the kernel")

@@ -59,7 +59,8 @@ def _lost_lines(trial: Trial) -> Iterator[str]:
                 places = range(line * layout.width, min((line + 1) * layout.width, layout.size))
             else:
                 places = range(line, layout.size, layout.columns)
-            actual, expected = trial.pair.elements(places[:: len(places) // LINE_PROBES or 1])
+            probes = places[:: len(places) // LINE_PROBES or 1]
+            actual, expected = np.concatenate([trial.pair.window(at, at + 1) for at in probes], axis=1)
             if not (np.abs(actual) > 0).any() and (np.abs(expected) > number.tiny).sum() >= LEAST_ZEROS:
                 where = layout.lines(line, line) if is_row else column_span(line, line)
                 yield f"actual is all zero in {where}, where expected is about {sizes[line]:.1g}: it looks unwritten."

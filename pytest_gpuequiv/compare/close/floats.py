@@ -147,11 +147,8 @@ def _nothing_compared(trial: Trial, masked: int) -> str:
     empty = int(columns.count.argmin())
     if (trial.sample.expected.real % 1).any():
         return ""
-    head = (
-        trial.pair.window(0, min(layout.rows, _COUNTED_ROWS) * layout.columns)[1]
-        .reshape(-1, layout.columns)
-        .real
-    )
+    head = trial.pair.window(0, min(layout.rows, _COUNTED_ROWS) * layout.columns)[1]
+    head = head.real.reshape(-1, layout.columns)
     if np.isnan(head[0, empty]):
         return f"column {empty} is all NaN, and the others hold only whole numbers, as counters do"
     # Infinity is a result in a mask or among distances, so the other columns must really count.

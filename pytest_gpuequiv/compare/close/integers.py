@@ -108,13 +108,9 @@ def _gaps_in(block: Block, pair: Pair, layout: Layout, options: Options) -> _Gap
     if np.array_equal(actual, expected):
         return _Gaps(Errors(np.zeros(layout.map_shape), 0, masked=masked), peak=peak)
     gaps = integer_gaps(actual.ravel(), expected.ravel()).reshape(actual.shape)
-    missed, at = gaps > tolerance, int(gaps.argmax())
-    errors = replace(
-        errors_in(block, layout, missed, missed),
-        worst=gaps.item(at),
-        worst_at=block.start + at,
-        masked=masked,
-    )
+    missed, worst_at = gaps > tolerance, int(gaps.argmax())
+    errors = errors_in(block, layout, missed, missed)
+    errors.worst, errors.worst_at, errors.masked = gaps.item(worst_at), block.start + worst_at, masked
     return _Gaps(errors, float((gaps - tolerance).max()), peak)
 
 

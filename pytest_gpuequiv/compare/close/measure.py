@@ -207,10 +207,8 @@ class Trial:
 
     def least_gain(self, limits: Limits) -> float:
         """The smallest gain that fails. It is over the limit where a floor stands in for the RMS."""
-        sizes = self.sizes
-        return (
-            limits.gain * max(sizes.rms, self.number.tiny, sizes.scale) / sizes.rms if sizes.rms else math.inf
-        )
+        rms = self.sizes.rms
+        return limits.gain * max(rms, self.number.tiny, self.sizes.scale) / rms if rms else math.inf
 
     def allows_gain(self, limits: Limits, gain: float) -> bool:
         """Whether `expected` times `1 - gain` would be within the limit on the gain, or within `rtol` and `atol`."""
@@ -349,10 +347,7 @@ def line_ratios(sums: Sums, lines: LineSizes) -> tuple[Array, Array | None]:
 
 def relative(error: float, size: float, plan: Plan) -> float:
     """`error`, which is in the plan's error unit, over `size`. Near the largest float64 it may not fit without."""
-    if not error:
-        return 0.0
-    scaled = size * plan.error_unit
-    return error / scaled if scaled else math.copysign(math.inf, error)
+    return float(np.divide(error, size * plan.error_unit)) if error else 0.0
 
 
 def ratios(errors: Array, sizes: Array, plan: Plan) -> Array:

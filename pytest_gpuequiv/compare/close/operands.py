@@ -1,7 +1,7 @@
 """The arrays of one comparison: how to read any stretch of them, and how to cut them into rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -100,11 +100,6 @@ class Pair:
         actual, expected = (side.read(start, stop).astype(dtype) for side in (self.actual, self.expected))
         if (kept := self.kept(start, stop)) is not None:
             actual[~kept] = expected[~kept] = np.nan
-        return actual, expected
-
-    def elements(self, places: Sequence[int]) -> tuple[Array, Array]:
-        """Both sides at a few places, as `window` gives them."""
-        actual, expected = np.concatenate([self.window(place, place + 1) for place in places], axis=1)
         return actual, expected
 
     def values(self, flat: int) -> str:

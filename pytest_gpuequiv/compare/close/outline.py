@@ -143,9 +143,9 @@ def _of_block(actual: Array, expected: Array, buffers: Array) -> tuple[Figures, 
     """The figures, and `expected` in the working type. The gaps are left in the first of the buffers."""
     gaps, sizes, real = buffers[0], buffers[1], buffers.dtype
     is_half = actual.itemsize == 2 or expected.itemsize == 2
-    if actual.dtype is not real:
+    if actual.dtype != real:
         actual = widen_into(actual, gaps)
-    if expected.dtype is not real:
+    if expected.dtype != real:
         expected = widen_into(expected, buffers[2])
     np.subtract(actual, expected, gaps)
     sums = dot(expected, expected), dot(gaps, gaps), dot(gaps, expected)

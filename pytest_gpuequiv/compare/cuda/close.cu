@@ -32,20 +32,6 @@ struct float8_e4m3fn {
         return {(x & 127) == 127 ? from_half(0x7e00) : 256 * from_half((x & 128) << 8 | (x & 127) << 7), 0};
     }
 };
-// The FNUZ types have one more in their bias, no infinity, and NaN in the place of -0.
-struct float8_e4m3fnuz {
-    u8 x;
-    INLINE Value get() const {
-        return {x == 128 ? from_half(0x7e00) : 128 * from_half((x & 128) << 8 | (x & 127) << 7), 0};
-    }
-};
-struct float8_e5m2fnuz {
-    u8 x;
-    INLINE Value get() const {
-        float size = __int_as_float((u32)(x & 128) << 24 | (x & 127) << 21) * 0x1p111f;
-        return {x == 128 ? from_half(0x7e00) : size, 0};
-    }
-};
 struct complex64 { float x, y; INLINE Value get() const { return {x, y}; } };
 struct complex128 { double x, y; INLINE Value get() const { return {(real)x, (real)y}; } };
 
