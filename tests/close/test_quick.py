@@ -14,7 +14,7 @@ from pytest_gpuequiv.compare.close import check, host, operands, outline, quick
 from pytest_gpuequiv.compare.close.policy import Limits
 from pytest_gpuequiv.compare.defaults import MANY_PARTS, use_limits
 from pytest_gpuequiv.compare.precision import epsilons_of
-from tests.close.helpers import compare, in_full, jittered, measure, normal
+from tests.close.helpers import compare, differs, in_full, jittered, measure, normal
 from tests.fakes.emulated import MockDeviceArray, emulated_device
 
 SMALL_SHAPES = (), (3,), (40,), (9, 2), (2, 70), (1500,), (700, 3), (4, 30, 33)
@@ -52,6 +52,7 @@ def errors(rng, expected, limit):
     yield size * usual / 8
     yield size * usual * signs * (sizes <= np.quantile(sizes, rng.choice([0, 0.01, 0.1])))
     yield -expected * (sizes < size * usual)
+    yield np.median(expected) - expected
 
 
 def judged(actual, expected, **options):
@@ -121,6 +122,30 @@ def test_a_transposed_array_has_the_outline_of_its_copy(shape, dtype, most_lines
 def test_on_an_emulated_gpu(shape, dtype):
     with emulated_device():
         assert quick_passes(shape, dtype, 0, MockDeviceArray) > 5
+
+
+def faults_of_one_measure():
+    signs = np.sign(normal((30, 2)))
+    expected = (signs * np.linspace(1.4, 2, 60).reshape(2, 30).T).astype("float16")
+    yield "gain", (expected * np.float32(1 + 1.1 / 1024)).astype("float16"), expected
+    expected = normal((64, 256), "float16")
+    actual = expected.copy()
+    actual.flat[np.abs(expected).argmin()] += 12 / 1024
+    yield "worst element", actual, expected
+    expected = normal((256, 256))
+    actual = expected * np.where(np.arange(256) == 7, 1 + 700 * 2.0**-23, 1).astype(np.float32)
+    yield "worst column", actual, expected
+    yield "worst row", actual.T, expected.T
+    truncated = (expected.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    yield "a cast that truncates", truncated.astype("bfloat16"), expected.astype("bfloat16")
+
+
+@pytest.mark.parametrize("case", list(faults_of_one_measure()), ids=lambda case: case[0])
+def test_each_rule_alone_stops_a_quick_pass(case):
+    name, actual, expected = case
+    result = differs(actual, expected)
+    missed = [each.name for each in result.measures if not each.passed]
+    assert missed == [name] or (not missed and name in result.findings[0])
 
 
 def test_configured_limits_hold():
