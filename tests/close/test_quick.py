@@ -196,3 +196,9 @@ def test_a_leaf_among_many_reports_only_its_rel_l2():
     expected = [normal(20, seed=seed) for seed in range(MANY_PARTS + 1)]
     result = assert_aggregate_close(list(map(jittered, expected)), expected)
     assert [each.name for each in result.parts[0].measures] == ["rel L2"]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps == np.finfo(float).eps, reason="long double is double here")
+def test_long_doubles_that_round_to_one_double_are_not_identical():
+    expected = normal(40, "float64").astype(np.longdouble)
+    assert compare(np.nextafter(expected, 9), expected).verdict == "close"

@@ -193,7 +193,8 @@ class Leaf:
             )
             if not (framework_of(ours) and framework_of(theirs)) or is_column(ours) or is_column(theirs):
                 ours, theirs = sliceable(ours), sliceable(theirs)
-            if _has_no_rounding(ours) or _has_no_rounding(theirs):
+            # Labels, times, and integers that no array of numbers holds have no rounding.
+            if any(isinstance(side, np.ndarray) and side.dtype.kind in "OmM" for side in (ours, theirs)):
                 return replace(verdict_of(assert_exact, ours, theirs), check=CHECK, hints=())
         actual, expected = Source(ours, "actual"), Source(theirs, "expected")
         typed = actual if ours_typed else expected
@@ -344,11 +345,6 @@ def _with_large_integers(result: Comparison, pair: Pair, must_be_equal: bool) ->
     if must_be_equal:
         return Comparison(CHECK, "differs", findings=(text,))
     return replace(result, verdict="close", notes=(*result.notes, text))
-
-
-def _has_no_rounding(value: Any) -> bool:
-    """Labels, times, and integers that no array of numbers holds."""
-    return isinstance(value, np.ndarray) and value.dtype.kind in "OmM"
 
 
 def _mismatch(actual: Source, expected: Source) -> str | None:

@@ -1,10 +1,9 @@
 """The two passes on the GPU that holds both arrays."""
 
-import ctypes
 import functools
 import math
 import struct
-from ctypes import c_double, c_int64, c_uint64
+from ctypes import c_double, c_int64, c_uint64, create_string_buffer
 from typing import Any
 
 import numpy as np
@@ -30,16 +29,9 @@ _LARGEST_UPLOAD = 32 << 20
 # As in close.cu.
 _LAST = (1 << 40) - 1
 _TOTALS_BYTES = 128
-_TOTALS, _FOUND = struct.Struct("<8d6Q"), struct.Struct("<d7Q")
+_TOTALS, _FOUND, _SCALES = struct.Struct("<8d6Q"), struct.Struct("<d7Q"), struct.Struct("<2Q3d")
 _TOP_LINE = struct.Struct(f"<{1 + sums.LINE_START}d")
 _LINE = 6  # values in a `Line`, with its padding
-
-
-class _Scales(ctypes.Structure):
-    _fields_ = (
-        *((name, c_uint64) for name in ("line", "column")),
-        *((name, c_double) for name in ("weight", "limit", "shrink")),
-    )
 
 
 class DeviceBackend:
@@ -118,7 +110,7 @@ class DeviceBackend:
         size = self._store_bytes(plan.wide)
         base = scratch.store(size)
         runtime.clear(base, size)
-        scales = _Scales() if spare is None else _upload(scratch.pointer, plan, spare)
+        scales = _upload(scratch.pointer, plan, spare) if spare else create_string_buffer(_SCALES.size)
         figures, columns = (c_double * 3)(plan.unit, plan.error_unit, plan.cut), base + _TOTALS_BYTES
         outputs = (c_uint64 * 3)(base, columns, columns + self._layout.places * _LINE * plan.real.itemsize)
         self._launch("gpuequiv_sums", plan, figures, scales, outputs)
@@ -157,12 +149,13 @@ class DeviceBackend:
             return _read_errors(runtime.fetch(base, size, np.uint8), layout)
 
 
-def _upload(pointer: int, plan: Plan, scales: Scales) -> _Scales:
+def _upload(pointer: int, plan: Plan, scales: Scales) -> Any:
+    """Copy the sizes to this address, and return the `Scales` of close.cu."""
     column = () if scales.column is None else scales.column
     values = np.concatenate((scales.line, column), dtype=plan.real)
     driver.copy_to_device(pointer, values.ctypes.data, values.nbytes)
     columns = pointer + scales.line.size * values.itemsize if len(column) else 0
-    return _Scales(pointer, columns, scales.weight, scales.limit, scales.shrink)
+    return create_string_buffer(_SCALES.pack(pointer, columns, scales.weight, scales.limit, scales.shrink))
 
 
 def _compact(mask: Source) -> Array:

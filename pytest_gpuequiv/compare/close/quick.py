@@ -43,7 +43,11 @@ def quick_pass(pair: Pair, number: Format, options: Options, subject: str, brief
     """
     layout, actual, expected = Layout.of(pair.expected.shape), pair.actual, pair.expected
     limits, steady = _least_limits(layout, number, options.precision, options.rel_l2)
-    if limits.element > _COARSEST_ELEMENT:
+    if limits.element > _COARSEST_ELEMENT or not {actual.dtype.itemsize, expected.dtype.itemsize} <= {
+        2,
+        4,
+        8,
+    }:
         return None
     try:
         if actual.view and expected.view:
