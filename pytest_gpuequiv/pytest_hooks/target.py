@@ -3,8 +3,9 @@
 import io
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..execution.function.state import random_states, set_random_states
 from ..execution.suite.files import OwnFiles
 from ..execution.suite.messages import Collection, Invocation, TestDetails, TestTask
 from ..execution.suite.paths import SharedPaths
-from ..execution.suite.turns import LOOKS_FOR_FILES
+from ..execution.suite.turns import LOOKS_FOR_FILES, Turn
 from ..execution.worker.child import LONGEST_TRACEBACK, Server, headline
 from ..execution.worker.messages import Reply, Request, Step
 from ..execution.worker.wire import Packed
@@ -30,6 +31,7 @@ from .garbage import GarbageHooks
 from .items import left_fresh
 from .payload import editing_payload, take_payload
 from .target_options import set_target_options
+from .timeouts import TimeoutHooks
 from .watching import WatchHooks
 
 _PARENTS_PLUGINS = ("lfplugin", "nfplugin")  # they write to pytest's cache
@@ -47,7 +49,9 @@ def serve_tests(server: Server) -> int:
     on_host = target.device.platform is None
     folder = Path(invocation.config_folder)
     watching = WatchHooks(invocation.helpers, folder, rates=False, is_plain_host=on_host and not target.card)
-    plugins = [*invocation.plugins, TargetHooks(server), watching]
+    timeouts = TimeoutHooks()
+    turn = Turn(invocation.turn_file, timeouts.stopped)
+    plugins = [*invocation.plugins, TargetHooks(server, turn), watching, timeouts]
     if on_host and target.card:
         plugins.append(GarbageHooks())
     status = pytest.main(invocation.args, plugins)
@@ -57,24 +61,30 @@ def serve_tests(server: Server) -> int:
 
 
 class _Discarded(io.StringIO):
+    """Takes the terminal's place. Only other threads get through, such as pytest-timeout's with its last words."""
+
     def write(self, text: str) -> int:
+        if threading.current_thread() is not threading.main_thread():
+            os.write(2, text.encode(errors="replace"))
         return len(text)
 
 
 class TargetHooks:
     """Takes the place of pytest's own loop over the tests."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, turn: Turn) -> None:
         self.__name__ = TARGET_PLUGIN  # pytest registers it under this name
         self._server = server
         self._invocation: Invocation = server.start.settings
         self._shared = SharedPaths(self._invocation.root, self._invocation.own_folders)
-        self._files = OwnFiles(self._shared, self._invocation.turn_file)
+        self._files = OwnFiles(self._shared, turn)
         self._items: dict[str, pytest.Item] = {}
         self._following: dict[str, pytest.Item] = {}  # the test that comes after each
         self._collection = Collection()
         self._names: list[str] = []  # the arguments that name single tests or classes
         self._reply, self._details = Reply(), TestDetails()  # of the running test
+        self._last_item: pytest.Item | None = None
+        self._failed_fixtures: list[Callable[[], None]] = []  # each makes pytest forget one of its failures
         self._log = io.StringIO()  # takes the place of pytest's log file, which the parent writes
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -164,6 +174,7 @@ class TargetHooks:
         try:
             # It may have been left ready for another test, which then did not run here.
             item.session._setupstate.teardown_exact(item)
+            self._retry_fixtures(item)
         except Exception as error:
             self._fail(f"in an earlier test's teardown, {error!r}")
         try:
@@ -172,13 +183,26 @@ class TargetHooks:
             self._fail(f"it called pytest.exit: {error}")
             self._details.should_stop = self._reply.reason
 
+    def _retry_fixtures(self, item: pytest.Item) -> None:
+        """pytest remembers that a shared fixture failed. A second run of the same test must set it up again."""
+        failed, self._failed_fixtures = self._failed_fixtures, []
+        is_again, self._last_item = item is self._last_item, item
+        if is_again:
+            for forget in failed:
+                forget()
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
         __tracebackhide__ = True
-        if request.scope != "function":
-            self._details.shared_fixtures.append(str(request.fixturename))
-            self._files.note_shared_fixture()
-        return (yield)
+        if request.scope == "function":
+            return (yield)
+        self._details.shared_fixtures.append(str(request.fixturename))
+        self._files.note_shared_fixture()
+        try:
+            return (yield)
+        except BaseException:
+            self._failed_fixtures.append(lambda: fixturedef.finish(request))
+            raise
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:

@@ -142,12 +142,19 @@ def check_file_from_c(folder, name):
 def test_file_from_c(): check_file_from_c(".", "here")
 def test_temporary_file_from_c(): check_file_from_c(tempfile.gettempdir(), "temporary")
 
-def test_wrong_result_in_a_file_from_c():
-    if MINE == "second":
-        wait_for("wrong-first-came")
-    write_in_c("result.h5", "wrong" if MINE == "first" else "right")
-    meets("wrong")
-    assert pathlib.Path("result.h5").read_text() == "right"
+class TestLast:  # its fixture is set up again for the second run, which then holds the turn
+    @pytest.fixture(scope="class")
+    @classmethod
+    def prepared(cls): subprocess.run("true")
+
+    def test_prepares(self, prepared): pass
+
+    def test_wrong_result_in_a_file_from_c(self, prepared):
+        if MINE == "second":
+            wait_for("wrong-first-came")
+        write_in_c("result.h5", "wrong" if MINE == "first" else "right")
+        meets("wrong")
+        assert pathlib.Path("result.h5").read_text() == "right"
 
 @pytest.fixture(scope="module")
 def is_late():
@@ -171,6 +178,13 @@ def test_wrong_result_while_the_other_sets_up(is_late):
 def test_memory(size):
     if runs(f"memory{size}") == 1 and (meets("memory") if size == 1 else not is_alone("memory")):
         raise RuntimeError("CUDA out of memory. Tried to allocate 40 GiB")
+
+@pytest.fixture(scope="module")
+def model():
+    if runs("model") == 1 and MINE == "second":
+        raise MemoryError
+
+def test_memory_in_a_shared_fixture(model): pass
 
 def test_too_large_even_alone(): raise RuntimeError("CUDA out of memory. Tried to allocate 400 GiB")
 
@@ -237,6 +251,7 @@ def result(suite, board):
         "test_temporary_file_from_c",
         "test_memory[1]",
         "test_memory[2]",
+        "test_memory_in_a_shared_fixture",
         "test_speed",
     ],
 )
@@ -296,6 +311,20 @@ def test_waiting_for_the_turn_does_not_time_a_test_out(suite):
     tests = "import subprocess\ndef test_it(): subprocess.run(['sleep', '2'])"
     result = suite(tests, *WRAP, "--gpuequiv-jobs=2", "--gpuequiv-timeout=3.7")
     assert result.code == 0, result
+
+
+def test_nor_does_it_count_for_pytest_timeout(suite, tmp_path):
+    pytest.importorskip("pytest_timeout")
+    tests = """
+@pytest.mark.timeout(2.9, method="thread")
+def test_waits(): subprocess.run(["sleep", "1.5"])
+
+@pytest.mark.timeout(1, method="thread")
+def test_is_slowed(): time.sleep(60 * (runs("slowed") == 1))
+"""
+    result = suite(HEAD + tests, *WRAP, "--gpuequiv-jobs=2", env={"BOARD_CACHE": str(tmp_path)})
+    assert result.code == 0, result
+    assert not any(cell["reason"] for cell in result.cells("test_waits").values()), result
 
 
 def test_a_test_that_needs_all_the_memory_waits_for_other_xdist_workers(suite, tmp_path):

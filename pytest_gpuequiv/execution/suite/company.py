@@ -14,7 +14,7 @@ from ...model.events import Cause, NoteKind
 from ...model.results import Run
 from ...model.states import RunStatus
 from ..executor import Results
-from .files import FileUse
+from .file_use import FileUse
 from .messages import TestDetails
 from .paths import SharedPaths
 from .stray_writes import StrayWrites
@@ -79,7 +79,7 @@ class Company:
         with self._in_room(fcntl.LOCK_EX if crowded else fcntl.LOCK_SH):
             second, _ = run_test(1, frozenset(strays | contested))
         # A file that was not written again was another program's, or had a unique name, or is a cache.
-        overwritten = strays & self._stray_writes.since_last_asked()
+        overwritten = strays & self._stray_writes.since_last_asked(in_turn_too=True)
         if overwritten or contested:
             self._in_turn.add(function)
         results, renewed, earlier = [], [], dict(first)

@@ -16,7 +16,7 @@ from ..modes import mode_of
 from ..worker.messages import Request, Start
 from ..worker.parent import Worker, WorkerResult
 from ..worker.wire import Packed
-from .files import FileWriters
+from .file_use import FileWriters
 from .messages import UNCOLLECTED, Collection, Invocation, TestDetails, TestTask
 from .suite import WrappedSuite
 

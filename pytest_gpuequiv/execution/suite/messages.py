@@ -6,7 +6,7 @@ from typing import Any
 
 from ...model.failures import FailedStatement
 from ...model.observations import Observations
-from .files import FileUse
+from .file_use import FileUse
 
 UNCOLLECTED = "could not be collected"  # in the reason of a test whose file failed to import
 

@@ -47,12 +47,12 @@ class StrayWrites:
             self.close()
             raise
 
-    def since_last_asked(self) -> set[str]:
+    def since_last_asked(self, *, in_turn_too: bool = False) -> set[str]:
         """The files that were changed out of turn, and then closed. One that stays open is a log."""
         changed, closed, is_turn_held = set(), set(), False
         for watch, happened, name in self._events():
             if watch == self._turn:
-                is_turn_held = bool(happened & _MODIFY)
+                is_turn_held = bool(happened & _MODIFY) and not in_turn_too
             elif happened & _OVERFLOW:  # any file may have been
                 changed.add(self._shared.root)
                 closed.add(self._shared.root)

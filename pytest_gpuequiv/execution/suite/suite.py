@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .company import Company
-from .files import FileWriters
+from .file_use import FileWriters
 from .messages import Invocation
 
 

@@ -7,7 +7,8 @@ port, a test holds the turn until it ends, so the other targets do that part aft
 import fcntl
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from types import FrameType
 from typing import Any
 
@@ -37,14 +38,22 @@ LOOKS_FOR_FILES = {"exists", "isfile", "is_file", "isdir", "is_dir", "listdir", 
 
 
 class Turn:
-    """A lock on `file`. `StrayWrites` sees it written to when the turn is announced, and touched when it ends."""
+    """A lock on `file`. `StrayWrites` sees it written to when the turn is announced, and touched when it ends.
 
-    def __init__(self, file: str) -> None:
+    Any wait for it is made inside `waiting`.
+    """
+
+    def __init__(self, file: str, waiting: Callable[[], AbstractContextManager[None]]) -> None:
         self._file = os.open(file, os.O_RDWR | os.O_CREAT)
+        self._waiting = waiting
         self._is_announced = False
 
     def take(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_EX)
+        with suppress(BlockingIOError):
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        with self._waiting():
+            fcntl.flock(self._file, fcntl.LOCK_EX)
 
     def take_and_announce(self) -> None:
         """Announce only a turn that lasts to the end of the test. No other target can then be past this point."""
