@@ -6,15 +6,15 @@ HAS_GPU := from pytest_gpuequiv.hardware.devices import discover; raise SystemEx
 
 .PHONY: demo demo-no-gpu test-quick test test-gpu lint docs site picture
 
-# Its second run is meant to fail: it shows a bug that the first run's machine hides.
+# Its second run is meant to fail: it shows a bug that the first run's machine hides. On a GPU, it builds with nvcc.
 demo: $(VENV)/.core
-	@set -e; if $(BIN)/python -c '$(HAS_GPU)'; then \
+	@set -e; if $(BIN)/python -c '$(HAS_GPU)' && command -v nvcc > /dev/null; then \
 		$(BIN)/pytest reference_kernels; \
 		echo "An ordinary suite with planted bugs, which this GPU finds by standing in for other cards:"; \
 		PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_*.py --tb=line \
 			--gpuequiv-wrap --gpuequiv-as=a100,rtx4090,b200 --gpuequiv-modes=native,configs || [ $$? = 1 ]; \
 	else \
-		echo "No GPU here: running the NumPy twins on cpu/native and cpu/baseline, against a recording from an sm90 GPU."; \
+		echo "No GPU or no nvcc here: running the NumPy twins on cpu/native and cpu/baseline, against a recording from an sm90 GPU."; \
 		$(BIN)/pytest reference_kernels --gpuequiv-archs=cpu --gpuequiv-golden=fixtures/recordings/sm90; \
 		echo "An ordinary suite with a planted bug, which only the host's second target has:"; \
 		$(BIN)/pytest examples/host_suite --gpuequiv-wrap --gpuequiv-archs=cpu --gpuequiv-audit || [ $$? = 1 ]; \

@@ -114,7 +114,7 @@ def _compile_only(target: Target, runs: list[Run], run_target: RunTarget) -> lis
     """If the interpreter may be why they failed, make the runs again without it, to compile the later kernels too."""
     failed = runs[-1]
     if _kernels(failed) and not garbage_in(failed) and not _outgrew_the_host(failed):
-        why = f"was only compiled, since the test passes as no card in the interpreter ({failed.reason})"
+        why = f"was only compiled, since no card passed the test in the interpreter ({failed.reason})"
         runs = run_target(target, {"seconds": 0, "why_off": why})
     if runs[-1].status == RunStatus.ERROR and not _is_explained(runs[-1]):
         return [_stopped(runs[-1])]

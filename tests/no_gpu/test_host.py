@@ -133,7 +133,7 @@ def test_a_descriptor_needs_an_allocator_on_an_h100(result, host_project):
 
 def test_a_failure_on_every_card_does_not_and_later_kernels_are_still_compiled(result):
     for cell in stand_ins(result, "test_wrong_on_every_card"):
-        assert cell["verdict"] == "compiles" and "passes as no card" in cell["reason"]
+        assert cell["verdict"] == "compiles" and "no card passed the test" in cell["reason"]
         assert reaches(cell) == {"add_kernel": "compiled", "later_kernel": "compiled"}
 
 
