@@ -334,10 +334,12 @@ class _Judging:
         return measured
 
     def _add(self, result: TargetRuns, judgement: Judgement, baseline: TargetRuns | None = None) -> None:
+        if baseline is None:
+            named = [each for each in self._results.targets if each.target.label == judgement.against]
+            baseline = named[0] if named else None
         runs = [result.runs[judgement.repeat], *(baseline.runs[:1] if baseline else ())]
         # One model draws the same numbers in every mode, and as every stand-in.
-        devices = {each.target.label: each.target.device for each in self._results.targets}
-        same_model = devices.get(judgement.against) == result.target.device
+        same_model = baseline is not None and baseline.target.device == result.target.device
         if any(run.drew_gpu_random for run in runs) and not (judgement.comparison.passed or same_model):
             self.findings.remarks.append((result.target, _GPU_RANDOM))
         self.findings.add(result, judgement)

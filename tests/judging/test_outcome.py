@@ -9,9 +9,10 @@ from pytest_gpuequiv import assert_exact
 from pytest_gpuequiv.config.file import Config
 from pytest_gpuequiv.judging.judge import judge
 from pytest_gpuequiv.judging.outcome import CallLog, OutcomeRules, decide
-from pytest_gpuequiv.judging.request import CheckRequest
+from pytest_gpuequiv.judging.request import WRAP, CheckRequest
 from pytest_gpuequiv.model.results import CallResults, Run, TargetRuns
 from pytest_gpuequiv.model.targets import TargetId
+from tests.wrap.judges import observed
 
 RIGHT, WRONG = np.linspace(1, 2, 20), np.linspace(2, 4, 20)
 ARCHS = "sm80", "sm90", "sm100"
@@ -108,3 +109,15 @@ def test_nothing_passes_unless_something_judged_it(plans, required, allow_unchec
         )
         assert "equivalent" not in checks or len(set(outputs)) == 1
         assert "expected" not in checks or "wrong" not in outputs
+
+
+@pytest.mark.parametrize(("device", "is_blamed"), [("NVIDIA H100", False), ("NVIDIA B200", True)])
+def test_the_gpus_random_numbers_are_blamed_only_across_models(device, is_blamed):
+    def ran(mode, device, output):
+        run = Run("ok", observed(output, RIGHT), drew_gpu_random=True)
+        return TargetRuns(TargetId("sm90", mode, device), (run,))
+
+    results = CallResults("test", (ran("native", "NVIDIA H100", RIGHT), ran("ptx", device, WRONG)))
+    findings = judge(results, WRAP, Config(), None)
+    assert not all(judgement.comparison.passed for _, judgement in findings.judgements)
+    assert any("random generator" in remark for _, remark in findings.remarks) == is_blamed
