@@ -18,6 +18,7 @@ from ..formats.tree import (
 from .defaults import judging_parts
 from .result import Comparison, Draft, at_path, combine
 
+_WORDS = str | bytes | None
 LeafCheck = Callable[[Any, Any, Keys], Comparison]  # (actual, expected, the keys that lead to them)
 
 
@@ -46,7 +47,7 @@ def _shape(value: Any) -> tuple[int, ...]:
 
 
 def _has_values(value: Any) -> bool:
-    return not (value is ABSENT or isinstance(value, str | bytes | None) or 0 in _shape(value))
+    return not (value is ABSENT or isinstance(value, _WORDS) or 0 in _shape(value))
 
 
 def _compare_pair(check: str, pair: LeafPair, compare_leaf: LeafCheck) -> Comparison:
@@ -55,7 +56,7 @@ def _compare_pair(check: str, pair: LeafPair, compare_leaf: LeafCheck) -> Compar
         finding = "only actual has it."
     elif actual is ABSENT:
         finding = "only expected has it."
-    elif isinstance(actual, str | bytes | None) or isinstance(expected, str | bytes | None):
+    elif isinstance(actual, _WORDS) or isinstance(expected, _WORDS):
         if type(actual) is type(expected) and actual == expected:
             return Comparison(check, "identical", subject=type(actual).__name__)
         finding = f"actual is {actual!r:.200}, expected is {expected!r:.200}."

@@ -288,7 +288,7 @@ def _copied(view: DeviceView) -> Array:
     return np.ndarray(view.shape, view.dtype, span, before, steps)
 
 
-@functools.lru_cache
+@functools.lru_cache(maxsize=4096)
 def describe(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
     """How reports name an array: float32, 4096×64."""
     return f"{dtype.name}, {'×'.join(map(str, shape)) or 'scalar'}"

@@ -100,7 +100,11 @@ def pairs(actual: Any, expected: Any, keys: Keys = ()) -> Iterator[LeafPair]:
         yield LeafPair(keys, actual, expected)
         return
     for key in {**theirs, **ours}:
-        yield from pairs(ours.get(key, ABSENT), theirs.get(key, ABSENT), (*keys, key))
+        pair = LeafPair((*keys, key), ours.get(key, ABSENT), theirs.get(key, ABSENT))
+        if type(pair.actual) in _USUAL_LEAVES and len(keys) < MAX_DEPTH:
+            yield pair
+        else:
+            yield from pairs(pair.actual, pair.expected, pair.keys)
 
 
 def without(value: Any, kind: type) -> Any:

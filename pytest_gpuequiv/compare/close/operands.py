@@ -152,7 +152,7 @@ class Layout:
     width: int
 
     @classmethod
-    @lru_cache
+    @lru_cache(maxsize=4096)
     def of(cls, shape: tuple[int, ...]) -> "Layout":
         size = math.prod(shape)
         columns = next((length for length in reversed(shape) if length > 1), 1)

@@ -67,7 +67,7 @@ def quick_pass(pair: Pair, number: Format, options: Options, subject: str, brief
     return lazy_pass(CHECK, not outline.gap, subject, lambda: _bounded(outline, layout, limits), notes)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _least_limits(layout: Layout, number: Format, *options: Any) -> tuple[Limits, Limits]:
     """The tightest limits that values of this shape can get, and that any values can get."""
     even = Shares(layout.size, layout.size, layout.rows, layout.width, layout.folded, sparsity=0.0)
