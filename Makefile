@@ -51,7 +51,7 @@ picture: $(VENV)/.triton
 		--gpuequiv-wrap --gpuequiv-archs=cpu --gpuequiv-as=a100,rtx4090,h100 --gpuequiv-modes=native \
 		--gpuequiv-html=build/picture.html || [ $$? = 1 ]
 	chromium --headless --no-sandbox --disable-background-networking --host-resolver-rules="MAP * ~NOTFOUND" \
-		--hide-scrollbars --window-size=1280,1160 --screenshot=docs/report.png build/picture.html
+		--hide-scrollbars --window-size=1280,1142 --screenshot=docs/report.png build/picture.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

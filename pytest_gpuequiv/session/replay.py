@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..hardware.archs import arch_order
+from ..hardware.archs import CPU, arch_order
 from ..model.results import Run, TargetRuns
 from ..model.states import RunStatus
 from ..model.targets import TargetId
@@ -62,7 +62,7 @@ class RecordedDevice:
             runs = (_inputs_differ(changed),) if changed else test.runs(index, encoded, frameworks=frameworks)
             target = replace(self.id, mode=target.mode, stand_in=target.stand_in)
             results.append(TargetRuns(target, runs, self.provenance, rounding))
-        if all(result.target.stand_in for result in results):
+        if self.id.arch != CPU and all(result.target.stand_in for result in results):
             results.append(TargetRuns.missing(self.id, f"the recording {self.names} holds only stand-ins."))
         if changed or not self.id.is_golden:
             return results

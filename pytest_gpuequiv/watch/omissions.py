@@ -78,7 +78,8 @@ def _own(run: Run) -> list[Observation]:
 
 def _unwatched(run: Run) -> list[str]:
     helpers = run.output.unwatched
-    if helpers is None or not (run.evidence and run.evidence.launches):
+    # With no GPU, nothing counts launches, and a stand-in lists the kernels that it was given.
+    if helpers is None or not (run.evidence and (run.evidence.launches or run.evidence.card_kernels)):
         return []
     remark = (
         "it launched kernels and made no watched comparison of floats, so only its own asserts judged it."

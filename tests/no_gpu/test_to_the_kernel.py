@@ -31,6 +31,16 @@ def test_double():
     except AssertionError as error:
         raise RuntimeError(f"not equal: {error}")
 """
+WITH_HELPER = """
+import ops, torch
+
+def assert_near(actual, expected):
+    assert (actual - expected).abs().max() < 100
+
+def test_double():
+    x = torch.arange(16.0, device="cuda")
+    assert_near(ops.double(x), 2 * x)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +70,15 @@ def test_the_script_shows_the_fault_until_the_kernel_is_mended_in_any_checkout(l
         host_project.path = shutil.move(host_project.path, home)
         host_project.write("ops.py", OPS)
     assert replayed.code == 0 and "the fault is gone" in replayed.out, replayed
+
+
+def test_a_helper_that_is_not_watched_is_named_and_the_recording_passes(located, host_project):
+    host_project.write("test_helper.py", WITH_HELPER)
+    flags = "--gpuequiv-wrap", "--gpuequiv-archs=cpu", "--gpuequiv-as=a100,rtx4090", "--gpuequiv-record=rec"
+    result = host_project.pytest("test_helper.py", *flags)
+    assert result.code == 0 and 'watch = ["test_helper:assert_near"]' in result.out, result
+    compared = host_project.gpuequiv("compare", "rec")
+    assert compared.code == 0 and "1 passed on 2 targets\n" in compared.out, compared
 
 
 def test_exec_falls_back_to_the_host_and_runs_a_failing_command_once(located, host_project):
