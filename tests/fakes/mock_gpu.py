@@ -86,7 +86,10 @@ def build_library(path, images):
     for image in images.split():
         kind, arch = (1, image[3:]) if image.startswith("ptx") else (2, image[2:])
         body += struct.pack("<HHIQ12xI32x", kind, 0x101, 64, 0, int(arch))
-    fatbin = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+    build_around(path, struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body)
+
+
+def build_around(path, fatbin):
     source = Path(__file__).with_name("library.c")
     flags = ["-std=gnu17", "-shared", "-fPIC", f"-DBYTES={','.join(map(str, fatbin))}"]
     subprocess.check_call(["cc", *flags, source, "-ldl", "-o", path])

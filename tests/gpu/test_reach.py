@@ -118,6 +118,8 @@ def test_a_jit_of_the_users_own(wrapped):
     result = wrapped("own_jit", "rtx4090,b200", needs="cupy cuda.core")
     check(result, "test_branch[planted]", [FAILS, PASSES])
     check(result, "test_branch[healthy]", [PASSES, PASSES])
+    check(result, "test_library[planted]", [FAILS, PASSES])
+    check(result, "test_library[healthy]", [PASSES, PASSES])
     check(result, "test_fatbin", [PASSES, PASSES])
     check(result, "test_built_for_this_gpu", ["untried", "untried"], "fill")
     check(result, "test_jiterator", ["untried", "untried"], "twice")

@@ -1,5 +1,6 @@
 """Code that a program loads itself, and its questions to the driver. On mock GPUs, with real cubins."""
 
+import runpy
 import shutil
 import subprocess
 
@@ -36,6 +37,9 @@ def test_cubin_with_its_ptx(): mock_gpu.launch(built("lined"), "fill")
 def test_bare_cubin(): mock_gpu.launch(built("bare"), "fill")
 def test_bare_cubin_past_the_limit(): mock_gpu.launch(built("bare"), "fill", shared=140_000)
 def test_cubin_for_this_gpu(): mock_gpu.launch(pathlib.Path("90.bare").read_bytes(), "fill")
+def library(kind): return f"./lib{ask(75)}{ask(76)}{kind}.so"
+def test_library_with_its_ptx(): mock_gpu.launch_from(library("lined"), "fill")
+def test_bare_library_past_the_limit(): mock_gpu.launch_from(library("bare"), "fill", shared=140_000)
 def test_ptx(): mock_gpu.launch(mock_gpu.PTX)
 def test_ptx_past_the_limit(): mock_gpu.launch(mock_gpu.PTX, shared=140_000)
 
@@ -86,6 +90,13 @@ def result(tmp_path_factory, mock_gpus):
         commands += [[*nvcc, f"{arch}.bare"], [*nvcc, f"{arch}.lined", "-lineinfo"]]
     for command in commands:
         subprocess.check_call(command, cwd=project.path)
+    mock_gpu = runpy.run_path(str(FAKES / "mock_gpu.py"))
+    mock_gpu["build_library"](project.path / "lib90lined.so", "sm90")
+    mock_gpu["build_library"](project.path / "lib90bare.so", "sm90")
+    for kind, flags in {"bare": [], "lined": ["-lineinfo"]}.items():
+        nvcc = ["nvcc", "-fatbin", "-gencode=arch=compute_89,code=sm_89", *flags, "nvml/fill.cu", "-o", kind]
+        subprocess.check_call(nvcc, cwd=project.path)
+        mock_gpu["build_around"](project.path / f"lib89{kind}.so", (project.path / kind).read_bytes())
     project.write("gpuequiv.toml", "[cards.rtx4090]\nmemory_gib = 1")
     project.write("test_it.py", TESTS)
     flags = "--gpuequiv-as=rtx4090", "--gpuequiv-modes=native", "--gpuequiv-poison=off"
@@ -99,6 +110,8 @@ def result(tmp_path_factory, mock_gpus):
         ("test_bare_cubin", "compiles", "fill: its code for sm_89 holds no PTX"),
         ("test_bare_cubin_past_the_limit", "error", "needs 140000 bytes of shared memory"),
         ("test_cubin_for_this_gpu", "untried", "compiled or chosen for this GPU"),
+        ("test_library_with_its_ptx", "passed", ""),
+        ("test_bare_library_past_the_limit", "error", "needs 140000 bytes of shared memory"),
         ("test_ptx", "passed", ""),
         ("test_ptx_past_the_limit", "error", "needs 140000 bytes of shared memory"),
         ("test_cooperative[24]", "passed", ""),

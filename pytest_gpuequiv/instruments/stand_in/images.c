@@ -55,11 +55,23 @@ static int load_ported(const Load *load, Bytes image, char **lacking) {
 
 #define LACKING "it has the instruction %s, which this GPU lacks, in its code for sm_%d"
 
+/* For the card's code where this GPU has none of its own. If it cannot run here, kernels that do nothing take its
+ * place, so that their launches are still held to the card's limits. */
+static Treatment port_or_stub(const Load *load, Bytes source, Bytes code, int arch) {
+    char *lacking = NULL;
+    if (load_ported(load, source, &lacking)) return RAN;
+    Rewritten stubs = translated("stub", code);
+    if (stubs.ptx) load_instead(load, stubs);
+    if (lacking) return only_compiled(LACKING, lacking, arch);
+    return only_compiled("%s for sm_%d holds no PTX that can run on this GPU; with -lineinfo, a cubin does", "its code", arch);
+}
+
 /* Makes the driver load, from a library's fatbin, the source path that the card would. */
 static Treatment choose_image(const Load *load) {
     Image *wanted = best_image(load->fatbin, card.arch, 0);
     if (!wanted) return (Treatment){"fails", "it has no image for that card", .is_limited = 1, .lacks_image = 1};
     Image *twin = loads_on(wanted, host_arch) ? wanted : source_of(load->fatbin, wanted);
+    if (!best_image(load->fatbin, host_arch, 0)) return port_or_stub(load, bytes_of(twin), bytes_of(wanted), wanted->arch);
     char *lacking = NULL;
     if (loads_on(twin, host_arch)) {
         if (twin == best_image(load->fatbin, host_arch, 0) || hide_all_but(load, twin)) return RAN;
@@ -87,8 +99,7 @@ static Image describe_loose(const char *code) {
     return image;
 }
 
-/* Code that the program built or chose as it ran. If it is the card's and cannot run here, kernels that do nothing
- * take its place, so that their launches are still held to the card's limits. */
+/* Code that the program built or chose as it ran. */
 static Treatment treat_loose_code(const Load *load) {
     Bytes code = whole_image(load), source = code;
     if (card.arch == host_arch) return RAN;
@@ -105,13 +116,7 @@ static Treatment treat_loose_code(const Load *load) {
         if (!loads_on(&loose, card.arch) || (int)loose.arch == host_arch) return UNTRIED;
         if (loads_on(&loose, host_arch)) return RAN;
     }
-    char *lacking = NULL;
-    if (load_ported(load, source, &lacking)) return RAN;
-    Rewritten stubs = translated("stub", code);
-    if (stubs.ptx) load_instead(load, stubs);
-    if (lacking) return only_compiled(LACKING, lacking, wanted->arch);
-    return only_compiled("%s for sm_%d holds no PTX that can run on this GPU; with -lineinfo, a cubin does", "its code",
-                         wanted->arch);
+    return port_or_stub(load, source, code, wanted->arch);
 }
 
 static const char *text_in_tag(const Code *code, const char *name) { return copy_line(find_setting(code->tag, name)); }

@@ -7,11 +7,16 @@ import cupy
 import pytest
 
 SOURCE = """
+#if __CUDA_ARCH__ < 900
+#define IS_OLD 1
+#else
+#define IS_OLD 0
+#endif
 extern "C" __global__ void fill(int *x) {
     extern __shared__ int held[];
     held[threadIdx.x] = threadIdx.x;
     __syncthreads();
-    x[threadIdx.x] = held[threadIdx.x] + (__CUDA_ARCH__ < 900 ? ERROR : 0);
+    x[threadIdx.x] = held[threadIdx.x] + (IS_OLD ? ERROR : 0);
 }
 """
 twins = pytest.mark.parametrize("is_planted", [True, False], ids=["planted", "healthy"])
@@ -41,6 +46,17 @@ def by_nvcc(folder, kind, arch, error=0):
 @twins
 def test_branch(tmp_path, is_planted):
     check(by_nvcc(tmp_path, "cubin", this_arch(), error=int(is_planted)))
+
+
+@twins
+def test_library(tmp_path, is_planted):
+    """As TileLang builds one: with the card's cubin alone."""
+    (tmp_path / "fill.cu").write_text(SOURCE + 'extern "C" void run(int *x) { fill<<<1, 32, 128>>>(x); }')
+    flags = [f"-gencode=arch=compute_{this_arch()},code=sm_{this_arch()}", f"-DERROR={int(is_planted)}"]
+    subprocess.run(["nvcc", "-shared", "-Xcompiler=-fPIC", *flags, "fill.cu"], cwd=tmp_path, check=True)
+    x = cupy.zeros(32, "int32")
+    ctypes.CDLL(str(tmp_path / "a.out")).run(ctypes.c_void_p(x.data.ptr))
+    assert x.tolist() == list(range(32))
 
 
 def test_fatbin(tmp_path):
