@@ -11,7 +11,7 @@ demo: $(VENV)/.core
 	@set -e; if $(BIN)/python -c '$(HAS_GPU)' && command -v nvcc > /dev/null; then \
 		$(BIN)/pytest reference_kernels; \
 		echo "An ordinary suite with planted bugs, which this GPU finds by standing in for other cards:"; \
-		PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_*.py --tb=line \
+		PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_*.py --tb=line --show-capture=no \
 			--gpuequiv-wrap --gpuequiv-as=a100,rtx4090,b200 --gpuequiv-modes=native,configs || [ $$? = 1 ]; \
 	else \
 		echo "No GPU or no nvcc here: running the NumPy twins on cpu/native and cpu/baseline, against a recording from an sm90 GPU."; \
@@ -22,7 +22,7 @@ demo: $(VENV)/.core
 
 # It is meant to fail: each test has a planted bug that an H100 alone would not show.
 demo-no-gpu: $(VENV)/.triton
-	PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_triton.py --tb=line --gpuequiv-wrap \
+	PLANT_ALL=1 $(BIN)/pytest reference_kernels/other_cards/test_plain_triton.py --tb=line --show-capture=no --gpuequiv-wrap \
 		--gpuequiv-archs=cpu --gpuequiv-as=a100,rtx4090,h100 --gpuequiv-modes=configs || [ $$? = 1 ]
 
 test: $(VENV)/.test
