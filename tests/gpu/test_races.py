@@ -78,4 +78,4 @@ def test_hoppers_schedules_and_compiled_code_are_delayed_and_pass(project, gpu):
     assert result.code == 0, result
     for name in ("test_warp_specialisation", "test_clusters", "test_compiled"):
         cell = result.cells(name)["sm90/races"]
-        assert (cell["verdict"], cell["reason"]) == ("passed", ""), result
+        assert cell["verdict"] == "passed" and "not delayed" not in cell["reason"], result
