@@ -150,7 +150,9 @@ def assert_same_outline(upload, shape, dtype):
             Pair(Source(move(actual), ""), Source(move(expected), "")) for move in (upload, np.asarray)
         )
         coarse = Limits(1, 1, 0.002, 0, 1)  # under which the host sums every line
-        return DeviceBackend(on_device, layout).outline(wide), host_outline(on_host, layout, wide, coarse)
+        return DeviceBackend(on_device, layout).outline(wide, 0.01), host_outline(
+            on_host, layout, wide, 0.01, coarse
+        )
 
     device, host = outlines(actual)
     assert device.line_start[: len(host.line_start)] == pytest.approx(host.line_start)

@@ -38,6 +38,7 @@ def awkward_values(rng, shape):
     yield np.where(rng.random(shape) < rng.choice([0.01, 0.3]), rng.choice([-1e4, -999, 3e4]), values)
     yield np.where(rng.random(shape) < 0.1, rng.choice([np.inf, np.nan]), values)
     yield values * 10 ** rng.uniform(-40, 36)
+    yield values * np.where(rows < 0.3, 10 ** rng.uniform(-5, -4), 0.01)  # subnormal in float16
 
 
 def errors(rng, expected, limit):
@@ -108,7 +109,7 @@ def test_a_transposed_array_has_the_outline_of_its_copy(shape, dtype, most_lines
 
     def outline_of(store):
         pair = operands.Pair(*(operands.Source(store(side), "") for side in (jittered(expected), expected)))
-        return outline.host_outline(pair, layout, False, Limits(1, 1, 1, 1, 1))
+        return outline.host_outline(pair, layout, False, 0.0, Limits(1, 1, 1, 1, 1))
 
     transposed, plain = outline_of(lambda values: values.mT.copy().mT), outline_of(np.asarray)
     assert transposed[4:-1] == pytest.approx(plain[4:-1], rel=1e-4)
@@ -190,6 +191,13 @@ def test_a_large_pass_reports_bounds_and_says_so(shape):
             theirs.allowed or 0
         )
     assert measure(result, "rel L2").observed == pytest.approx(measure(full, "rel L2").observed, rel=1e-3)
+
+
+def test_a_step_of_a_subnormal_value_does_not_stop_a_quick_pass():
+    expected = normal((40_000, 3), "float16")
+    actual = jittered(expected, 1e-4)
+    actual[7, 1], expected[7, 1] = 6e-8, 0
+    assert "upper bound" in compare(actual, expected).notes[0]
 
 
 def test_a_leaf_among_many_reports_only_its_rel_l2():

@@ -274,11 +274,8 @@ class Leaf:
         number, whose = format_of(actual, expected), "expected"
         if actual == expected:
             return number, ""
-        if (
-            defaults.against_baseline()
-            and pair.expected.kind in "fc"
-            and number.eps > format_of(expected).eps
-        ):
+        is_coarser = pair.expected.kind in "fc" and number.eps > format_of(expected).eps
+        if is_coarser and defaults.against_baseline():
             # Or else the code under test would choose its own limits.
             number = replace(format_of(expected), complex=number.complex, wide=number.wide)
             whose = "the baseline"

@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from contextlib import ExitStack
 from ctypes import c_double, c_int64, c_uint64, create_string_buffer
 from typing import Any
 
@@ -18,7 +19,6 @@ from .sums import NOWHERE, Errors, Outline, Plan, Scales, Sums, Totals
 
 _READABLE = "float64", "float32", "float16", "bfloat16", "float8_e5m2", "float8_e4m3fn"
 _SPAN = 8  # columns of one thread
-_TRANSPOSED_LANES = 8  # threads across a strip, so that those of a warp read neighbours down the columns
 _LOAD_BYTES = 128  # that one thread has in flight
 _BLOCKS = 2  # that must fit on one SM
 _STEPS = 4, 32, 256  # the fewest lines of one thread, the fewest once the GPU is full, and the most
@@ -51,8 +51,10 @@ class DeviceBackend:
         views = actual, expected, pair.mask.view if pair.mask else None
         self._device = runtime.common_device(*filter(None, views))
         self._operands = operand_of(actual), operand_of(expected)
-        is_transposed = self._operands[1].axes > 1 and self._operands[1].strides[1] == 1
-        self._strips, self._blocks = _strips(layout, _TRANSPOSED_LANES if is_transposed else 32)
+        lanes, operand = 32, self._operands[1]
+        if operand.axes > 1 and operand.strides[1] == 1:  # transposed: a warp should read down the columns
+            lanes = 8 if layout.stack == 1 else 2
+        self._strips, self._blocks = _strips(layout, lanes)
         aligned = all(each.contiguous and each.pointer % 16 == 0 for each in self._operands)
         self._macros = {
             "ACTUAL": names[0],
@@ -80,18 +82,17 @@ class DeviceBackend:
         with using(self._device) as scratch:
             raw = runtime.fetch(self._sum(scratch, plan, spare)[0], self._store_bytes(plan.wide), np.uint8)
         _, _, dot, offset, *_, nonzero, _, nonfinite = _TOTALS.unpack_from(raw.data)
-        columns, rows = np.split(
-            raw[_TOTALS_BYTES:].view(plan.real).reshape(-1, _LINE).T[:5], [self._layout.places], 1
-        )
+        lines = raw[_TOTALS_BYTES:].view(plan.real).reshape(-1, _LINE).T[:5]
+        columns, rows = np.split(lines, [self._layout.places], axis=1)
         totals = Totals(dot=dot, offset=offset, nonzero=nonzero, nonfinite=nonfinite)
         return sums.summarise(self._layout, plan, rows, columns, totals)
 
-    def outline(self, wide: bool) -> Outline | None:
+    def outline(self, wide: bool, tiny: float) -> Outline | None:
         """The sums of the lines stay on the device."""
         layout, columns = self._layout, 0 if self._layout.folded else self._layout.columns
         blocks = min(-(-max(layout.height, columns) // _OUTLINE_LINES), _OUTLINE_BLOCKS)
         with using(self._device) as scratch:
-            arguments = [self._strips, self._sum(scratch, Plan(wide), None), c_int64(columns)]
+            arguments = [self._strips, self._sum(scratch, Plan(wide), None, tiny), c_int64(columns)]
             arguments += [c_double(sums.LOW_LINE), c_uint64(scratch.host)]
             self._module(wide).launch("gpuequiv_outline", [blocks], [THREADS], self._operands[1], *arguments)
             driver.synchronize()
@@ -105,47 +106,37 @@ class DeviceBackend:
         floor = sums.line_floor(layout, least, low, under)
         return Outline._make((*figures, math.sqrt(least), floor, top_peak, line_start))
 
-    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None) -> Any:
+    def _sum(self, scratch: DeviceScratch, plan: Plan, spare: Scales | None, tiny: float = 0.0) -> Any:
         """Launch the first pass, and return the `Sums` of close.cu."""
         size = self._store_bytes(plan.wide)
         base = scratch.store(size)
         runtime.clear(base, size)
         scales = _upload(scratch.pointer, plan, spare) if spare else create_string_buffer(_SCALES.size)
-        figures, columns = (c_double * 3)(plan.unit, plan.error_unit, plan.cut), base + _TOTALS_BYTES
+        figures, columns = (c_double * 4)(plan.unit, plan.error_unit, plan.cut, tiny), base + _TOTALS_BYTES
         outputs = (c_uint64 * 3)(base, columns, columns + self._layout.places * _LINE * plan.real.itemsize)
         self._launch("gpuequiv_sums", plan, figures, scales, outputs)
         return outputs
 
     def _launch(self, kernel: str, plan: Plan, *arguments: Any) -> None:
         """Both passes take the two arrays, the mask and the strips first."""
-        module, mask = self._module(plan.wide), self._host_mask
-        if mask is None:
-            operand = operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
-            module.launch(
-                kernel, [self._blocks], [THREADS], *self._operands, operand, self._strips, *arguments
-            )
-            return
-        with driver.allocation(mask.nbytes) as pointer:
-            driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
-            shape = self._layout.shape
-            operand = Operand.of(pointer, shape, np.broadcast_to(mask, shape).strides)
-            module.launch(
-                kernel, [self._blocks], [THREADS], *self._operands, operand, self._strips, *arguments
-            )
-            driver.synchronize()  # before its memory is freed
+        mask, shape = self._host_mask, self._layout.shape
+        operand = operand_of(self._mask.view) if self._mask and self._mask.view else Operand()
+        with ExitStack() as stack:
+            if mask is not None:
+                pointer = stack.enter_context(driver.allocation(mask.nbytes))
+                stack.callback(driver.synchronize)  # before that memory is freed
+                driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
+                operand = Operand.of(pointer, shape, np.broadcast_to(mask, shape).strides)
+            arguments = *self._operands, operand, self._strips, *arguments
+            self._module(plan.wide).launch(kernel, [self._blocks], [THREADS], *arguments)
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
         layout = self._layout
         size = _TOTALS_BYTES + 8 * math.prod(layout.map_shape)
         with runtime.zeroed(self._device, size) as base:
             grid = (c_int64 * 4)(layout.period, *layout.tile, layout.map_shape[1])
-            arguments = (
-                _upload(base + size, plan, scales),
-                grid,
-                c_uint64(base),
-                c_uint64(base + _TOTALS_BYTES),
-            )
-            self._launch("gpuequiv_errors", plan, *arguments)
+            outputs = c_uint64(base), c_uint64(base + _TOTALS_BYTES)
+            self._launch("gpuequiv_errors", plan, _upload(base + size, plan, scales), grid, *outputs)
             return _read_errors(runtime.fetch(base, size, np.uint8), layout)
 
 

@@ -34,22 +34,22 @@ class _Tile(NamedTuple):
         return np.ascontiguousarray(source.value[self.place].T)
 
 
-def host_outline(pair: Pair, layout: Layout, wide: bool, limits: Limits) -> Outline | None:
+def host_outline(pair: Pair, layout: Layout, wide: bool, tiny: float, limits: Limits) -> Outline | None:
     """None as soon as a block shows that the pair is no quick pass, as one with a NaN does."""
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
     tiles = _tiles(pair, layout, block := block_size(layout, real.itemsize))
     if tiles or size > block:
-        sums = _of_blocks(pair, layout, limits, real, tiles or blocks_of(layout, block))
+        sums = _of_blocks(pair, layout, limits, real, tiny, tiles or blocks_of(layout, block))
         if sums is None:
             return None
         (figures, rows, columns), values, is_settled = sums, None, False
     else:
         buffers = np.empty((3, size), real)
-        figures, values = _of_block(pair.actual.read(0, size), pair.expected.read(0, size), buffers)
+        figures, values = _of_block(pair.actual.read(0, size), pair.expected.read(0, size), tiny, buffers)
         if not _is_promising(figures, size, limits):
             return None
         # A small relative gap bounds every figure, so only the search for fills needs any line.
-        is_settled = figures[5] < min(limits.row, limits.column) * 0.9
+        is_settled = figures[5] < min(limits.row, limits.column) * (0.6 if tiny else 0.9)
         squares = _squares(values, buffers, with_errors=limits.row > _COARSE and not is_settled)
         rows = [run_sums(each, width) for each in squares]
         columns = [column_sums(each, layout.columns) for each in squares if not (layout.folded or is_settled)]
@@ -82,9 +82,7 @@ def _line_figures(layout: Layout, energy: float, rows: Any, columns: Any) -> tup
     return worst, math.sqrt(least), line_floor(layout, least, low, under)
 
 
-def _of_blocks(
-    pair: Pair, layout: Layout, limits: Limits, real: np.dtype[Any], blocks: Sequence[Block | _Tile]
-) -> Any:
+def _of_blocks(pair: Pair, layout: Layout, limits: Limits, real: Any, tiny: float, blocks: list[Any]) -> Any:
     """The figures, and the sums of each line and each column; None if they are not promising."""
     kinds, given_up = 1 + (limits.row > _COARSE), threading.Event()
     found: list[Figures] = []
@@ -95,7 +93,7 @@ def _of_blocks(
         for block in reversed(run):  # most faults lie at the end
             actual, expected = block.of(pair.actual), block.of(pair.expected)
             buffers, length = memory[:, : actual.size], actual.shape[1]
-            figures, values = _of_block(actual.ravel(), expected.ravel(), buffers)
+            figures, values = _of_block(actual.ravel(), expected.ravel(), tiny, buffers)
             if given_up.is_set() or not _is_promising(figures, actual.size, limits):
                 given_up.set()
                 break
@@ -139,7 +137,7 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
     return tiles
 
 
-def _of_block(actual: Array, expected: Array, buffers: Array) -> tuple[Figures, Array]:
+def _of_block(actual: Array, expected: Array, tiny: float, buffers: Array) -> tuple[Figures, Array]:
     """The figures, and `expected` in the working type. The gaps are left in the first of the buffers."""
     gaps, sizes, real = buffers[0], buffers[1], buffers.dtype
     is_half = actual.itemsize == 2 or expected.itemsize == 2
@@ -152,7 +150,10 @@ def _of_block(actual: Array, expected: Array, buffers: Array) -> tuple[Figures, 
     offset = dot(gaps, ones_of(real)[: gaps.size]) if is_half else 0.0
     relative = gap = gaps.item(np.abs(gaps, gaps).argmax())
     if 0 < gap < math.inf:
-        relative = sizes.item(np.divide(gaps, np.abs(expected, sizes), sizes).argmax())
+        np.abs(expected, sizes)
+        if tiny:
+            np.maximum(sizes, tiny, out=sizes)
+        relative = sizes.item(np.divide(gaps, sizes, sizes).argmax())
         if math.isnan(relative):  # zero over zero
             relative = float(np.fmax.reduce(sizes))
     return (*sums, offset, gap, relative), expected

@@ -27,9 +27,8 @@ from .outline import host_outline
 from .policy import CHECK, NOISE, Limits, Options, Shares, derive_limits
 from .sums import LINE_START, Outline
 
-_KEPT = (
-    1 << 15
-)  # elements. Arrays no larger are copied, so that their measures can be taken when they are read
+_KEPT = 1 << 15  # elements. Such arrays are copied, so that their measures can wait until they are read
+_WIDTHS = {2, 4, 8}  # in bytes. Narrower floats have rules of their own, and a double cannot hold wider ones
 _MARGIN = 0.96  # a size is rounded by up to 1/32, and sums round too
 _COARSEST_ELEMENT = 0.25  # past this limit, the rules that keep zeros from passing come into play
 _BOUNDS = "The figures of the worst parts are upper bounds, and each limit is the least for this shape."
@@ -43,17 +42,14 @@ def quick_pass(pair: Pair, number: Format, options: Options, subject: str, brief
     """
     layout, actual, expected = Layout.of(pair.expected.shape), pair.actual, pair.expected
     limits, steady = _least_limits(layout, number, options.precision, options.rel_l2)
-    if limits.element > _COARSEST_ELEMENT or not {actual.dtype.itemsize, expected.dtype.itemsize} <= {
-        2,
-        4,
-        8,
-    }:
+    if limits.element > _COARSEST_ELEMENT or not {actual.dtype.itemsize, expected.dtype.itemsize} <= _WIDTHS:
         return None
+    tiny = number.tiny if number.tiny > NARROW_RANGE[0] else 0.0  # only in float16 are subnormals common
     try:
         if actual.view and expected.view:
-            outline = DeviceBackend(pair, layout).outline(number.wide)
+            outline = DeviceBackend(pair, layout).outline(number.wide, tiny)
         else:
-            outline = host_outline(pair, layout, number.wide, limits)
+            outline = host_outline(pair, layout, number.wide, tiny, limits)
     except DEVICE_ERRORS:
         return None  # the full check says why
     if outline is None or not _surely_passes(outline, expected, layout, number, limits, steady):
@@ -63,8 +59,8 @@ def quick_pass(pair: Pair, number: Format, options: Options, subject: str, brief
     if outline.gap and layout.size <= _KEPT and actual.on_host and expected.on_host:
         kept = actual.value.copy("K"), expected.value.copy("K")  # the caller may write to its own
         return lazy_pass(CHECK, False, subject, lambda: _measured(*kept, number, options))
-    notes = (_BOUNDS,) if outline.gap else ()
-    return lazy_pass(CHECK, not outline.gap, subject, lambda: _bounded(outline, layout, limits), notes)
+    bounds = functools.partial(_bounded, outline, layout, number, limits)
+    return lazy_pass(CHECK, not outline.gap, subject, bounds, (_BOUNDS,) if outline.gap else ())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -85,7 +81,7 @@ def _surely_passes(
         return False  # `actual` may be one constant, which gets a note or a warning
     if not gap or (relative <= steady.gain and number.eps <= FLOAT32_EPS):
         return True  # any part of these values would pass, so it does not matter which are fills
-    gain, (line, element) = outline.gain / _MARGIN, _worst_parts(outline)
+    gain, (line, element) = outline.gain / _MARGIN, _worst_parts(outline, number)
     if outline.l2 > _MARGIN * limits.l2 or gain > limits.gain or element > limits.element:
         return False
     if line > limits.row or line > limits.column:
@@ -101,12 +97,14 @@ def _surely_passes(
     return not _may_have_wrong_tail(outline, expected, layout, number, _MARGIN * rms)
 
 
-def _worst_parts(outline: Outline) -> tuple[float, float]:
+def _worst_parts(outline: Outline, number: Format) -> tuple[float, float]:
     """Upper bounds on the figures of the worst line and the worst element."""
-    element = min(outline.relative, outline.gap / outline.floor if outline.floor else math.inf)
-    # Where squares have vanished, a line's own sums say nothing.
-    line = min(element, outline.worst_line) if outline.smallest > NARROW_RANGE[0] else element
-    return line / _MARGIN, element / _MARGIN
+    absolute = outline.gap / outline.floor if outline.floor else math.inf
+    # Raising subnormals to the smallest normal value, which no size is under, at most doubles a line's squares.
+    line = min(absolute, outline.relative * math.sqrt(2 if number.tiny > NARROW_RANGE[0] else 1))
+    if outline.smallest > NARROW_RANGE[0]:  # where squares have vanished, a line's own sums say nothing
+        line = min(line, outline.worst_line)
+    return line / _MARGIN, min(absolute, outline.relative) / _MARGIN
 
 
 def _may_hold_fills(outline: Outline, expected: Source, layout: Layout) -> bool:
@@ -122,9 +120,8 @@ def _may_have_wrong_tail(
         return False
     if layout.rows == 1 or outline.gap > NOISE * number.accumulator_eps * rms:
         return True
-    start = _start_of(
-        expected
-    )  # in a matrix of both signs only zeros count, in the place of values above that noise
+    # In a matrix of both signs only zeros count, and only in the place of values above that noise.
+    start = _start_of(expected)
     return not min(start) < 0 < max(start)
 
 
@@ -138,8 +135,8 @@ def _measured(actual: Array, expected: Array, number: Format, options: Options) 
     return compare_floats(pair, number, options, References()).measures
 
 
-def _bounded(outline: Outline, layout: Layout, limits: Limits) -> list[Measure]:
-    line, element = _worst_parts(outline)
+def _bounded(outline: Outline, layout: Layout, number: Format, limits: Limits) -> list[Measure]:
+    line, element = _worst_parts(outline, number)
     measures = [Measure("rel L2", outline.l2, limits.l2), Measure("gain", outline.gain, limits.gain)]
     if layout.height > 1:
         measures.append(Measure(f"worst {layout.line_name}", line, limits.row))

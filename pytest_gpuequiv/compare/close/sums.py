@@ -159,7 +159,7 @@ class Outline(NamedTuple):
     dot: float
     offset: float
     gap: float
-    relative: float  # the largest gap over its own expected value
+    relative: float  # the largest gap over its own expected value, or over a given `tiny` one if that is more
     worst_line: float  # the largest RMS error of a line over its own RMS; infinite if those were not summed
     smallest: float  # the least RMS of a line; this and `floor` may be left at 0
     floor: float  # an RMS that nine in ten of the rows reach, and of the columns; `smallest` for blocks

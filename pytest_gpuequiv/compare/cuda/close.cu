@@ -157,7 +157,7 @@ struct Task {
     INLINE int present(int line) const { return line >= end ? 0 : line == last_line ? last_count : count; }
 };
 
-struct Plan { double unit, error_unit, cut; };
+struct Plan { double unit, error_unit, cut, tiny; };
 
 // Doubles up to INVERSE, and then integers. gpuequiv_outline gives GAP, and those from WORST_LINE to TOP_LINE.
 enum Sum {
@@ -194,7 +194,7 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
     const Task task(grid);
     const int lanes = task.lanes, step = task.step, lane = task.lane, width = grid.width;
     const int left = task.left, column = task.column, begin = task.begin, end = task.end;
-    const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit;
+    const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit, tiny = plan.tiny;
     const bool careful = spare.line || cut < INFINITE, odd = lane & 1;
 
     real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0, relative = 0;
@@ -245,7 +245,8 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
             EACH(k) {
                 const real size = magnitude(theirs[k]), apart = magnitude(difference[k]);
                 peak = max(peak, size), gap = max(gap, apart);
-                relative = max(relative, WIDE ? apart / size : (real)__fdividef(apart, size));  // `max` ignores 0 / 0
+                const real over = max(size, tiny);
+                relative = max(relative, WIDE ? apart / over : (real)__fdividef(apart, over));  // it ignores 0 / 0
                 nonzero += size != 0;
                 Value e = times(theirs[k], unit), scaled = times(difference[k], error_unit);
                 if (WIDE && apart == INFINITE)  // the plain difference overflowed
