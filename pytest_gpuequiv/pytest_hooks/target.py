@@ -1,5 +1,6 @@
 """The pytest of one target, under --gpuequiv-wrap. It collects the suite, and runs each test that its parent names."""
 
+import gc
 import io
 import os
 import sys
@@ -207,6 +208,10 @@ class TargetHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
         self._files.note_fixtures_ready()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        gc.freeze()  # pytest is about to search for garbage several times, and the parent waits for that
 
     def hand_back(self) -> None:
         """The running test has asked for the fixture, which only the parent has."""

@@ -20,7 +20,7 @@ _OVERFLOW, _IS_FOLDER = 0x4000, 1 << 30
 _EVENT = struct.Struct("iIII")  # a watch, what happened, a cookie, and the length of the name that follows
 # The unique names that Python, CUDA's compilers, gcc and pytest make up. tmp_weights is not one.
 _MADE_UP = re.compile(
-    r"tmp(?!_[a-z]{7})\w{8}(\.|$)|tmpxft_|cc\w{6}(\.|$)|(pymp|pytest-of|gpuequiv|tempfile)-"
+    r"tmp(?!_[a-z]{7})\w{8}(\.|$)|tmp\w{8}\.(ptx|log)|tmpxft_|cc\w{6}(\.|$)|(pymp|pytest-of|gpuequiv|tempfile)-"
 )
 _NAMELESS = re.compile(r"#\d+")  # Linux shows a `tempfile.TemporaryFile` by its inode
 _TRIAL = re.compile(r"[a-z0-9_]{8}")  # each Python process writes one, to try the temporary folder

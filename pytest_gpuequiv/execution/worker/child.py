@@ -5,6 +5,7 @@ What a request runs is up to the *runner* that `Start` names: function/runner.py
 
 import ctypes
 import faulthandler
+import gc
 import os
 import pkgutil
 import socket
@@ -176,4 +177,6 @@ def main() -> Any:
         sys.path[:] = dict.fromkeys([*start.path, *sys.path])
         inside.install()
         forks.install()
-        return runner(Server(channel, start))
+        status = runner(Server(channel, start))
+    gc.freeze()  # searching PyTorch's objects for garbage would add a second to the exit
+    return status
