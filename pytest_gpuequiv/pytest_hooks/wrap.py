@@ -1,8 +1,6 @@
 """The pytest hooks of --gpuequiv-wrap in the user's own process: each test is run by the targets, and reported here."""
 
-import atexit
 import functools
-import gc
 import os
 from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
@@ -40,7 +38,6 @@ class WrapHooks:
         self._hooks, self._session = hooks, hooks.session
         self._config, self._env, self._started_early = config, env, started_early
         self._collected: dict[str, pytest.Item] = {}
-        atexit.register(gc.freeze)  # as in a worker, this makes the exit quick
 
     @functools.cached_property
     def _suite(self) -> WrappedSuite:

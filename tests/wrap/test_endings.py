@@ -215,3 +215,13 @@ def test_the_short_summary_and_tb_line_name_the_target_and_the_cause(project, fl
     section = result.out.partition("= FAILURES =")[2].partition("\n=")[0]
     lines = [line for line in section.splitlines()[1:] if not line.startswith("[gw")]  # xdist's own
     assert len(lines) == len(causes), result
+
+
+def test_a_file_that_is_left_open_is_flushed(project):
+    tests = """
+        class Log:
+            file = open("log", "a")
+        def test_a(): Log.file.write("kept ")
+    """
+    result = write_tests(project, tests).pytest(*WRAP)
+    assert (project.path / "log").read_text() == "kept kept ", result

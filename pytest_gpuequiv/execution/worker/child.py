@@ -5,7 +5,6 @@ What a request runs is up to the *runner* that `Start` names: function/runner.py
 
 import ctypes
 import faulthandler
-import gc
 import os
 import pkgutil
 import socket
@@ -177,6 +176,4 @@ def main() -> Any:
         sys.path[:] = dict.fromkeys([*start.path, *sys.path])
         inside.install()
         forks.install()
-        status = runner(Server(channel, start))
-    gc.freeze()  # searching PyTorch's objects for garbage would add a second to the exit
-    return status
+        return runner(Server(channel, start))
