@@ -13,7 +13,7 @@ from .attempts import Attempts
 from .base import Instrument
 
 _WHOLE_PROCESS: Variation = {}
-_OWN_CODE: Variation = {"own_ptx": {}}
+OWN_CODE: Variation = {"own_ptx": {}}
 _NO_FILE = ""  # among the obstacles: a run that compiled nothing, with no file to blame
 
 
@@ -36,7 +36,7 @@ class OwnPtx(Instrument):
         """
         own = None
         if attempts.memory:
-            own = attempts.unsettled(_OWN_CODE)
+            own = attempts.unsettled(OWN_CODE)
             libraries = _libraries(own)
             if libraries & attempts.memory.keys() or not libraries:
                 return _own_runs(attempts, own)
@@ -45,7 +45,7 @@ class OwnPtx(Instrument):
         if not obstacles:
             return attempts.repeated(_WHOLE_PROCESS, whole)
         attempts.memory.update(obstacles)
-        return _own_runs(attempts, own or attempts.unsettled(_OWN_CODE))
+        return _own_runs(attempts, own or attempts.unsettled(OWN_CODE))
 
 
 def _libraries(run: Run) -> set[str]:
@@ -72,7 +72,7 @@ def _obstacles(run: Run) -> dict[str, str]:
 
 
 def _own_runs(attempts: Attempts, first: Run) -> list[Run]:
-    runs = attempts.repeated(_OWN_CODE, first)
+    runs = attempts.repeated(OWN_CODE, first)
     compiled_nothing = first.status == RunStatus.OK and first.evidence and first.evidence.jit is False
     blamed = sorted(_libraries(first) & attempts.memory.keys())
     if compiled_nothing and blamed and not (first.evidence and first.evidence.load_errors):

@@ -17,6 +17,7 @@ import pytest
 from ..config.file import load_config
 from ..config.settings import CallOptions, parse_settings
 from ..execution.executor import Executor
+from ..execution.modes import mode_of
 from ..execution.suite.job import lease_pytest
 from ..execution.suite.messages import Invocation
 from ..execution.worker.parent import Worker
@@ -40,7 +41,7 @@ def targets_at_once(config: pytest.Config, session: Session) -> int:
 
 
 def start_workers(config: pytest.Config, session: Session, invocation: Invocation) -> list[Worker]:
-    """Start those that are not running."""
+    """Start those that are not running. With cores to spare, that includes those that a test may never need."""
     has_spare_cores = targets_at_once(config, session) > len(session.targets(CallOptions()))
     return list(each_worker(session, invocation, are_all_wanted=has_spare_cores))
 
@@ -57,8 +58,9 @@ def each_worker(
     if any(target.card and target.arch == CPU for target in targets) and not are_all_wanted:
         targets = [target for target in targets if target.card or target.arch != CPU]
     for target in targets:
-        with lease_pytest(session.executor, invocation, target, {}, policy) as worker:
-            yield worker
+        for variation in mode_of(target).likely_variations if are_all_wanted else [{}]:
+            with lease_pytest(session.executor, invocation, target, variation, policy) as worker:
+                yield worker
 
 
 def early_invocation(config: pytest.Config, session: Session, first_env: Mapping[str, str]) -> Invocation:

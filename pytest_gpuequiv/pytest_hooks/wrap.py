@@ -54,7 +54,7 @@ class WrapHooks:
     def _collections(self) -> list[Collection]:
         """Wait for each target's. A worker whose head start failed is replaced as it is borrowed again."""
         session, invocation = self._session, self._suite.invocation
-        for worker in each_worker(session, invocation):
+        for worker in start_workers(self._config, session, invocation):
             if worker in self._started_early:
                 worker.ready(session.settings.timeout)
         workers = list(each_worker(session, invocation))

@@ -405,3 +405,21 @@ def test_a_conftest_file_may_still_choose_the_targets(suite):
     files = {"conftest.py": "def pytest_configure(config): config.option.gpuequiv_modes = ['baseline']"}
     result = suite("def test_it(): pass", *WRAP, "--gpuequiv-jobs=2", files=files)
     assert (result.code, result.verdicts("test_it")) == (0, {"cpu/baseline": "passed"}), result
+
+
+def test_both_processes_of_the_mode_ptx_start_at_once(suite, mock_gpus, tmp_path):
+    tests = """
+        import mock_gpu, os
+        def test_it():
+            mock_gpu.launch(mock_gpu.CUBIN)  # so ptx needs its second process
+    """
+    conftest = """
+end = time.monotonic() + 60
+while len(list(BOARD.iterdir())) < 4:
+    assert time.monotonic() < end
+    time.sleep(0.01)
+"""
+    env = mock_gpus("90:Mock H100") | {"BOARD_CACHE": str(tmp_path)}
+    files = {"conftest.py": CONFTEST + conftest}
+    result = suite(tests, "--gpuequiv-wrap", "--gpuequiv-jobs=3", env=env, files=files)
+    assert (result.code, len(list(tmp_path.iterdir()))) == (0, 4), result

@@ -1,5 +1,6 @@
 """What a mode is."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ from ...instruments.attempts import Attempts
 from ...model.devices import Device
 from ...model.evidence import Evidence
 from ...model.results import Run
-from ...model.targets import DISABLE_JIT, FORCE_JIT, Changes, Target
+from ...model.targets import DISABLE_JIT, FORCE_JIT, Changes, Target, Variation
 
 JIT_VARIABLES = (FORCE_JIT, DISABLE_JIT, "CUDA_FORCE_JIT", "CUDA_DISABLE_JIT")
 
@@ -29,6 +30,8 @@ class Mode:
     pattern: ClassVar[str] = ""  # a regular expression for the names that mean this mode
     example: ClassVar[str] = ""  # one such name, for messages
     rank: ClassVar[int] = 0  # the order of the modes that run unasked: the first is the baseline
+    # Its runs are likely to need a process for each of these, which may be started ahead of time.
+    likely_variations: ClassVar[Sequence[Variation]] = ({},)
 
     def __init__(self, name: str) -> None:
         self.name = name

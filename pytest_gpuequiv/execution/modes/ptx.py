@@ -2,7 +2,7 @@
 
 from ...hardware.archs import Arch, cuda_arch
 from ...instruments.attempts import Attempts
-from ...instruments.own_ptx import OwnPtx
+from ...instruments.own_ptx import OWN_CODE, OwnPtx
 from ...model.devices import Device
 from ...model.results import Run
 from ...model.states import RunStatus
@@ -15,6 +15,7 @@ class Ptx(Mode):
 
     pattern = example = "ptx"
     rank = 2
+    likely_variations = ({}, OWN_CODE)
 
     def applies_to(self, device: Device) -> bool:
         return device.is_cuda
