@@ -9,6 +9,7 @@ import ctypes
 import functools
 import math
 import struct
+import threading
 from importlib import resources
 from typing import NamedTuple
 
@@ -90,14 +91,18 @@ def _tables() -> tuple[Array, Array]:
     return 2 * bits.astype(np.uint64) + 1, bits * 2.0**-31 - 1
 
 
-@functools.cache
-def _scratch() -> tuple[Array, Array]:
-    """For a block's values, and its terms of the digest. New arrays would cost more in page faults than the sums do."""
-    return np.empty(_BLOCK), np.empty(_BLOCK, np.uint64)
+class _Block(threading.local):
+    """Each thread's memory for one block. New arrays would cost more in page faults than the sums do."""
+
+    def __init__(self) -> None:
+        self.values = np.empty(_BLOCK)
+        self.terms = np.empty(_BLOCK, np.uint64)  # of the digest
+
+
+_block = _Block()
 
 
 def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
-    """Only one thread may call it at a time."""
     buffer = _as_numbers(buffer)
     array = buffer.elements(buffer.read()).reshape(-1)
     fresh = unwritten_bits(pattern, buffer.itemsize)
@@ -108,7 +113,7 @@ def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
         for block, start in enumerate(range(0, array.size, _BLOCK)):
             part = array[start : start + _BLOCK]
             count = part.size
-            values, terms = (memory[:count] for memory in _scratch())
+            values, terms = _block.values[:count], _block.terms[:count]
             bits = part.view(f"u{buffer.itemsize}")
             values[:], terms[:] = part, bits
             if buffer.itemsize == 8:
@@ -131,8 +136,8 @@ def sketch_on_host(buffer: Buffer, pattern: int) -> bytes:
 
 
 def _weighted_sums(count: int, weights: Array) -> Array:
-    """Of the first `count` values in the scratch memory. NumPy adds long rows faster than rows of eight."""
-    values, stop = _scratch()[0], count + -count % _WIDE_ROW
+    """Of the first `count` values of the block. NumPy adds long rows faster than rows of eight."""
+    values, stop = _block.values, count + -count % _WIDE_ROW
     values[count:stop] = 0
     rows = values[:stop].reshape(-1, _WIDE_ROW), weights[:stop].reshape(-1, _WIDE_ROW)
     return np.asarray(np.einsum("ij,ij->j", *rows).reshape(-1, _SUMS).sum(0))

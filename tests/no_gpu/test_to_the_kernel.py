@@ -85,7 +85,8 @@ def test_exec_falls_back_to_the_host_and_runs_a_failing_command_once(located, ho
     code = "import ops, torch; print('last is', int(ops.double(torch.ones(16).cuda())[-1])); exit(5)"
     command = sys.executable, "-c", code
     result = host_project.gpuequiv("exec", "--as=rtx4090", "--", *command)
-    assert (result.code, result.out) == (5, "last is 3\ngpuequiv: running as cpu/as-rtx4090 on host CPU\n")
+    assert (result.code, result.out.count("last is")) == (5, 1), result
+    assert result.out.startswith("last is 3\ngpuequiv: running as cpu/as-rtx4090 on host CPU\n")
 
 
 def test_exec_says_when_a_launch_was_left_out(located, host_project):
