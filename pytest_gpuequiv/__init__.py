@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .compare.close import assert_aggregate_close as assert_aggregate_close
     from .compare.exact import assert_exact as assert_exact
-    from .compare.files import assert_files_close as assert_files_close
+    from .compare.files.assert_files import assert_files_close as assert_files_close
     from .compare.noise.rounding import rounding_reruns as rounding_reruns
     from .compare.registry import register_check as register_check
     from .compare.result import Comparison as Comparison
     from .compare.result import EquivalenceError as EquivalenceError
     from .compare.result import LooseToleranceWarning as LooseToleranceWarning
     from .compare.result import Measure as Measure
-    from .compare.sets import assert_set_equal as assert_set_equal
-    from .compare.tables import assert_tables_close as assert_tables_close
-    from .compare.topk import assert_topk_equal as assert_topk_equal
-    from .compare.topk import assert_topk_valid as assert_topk_valid
+    from .compare.sets.assert_set import assert_set_equal as assert_set_equal
+    from .compare.tables.assert_tables import assert_tables_close as assert_tables_close
+    from .compare.topk.equal import assert_topk_equal as assert_topk_equal
+    from .compare.topk.valid import assert_topk_valid as assert_topk_valid
     from .current import current_target as current_target
     from .execution.command.build import Build as Build
     from .formats.readers import register_reader as register_reader
@@ -45,11 +45,11 @@ _HOMES = {
     "assert_aggregate_close": "compare.close",
     "assert_covers": "hardware.binaries.covers",
     "assert_exact": "compare.exact",
-    "assert_files_close": "compare.files",
-    "assert_set_equal": "compare.sets",
-    "assert_tables_close": "compare.tables",
-    "assert_topk_equal": "compare.topk",
-    "assert_topk_valid": "compare.topk",
+    "assert_files_close": "compare.files.assert_files",
+    "assert_set_equal": "compare.sets.assert_set",
+    "assert_tables_close": "compare.tables.assert_tables",
+    "assert_topk_equal": "compare.topk.equal",
+    "assert_topk_valid": "compare.topk.valid",
     "current_target": "current",
     "read_table": "formats.tables",
     "register_check": "compare.registry",

@@ -32,7 +32,7 @@ MAY_IMPORT = {
     "execution": "compare.result formats frameworks hardware instruments probe",
     "recording": "execution formats frameworks",
     "report": "compare.result",
-    "config": "compare.defaults compare.output_options execution hardware",
+    "config": "compare.defaults execution hardware",
     "watch": "compare formats frameworks report.model",
     "judging": "compare config execution formats hardware instruments recording report watch",
     "locating": "compare execution formats instruments judging report tracing",

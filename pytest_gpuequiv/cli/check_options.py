@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from ..compare.output_options import validate_file_options, validate_outputs
+from ..compare.defaults import validate_file_options, validate_outputs
 from .table_options import TABLE_FLAGS, add_table_arguments, given, table_options
 
 _FLAGS = ("ignore_lines", "rel_l2", "precision", "scale", "outliers", "bits", "modulus", "dtype", "shape")

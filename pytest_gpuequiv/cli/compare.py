@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from ..compare.apply import verdict_of
-from ..compare.defaults import use_limits
-from ..compare.files import assert_files_close
-from ..compare.output_options import use_outputs
+from ..compare.defaults import use_limits, use_outputs
+from ..compare.files.assert_files import assert_files_close
 from ..config.file import Config, load_config
 from ..hardware.archs import parse_archs
 from ..model.states import CellVerdict, Outcome

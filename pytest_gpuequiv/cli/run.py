@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ..compare.files import assert_files_close
+from ..compare.files.assert_files import assert_files_close
 from ..config.settings import CallOptions
 from ..execution.command.build import Build
 from ..execution.command.harnesses import HARNESSES, Harness, harness_of

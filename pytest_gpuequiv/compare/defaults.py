@@ -1,6 +1,7 @@
-"""Default limits of `assert_aggregate_close` for each dtype. Importing this does not import NumPy."""
+"""Validates and holds the config file's defaults, by dtype and by output. Importing this does not import NumPy."""
 
 import numbers
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -13,10 +14,20 @@ LIMIT_NAMES = ("rel_l2", "precision", "scale", "rtol", "atol", "outliers")
 MANY_PARTS = 50  # leaves or files. Nobody reads every figure of so many that pass
 RELATIVE, ELEMENTWISE = ("rel_l2", "precision", "scale"), ("rtol", "atol")
 _ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+_ARITHMETIC = {"tf32": "tf32", "tensorfloat32": "tf32", "fp8_accumulation": "fp8_accumulation"}
 
 # The limits by dtype, and whether `expected` is a baseline.
 _setting: ContextVar[tuple[Mapping[str, Any], bool]] = ContextVar("gpuequiv_limits", default=({}, False))
 _among_many = ContextVar("gpuequiv_among_many", default=False)
+
+OptionsByOutput = Mapping[str, Mapping[str, Any]]
+
+# Those of `assert_files_close` that can be given for one output.
+OPTION_NAMES = (
+    *("ignore_lines", "ignore", "key", "exact", "where", "aggregates", "group_by", "false_alarm", "schema"),
+    *("read", "mask", "truth", "bits", "modulus", "dtype", "shape", *LIMIT_NAMES),
+)
+configured_outputs: ContextVar[OptionsByOutput] = ContextVar("gpuequiv_outputs")
 
 
 def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -25,22 +36,22 @@ def validate_limits(table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         raise ValueError(f"limits={table!r}: give a table for each dtype, as in float32 = {{rel_l2 = 1e-4}}")
     checked: dict[str, dict[str, Any]] = {}
     for key, options in table.items():
-        name = _dtype_name(key)
-        if name is None:
+        dtype = numeric_dtype(key)
+        if dtype is None:
             raise ValueError(f"limits for {key!r}: that is not a numeric dtype, such as float32 or bfloat16")
-        if name in checked:
-            raise ValueError(f"limits for {key!r}: {name} is given twice")
+        if dtype.name in checked:
+            raise ValueError(f"limits for {key!r}: {dtype.name} is given twice")
         if not isinstance(options, Mapping):
             raise ValueError(f"limits for {key}: {options!r} is not a table, such as {{rel_l2 = 1e-4}}")
         try:
-            checked[name] = validate_options(options)
+            checked[dtype.name] = validate_options(options)
         except (TypeError, ValueError) as error:
             raise ValueError(f"limits for {key}: {error}") from None
     return checked
 
 
 @contextmanager
-def set_within(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def _set_within(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -53,7 +64,7 @@ def use_limits(table: Mapping[str, Any], *, baseline: bool = False) -> AbstractC
 
     `baseline` says that `expected` is another target's output, and not a reference that may have a wider type.
     """
-    return set_within(_setting, (validate_limits(table), baseline))
+    return _set_within(_setting, (validate_limits(table), baseline))
 
 
 def against_baseline() -> bool:
@@ -62,7 +73,7 @@ def against_baseline() -> bool:
 
 def judging_parts(count: int) -> AbstractContextManager[None]:
     """Inside the block, `among_many` says whether an output has so many parts that a pass needs no detail."""
-    return set_within(_among_many, among_many() or count > MANY_PARTS)
+    return _set_within(_among_many, among_many() or count > MANY_PARTS)
 
 
 def among_many() -> bool:
@@ -118,20 +129,18 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def _precision(value: Any) -> str:
-    if isinstance(value, str) and value.lower() in ("tf32", "tensorfloat32"):
-        return "tf32"
-    if isinstance(value, str) and value.lower() == "fp8_accumulation":
-        return "fp8_accumulation"
-    name = _dtype_name(value)
-    if name is None or not name.startswith(("float", "bfloat", "complex")):
+    if isinstance(value, str) and value.lower() in _ARITHMETIC:
+        return _ARITHMETIC[value.lower()]
+    dtype = numeric_dtype(value)
+    if dtype is None or not dtype.name.startswith(("float", "bfloat", "complex")):
         raise ValueError(
             f'precision={value!r}: give "tf32", "fp8_accumulation" or a float dtype, such as "bfloat16"'
         )
-    return name
+    return str(dtype.name)
 
 
-def _dtype_name(value: Any) -> str | None:
-    """NumPy's name for a numeric dtype of any framework; None for anything else."""
+def numeric_dtype(value: Any) -> Any:
+    """NumPy's type for a numeric dtype of any framework, or for its name; None for anything else."""
     import numpy as np
 
     from ..formats.arrays import dtype_named, is_extended
@@ -144,5 +153,58 @@ def _dtype_name(value: Any) -> str | None:
     except (TypeError, ValueError, SyntaxError):
         return None
     if dtype.kind in "biufc" or is_extended(dtype):
-        return dtype.name
+        return dtype
     return None
+
+
+def validate_outputs(table: Any) -> dict[str, dict[str, Any]]:
+    """Check a mapping from a glob to the options of the outputs that it matches."""
+    example = 'give options for each name or glob, as in {"*.csv": {"key": "id"}}'
+    if not isinstance(table, Mapping):
+        raise TypeError(f"outputs={table!r}: {example}")
+    for pattern, options in table.items():
+        if not (isinstance(pattern, str) and isinstance(options, Mapping)):
+            raise TypeError(f"outputs has {pattern!r}: {options!r}: {example}")
+        try:
+            validate_file_options(options)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"options for {pattern!r}: {error}") from None
+    return {pattern: dict(options) for pattern, options in table.items()}
+
+
+def validate_file_options(options: Mapping[str, Any]) -> None:
+    """Find bad values now: two files that are equal would never put them to use."""
+    for name in options.keys() - {*OPTION_NAMES}:
+        raise TypeError(f"{name!r} is not an option for files{did_you_mean(name, OPTION_NAMES)}")
+    limits = {name: value for name, value in options.items() if name in LIMIT_NAMES}
+    for name in ("rtol", "atol"):
+        if isinstance(limits.get(name), Mapping):
+            for part, value in limits.pop(name).items():
+                require_number(f"{name}[{part!r}]", value)
+    validate_options(limits)
+    for name in (*LIMIT_NAMES, "ignore_lines", "key", "aggregates") if options.get("bits") else ():
+        if options.get(name) not in (None, ()):
+            raise ValueError(
+                f"the options bits and {name} belong to different checks: give each output its own"
+            )
+    line_patterns(options.get("ignore_lines"))
+
+
+def line_patterns(value: Any) -> list[re.Pattern[str]]:
+    """The option `ignore_lines`, compiled."""
+    if isinstance(value, str | re.Pattern):
+        value = [value]
+    patterns = []
+    for text in value or ():
+        try:
+            patterns.append(re.compile(text))
+        except (re.error, TypeError) as error:
+            raise ValueError(f"ignore_lines={text!r} is not a regular expression: {error}") from None
+        if patterns[-1].search("") and patterns[-1].search("\0"):
+            raise ValueError(f"ignore_lines={text!r} matches every line: look for a stray | or *")
+    return patterns
+
+
+def use_outputs(table: OptionsByOutput) -> AbstractContextManager[None]:
+    """Make `table` the defaults of `assert_files_close` inside the block."""
+    return _set_within(configured_outputs, table)

@@ -260,15 +260,12 @@ class _Tally:
         ):  # which imports this
             hint = "if rounding may differ, as with atomic sums, assert_aggregate_close would pass."
             yield hint, partial(close.function, actual, expected)
-        elif isinstance(gap, int) and not self.modulus and _could_be_prime(gap):
+        elif isinstance(gap, int) and not self.modulus and _SMALLEST_FIELD < gap < _LARGEST_FIELD:
+            if pow(3, gap - 1, gap) != 1:  # Fermat's test
+                return
             hint = f"every gap is one prime: in that field, modulus={gap:#x} would pass."
             if _residues(np.asarray(to_numpy(expected)).ravel(), gap).any():  # or else zeros would pass too
                 yield hint, partial(assert_exact, actual, expected, modulus=gap)
-
-
-def _could_be_prime(gap: int) -> bool:
-    """Fermat's test, for gaps the size of a prover's field."""
-    return _SMALLEST_FIELD < gap < _LARGEST_FIELD and pow(3, gap - 1, gap) == 1
 
 
 def _changed(actual: Array, expected: Array) -> Array:

@@ -14,11 +14,11 @@ AnyCheck = TypeVar("AnyCheck", bound=Check)
 _BUILT_IN = {
     "assert_aggregate_close": "close",
     "assert_exact": "exact",
-    "assert_files_close": "files",
-    "assert_set_equal": "sets",
-    "assert_tables_close": "tables",
-    "assert_topk_equal": "topk",
-    "assert_topk_valid": "topk",
+    "assert_files_close": "files.assert_files",
+    "assert_set_equal": "sets.assert_set",
+    "assert_tables_close": "tables.assert_tables",
+    "assert_topk_equal": "topk.equal",
+    "assert_topk_valid": "topk.valid",
 }
 
 

@@ -26,11 +26,7 @@ def require_integer(name: str, value: Any, least: float = -math.inf) -> int:
 
 
 def require_flag(name: str, value: Any) -> None:
-    if isinstance(value, bool):
-        return
-    import numpy as np  # not at the top: the config file is validated without NumPy
-
-    if not isinstance(value, np.bool_):
+    if type(value).__name__ not in ("bool", "bool_"):  # NumPy's too, which this module must not import
         raise TypeError(f"{name}={value!r} must be True or False")
 
 

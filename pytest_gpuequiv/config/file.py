@@ -10,8 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
-from ..compare.defaults import validate_limits
-from ..compare.output_options import validate_outputs
+from ..compare.defaults import validate_limits, validate_outputs
 from ..hardware.archs import parse_archs, parse_version, split_names
 from ..hardware.cards import CARD_KEYS, CARDS, described_card
 from ..hardware.platforms import PLATFORMS

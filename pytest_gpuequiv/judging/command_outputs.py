@@ -9,9 +9,8 @@ from typing import Any
 from ..compare.close import assert_aggregate_close
 from ..compare.defaults import LIMIT_NAMES
 from ..compare.exact import assert_exact
-from ..compare.files.one_file import compare_file
+from ..compare.files.one_file import apply_to_files, compare_file
 from ..compare.files.options import Given, OptionBook
-from ..compare.files.other_checks import apply_to_files
 from ..compare.metrics import Metric, compare_metrics
 from ..compare.registry import Check, bound_options, known_check, name_of
 from ..compare.result import Comparison, combine

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..compare.apply import verdict_of
-from ..compare.defaults import use_limits
+from ..compare.defaults import use_limits, use_outputs
 from ..compare.files.parts import blames_reruns
-from ..compare.output_options import use_outputs
 from ..compare.registry import known_check
 from ..compare.result import Comparison
 from ..config.file import Config

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ..compare.close import assert_aggregate_close
+from ..compare.defaults import OPTION_NAMES
 from ..compare.exact import assert_exact
-from ..compare.output_options import OPTION_NAMES
 from ..compare.registry import Check, known_check, name_of
 from ..model.results import CallResults, CommandResult
 from ..suggest import did_you_mean

@@ -9,8 +9,7 @@ from typing import Any
 
 import pytest
 
-from ..compare.defaults import use_limits
-from ..compare.output_options import use_outputs
+from ..compare.defaults import use_limits, use_outputs
 from ..compare.result import EquivalenceError
 from ..config.settings import CallOptions
 from ..current import driving_targets

@@ -129,7 +129,7 @@ def test_structure_attributes_and_ignoring_by_path(tmp_path):
     assert "ignore='@date'" in failure(new, old) and "timers/total" in failure(new, old, ignore="@date")
     assert verdict(new, old, ignore=["/timers", "*@date"]) == "identical"
     assert verdict(new, old, ignore="timers", ignore_lines="May|June") == "identical"
-    with pytest.raises(ValueError, match="Did you mean 'timers/total'"):
+    with pytest.raises(ValueError, match="did you mean 'timers/total'"):
         verdict(new, old, ignore="timer/total")
 
     old = hdf5(tmp_path / "old", common)

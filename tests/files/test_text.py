@@ -195,7 +195,7 @@ def test_a_text_that_is_one_table_takes_the_options_of_tables(tmp_path, separato
     )
     files = pair(tmp_path, *(text.replace("_", separator) for text in texts), name="out.txt")
     assert verdict(*files, key="p") == "identical"
-    with pytest.raises(ValueError, match=r"no output used key='pp'.*Did you mean 'p'"):
+    with pytest.raises(ValueError, match=r"no output used key='pp'.*did you mean 'p'"):
         verdict(*files, key="pp")
 
 

@@ -13,7 +13,7 @@ from ...formats.arrays import to_numpy
 from ..apply import verdict_of
 from ..precision import epsilon_of, lone_tolerance
 from ..result import Comparison
-from ..sets import assert_set_equal
+from ..sets.assert_set import assert_set_equal
 from ..suggestions import round_up
 from .evidence import find_evidence
 from .measure import Observed, Trial, measures_of

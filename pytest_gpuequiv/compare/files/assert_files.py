@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ...formats.folders import files_under, natural_order
 from ..defaults import judging_parts
 from ..noise.prediction import rerun_list
+from ..registry import register_check
 from ..result import Comparison, Draft, at_path
 from .one_file import compare_file
 from .options import Given, OptionBook
@@ -98,7 +99,7 @@ def assert_files_close(
     """
     options = {name: value for name, value in locals().items() if value is not _DEFAULTS.get(name, value)}
     __tracebackhide__ = True
-    ours, theirs, *reruns = map(_existing, (actual, expected, *rerun_list(noise)))
+    ours, theirs, *reruns = map(_existing, (actual, expected, *rerun_list(options.pop("noise", None))))
     is_folder = theirs.is_dir()
     for path in (ours, *reruns):
         if path.is_dir() != is_folder:
@@ -115,10 +116,8 @@ def assert_files_close(
     return comparison.checked()
 
 
-# Only the options that differ from these are handed on. The reruns go another way.
-_DEFAULTS = {
-    name: value for name, value in (assert_files_close.__kwdefaults__ or {}).items() if name != "noise"
-}
+register_check(assert_files_close, takes_paths=True)
+_DEFAULTS = assert_files_close.__kwdefaults__ or {}  # only the options that differ from these are handed on
 
 
 def _existing(path: Any) -> Path:

@@ -1,17 +1,24 @@
-"""Finds what kind two files are, opens them, and hands them to the comparison for that kind."""
+"""Finds what kind two files are, opens them, and hands them to the comparison for that kind, or to another check."""
 
 import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...formats import readers
+from ...formats.arrays import StoredArray
 from ...formats.errors import CannotOpen
 from ...formats.readers import Reader, reader_of, small_contents
+from ..apply import compare_values
+from ..defaults import use_outputs
+from ..exact import assert_exact
+from ..registry import Check, bound_options, known_check
 from ..result import Comparison
-from .options import OutputOptions
+from .options import OptionBook, OutputOptions
 from .parts import CHECK
 from .quick import quick_pass
 from .raw import compare_bytes, compare_unknown, read_raw
@@ -32,7 +39,7 @@ def compare_file(
 
     `as_table` reads any text as a table.
     """
-    if options.is_empty and not (reruns or as_table) and isinstance(expected, str | os.PathLike):
+    if not (options.settings or reruns or as_table) and isinstance(expected, str | os.PathLike):
         suffix = "." + os.fspath(actual).rpartition(".")[2]
         left, right = small_contents(actual, suffix), small_contents(expected, suffix)
         if left and right and (result := quick_pass(left, right, is_csv=suffix == ".csv")):
@@ -72,7 +79,7 @@ def _compare_arrays(sides: Sequence[Any], reader: Reader, options: OutputOptions
     options.kind = reader.kind
     with ExitStack() as stack:
         try:
-            ours, theirs, *others = (stack.enter_context(opened(side, reader)) for side in sides)
+            ours, theirs, *others = (stack.enter_context(_opened(side, reader)) for side in sides)
         except CannotOpen:
             if not (isinstance(sides[1], Path) and filecmp.cmp(sides[0], sides[1], shallow=False)):
                 raise
@@ -96,9 +103,50 @@ def _common_reader(files: Sequence[Path], options: OutputOptions) -> Reader | No
     return found[0]
 
 
-def opened(side: Any, common: Reader) -> AbstractContextManager[Any]:
+def _opened(side: Any, common: Reader) -> AbstractContextManager[Any]:
     """What a side holds. A file has its own reader if that gives arrays too, as NetCDF 3's does beside NetCDF 4's."""
     if not isinstance(side, os.PathLike):
         return nullcontext(side)
     own = reader_of(Path(side))
     return (common if own is None or own in (readers.TEXT, readers.TABLE) else own).open(Path(side))
+
+
+def apply_to_files(
+    check: Check, actual: Path, expected: Any, options: Mapping[str, Any], noise: Sequence[Any] | None
+) -> Comparison:
+    """A registered check gets what the files hold, unless it takes paths. Any other gets the paths."""
+    known = known_check(check)
+    if known is None or known.takes_paths:
+        return compare_values(check, actual, expected, options, noise)
+    reader = reader_of(actual)
+    if known.function is assert_exact and reader in (None, readers.TEXT, readers.TABLE, *readers.WITH_EXTRAS):
+        return _compare_exactly(actual, expected, {**bound_options(check), **options})
+    if reader is None or reader is readers.TEXT or (reader is readers.TABLE and known.built_in):
+        raise TypeError(
+            f"{known.name} needs arrays, and {actual.name} is no file of arrays, such as .npy or HDF5. "
+            "For a kind of your own, see register_reader"
+        )
+    ours, theirs, *reruns = (_contents(value, reader) for value in (actual, expected, *(noise or ())))
+    return compare_values(check, ours, theirs, options, None if noise is None else reruns)
+
+
+def _compare_exactly(actual: Path, expected: Any, options: Mapping[str, Any]) -> Comparison:
+    """By bytes; or dataset by dataset, since an HDF5 file may hold the time at which it was written."""
+    with use_outputs({}):
+        book = OptionBook(noisy=False)
+    if not options.get("modulus"):
+        options = {"bits": True}
+    own = book.for_output([actual.name], book.accept(options), alone=True)
+    assert own
+    result = compare_file(actual, expected, (), own)
+    book.require_used()
+    return result
+
+
+def _contents(value: Any, default: Reader) -> Any:
+    """Of a file of datasets, only its arrays."""
+    with _opened(value, default) as contents:
+        if not (isinstance(value, os.PathLike) and reader_of(Path(value)) in readers.DATASETS):
+            return contents
+        arrays = {name: item for name, item in contents.items() if isinstance(item, np.ndarray | StoredArray)}
+        return {name: np.asarray(item) for name, item in arrays.items() if "@" not in name}

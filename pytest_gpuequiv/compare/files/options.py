@@ -6,9 +6,16 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ...formats.tables.options import column_names, listed
-from ...suggest import nearest
-from ..defaults import ELEMENTWISE, LIMIT_NAMES, RELATIVE
-from ..output_options import configured_outputs, line_patterns, validate_file_options, validate_outputs
+from ...suggest import did_you_mean
+from ..defaults import (
+    ELEMENTWISE,
+    LIMIT_NAMES,
+    RELATIVE,
+    configured_outputs,
+    line_patterns,
+    validate_file_options,
+    validate_outputs,
+)
 
 BY_NAME = ("ignore", "exact", "rtol", "atol", "aggregates")  # the options that may name a column of numbers
 
@@ -97,18 +104,14 @@ class OutputOptions:
 
     def __init__(self, name: str, settings: list[Setting], own: Collection[Setting], alone: bool) -> None:
         self.name, self.is_alone = name, alone
-        self._settings, self._own = settings, own
+        self.settings, self._own = settings, own
         self.kind = "left out"  # these three are for the message about an option that nothing used
         self.parts: dict[str, None] = {}
         self.problem = ""
         self.suggestions: dict[str, str] = {}  # options that might mend a failure, each still to be tried
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._settings
-
     def has(self, *options: str) -> bool:
-        return any(setting.option in options for setting in self._settings)
+        return any(setting.option in options for setting in self.settings)
 
     def is_own(self, option: str) -> bool:
         """Whether it was meant for this very output, and not for whichever can use it."""
@@ -116,7 +119,7 @@ class OutputOptions:
 
     def peek(self, option: str) -> Any:
         """Its value or None, without marking it."""
-        return next((setting.value for setting in self._settings if setting.option == option), None)
+        return next((setting.value for setting in self.settings if setting.option == option), None)
 
     def take(self, *options: str) -> dict[str, Any]:
         """Those of these options that are set for the whole output."""
@@ -129,7 +132,7 @@ class OutputOptions:
 
     def with_option(self, option: str, value: str) -> "OutputOptions":
         """A copy with one option more, to try it out."""
-        settings = [*map(replace, self._settings), *_settings({option: value})]
+        settings = [*map(replace, self.settings), *_settings({option: value})]
         return OutputOptions(self.name, settings, self._own, self.is_alone)
 
     def line_patterns(self) -> list[Any]:
@@ -137,7 +140,7 @@ class OutputOptions:
 
     def named_parts(self, options: Collection[str] = (*_LISTS_OF_NAMES, *_MAPPINGS_BY_NAME)) -> list[str]:
         """The columns, datasets and so on that these options name."""
-        parts = (setting.part for setting in self._settings if setting.option in options)
+        parts = (setting.part for setting in self.settings if setting.option in options)
         return list(dict.fromkeys(part for part in parts if part is not None))
 
     def take_for_columns(self, option: str, columns: Collection[str]) -> dict[str, Any]:
@@ -153,11 +156,11 @@ class OutputOptions:
 
     def take_all(self, *, only_own: bool = False) -> None:
         """For files that are empty, or cannot be opened here: nothing says which options they could have used."""
-        for setting in self._own if only_own else self._settings:
+        for setting in self._own if only_own else self.settings:
             setting.used = True
 
     def _use(self, options: Collection[str], parts: Collection[str | None]) -> list[Setting]:
-        found = [setting for setting in self._settings if setting.option in options and setting.part in parts]
+        found = [setting for setting in self.settings if setting.option in options and setting.part in parts]
         for setting in found:
             setting.used = True
         return found
@@ -174,7 +177,7 @@ class OptionBook:
     """
 
     def __init__(self, *, noisy: bool) -> None:
-        configured = configured_outputs()
+        configured = configured_outputs.get({})
         self._configured = [_Group([*_settings(configured[glob])], glob, True) for glob in configured]
         self._noise = _Group([Setting("noise", None, True)] if noisy else [])
         self._groups = [*self._configured, self._noise]
@@ -262,7 +265,5 @@ def _why_unused(setting: Setting, outputs: Sequence[OutputOptions]) -> str:
         return f"{text}: that is no column of a table, or another option has its place. Here {kinds}"
     if not parts:
         return f"{text}: none has columns or datasets. Here {kinds}{problems}"
-    guess = nearest(setting.part, parts[:1000])
-    if guess:
-        return f"{text}: nothing has that name. Did you mean {guess!r}? There are {listed(parts, 30)}"
-    return f"{text}: nothing has that name. There are {listed(parts, 30)}{problems}"
+    guess = did_you_mean(setting.part, parts[:1000])
+    return f"{text}{guess}: nothing has that name. There are {listed(parts, 30)}{problems}"

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...formats.array_files import load_bytes
-from ...formats.arrays import Array, dtype_named
+from ...formats.arrays import Array
 from ...formats.errors import UnreadableFile
-from ..elements import NUMBER_KINDS, count_true, kind_of
+from ..defaults import numeric_dtype
+from ..elements import count_true
 from ..result import Comparison, Draft
 from ..validation import require_integer
 from ..wording import NOTHING
@@ -26,7 +27,10 @@ _UNKNOWN_KIND = (
 
 def read_raw(path: Path, options: Mapping[str, Any]) -> Array:
     """`options` has `dtype`, and perhaps `shape`."""
-    dtype, shape = _dtype(options["dtype"]), options.get("shape", -1)
+    dtype: np.dtype[Any] | None = numeric_dtype(options["dtype"])
+    if dtype is None:
+        raise ValueError(f'dtype={options["dtype"]!r}: give a type of number, such as "float32" or ">f8"')
+    shape = options.get("shape", -1)
     lengths = [require_integer("shape", length, least=-1) for length in np.ravel(shape).tolist()]
     if lengths.count(-1) > 1 or 0 in lengths:
         raise ValueError(f"shape={shape!r}: give lengths of 1 or more, and at most one -1")
@@ -34,17 +38,6 @@ def read_raw(path: Path, options: Mapping[str, Any]) -> Array:
     if size % needed or (-1 not in lengths and size != needed):
         raise UnreadableFile(f"{path}: its {size:,} bytes are no array of {dtype.name} with shape {lengths}")
     return load_bytes(path).view(dtype).reshape(lengths if size else 0)
-
-
-def _dtype(value: Any) -> np.dtype[Any]:
-    problem = f'dtype={value!r}: give a type of number, such as "float32" or ">f8"'
-    try:
-        dtype = dtype_named(value) if isinstance(value, str) else np.dtype(value)
-    except (TypeError, SyntaxError):
-        raise ValueError(problem) from None
-    if kind_of(dtype) not in NUMBER_KINDS:
-        raise ValueError(problem)
-    return dtype
 
 
 def compare_bytes(actual: Path, expected: Path) -> Comparison:

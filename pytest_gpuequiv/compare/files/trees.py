@@ -9,7 +9,7 @@ import numpy as np
 from ...formats.arrays import StoredArray, describe, dtype_of
 from ...formats.datasets import DIMENSIONS, EMPTY_GROUP, Dataset, Elsewhere
 from ...formats.tree import ABSENT, Keys, LeafPair, follow, pairs, path_of
-from ..apply import verdict_of
+from ..apply import same_bits, verdict_of
 from ..close import assert_aggregate_close
 from ..close.column import compare_column
 from ..defaults import LIMIT_NAMES
@@ -176,10 +176,11 @@ class _Leaf:
     def _apply(self, check: Any, limits: dict[str, Any]) -> Comparison:
         if check is assert_aggregate_close and limits.keys() <= {*LIMIT_NAMES} and _is_packed(self._theirs):
             return _compare_packed(self._ours, self._theirs, limits)
-        ours, theirs = (_loaded(_read_for(limits, side)) for side in (self._ours, self._theirs))
+        ours, theirs = (_read_for(limits, side) for side in (self._ours, self._theirs))
         if "noise" in limits:
             limits = limits | {"noise": [_read_for(limits, rerun) for rerun in limits["noise"]]}
-        is_same = self._datasets and _same_small_array(ours, theirs)
+        are_small = all(isinstance(side, np.ndarray) and side.size <= _SMALL for side in (ours, theirs))
+        is_same = self._datasets and are_small and same_bits(ours, theirs)
         if is_same and ("@" in self._path or np.isfinite(ours).any()):
             return Comparison(CHECK, "identical", describe(ours.dtype, ours.shape))
         return verdict_of(check, ours, theirs, **limits)
@@ -232,22 +233,12 @@ def _holds_numbers(value: Any) -> bool:
 def _read_for(limits: Mapping[str, Any], value: Any) -> Any:
     """Bits are those in the file. Statistics leave out the fill values of integers too."""
     if isinstance(value, Dataset) and limits.get("bits"):
-        return value.as_stored()
+        value = value.as_stored()
     if isinstance(value, Dataset) and "aggregates" in limits:
-        return value.with_fills_as_nan()
-    return value
-
-
-def _loaded(value: Any) -> Any:
+        value = value.with_fills_as_nan()
     if isinstance(value, np.generic) or (isinstance(value, Dataset) and value.size <= _SMALL):
         return np.asarray(value)
     return value
-
-
-def _same_small_array(first: Any, second: Any) -> bool:
-    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and first.size <= _SMALL):
-        return False
-    return (first.dtype, first.shape, first.tobytes()) == (second.dtype, second.shape, second.tobytes())
 
 
 def _lines(value: Any) -> list[str]:

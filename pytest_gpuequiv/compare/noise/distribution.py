@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -74,12 +73,10 @@ class Distribution:
         self.size = self.values.size
 
     def statistic(self, name: str) -> float:
-        """Any statistic but `ks`. Those that are whole numbers stay Python integers, which never round."""
+        """Any statistic but `count` and `ks`. Those that are whole numbers stay Python integers, which never round."""
         level = level_of(name)
         if level is not None:
             return self.quantile(level)
-        if name == "count":
-            return self.size
         if name == "mean":
             return self.statistic("sum") / self.size
         with np.errstate(over="ignore", invalid="ignore"):
@@ -103,24 +100,16 @@ class Distribution:
         """The distribution function. From the left, it leaves out the values that equal a point."""
         return np.searchsorted(self.values, points, side) / self.size
 
-    @cached_property
-    def magnitude(self) -> float:
-        """The mean absolute value."""
-        return float(np.abs(self.values / self.size).sum())
-
     def same_as(self, other: "Distribution") -> bool:
         return self.nonfinite == other.nonfinite and np.array_equal(self.values, other.values)
 
 
-def ks_distance(first: Distribution, second: Distribution) -> float:
-    """The largest gap between two distribution functions."""
-    grids = (run.values[i : i + _GRID] for run in (first, second) for i in range(0, run.size, _GRID))
-    return max(float(np.abs(first.share_up_to(grid) - second.share_up_to(grid)).max()) for grid in grids)
-
-
-def ks_from_average(actual: Distribution, baselines: Sequence[Distribution]) -> list[float]:
+def ks_distances(actual: Distribution, baselines: Sequence[Distribution]) -> list[float]:
     """How far `actual`, then each baseline, lies from the baselines' average distribution function."""
     runs = [actual, *baselines]
+    if len(baselines) == 1:  # this one is exact, and the baseline is its own average
+        grids = (run.values[i : i + _GRID] for run in runs for i in range(0, run.size, _GRID))
+        return [max(float(np.abs(actual.share_up_to(at) - runs[1].share_up_to(at)).max()) for at in grids)]
     grid = np.unique(np.concatenate([run.values[:: -(1 + run.size // _GRID)] for run in runs]))
     curves = np.array([run.share_up_to(grid) for run in runs])
     curves -= curves[1].copy()  # equal curves then average to exactly zero

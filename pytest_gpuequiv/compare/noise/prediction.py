@@ -7,7 +7,6 @@ It assumes that runs differ by normal errors. A figure is then one of two kinds:
 """
 
 import math
-import os
 import statistics
 from collections.abc import Sequence
 from functools import lru_cache
@@ -55,10 +54,8 @@ def rerun_list(noise: Any) -> list[Any]:
         )
     if isinstance(noise, str) and noise == "repeats":
         raise TypeError("noise='repeats' needs runs.assert_equivalent; here, give a list of the reruns")
-    if isinstance(noise, str | int | float | os.PathLike):
-        raise TypeError(f"noise={noise!r}: give a list of reruns of expected")
     if not isinstance(noise, list | tuple):
-        raise TypeError(f"noise=<{type(noise).__name__}>: give a list of reruns of expected")
+        raise TypeError(f"noise={noise!r:.80}: give a list of reruns of expected")
     return noise if isinstance(noise, RoundingReruns) else list(noise)
 
 
@@ -77,11 +74,10 @@ def require_enough_reruns(count: int) -> None:
         )
 
 
-def distance_bound(seen: Sequence[float], freedom: float, figures: int = _DISTANCES) -> float:
+def distance_bound(seen: Sequence[float], freedom: float) -> float:
     """What one more rerun's distance will stay under, if each is the RMS of `freedom` normal errors.
 
-    The ratio of its square to the mean square of `seen` then has an F distribution. The false-alarm rate is
-    shared among as many `figures` as the comparison judges.
+    The ratio of its square to the mean square of `seen` then has an F distribution.
     """
     top = max(seen)
     if not 0 < top < math.inf:
@@ -93,7 +89,7 @@ def distance_bound(seen: Sequence[float], freedom: float, figures: int = _DISTAN
     if min(shares) < 1:  # distances that scatter widely have few degrees of freedom
         freedom = min(freedom, statistics.fmean(shares) ** 2 / (2 * statistics.variance(shares)))
     freedom = max(freedom, 1.0)
-    ratio = float(fdtri(freedom, freedom * len(seen), 1 - DISTANCE_FALSE_ALARM / figures))
+    ratio = float(fdtri(freedom, freedom * len(seen), 1 - DISTANCE_FALSE_ALARM / _DISTANCES))
     return top * math.sqrt(ratio * statistics.fmean(share * share for share in shares))
 
 
@@ -137,7 +133,8 @@ def value_interval(
     first, level, unseen = baselines[0], level_of(name), 0.0
     if level is None:
         rows = first.size if name == "sum" else 1
-        least = ROUNDING_STEPS * first.rounding * first.magnitude * rows
+        magnitude = float(np.abs(first.values / first.size).sum())
+        least = ROUNDING_STEPS * first.rounding * magnitude * rows
         if noisy:
             unseen = _COUNT_SPREAD * _typical_gap(first) * rows / first.size
     else:
@@ -156,9 +153,7 @@ def shift_from_mean(value: float, values: Sequence[float]) -> float:
 
 
 def _deviation(values: Sequence[float]) -> float:
-    offsets = [value - values[0] for value in values]
-    mean = sum(offsets) / len(offsets)
-    return math.hypot(*(offset - mean for offset in offsets)) / math.sqrt(len(values) - 1)
+    return math.hypot(*(shift_from_mean(value, values) for value in values)) / math.sqrt(len(values) - 1)
 
 
 def _interval(runs: int, spread: float, alpha: float, *, unseen: float, least: float = 0.0) -> Interval:

@@ -9,7 +9,7 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -29,6 +29,7 @@ RERUNS = 4
 # Each rerun draws alike and turns this list on by two places, so every value is moved in just one of them.
 _DIRECTIONS = (1, -1, 0, 0, 0, 0, 0, 0)
 _AT_ONCE = 1 << 18  # elements, which bounds the memory
+_EMPTY_CELL = types.CellType()  # of a variable that has not been given a value yet
 _KERNEL_LIBRARIES = {"cupy", "jax", "jaxlib", "numba", "numpy", "torch", "triton"}  # they compile, and cache
 _OTHER_LIBRARIES = sys.stdlib_module_names - {"collections"} | {"_pytest", "pytest_gpuequiv", "pandas"}
 
@@ -158,10 +159,8 @@ class Move:
         # The magnitudes of floats are ordered like their bits, so a step is an addition.
         step = max(round(self.least / float(info.eps)), 1)
         parts = [flat[start : start + _AT_ONCE] for start in range(0, flat.size, _AT_ONCE)]
-        least, ceiling = (
-            bits_of(info.tiny),
-            min(bits_of(_movable_below(flat, float(info.max))), bits_of(info.max) - step),
-        )
+        least = bits_of(info.tiny)
+        ceiling = min(bits_of(_movable_below(parts, float(info.max))), bits_of(info.max) - step)
         steps = np.roll(np.array(_DIRECTIONS, f"i{flat.itemsize}"), 2 * self.rerun) * step
         for part in parts:
             bits = part.view(steps.dtype)
@@ -171,14 +170,14 @@ class Move:
         return moved
 
 
-def _movable_below(values: Array, ceiling: float) -> float:
+def _movable_below(parts: list[Array], ceiling: float) -> float:
     """The magnitude from which values stay as they are: that of a fill, or 0 for an array of whole numbers.
 
     Whole numbers are exact, as positions, labels and masks are.
     """
     cuts, whole = [], True
-    for start in range(0, values.size, _AT_ONCE):
-        part = builtin(values[start : start + _AT_ONCE])
+    for values in parts:
+        part = builtin(values)
         whole = whole and not (np.floor(part) < part).any()
         cuts.append(np.abs(part[are_fills(part, values.dtype.name)]).min(initial=ceiling))
     return 0.0 if whole else float(min(cuts))
@@ -256,16 +255,16 @@ class _Copier:
         used = self._changed(
             {name: function.__globals__[name] for name in names if name in function.__globals__}
         )
-        cells = self._changed(dict(_cell_contents(function)))
+        closure = dict(enumerate(function.__closure__ or ()))
+        cells = self._changed({at: cell.cell_contents for at, cell in closure.items() if cell != _EMPTY_CELL})
         defaults = self.copy(function.__defaults__)
         if not (used or cells) and defaults is function.__defaults__:
             return function
-        closure = tuple(
-            types.CellType(cells[place]) if place in cells else cell
-            for place, cell in enumerate(function.__closure__ or ())
-        )
+        closure |= {at: types.CellType(value) for at, value in cells.items()}
         scope = function.__globals__ | used if used else function.__globals__
-        copied = types.FunctionType(function.__code__, scope, function.__name__, defaults, closure)
+        copied = types.FunctionType(
+            function.__code__, scope, function.__name__, defaults, (*closure.values(),)
+        )
         copied.__kwdefaults__ = function.__kwdefaults__
         return copied
 
@@ -323,11 +322,3 @@ def _names_in(code: types.CodeType) -> list[str]:
         if isinstance(constant, types.CodeType):
             names += _names_in(constant)
     return names
-
-
-def _cell_contents(function: types.FunctionType) -> Iterable[tuple[int, Any]]:
-    for place, cell in enumerate(function.__closure__ or ()):
-        try:
-            yield place, cell.cell_contents
-        except ValueError:  # it has not been given a value yet
-            continue

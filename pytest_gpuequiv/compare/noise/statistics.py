@@ -12,11 +12,12 @@ from ..elements import equal
 from ..result import Comparison, Draft, Measure, at, figure, warn_loose
 from ..wording import counted
 from . import prediction
-from .distribution import Distribution, StatisticLimits, ks_distance, ks_from_average, parse_limits
+from .distribution import Distribution, StatisticLimits, ks_distances, parse_limits
 from .prediction import FALSE_ALARM, POWER, Interval, count_interval
 
 _LISTED = 8  # statistics that a report names
 _NONFINITE = "NaN or infinite values"
+_COUNTS = ("count", "rows", _NONFINITE)  # the statistics that an output of zeros would get right
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,6 @@ class Shift:
     change: str  # "400.1 against 389.1"
     spread: float = 0.0  # between the baseline's reruns
     detectable: float = 0.0  # the smallest true shift that would be caught reliably
-    is_count: bool = False  # of rows or values, which an output of zeros would get right
 
     def named(self, name: str, where: str) -> "Shift":
         return replace(self, measure=replace(self.measure, name=name, where=where))
@@ -36,15 +36,14 @@ class Shift:
     def label(self) -> str:
         return self.measure.name + at(self.measure.where)
 
-    @property
-    def excess(self) -> float:
-        """Observed over allowed, for ranking."""
-        observed, allowed = self.measure.observed, self.measure.allowed
-        if not observed:
-            return 0.0
-        if math.isnan(observed) or not allowed:
-            return math.inf
-        return observed / allowed
+
+def excess(measure: Measure) -> float:
+    """Observed over allowed, for ranking."""
+    if not measure.observed:
+        return 0.0
+    if math.isnan(measure.observed) or not measure.allowed:
+        return math.inf
+    return measure.observed / measure.allowed
 
 
 def compare_statistics(
@@ -92,9 +91,9 @@ def judge_distribution(
     if any(nonfinite):
         interval = count_interval(nonfinite, alpha, can_vary=noisy)
         rows = (limits.get("count") or 0.0) * baselines[0].size
-        shifts.append(judge_count(_NONFINITE, actual.nonfinite, nonfinite, rows, interval, relative=False))
+        shifts.append(judge_value(_NONFINITE, actual.nonfinite, nonfinite, rows, interval, relative=False))
     elif actual.nonfinite:
-        shifts.append(judge_count(_NONFINITE, actual.nonfinite, nonfinite, 0.0, Interval(), relative=False))
+        shifts.append(judge_value(_NONFINITE, actual.nonfinite, nonfinite, 0.0, Interval(), relative=False))
     if not all(run.size for run in (actual, *baselines)):
         limits = {"count": limits.get("count")}  # the only statistic of no values
     for name, limit in limits.items():
@@ -103,7 +102,7 @@ def judge_distribution(
         elif name == "count":
             sizes = [run.size for run in baselines]
             interval = count_interval(sizes, alpha, can_vary=noisy and selected)
-            shifts.append(judge_count(name, actual.size, sizes, limit, interval))
+            shifts.append(judge_value(name, actual.size, sizes, limit, interval))
         else:
             values = [run.statistic(name) for run in baselines]
             interval = prediction.value_interval(name, values, baselines, alpha, noisy=noisy)
@@ -112,10 +111,7 @@ def judge_distribution(
 
 
 def _judge_ks(actual: Distribution, runs: Sequence[Distribution], limit: float | None, alpha: float) -> Shift:
-    if len(runs) == 1:
-        distance, others = ks_distance(actual, runs[0]), []
-    else:
-        distance, *others = ks_from_average(actual, runs)
+    distance, *others = ks_distances(actual, runs)
     reach, spread, margin = prediction.ks_interval(others, runs[0].size, alpha)
     allowed = max(limit or 0.0, reach)
     return Shift(Measure("ks", distance, allowed), f"a distance of {distance:.3g}", spread, allowed + margin)
@@ -143,12 +139,6 @@ def judge_value(
     return Shift(measure, change, noise.spread / scale, allowed + noise.margin / scale)
 
 
-def judge_count(
-    name: str, count: int, counts: Sequence[int], limit: float | None, noise: Interval, relative: bool = True
-) -> Shift:
-    return replace(judge_value(name, count, counts, limit, noise, relative), is_count=True)
-
-
 def _number(value: float) -> str:
     if abs(value) < 2**64 and value == int(value):
         return f"{int(value):,}"
@@ -162,7 +152,7 @@ def report_shifts(
 
     A run that is `identical` to expected passes, even if expected itself lies far from its reruns.
     """
-    ranked = sorted(shifts, key=lambda shift: -shift.excess)
+    ranked = sorted(shifts, key=lambda shift: -excess(shift.measure))
     worst = {shift.measure.name: shift for shift in (*shifts, *reversed(ranked))}  # in the order of `shifts`
     failed = [shift for shift in ranked if not (identical or shift.measure.passed)]
     draft.measures += [shift.measure for shift in worst.values() if shift.measure.passed or failed]
@@ -187,7 +177,7 @@ def report_shifts(
         draft.hints.append(
             'if reruns on one card differ as much, pass them as noise= (noise="repeats" in a test).'
         )
-    of_values = [shift.measure for shift in shifts if not shift.is_count]
+    of_values = [shift.measure for shift in shifts if not shift.measure.name.endswith(_COUNTS)]
     if of_values and all((measure.allowed or 0.0) >= 1 for measure in of_values):
         names = ", ".join(dict.fromkeys(measure.name for measure in of_values))
         warn_loose(

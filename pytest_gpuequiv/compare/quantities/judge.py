@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 
 from ...formats.arrays import Array
+from ..noise.statistics import excess
 from ..result import Comparison, Draft, Measure
 from ..suggestions import is_biased, round_up
 from ..wording import NOTHING
@@ -41,9 +42,7 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
         draft.notes += [f"{column.title}: {note}" for note in result.notes if len(draft.notes) < LISTED]
         if result.passed:
             for measure in result.measures:
-                if measure.allowed and not (
-                    closest and _share_of_limit(measure) <= _share_of_limit(closest[0])
-                ):
+                if measure.allowed and not (closest and excess(measure) <= excess(closest[0])):
                     closest = measure, column
         elif len(failing) < LISTED:
             failing.append(column)
@@ -83,7 +82,7 @@ def _report(column: NumberColumn, result: Comparison, draft: Draft) -> None:
     draft.findings += [f"{column.title}: {finding}" for finding in findings]
     missed = [measure for measure in result.measures if not measure.passed]
     if missed:
-        draft.measures.append(_placed(max(missed, key=_share_of_limit), column))
+        draft.measures.append(_placed(max(missed, key=excess), column))
     if not column.is_of_floats and column.general and not column.limits:
         draft.notes.append("integers must be equal, unless rtol or atol names their column.")
 
@@ -100,10 +99,6 @@ def _with_places(text: str, column: NumberColumn) -> str:
 
 def _placed(measure: Measure, column: NumberColumn) -> Measure:
     return replace(measure, name=f"{column.title} {measure.name}", where=_with_places(measure.where, column))
-
-
-def _share_of_limit(measure: Measure) -> float:
-    return measure.observed / measure.allowed if measure.allowed else 0.0
 
 
 def _takes_general_limits(column: NumberColumn) -> bool:

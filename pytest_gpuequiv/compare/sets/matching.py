@@ -168,8 +168,8 @@ def _unsettled_groups(points: Array, low: Array, high: Array, ours: Array, their
     return np.asarray(uneven | pending)
 
 
-def _candidates(points: Array, low: Array, high: Array, tolerance: Tolerance) -> tuple[Array, Array]:
-    """Every pair of a point and a box that holds it."""
+def _candidates(points: Array, low: Array, high: Array, tolerance: Tolerance) -> Array:
+    """Every pair of a point and a box that holds it, as a row of points and a row of boxes."""
     found = [np.empty((2, 0), np.int32)]
     usable = np.flatnonzero((high > low).all(axis=1))
     low, high = low[usable], high[usable]
@@ -179,8 +179,7 @@ def _candidates(points: Array, low: Array, high: Array, tolerance: Tolerance) ->
             holds = (low[right, column] <= ranks) & (ranks < high[right, column])
             left, right = left[holds], right[holds]
         found.append(np.array([left, usable[right]], np.int32))
-    edges = np.hstack(found)
-    return edges[0], edges[1]
+    return np.hstack(found)
 
 
 def _neighbours(
@@ -213,7 +212,7 @@ def _neighbours(
         yield np.fromiter(itertools.chain.from_iterable(near), np.int32), order[boxes].repeat(sizes[boxes])
 
 
-def _largest_flow(edges: tuple[Array, Array], supply: Array, demand: Array) -> tuple[Array, Array]:
+def _largest_flow(edges: Array, supply: Array, demand: Array) -> tuple[Array, Array]:
     """How many of each point's rows, and of each box's, a largest matching uses."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_flow

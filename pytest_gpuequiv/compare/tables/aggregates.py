@@ -11,7 +11,7 @@ from ...formats.tables.buffers import Array, arrow_array, values_of
 from ...formats.tables.marks import field_padding
 from ..noise.distribution import Distribution, StatisticLimits
 from ..noise.prediction import ROUNDING_STEPS, Interval, count_interval
-from ..noise.statistics import Shift, judge_count, judge_distribution, judge_value, report_shifts
+from ..noise.statistics import Shift, judge_distribution, judge_value, report_shifts
 from ..result import Draft
 from ..wording import counted
 from .columns import is_number
@@ -147,9 +147,8 @@ class _Statistics:
 
         def judge(name: str, where: str, counts: Sequence[int], can_vary: bool) -> Shift:
             noise = count_interval(counts[1:], self.alpha, can_vary=can_vary)
-            return judge_count(name, counts[0], counts[1:], max(limits, default=0.0), noise).named(
-                name, where
-            )
+            shift = judge_value(name, counts[0], counts[1:], max(limits, default=0.0), noise)
+            return shift.named(name, where)
 
         if len(self.runs) > 2:
             if not self.plan.key and len(set(totals)) > 1:
@@ -161,7 +160,7 @@ class _Statistics:
         elif self.plan.where and not limits:
             ours, theirs = (run.num_rows for run in self.runs)
             limit = max(_SELECTION_SHARE, _SELECTION_DEVIATIONS / math.sqrt(max(theirs, 1)))
-            shift = judge_count("selected rows", ours, [theirs], limit, Interval())
+            shift = judge_value("selected rows", ours, [theirs], limit, Interval())
             if not shift.measure.passed:
                 yield shift
 

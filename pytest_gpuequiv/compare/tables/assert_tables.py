@@ -15,6 +15,7 @@ from ...formats.tables.options import listed
 from ...formats.tables.sources import load
 from ..noise.distribution import StatisticLimits
 from ..noise.prediction import FALSE_ALARM, count_interval
+from ..registry import register_check
 from ..result import Comparison, Draft
 from ..suggestions import with_hint
 from ..wording import counted
@@ -97,6 +98,9 @@ def assert_tables_close(
     return compare_by_plan(actual, expected, TablePlan(options)).checked()
 
 
+register_check(assert_tables_close, takes_paths=True)
+
+
 def compare_by_plan(actual: Any, expected: Any, plan: TablePlan) -> Comparison:
     actual, expected = load(actual, plan.read), load(expected, plan.read)
     compare = partial(_compare, actual, expected)
@@ -110,7 +114,7 @@ def _other_plans(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Itera
     if plan.schema != "common" and {*actual.column_names} > {*expected.column_names}:
         yield 'schema="common" compares only the columns that both have.', plan.but(schema="common")
     key = None if plan.key else likely_key(actual, expected)
-    if key is not None and key not in (*plan.ignore, *plan.named_for_pairing()):
+    if key is not None and key not in (*plan.ignore, *plan.own_limits):
         yield f"the rows are in another order: key={key!r} pairs them.", plan.but(key=(key,))
 
 
@@ -201,8 +205,8 @@ def _pair_rows(actual: pa.Table, expected: pa.Table, plan: TablePlan, draft: Dra
 
 def _plan_from_noise(expected: pa.Table, plan: TablePlan, draft: Draft) -> TablePlan:
     """With no `aggregates`, a column that fails pairing between reruns is judged by its statistics."""
-    paired, named = plan.paired(expected.column_names), plan.named_for_pairing()
-    candidates = steady = [name for name in paired if name not in named]
+    paired = plan.paired(expected.column_names)
+    candidates = steady = [name for name in paired if name not in plan.own_limits]
     if not candidates:
         return plan
     for rerun in _reruns(plan, expected, [*plan.needed(), *candidates]):

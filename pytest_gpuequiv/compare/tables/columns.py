@@ -34,7 +34,9 @@ def align_schemas(
     ours, theirs, changes = {}, {}, []
     for name in filter(shared.__contains__, expected.column_names):
         fields, pair = (actual.field(name), expected.field(name)), comparable(actual, expected, name)
-        resized = schema == "same" and _resized(*fields)
+        # In text, 64 may be an integer or a float, so only typed sources can disagree on a number's type.
+        typed = all(field_padding(field) is None and is_number(field.type) for field in fields)
+        resized = schema == "same" and typed and fields[0].type != fields[1].type
         if pair is None or resized:
             changes.append(f"{name!r} is {_kind(fields[0])} in actual and {_kind(fields[1])} in expected.")
         if pair is not None:
@@ -113,12 +115,6 @@ def _cast_if_sound(column: pa.ChunkedArray, field: pa.Field, kind: pa.DataType) 
         with contextlib.suppress(pa.ArrowException):
             return column.cast(kind)
     return column
-
-
-def _resized(first: pa.Field, second: pa.Field) -> bool:
-    """Whether two typed sources disagree on a number's type. In text, 64 may be an integer or a float."""
-    typed = all(field_padding(field) is None and is_number(field.type) for field in (first, second))
-    return typed and first.type != second.type
 
 
 def _kind(field: pa.Field) -> str:

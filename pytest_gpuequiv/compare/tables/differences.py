@@ -108,7 +108,7 @@ class PairedCells:
 
     def _numbers(self, name: str) -> Iterator[NumberColumn]:
         fields = [table.field(name) for table in self._tables]
-        general, own = self._plan.limits, self._plan.own_limits(name)
+        general, own = self._plan.limits, self._plan.own_limits.get(name, {})
         paddings = field_padding(fields[0]), field_padding(fields[1])
         if pa.types.is_nested(fields[1].type):
             # A typed value was never rounded. Whether it is a float32 shows in its digits.

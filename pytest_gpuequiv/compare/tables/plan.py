@@ -109,14 +109,17 @@ class TablePlan:
         self.read, self.noise = read_options(given.get("read")), rerun_list(given.get("noise"))
         if "noise" in given:
             require_enough_reruns(len(self.noise))
-        by_column = [name for name in ELEMENTWISE if isinstance(given.get(name), Mapping)]
-        self.limits = validate_options(
-            {name: given.get(name) for name in LIMIT_NAMES if name not in by_column}
-        )
-        self.rtol, self.atol = (_by_column(name, given.get(name)) for name in ELEMENTWISE)
+        by_column = {name: given.pop(name) for name in ELEMENTWISE if isinstance(given.get(name), Mapping)}
+        self.limits = validate_options({name: given.get(name) for name in LIMIT_NAMES})
+        self.rtol, self.atol = (column_names(name, by_column.get(name)) for name in ELEMENTWISE)
         self.key, self.exact, self.ignore, self.group_by = (
             column_names(name, given.get(name)) for name in _LISTS
         )
+        # For each column that an option has compared row by row, those options.
+        self.own_limits: dict[str, dict[str, Any]] = {name: {"exact": True} for name in self.exact}
+        for option, limits in by_column.items():
+            for name, limit in limits.items():
+                self.own_limits.setdefault(name, {})[option] = require_number(f"{option}[{name!r}]", limit)
         self.where = Where(given.get("where", {}))
         self.aggregates = _aggregates(given.get("aggregates"), noisy=bool(self.noise))
         self.false_alarm = require_number("false_alarm", options.get("false_alarm", FALSE_ALARM))
@@ -149,23 +152,12 @@ class TablePlan:
         """The columns without which no value can be judged."""
         return list(dict.fromkeys([*self.key, *self.where.columns, *self.group_by, *self.aggregates]))
 
-    def named_for_pairing(self) -> set[str]:
-        return {*self.exact, *self.rtol, *self.atol}
-
     def paired(self, names: Sequence[str]) -> list[str]:
         """Those of these columns that are compared row by row."""
-        wanted = self.named_for_pairing()
+        wanted = set(self.own_limits)
         if self.pairs_the_rest:
             wanted |= set(names) - {*self.ignore, *self.aggregates}
         return [name for name in names if name in wanted and name not in self.key]
-
-    def own_limits(self, name: str) -> dict[str, Any]:
-        """The options that name this column."""
-        if name in self.exact:
-            return {"exact": True}
-        return {
-            option: getattr(self, option)[name] for option in ELEMENTWISE if name in getattr(self, option)
-        }
 
 
 def read_options(options: Any) -> ReadOptions:
@@ -177,12 +169,6 @@ def read_options(options: Any) -> ReadOptions:
             guess = did_you_mean(name, _READ_OPTIONS)
             raise ValueError(f"read= has {name!r}{guess}: choose from {', '.join(_READ_OPTIONS)}")
     return ReadOptions.of(**options) if options else ReadOptions()
-
-
-def _by_column(option: str, value: Any) -> dict[str, float]:
-    """`rtol` or `atol`, where it is a mapping."""
-    names = column_names(option, list(value)) if isinstance(value, Mapping) else ()
-    return {name: require_number(f"{option}[{name!r}]", value[name]) for name in names}
 
 
 def _aggregates(value: Any, *, noisy: bool) -> dict[str, StatisticLimits]:

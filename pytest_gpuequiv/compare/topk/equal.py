@@ -22,6 +22,7 @@ from .scores import Scores
 
 _CHECK = "assert_topk_equal"
 _NO_COLUMN = np.iinfo(np.int64).max  # sorts padding last
+_NO_SLOTS = np.zeros(0, bool)
 
 
 @register_check
@@ -157,8 +158,6 @@ class _Judge:
         else:
             self._apply_nan_policy_to_values()
         self._compare_values()
-        if self._have_indices and not scores:
-            self._compare_indices()
         self.actual.check_order()
         self.expected.check_order()
 
@@ -217,7 +216,7 @@ class _Judge:
         """Where no bounds are known, a tie excuses any index but a sentinel or one that needs an offset."""
         impossible = side.indices == np.iinfo(side.indices.dtype).max
         impossible &= not self._has_lengths and side.indices.itemsize >= 4
-        if side.rows.unbounded:
+        if not self._has_lengths and self.rules.starts is self.rules.offsets is None:
             shifted = ((other.indices < 0) & other.is_pick).any(axis=1, keepdims=True)
             impossible |= (side.indices < 0) & ~shifted
 
@@ -227,7 +226,7 @@ class _Judge:
         self.faults.charge("impossible", impossible & side.is_pick, explain)
 
     def _compare_values(self) -> None:
-        """Charge the rows that are malformed, or whose multisets of values differ."""
+        """Charge the rows that are malformed, whose multisets of values differ, or that no scores could explain."""
         faults, tolerance, is_pick = self.faults, self.tolerance, self.expected.is_pick
         judged = is_pick & ~np.isnan(builtin(self.theirs)) & faults.pending[:, None]
         faults.has_content |= bool(judged.any())
@@ -239,13 +238,12 @@ class _Judge:
         padding = np.nan if tolerance else np.zeros((), ours.dtype)
         ordered = [np.sort(np.where(is_pick, side, padding), axis=1) for side in (ours, theirs)]
         suspect = faults.pending & ~tolerance.close(*ordered).all(axis=1)
+        if suspect.any() and not faults.examples:
+            faults.suggestions |= _tolerances(ordered[0][suspect], ordered[1][suspect])
+        unshared = self._pair_indices(ours, theirs)
+        suspect &= faults.pending
         extra = missing = np.zeros_like(is_pick)
         if suspect.any():
-            if not faults.examples:
-                faults.suggestions |= _tolerances(ordered[0][suspect], ordered[1][suspect])
-            if self._have_indices and not self.rules.min_recall and self.actual.scores is None:
-                partners, _ = _partners(self.actual, self.expected)
-                suspect &= ~self._charge_moved_values(ours, theirs, partners, suspect)  # no pick is wrong
             extra, missing = _unmatched(ours, theirs, is_pick & suspect[:, None], tolerance)
 
         def explain(row: int) -> str:
@@ -254,31 +252,28 @@ class _Judge:
             return f"actual's {has} has no match in expected{tolerance.within}, and displaced its {lacks}."
 
         faults.judge_picks(missing.sum(axis=1), self.expected.counts, explain)
+        if unshared.any() and self.rules.min_recall:
+            self._charge_lost_indices(theirs, unshared[:, ours.shape[1] :], self.rules.min_recall)
+        elif unshared.any():
+            self._charge_unshared_indices(ours, theirs, unshared)
 
-    def _charge_moved_values(self, ours: Array, theirs: Array, partners: Array, rows: Array) -> Array:
-        """Charge and return those of the rows where an index that both picked has two values."""
-        other = np.take_along_axis(theirs, np.maximum(partners, 0), axis=1)
-        moved = (partners >= 0) & ~self.tolerance.close(ours, other) & rows[:, None]
+    def _pair_indices(self, ours: Array, theirs: Array) -> Array:
+        """Charge the rows where one index has two values. Mark the slots whose index the other side lacks."""
+        actual, expected = self.actual, self.expected
+        if not self._have_indices or actual.scores is not None:
+            return _NO_SLOTS
+        if np.array_equal(actual.columns, expected.columns) and self.tolerance.close(ours, theirs).all():
+            return _NO_SLOTS
+        partners = _partners(actual, expected)
+        own = partners[:, : ours.shape[1]]
+        other = np.take_along_axis(theirs, np.maximum(own, 0), axis=1)
 
         def explain(row: int, slot: int) -> str:
-            has, gives = _name(self.actual, self.ours, row, slot), show(self.theirs[row, partners[row, slot]])
+            has, gives = _name(actual, self.ours, row, slot), show(self.theirs[row, own[row, slot]])
             return f"actual has {has}, but expected gives it {gives}."
 
-        self.faults.charge("pairing", moved, explain)
-        return np.asarray(moved.any(axis=1))
-
-    def _compare_indices(self) -> None:
-        """Charge the rows that no scores could explain, although their values agree: an index has one score."""
-        actual, expected = self.actual, self.expected
-        ours, theirs = self.tolerance.comparable(self.ours, self.theirs)
-        if np.array_equal(actual.columns, expected.columns) and self.tolerance.close(ours, theirs).all():
-            return
-        our_partners, their_partners = _partners(actual, expected)
-        self._charge_moved_values(ours, theirs, our_partners, self.faults.pending)
-        if self.rules.min_recall:
-            self._charge_lost_indices(theirs, their_partners < 0, self.rules.min_recall)
-        elif our_partners.min() < 0 or their_partners.min() < 0:
-            self._charge_unshared_indices(ours, theirs, np.hstack([our_partners, their_partners]) < 0)
+        self.faults.charge("pairing", (own >= 0) & ~self.tolerance.close(ours, other), explain)
+        return partners < 0
 
     def _charge_unshared_indices(self, ours: Array, theirs: Array, unshared: Array) -> None:
         """An answer can leave an index out only if it is no better than that answer's worst pick."""
@@ -374,8 +369,8 @@ def _tolerances(ours: Array, theirs: Array) -> dict[str, dict[str, float]]:
     }
 
 
-def _partners(actual: Picks, expected: Picks) -> tuple[Array, Array]:
-    """For actual's slots and for expected's, the other side's slot with the same index, or -1."""
+def _partners(actual: Picks, expected: Picks) -> Array:
+    """For actual's slots and then for expected's, the other side's slot with the same index, or -1."""
     k = actual.is_pick.shape[1]
     columns = np.hstack([np.where(side.is_pick, side.columns, _NO_COLUMN) for side in (actual, expected)])
     order = np.argsort(columns, axis=1)
@@ -384,4 +379,4 @@ def _partners(actual: Picks, expected: Picks) -> tuple[Array, Array]:
     partners = np.full(columns.shape, -1)
     first, second = order[rows, places], order[rows, places + 1]
     partners[rows, first], partners[rows, second] = second % k, first % k
-    return partners[:, :k], partners[:, k:]
+    return partners

@@ -147,6 +147,7 @@ class Rules:
         require_flag("largest", self.largest)
         require_choice("order", self.order, ("value", "index", None))
         require_choice("nan", self.nan, _NAN_POLICIES)
+        self.ranking = Ranking(bool(self.largest), self.nan)
         if self.k is not None:
             require_integer("k", self.k, least=0)
         if self.index_fill is not None:
@@ -161,10 +162,6 @@ class Rules:
             raise TypeError(f"value_fill={self.value_fill!r}: give a number")
         if self.min_recall is not None and not 0 < require_number("min_recall", self.min_recall) <= 1:
             raise ValueError(f"min_recall={self.min_recall!r}: give a share above 0 and up to 1, like 0.95")
-
-    @property
-    def ranking(self) -> Ranking:
-        return Ranking(bool(self.largest), self.nan)
 
     @property
     def are_plain(self) -> bool:
@@ -189,11 +186,6 @@ class Rows:
     offsets: Array
     index: Index = (...,)  # of the run, into the batch axes
     first: int = 0  # the run's first row, counted in C order
-
-    @property
-    def unbounded(self) -> bool:
-        """Whether nothing says where the rows start."""
-        return bool(self.starts.min() == -_UNBOUNDED)
 
     @property
     def span(self) -> slice:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...formats.arrays import Array, to_numpy
-from ..elements import builtin, count_true, equal, float_info, kind_of
+from ..elements import builtin, count_true, equal, kind_of
 from ..result import Comparison, Draft, Measure
 from ..suggestions import with_hint
 from ..wording import show
@@ -256,9 +256,10 @@ class Picks:
 
     def _check_values(self) -> None:
         due, dtype = self.scores, self.values.dtype
-        if _is_narrower_float(dtype, due.dtype):
+        if dtype != due.dtype and kind_of(dtype) == kind_of(due.dtype) == "f":
             due = _as_stored(due, dtype)
-            self.faults.draft.notes.append(f"values were held to their scores rounded to {dtype.name}.")
+            if not equal(due, self.scores).all():
+                self.faults.draft.notes.append(f"values were held to their scores rounded to {dtype.name}.")
 
         def explain(row: int, slot: int) -> str:
             return (
@@ -308,13 +309,6 @@ def holds_fill(slots: Array, fill: float) -> Array:
     if kind_of(slots.dtype) == "f":
         due = _as_stored(due, slots.dtype)
     return equal(slots, due)
-
-
-def _is_narrower_float(first: np.dtype[Any], second: np.dtype[Any]) -> bool:
-    if {kind_of(first), kind_of(second)} != {"f"}:
-        return False
-    ours, theirs = float_info(first), float_info(second)
-    return bool(ours.nmant < theirs.nmant or ours.nexp < theirs.nexp)
 
 
 def _as_stored(numbers: Array, dtype: np.dtype[Any]) -> Array:
