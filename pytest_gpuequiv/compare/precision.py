@@ -89,10 +89,8 @@ FP8_ACCUMULATION = Epsilons(l2=8, lone=16, gain=8, line=16, element=40)
 
 
 def epsilons_of(precision: str) -> Epsilons:
-    if precision == "tf32":
-        return TF32
-    if precision == "fp8_accumulation":
-        return FP8_ACCUMULATION
+    if precision in NAMED_PRECISIONS:
+        return {"tf32": TF32, "fp8_accumulation": FP8_ACCUMULATION}[precision]
     eps = epsilon_of(precision)
     if eps < FLOAT32_EPS:
         return FLOAT64

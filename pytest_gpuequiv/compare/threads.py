@@ -23,11 +23,7 @@ def thread_count(wanted: int) -> int:
 
 def map_on_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
     """Each item's result, in order. Overflow and NaN are data here, so NumPy does not warn of them."""
-
-    def quietly(item: Item) -> Result:
-        with np.errstate(all="ignore"):
-            return work(item)
-
+    quietly = np.errstate(all="ignore")(work)
     if threads == 1:
         return list(map(quietly, items))
     with ThreadPoolExecutor(threads) as pool:

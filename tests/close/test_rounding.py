@@ -299,3 +299,18 @@ def test_networks(name, dtype, size):
         wrong = {key: networks.faulty(output)[fault] for key, output in work.valid.items()}
         assert not any(part.passed for part in differs(wrong, expected, noise=reruns).parts)
     assert not (work.wrong_scale and compare(work.wrong_scale, expected, noise=reruns).passed)
+
+
+def test_an_error_that_only_moved_inputs_cause_says_so():
+    values = np.linspace(0.1, 0.9, 64, dtype=np.float32)
+    unmoved = values.tobytes()
+
+    def fragile(given):
+        assert given.tobytes() == unmoved
+        return given
+
+    with pytest.raises(AssertionError, match="moved by a last bit"):
+        rounding_reruns(fragile, values)
+    with pytest.raises(AssertionError) as caught:
+        rounding_reruns(fragile, values + 1)
+    assert not hasattr(caught.value, "__notes__")

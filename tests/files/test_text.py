@@ -100,7 +100,9 @@ def test_batches_stay_in_step_when_lines_differ_in_length(tmp_path, monkeypatch)
     text = "".join(f"row {index} 1.2345\n" for index in range(1000))
     padded = text.replace(" ", " " * 9).replace("0 ", "0\t").replace("5\n", "6\n\n")
     assert verdict(*pair(tmp_path, padded, text)) == verdict(*pair(tmp_path, text, padded)) == "close"
-    assert "only actual has 1 line, from its line 2,001" in failure(*pair(tmp_path, padded + "end", text))
+    assert "only actual has 1 line, starting at its line 2,001" in failure(
+        *pair(tmp_path, padded + "end", text)
+    )
     assert "only expected has 1 line" in failure(*pair(tmp_path, padded, text + "end"))
 
 
@@ -357,7 +359,7 @@ def test_lines_are_paired_again_after_a_gap(tmp_path):
     message = failure(*pair(tmp_path, log([17, 30, 9], -91.3047, "slow GPU"), log([18, 30, 7], -91.1003)))
     findings = [line for line in message.splitlines() if line.endswith(".")]
     assert len(findings) == 4, message
-    assert "only expected has 2 lines, from its line 35: 'cycle 17'" in findings[0]
+    assert "only expected has 2 lines, starting at its line 35: 'cycle 17'" in findings[0]
     assert "only actual has 4 lines" in message and "'slow GPU'" in message
     assert "-91.3047 against -91.1003" in findings[3]
 

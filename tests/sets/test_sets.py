@@ -18,7 +18,7 @@ def unequal(*args, **options):
 
 
 def test_repeats_count():
-    assert "repeats count: actual has 2 of the first, and expected 1" in unequal([1, 1, 2], [1, 2, 2])
+    assert "comes 2 times in actual, and 1 time in expected" in unequal([1, 1, 2], [1, 2, 2])
     assert "actual has 3 members, and expected has 2" in unequal([1, 2, 2], [1, 2])
 
 

@@ -258,11 +258,11 @@ def test_reading_options(tmp_path):
         ({"aggregates": {"v": {"meen": 1}}}, "did you mean 'mean'?"),
         ({"noise": [TABLE]}, "at least 2 besides expected"),
         ({"noise": []}, "holds no rerun"),
-        ({"noise": "repeats"}, "needs runs.assert_equivalent"),
+        ({"noise": "repeats"}, "works only in assert_equivalent"),
         ({"noise": [TABLE, TABLE.drop_columns("v")]}, "noise[1]: expected has the column 'v'"),
         ({"false_alarm": 0}, "false_alarm=0"),
         ({"schema": True}, "schema=True"),
-        ({"read": {"sep": ";"}}, "read= has 'sep'"),
+        ({"read": {"sep": ";"}}, "read='sep'"),
     ],
 )
 def test_a_wrong_option_is_named(options, message):

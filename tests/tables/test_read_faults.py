@@ -42,7 +42,7 @@ def test_long_ids_keep_every_digit(tmp_path, gap, first, last, values):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b,c\n1,2,3\n4,5,6\n7,8", "line 4 has 2 fields, not 3: the row is cut short"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8", "line 4 has 2 fields, not 3: the row may be cut short"),
         ("a,b,c\n1,2", "line 1 has 3 fields and the rows below have 2"),
         ("a,b\n1", "line 1 has 2 fields and the rows below have 1"),
         ("a;b\n1", "line 1 has 2 fields and the rows below have 1"),
@@ -61,8 +61,8 @@ def test_long_ids_keep_every_digit(tmp_path, gap, first, last, values):
         ("3\n1,2,3\n4,5,6\n", "line 1 has 1 field"),
         ("speed\n12,5\n13,25\n", 'decimal=","'),
         ("12,5\n13,05\n", "line 2 has '13,05', which may be one number or two"),
-        ("a;b\n1;1,234\n2;5,678\n", "line 2 has '1,234', where the mark may set off decimals or thousands"),
-        ("a;b\n1,5;1.234\n2,5;5.678\n", "line 2 has '1.234', where the mark"),
+        ("a;b\n1;1,234\n2;5,678\n", "line 2 has '1,234', which may mean 1.234 or 1234"),
+        ("a;b\n1,5;1.234\n2,5;5.678\n", "line 2 has '1.234', which may mean"),
         ("a;b\n1;1,5\n2;2.5\n3;3.5\n", "line 2 has '1,5' among the numbers"),
         ("t,v\ns,m/s\n1,2\n3,4\n", "line 2 has 's' among the numbers of the column 't'"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4 has 'a' among the numbers"),

@@ -75,8 +75,8 @@ def test_real_trips_pass_and_the_real_change_fails(start):
     assert [compare_statistics(run, expected, EVERY, noise).verdict for run in fresh] == ["close"] * 3
     result = compare_statistics(TRIPS["bug_links_3pct_slower"], expected, ["mean", "p95"], noise)
     assert result.verdict == "differs"
-    assert "differs between targets" in result.findings[0]
-    assert "mean differs between reruns by" in str(result) and "would be caught 95%" in str(result)
+    assert "its standard deviation between reruns" in result.findings[0]
+    assert "mean varies between reruns by" in str(result) and "would be caught 95%" in str(result)
 
 
 def two_values(low):

@@ -43,8 +43,8 @@ def test_a_simulators_files(tmp_path):
         assert verdict(saved(name), expected, noise=noise, **SIMULATOR) == "close"
     assert verdict(expected, expected, noise=noise, **SIMULATOR) == "identical"
     message = failure(saved("bug_links_3pct_slower"), expected, noise=noise, **SIMULATOR)
-    assert "travel_time mean: " in message and "differs between targets" in message
-    assert "travel_time mean differs between reruns by" in message
+    assert "travel_time mean: " in message and "its standard deviation between reruns" in message
+    assert "travel_time mean varies between reruns by" in message
     assert "not compared: 'links', 'co', 'active'" in message
 
 

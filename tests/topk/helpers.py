@@ -23,7 +23,8 @@ def outcome(check, *args, **options):
 
 
 def observed(comparison, name):
-    return next(measure.observed for measure in comparison.measures if measure.name == name)
+    """A failure leaves out a count of 0."""
+    return next((measure.observed for measure in comparison.measures if measure.name == name), 0)
 
 
 def merit(score, largest=True, nan="error"):

@@ -14,7 +14,7 @@ SCORES = np.random.default_rng(0).standard_normal((3, 9, 20)).astype("float32")
 def test_empty_rows_are_judged_by_their_fills(width):
     scores, result = SCORES[0, :, :width], (np.full((9, 4), -np.inf, "float32"), np.full((9, 4), FILL))
     rows = {"ends": 0, "index_fill": FILL, "value_fill": -np.inf}
-    assert "only their fills" in str(assert_topk_valid(result, scores, **rows))
+    assert "only padding and marks" in str(assert_topk_valid(result, scores, **rows))
     assert assert_topk_equal(result, result, **rows).passed
     assert assert_topk_equal(result, result, scores=scores, **rows).passed
     assert "nothing was compared" in str(failure(assert_topk_valid, result, scores, ends=0))

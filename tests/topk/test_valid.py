@@ -274,3 +274,8 @@ def test_the_device_kernel_compiles(itemsize, arch):
     assert b"gpuequiv_topk_count" in nvrtc.compile_cubin(
         kernel_source("topk.cu"), arch, (f"-DBITS=i{8 * itemsize}",)
     )
+
+
+def test_a_failure_with_no_wrong_pick_does_not_count_them():
+    assert "wrong picks" not in invalid([0, 0], [5.0, 3.0, 1.0])
+    assert "wrong picks: 1" in invalid([0, 2], [5.0, 3.0, 1.0])

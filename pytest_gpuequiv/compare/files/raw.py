@@ -41,25 +41,23 @@ def read_raw(path: Path, options: Mapping[str, Any]) -> Array:
 
 
 def compare_bytes(actual: Path, expected: Path) -> Comparison:
-    sizes = actual.stat().st_size, expected.stat().st_size
-    draft = Draft(CHECK, f"{sizes[0]:,} bytes")
-    if not any(sizes):
+    ours, theirs = load_bytes(actual), load_bytes(expected)
+    draft = Draft(CHECK, f"{ours.size:,} bytes")
+    if not (ours.size or theirs.size):
         return draft.fail(f"{NOTHING}: both files are empty.")
-    unequal = 0
-    with actual.open("rb") as ours, expected.open("rb") as theirs:
-        for start in range(0, min(sizes), _BLOCK):
-            length = min(_BLOCK, min(sizes) - start)
-            left, right = (np.frombuffer(file.read(length), np.uint8) for file in (ours, theirs))
-            changed = left != right
-            unequal += count_true(changed)
-            if unequal and draft.passed:
-                at = int(changed.argmax())
-                first = f"offset {start + at:,}: {left[at]:#04x} against {right[at]:#04x}"
-                draft.findings.append(f"the bytes differ, first at {first}.")
+    shared, unequal = min(ours.size, theirs.size), 0
+    for start in range(0, shared, _BLOCK):
+        block = slice(start, min(start + _BLOCK, shared))
+        changed = ours[block] != theirs[block]
+        unequal += count_true(changed)
+        if unequal and draft.passed:
+            at = start + int(changed.argmax())
+            first = f"offset {at:,}: {ours[at]:#04x} against {theirs[at]:#04x}"
+            draft.findings.append(f"the bytes differ, first at {first}.")
     draft.count("unequal bytes", unequal)
-    if sizes[0] != sizes[1]:
+    if ours.size != theirs.size:
         draft.findings.append(
-            f"actual has {sizes[0]:,} bytes and expected {sizes[1]:,}: one ends at offset {min(sizes):,}."
+            f"actual has {ours.size:,} bytes and expected {theirs.size:,}: one ends at offset {shared:,}."
         )
     return draft.finish(identical=True)
 

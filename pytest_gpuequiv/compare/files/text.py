@@ -114,7 +114,7 @@ def _report_gaps(actual: TextLines, expected: TextLines, pairs: LinePairs, draft
             continue
         side, lines, gap = ("actual", actual, ours) if ours else ("expected", expected, theirs)
         start = f"its line {lines.line_numbers[gap[0]]:,}: {lines.text(gap[0])!r:.{_WIDTH}}"
-        draft.findings.append(f"only {side} has {counted(len(gap), 'line')}, from {start}.")
+        draft.findings.append(f"only {side} has {counted(len(gap), 'line')}, starting at {start}.")
 
 
 def _from_the_difference(ours: str, theirs: str) -> str:

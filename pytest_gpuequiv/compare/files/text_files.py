@@ -1,23 +1,28 @@
-"""Chooses how to compare two texts: as JSON, XML records, a table, blocks of rows, or line by line."""
+"""Compares two texts in the way that suits them: as JSON, XML records, a table, blocks of rows, or line by line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from ...formats.decoding import Text, blank_lines, read_text
 from ...formats.errors import UnreadableFile, reading
-from ...formats.json_files import read_json
+from ...formats.json_files import Document, read_json
 from ...formats.text.blocks import TextBlock, split_blocks
 from ...formats.xml_records import xml_tables
-from ..result import Comparison, at_path
+from ..quantities.column import Limits
+from ..quantities.documents import compare_structure, number_columns
+from ..quantities.judge import judge_columns
+from ..result import Comparison, Draft, at_path
 from ..suggestions import with_hint
 from ..tables.columns import is_number
 from ..tables.keys import RowPairs
-from ..wording import counted
-from .json_files import compare_json
+from ..wording import NOTHING, counted
 from .options import BY_NAME, OutputOptions
-from .parts import CHECK, gather
+from .parts import CHECK, as_unstable, gather
 from .raw import compare_unknown
 from .tables import compare_table_files, compare_tables, compare_xml, read_table_file
 from .text import compare_texts
@@ -43,7 +48,7 @@ def _compare(paths: Sequence[Path], options: OutputOptions) -> Comparison:
     documents = None if options.has(*_ONLY_FOR_TABLES) else read_json(paths, options.named_parts())
     if documents:
         options.kind = "JSON"
-        return compare_json(documents, options)
+        return _compare_json(documents, options)
     whole = []
     for path in paths:
         with reading(path, (ValueError,)):
@@ -65,6 +70,42 @@ def _compare(paths: Sequence[Path], options: OutputOptions) -> Comparison:
     result = _compare_by_layout(paths, texts, options)
     note = f"ignore_lines left out {before - after:,} of {counted(before, 'line')}."
     return replace(result, notes=(*result.notes, note)) if 2 * after < before and not result.parts else result
+
+
+def _compare_json(documents: Sequence[Document], options: OutputOptions) -> Comparison:
+    """Each column of numbers is judged as an array, and all else must be equal, but for the order of keys."""
+    general, patterns, named = options.take_general(), options.line_patterns(), options.named_parts()
+    own_of = cache(lambda name: options.take_for_path(name, *BY_NAME) if named else {})
+    if patterns or named:
+        documents = [_without_ignored(document, own_of, patterns) for document in documents]
+    ours, theirs, *reruns = documents
+    size = sum(leaves.values.size for leaves in ours.values())
+    draft = Draft(CHECK, f"JSON, {counted(size, 'value')}")
+    changed = compare_structure(ours, theirs, draft)
+    if not changed and all(leaves.is_blank for leaves in theirs.values()):
+        return draft.fail(f"{NOTHING}: both documents are empty, all null or all ignored.")
+    for rerun in reruns if changed else ():
+        between = Draft(CHECK, draft.subject)
+        if compare_structure(rerun, theirs, between):
+            return as_unstable(between.finish())
+    same = judge_columns(lambda: number_columns(documents, general, own_of), draft, changed)
+    return draft.finish(identical=same)
+
+
+def _without_ignored(
+    document: Document, own_of: Callable[[str], Limits], patterns: Sequence[re.Pattern[str]]
+) -> Document:
+    """`ignore_lines` sees each leaf as the line that it has in an indented file: `"key": value`."""
+    kept = {}
+    for key, leaves in document.items():
+        if patterns:
+            name = next((part for part in reversed(leaves.form) if isinstance(part, str)), "")
+            lines = (f'"{name}": {leaves.text(leaf)}' for leaf in range(leaves.values.size))
+            ignored = [any(each.search(line) for each in patterns) for line in lines]
+            leaves = leaves.select(~np.array(ignored))
+        if "ignore" not in own_of(leaves.name) and leaves.values.size:
+            kept[key] = leaves
+    return kept
 
 
 def _compare_by_layout(paths: Sequence[Path], texts: list[Text], options: OutputOptions) -> Comparison:

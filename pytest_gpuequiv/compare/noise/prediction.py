@@ -53,7 +53,7 @@ def rerun_list(noise: Any) -> list[Any]:
             "noise=rounding_reruns(function, *args)"
         )
     if isinstance(noise, str) and noise == "repeats":
-        raise TypeError("noise='repeats' needs runs.assert_equivalent; here, give a list of the reruns")
+        raise TypeError('noise="repeats" works only in assert_equivalent: give this check a list of reruns')
     if not isinstance(noise, list | tuple):
         raise TypeError(f"noise={noise!r:.80}: give a list of reruns of expected")
     return noise if isinstance(noise, RoundingReruns) else list(noise)

@@ -62,8 +62,13 @@ def rounding_reruns(
         raise TypeError(f"function={function!r:.80}: pass the function itself, then its arguments")
 
     def run(move: Move) -> Any:
-        with _same_random_numbers():
-            return _on_host(move.call(function, *args, **kwargs))
+        try:
+            with _same_random_numbers():
+                return converted(move.call(function, *args, **kwargs), _host_copy)
+        except Exception as error:
+            if move.coarsest:
+                error.add_note("It ran on your inputs, and raised this when they were moved by a last bit.")
+            raise
 
     return gather_reruns(run, seed=0, precision=precision)
 
@@ -80,15 +85,11 @@ def _same_random_numbers() -> Iterator[None]:
         yield
 
 
-def _on_host(output: Any) -> Any:
-    """A copy, which the next run cannot overwrite."""
-
-    def copied(value: Any, _: Keys) -> Any:
-        if framework_of(value) and not is_sparse(value):
-            return to_numpy(value).copy()
-        return value
-
-    return converted(output, copied)
+def _host_copy(value: Any, _: Keys) -> Any:
+    """A copy of an array, which the next run cannot overwrite."""
+    if framework_of(value) and not is_sparse(value):
+        return to_numpy(value).copy()
+    return value
 
 
 def gather_reruns(run: Callable[["Move"], Any], seed: int, precision: Any) -> RoundingReruns:

@@ -10,7 +10,6 @@ import numpy as np
 from ...formats.arrays import Array, describe
 from ..elements import equal
 from ..result import Comparison, Draft, Measure, at, figure, warn_loose
-from ..wording import counted
 from . import prediction
 from .distribution import Distribution, StatisticLimits, ks_distances, parse_limits
 from .prediction import FALSE_ALARM, POWER, Interval, count_interval
@@ -160,9 +159,9 @@ def report_shifts(
     if len(failed) > _LISTED:
         draft.findings.append(f"in all, {len(failed):,} of {len(shifts):,} statistics differ.")
     if noisy:
+        rate = f"{100 * false_alarm:g}% of the time"
         draft.notes.append(
-            f"limits come from {runs} runs of the baseline, for a false alarm in {100 * false_alarm:g}% of "
-            f"comparisons over {counted(len(shifts), 'statistic')}."
+            f"the limits come from {runs} runs of the baseline, and reject a valid run {rate}."
         )
         draft.notes += map(_sensitivity, worst.values())
     elif runs > 1:
@@ -192,15 +191,15 @@ def _finding(shift: Shift, runs: int) -> str:
     if runs == 1:
         return f"{start}."
     if not shift.spread:
-        return f"{start}. It differs between targets, and is the same in every rerun of the baseline."
+        return f"{start}. It is the same in every rerun of the baseline."
     times = f"{shift.measure.observed / shift.spread:,.0f} times"
-    return f"{start}. It differs between targets by {times} what it differs between reruns of the baseline."
+    return f"{start}. That is {times} its standard deviation between reruns."
 
 
 def _sensitivity(shift: Shift) -> str:
     start = f"{shift.label} is the same in reruns"
     if shift.spread:
-        start = f"{shift.label} differs between reruns by {figure(shift.spread)}"
+        start = f"{shift.label} varies between reruns by {figure(shift.spread)}"
     if not shift.detectable:
         return f"{start}; any shift would be caught."
     return f"{start}; a shift of {figure(shift.detectable)} would be caught {POWER:.0%} of the time."

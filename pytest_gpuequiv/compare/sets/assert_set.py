@@ -25,7 +25,7 @@ from ..registry import register_check
 from ..result import Comparison, Draft, Measure, at, combine, warn_loose
 from ..suggestions import with_hint
 from ..validation import require_integer
-from ..wording import place, show, some_of
+from ..wording import counted, place, show, some_of
 from .matching import all_close, unmatched_rows
 
 _CHECK = "assert_set_equal"
@@ -271,7 +271,7 @@ class _Members:
             return f"[{text}] at {member}"
         if self.masked:
             member = np.flatnonzero(~np.ma.getmaskarray(self._array))[member]
-        return text + at(place(member, self._array.shape))
+        return f"the value {text}{at(place(member, self._array.shape))}"
 
 
 def _explain(
@@ -283,13 +283,12 @@ def _explain(
     for side, alone in zip(sides, (extra, missing), strict=True):
         if alone.size:
             names = some_of([side.name(member) for member in alone[:_EXAMPLES]], alone.size)
-            share = f"{alone.size:,} of {side.who}'s {len(side.matrix):,}"
+            share = f"{alone.size:,} of {side.who}'s {counted(len(side.matrix), 'member')}"
             draft.findings.append(f"no partner{tolerance.within} for {share}: {names}.")
     if not len(ours) or not len(theirs):
         return
     member = ours[extra[0]] if extra.size else theirs[missing[0]]
     counts = [int(equal(side, member).all(axis=1).sum()) for side in (ours, theirs)]
     if min(counts) and counts[0] != counts[1]:
-        draft.findings.append(
-            f"repeats count: actual has {counts[0]:,} of the first, and expected {counts[1]:,}."
-        )
+        times = f"{counted(counts[0], 'time')} in actual, and {counted(counts[1], 'time')} in expected"
+        draft.findings.append(f"repeats count: the first of these comes {times}.")

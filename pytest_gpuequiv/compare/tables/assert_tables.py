@@ -110,7 +110,10 @@ def compare_by_plan(actual: Any, expected: Any, plan: TablePlan) -> Comparison:
 def _other_plans(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Iterator[tuple[str, TablePlan]]:
     """Yield the hints that are worth trying. None lets a column of expected go missing."""
     if plan.schema == "same" and actual.schema != expected.schema:
-        yield 'schema="names" lets the order and the width of columns change.', plan.but(schema="names")
+        yield (
+            'schema="names" lets columns change their order, and float32 face float64.',
+            plan.but(schema="names"),
+        )
     if plan.schema != "common" and {*actual.column_names} > {*expected.column_names}:
         yield 'schema="common" compares only the columns that both have.', plan.but(schema="common")
     key = None if plan.key else likely_key(actual, expected)
@@ -186,8 +189,9 @@ def _pair_rows(actual: pa.Table, expected: pa.Table, plan: TablePlan, draft: Dra
         count_is_judged = plan.noise or any("count" in limits for limits in plan.aggregates.values())
         if plan.paired(expected.column_names) or not count_is_judged:
             draft.count("row count difference", abs(actual.num_rows - expected.num_rows))
-            draft.findings.append(f"actual has {actual.num_rows:,} rows, and expected {expected.num_rows:,}.")
-            draft.hints.append("key= names the rows that are missing or extra.")
+            rows = counted(actual.num_rows, "row")
+            draft.findings.append(f"actual has {rows}, and expected has {expected.num_rows:,}.")
+            draft.hints.append("to see which rows are missing or extra, pass key=.")
         return None
     pairs, allowed = RowPairs(actual, expected, plan.key), 0
     if pairs.unmatched and not pairs.repeats:  # keys may come and go only as often as between reruns

@@ -74,8 +74,12 @@ class RowPairs:
 
     def report(self, draft: Draft, allowed: int) -> None:
         """`allowed` rows may go unmatched, since they do between reruns."""
-        sentences = self._name_rows(self.expected, self.missing, "missing from actual")
-        sentences += self._name_rows(self.actual, self.extra, "extra in actual")
+        sentences = []
+        sides = (self.expected, self.missing, "missing from"), (self.actual, self.extra, "extra in")
+        for table, rows, problem in sides:
+            if rows.size:
+                examples = some_of([name_row(table, self.key, row) for row in rows[:_EXAMPLES]], rows.size)
+                sentences.append(f"{counted(rows.size, 'row')} {problem} actual: {examples}.")
         draft.count("unmatched rows", self.unmatched, allowed)
         if self.unmatched > allowed:
             draft.findings += sentences
@@ -84,12 +88,6 @@ class RowPairs:
         if self.repeats:
             draft.findings += self.repeats
             draft.hints.append("rows cannot be paired until each key is unique: add a column to key=.")
-
-    def _name_rows(self, table: pa.Table, rows: Array, problem: str) -> list[str]:
-        if not rows.size:
-            return []
-        examples = [name_row(table, self.key, row) for row in rows[:_EXAMPLES]]
-        return [f"{counted(rows.size, 'row')} {problem}: {some_of(examples, rows.size)}."]
 
 
 def likely_key(actual: pa.Table, expected: pa.Table) -> str | None:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from ...formats.tables.buffers import Array, values_of
 from ...formats.tables.options import ReadOptions, column_names, require_columns
-from ...suggest import did_you_mean
 from ..defaults import ELEMENTWISE, LIMIT_NAMES, validate_options
 from ..noise.distribution import NAMES, StatisticLimits, parse_limits
 from ..noise.prediction import FALSE_ALARM, require_enough_reruns, rerun_list
@@ -28,33 +27,6 @@ _CONTRADICTIONS = [
     *itertools.product(["ignore"], ["key", "exact", "rtol", "atol", "aggregates"]),
     *itertools.product(["key", "exact"], ["rtol", "atol"]),
 ]
-
-
-class Where:
-    """The option `where`: plain data in, a mask of rows out. It is false if it has no condition."""
-
-    def __init__(self, where: Any) -> None:
-        if not isinstance(where, Mapping):
-            raise TypeError(
-                f'where={where!r}: give values by column, as in {{"active": 2, "time": {{">": 0}}}}'
-            )
-        self._conditions = []
-        for column in column_names("where", list(where)):
-            tests = where[column]
-            if not isinstance(tests, Mapping):
-                tests = {"==": tests}
-            self._conditions += [_Condition(column, operator, value) for operator, value in tests.items()]
-        self.columns = [condition.column for condition in self._conditions]
-
-    def __bool__(self) -> bool:
-        return bool(self._conditions)
-
-    def __str__(self) -> str:
-        return " and ".join(map(str, self._conditions))
-
-    def select(self, table: pa.Table) -> Array:
-        """The rows that meet every condition."""
-        return np.asarray(np.all([each.select(table[each.column]) for each in self._conditions], axis=0))
 
 
 class _Condition:
@@ -96,6 +68,29 @@ class _Condition:
         if is_text(column.type):
             value = str(value)
         return values_of(getattr(pc, function)(column, pa.scalar(value).cast(column.type)))
+
+
+class Where(list[_Condition]):
+    """The option `where`: plain data in, a mask of rows out."""
+
+    def __init__(self, where: Any) -> None:
+        if not isinstance(where, Mapping):
+            raise TypeError(
+                f'where={where!r}: give values by column, as in {{"active": 2, "time": {{">": 0}}}}'
+            )
+        for column in column_names("where", list(where)):
+            tests = where[column]
+            if not isinstance(tests, Mapping):
+                tests = {"==": tests}
+            self.extend(_Condition(column, operator, value) for operator, value in tests.items())
+        self.columns = [condition.column for condition in self]
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self))
+
+    def select(self, table: pa.Table) -> Array:
+        """The rows that meet every condition."""
+        return np.asarray(np.all([each.select(table[each.column]) for each in self], axis=0))
 
 
 class TablePlan:
@@ -165,9 +160,7 @@ def read_options(options: Any) -> ReadOptions:
     if not isinstance(options, Mapping | None):
         raise TypeError(f'read={options!r}: give options of read_table, such as {{"decimal": ","}}')
     for name in options or ():
-        if name not in _READ_OPTIONS:
-            guess = did_you_mean(name, _READ_OPTIONS)
-            raise ValueError(f"read= has {name!r}{guess}: choose from {', '.join(_READ_OPTIONS)}")
+        require_choice("read", name, _READ_OPTIONS)
     return ReadOptions.of(**options) if options else ReadOptions()
 
 

@@ -150,14 +150,11 @@ class Rules:
         self.ranking = Ranking(bool(self.largest), self.nan)
         if self.k is not None:
             require_integer("k", self.k, least=0)
-        if self.index_fill is not None:
-            require_integer("index_fill", self.index_fill)
-        if self.nan_fill is not None:
-            require_integer("nan_fill", self.nan_fill)
-            if self.nan != "skip":
-                raise ValueError(
-                    f'nan_fill={self.nan_fill} marks the rows that are left out: pass nan="skip" too'
-                )
+        for name, fill in (("index_fill", self.index_fill), ("nan_fill", self.nan_fill)):
+            if fill is not None:
+                require_integer(name, fill)
+        if self.nan_fill is not None and self.nan != "skip":
+            raise ValueError(f'nan_fill={self.nan_fill} marks rows to leave out: pass nan="skip" too')
         if isinstance(self.value_fill, bool) or not isinstance(self.value_fill, numbers.Real | None):
             raise TypeError(f"value_fill={self.value_fill!r}: give a number")
         if self.min_recall is not None and not 0 < require_number("min_recall", self.min_recall) <= 1:

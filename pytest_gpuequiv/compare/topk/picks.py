@@ -68,9 +68,7 @@ class Faults:
     def note_padding(self, indices: Any, values: Any, in_empty_rows: bool) -> None:
         for option, slots in (("index_fill", indices), ("value_fill", values)):
             if slots is not None and getattr(self.rules, option) is None:
-                self.draft.notes.append(
-                    f"the padding of short rows was not held to a fill: pass {option}= to check it."
-                )
+                self.draft.notes.append(f"the padding of short rows was not checked: pass {option}=.")
             elif slots is not None:
                 self.has_fills |= in_empty_rows
 
@@ -142,7 +140,9 @@ class Faults:
         """`recall_is_last` says that a row which fails only by its recall has met every other rule."""
         draft = self.draft
         draft.measures.append(Measure("failing rows", self._failed.total(), 0))
-        draft.measures.append(Measure("wrong picks", self._wrong_picks, None if self.rules.min_recall else 0))
+        if self._wrong_picks or not self.examples:  # a row with another fault has no picks counted
+            allowed = None if self.rules.min_recall else 0
+            draft.measures.append(Measure("wrong picks", self._wrong_picks, allowed))
         for kind, finding in self.examples.items():
             if self._failed[kind] > 1:
                 finding += f" {self._failed[kind]:,} of {self._rows:,} rows have such a fault."
@@ -166,7 +166,7 @@ class Faults:
     def _report_no_picks(self) -> None:
         if self.has_fills:
             self.draft.notes.append(
-                "every row is empty or holds NaN, so only their fills and marks were checked."
+                "every row is empty or holds NaN, so only padding and marks were checked."
             )
             return
         self.draft.findings.append("nothing was compared: every row is empty, all NaN or left out.")
@@ -175,7 +175,7 @@ class Faults:
                 f"if the kernel marks such rows by their first index, here {self._first_of_nan_row}, pass nan_fill=."
             )
         elif not self._skipped:
-            self.draft.hints.append("empty rows are judged by their fills, given ends= and index_fill=.")
+            self.draft.hints.append("to check empty rows by their padding, pass ends= and index_fill=.")
 
 
 def _round_down(share: float) -> float:
@@ -218,9 +218,8 @@ class Picks:
             self._check_fill("value_fill", self.values, self.rules.value_fill)
 
     def _charge(self, kind: str, marks: Array, explain: Callable[[int, int], str]) -> bool:
-        if not self.who:
-            return self.faults.charge(kind, marks, explain)
-        return self.faults.charge(self.who + kind, marks, lambda *place: f"in {self.who}, {explain(*place)}")
+        start = f"in {self.who}, " if self.who else ""
+        return self.faults.charge(self.who + kind, marks, lambda *place: start + explain(*place))
 
     def _check_range(self) -> None:
         rows = self.rows

@@ -203,9 +203,9 @@ def _refuse_uneven_row(text: Text, dialect: Dialect) -> None:
             continue
         cause = "a value holds the separator without quotes"
         if count < width:
-            cause = "the row is cut short"
+            cause = "the row may be cut short"
         if dialect.separator == "," and width <= 2:
-            cause += ', or its commas are decimal="," marks'
+            cause += '. If the file has decimal commas, pass decimal=","'
         raise BadLineError(line, f"has {count_fields(count)}, not {width}: {cause}. It reads {row!r:.100}")
 
 

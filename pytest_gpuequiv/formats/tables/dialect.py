@@ -316,7 +316,8 @@ def _find_decimal(body: Sequence[Row], columns: Sequence[int]) -> str | None:
     if proven and "." not in ambiguous:
         return ","
     line, cell = ambiguous["." if proven else ","]
-    problem = f'has {cell!r}, where the mark may set off decimals or thousands: set decimal="," or "."'
+    meanings = f"{cell.replace(',', '.')} or {cell.replace(',', '').replace('.', '')}"
+    problem = f'has {cell!r}, which may mean {meanings}: set decimal="," or "."'
     raise BadLineError(line, problem)
 
 
