@@ -33,6 +33,7 @@ _EXACT = Tolerance()
 _EXAMPLES = 3  # members that a finding names
 _SHOWN_ITEMS = 8  # of one member
 _FEWEST_VALUES = 20  # so many distinct ones do not all stay in their columns by chance
+_ALL_MATCHED = Measure("only in actual", 0, 0), Measure("only in expected", 0, 0)
 _RTOLS = 1e-12, 1e-6, 1e-4  # those that a hint may offer
 _ROUNDING = "if the members were computed with rounding, rtol={:g} would pass."
 _TORN_ROWS = (
@@ -190,8 +191,9 @@ def _compare_leaf(
     extra, missing = unmatched_rows(ours, theirs, tolerance)
     if not (extra.size or missing.size or count_true(theirs == theirs)):
         return draft.fail("nothing was compared: both sides are all NaN or masked.")
-    draft.measures += Measure("only in actual", extra.size, 0), Measure("only in expected", missing.size, 0)
     if extra.size or missing.size:
+        draft.count("only in actual", extra.size)
+        draft.count("only in expected", missing.size)
         _explain(draft, sides, extra, missing, tolerance)
         if axis is not None and actual.ndim > 1 and _sorted_alike(actual, expected, axis, tolerance):
             draft.findings.append(_FREE_IN_EACH_ROW.format(axis=axis))
@@ -200,6 +202,7 @@ def _compare_leaf(
         return with_hint(
             draft.finish(), hints, lambda rtol: _compare_leaf(actual, expected, axis, Tolerance(rtol), [])
         )
+    draft.measures += _ALL_MATCHED
     matched.append((ours, theirs))
     if axis is None and min(actual.ndim, expected.ndim) > 1:
         _judge_rows(actual, expected, tolerance, draft)

@@ -1,6 +1,5 @@
 """How scores rank, the questions that the checks ask of them, and the answers on the host."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes
@@ -39,8 +38,7 @@ def is_encodable(dtype: np.dtype[Any]) -> bool:
     return dtype.type in _GREATEST or (dtype.kind in "biu" and not is_extended(dtype))
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     """Maps scores to integer keys, where a greater key is a better score.
 
     Keys settle signed zeros, NaN and the direction once. They also compare much faster than 16-bit floats.
