@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .compare.close import assert_aggregate_close as assert_aggregate_close
+    from .compare.close.check import assert_aggregate_close as assert_aggregate_close
     from .compare.exact import assert_exact as assert_exact
     from .compare.files.assert_files import assert_files_close as assert_files_close
     from .compare.noise.rounding import rounding_reruns as rounding_reruns
@@ -42,7 +42,7 @@ _HOMES = {
     "Measure": "compare.result",
     "Runs": "judging.runs",
     "Target": "model.targets",
-    "assert_aggregate_close": "compare.close",
+    "assert_aggregate_close": "compare.close.check",
     "assert_covers": "hardware.binaries.covers",
     "assert_exact": "compare.exact",
     "assert_files_close": "compare.files.assert_files",

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formats.digits import Padding, padding_of
 from .apply import compare_values
-from .close import assert_aggregate_close
+from .close.check import assert_aggregate_close
 from .defaults import LIMIT_NAMES
 from .elements import from_python
 from .quantities.column import NumberColumn, verdict_on

@@ -12,7 +12,7 @@ AnyCheck = TypeVar("AnyCheck", bound=Check)
 
 # Where each of ours is defined. It registers itself when that module is first imported.
 _BUILT_IN = {
-    "assert_aggregate_close": "close",
+    "assert_aggregate_close": "close.check",
     "assert_exact": "exact",
     "assert_files_close": "files.assert_files",
     "assert_set_equal": "sets.assert_set",

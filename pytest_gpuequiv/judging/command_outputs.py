@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
-from ..compare.close import assert_aggregate_close
+from ..compare.close.check import assert_aggregate_close
 from ..compare.defaults import LIMIT_NAMES
 from ..compare.exact import assert_exact
 from ..compare.files.one_file import apply_to_files, compare_file

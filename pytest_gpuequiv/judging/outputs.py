@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..compare.apply import compare_values, same_bits
-from ..compare.close import assert_aggregate_close
+from ..compare.close.check import assert_aggregate_close
 from ..compare.noise.prediction import RoundingReruns, like, rerun_list
 from ..compare.registry import Check, known_check, name_of
 from ..compare.result import Comparison, combine

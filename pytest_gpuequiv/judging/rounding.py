@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..compare.close import assert_aggregate_close
+from ..compare.close.check import assert_aggregate_close
 from ..compare.close.hints import could_be_rounding
 from ..compare.defaults import use_limits, validate_options
 from ..compare.noise.prediction import RoundingReruns

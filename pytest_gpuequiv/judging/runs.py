@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from ..compare.close import assert_aggregate_close
+from ..compare.close.check import assert_aggregate_close
 from ..compare.defaults import OPTION_NAMES
 from ..compare.exact import assert_exact
 from ..compare.registry import Check, known_check, name_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..compare.close import assert_aggregate_close
+from ..compare.close.check import assert_aggregate_close
 from ..compare.precision import FLOAT32_EPS, epsilon_of, format_of
 from ..compare.result import Comparison, EquivalenceError
 from ..formats.arrays import Array

@@ -57,7 +57,7 @@ def test_the_rest_is_not_said_to_agree_when_it_does_not():
         (lambda x: x + np.float32(0.01), "plus an offset of 0.01."),
         (lambda x: -x, "times -1: a gain"),
         (lambda x: x * np.float32(1.0002), "times 1.0002: a gain"),
-        (lambda x: x.astype("bfloat16").astype(np.float32), "bfloat16-sized"),
+        (lambda x: x.astype("bfloat16").astype(np.float32), "bfloat16's rounding"),
         (lambda x: x.T, "same values in another order"),
         (lambda x: np.roll(x, 1, 1), "same values in another order"),
         (lambda x: np.where(x > 3, np.nan, x), "a NaN or an infinity that the other side lacks"),

@@ -34,7 +34,7 @@ def test_block_scales_are_compared_as_exponents():
     other = codes.copy()
     other[3, 3] += 1
     pair = [each.view(ml_dtypes.float8_e8m0fnu) for each in (other, codes)]
-    assert "Would pass with outliers=1." in differs(*pair).hints
+    assert "Would pass with outliers=1" in str(differs(*pair))
     other[3, 3] = 0
     differs(*pair, outliers=1)
 

@@ -160,7 +160,7 @@ def test_the_warning_points_at_the_caller_and_only_when_zeros_pass(recwarn):
         ({"truth": EXPECTED.T}, ValueError, "truth has shape"),
         ({"truth": EXPECTED, "atol": 1}, ValueError, "truth="),
         ({"truth": EXPECTED, "noise": [EXPECTED]}, ValueError, "leave one out"),
-        ({"noise": "repeats"}, TypeError, "noise='repeats'"),
+        ({"noise": "repeats"}, TypeError, 'noise="repeats"'),
         ({"noise": [EXPECTED * np.nan]}, ValueError, r"noise\[0\] has NaN"),
         ({"aggregates": {"mean": 1}, "rtol": 1}, ValueError, "beside aggregates"),
     ],

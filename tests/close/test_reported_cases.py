@@ -18,7 +18,7 @@ def truncated_to_tf32(array):
 def test_tf32_matmul(shorten):
     left, right = normal((128, 512)), normal((512, 96), seed=1)
     actual, expected = shorten(left) @ shorten(right), left @ right
-    assert "TF32-sized" in str(differs(actual, expected))
+    assert "TF32's rounding" in str(differs(actual, expected))
     assert assert_aggregate_close(actual, expected, precision="tf32").verdict == "close"
 
 
@@ -65,7 +65,7 @@ def test_one_element_of_millions(dtype, little):
     expected[77, 5] = 1
     actual = expected.copy()
     actual[77, 5] += little
-    assert "Would pass with outliers=1." in differs(actual, expected).hints
+    assert "Would pass with outliers=1" in str(differs(actual, expected))
     assert assert_aggregate_close(actual, expected, outliers=1).verdict == "close"
     actual[77, 5] = 2
     assert measure(differs(actual, expected, outliers=1), "worst element").where == "[77, 5]"

@@ -417,3 +417,8 @@ def test_a_text_that_was_set_aside_is_judged_and_quoted_alike(tmp_path, monkeypa
     monkeypatch.setattr("pytest_gpuequiv.formats.text.lines._SET_ASIDE", 0)
     assert failure(*files) == in_memory and "'done' against 'failed'" in in_memory
     assert "'loss': it has" in in_memory  # which it knows from the lines' spelling
+
+
+def test_a_key_that_names_no_column_of_a_log_says_that_it_has_no_header(tmp_path):
+    with pytest.raises(ValueError, match=r"key='id'.*Read as a table, .* has no header"):
+        verdict(*pair(tmp_path, "energy -6.87\n", "energy -6.87\n"), key="id")

@@ -142,7 +142,7 @@ def test_one_wrong_element_is_found_though_the_l2_error_is_within_rounding(locat
         return out
 
     located = locate(lambda on, x: on.map("last", np.negative, on.map("guilty", lambda x: guilty(on, x), x)))
-    assert located.kernel == "guilty" and "row 700; and in column 5" in located.comparison.findings[0]
+    assert located.kernel == "guilty" and "row 700 and column 5" in located.comparison.findings[0]
 
 
 @pytest.mark.parametrize("has_fault", [True, False])

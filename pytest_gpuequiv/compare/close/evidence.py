@@ -85,7 +85,7 @@ def _wrong_tail(trial: Trial, limits: Limits) -> str | None:
         return None
     place = int(places[first])
     return (
-        f"small values are wrong, and the others show no noise that could explain it. "
+        "small values are wrong while the larger ones agree, which rounding does not do. "
         f"The largest is at {trial.layout.element(place)}: {trial.pair.values(place)}."
     )
 

@@ -111,7 +111,7 @@ def _bad_lines(trial: Trial, lines: Array, columns: Array) -> Iterator[str]:
     if _stand_out(columns, layout.columns) and (not places or columns.size == 1 or lines.size > 1):
         places.append(listed([column_span(*span) for span in spans(columns)]))
     if places:
-        yield f"the error is too large in {'; and in '.join(places)}."
+        yield f"the error is too large in {' and '.join(places)}."
 
 
 def _stand_out(bad: Array, total: int) -> bool:
@@ -146,7 +146,7 @@ def _cause(trial: Trial, seen: Observed, limits: Limits, confined: bool) -> tupl
     spread = "but much of it lies one way" if biased else "and spread as rounding is"
     for name, title, most in _COARSER:
         if epsilon_of(name) > trial.number.eps and 1 / 16 < seen.l2 / epsilon_of(name) < most:
-            return f"the error is {title}-sized, {spread}.", False
+            return f"the error is as large as {title}'s rounding, {spread}.", False
     return None, False
 
 
@@ -193,7 +193,9 @@ def _reordered(trial: Trial, seen: Observed, limits: Limits) -> str | None:
     stop = (errors.last // layout.columns + 1) * layout.columns
     if stop - start > _SORTED and errors.last - errors.first < _SORTED:
         start, stop = errors.first, errors.last + 1
-    advice = "the same values in another order: check the layout and the strides."
+    advice = "the same values in another order."
+    if len(layout.shape) > 1:
+        advice += " Check the layout and the strides."
     if stop - start <= _SORTED and _same_values(trial, seen, limits, start, stop):
         return f"actual holds {advice}"
     if layout.columns <= _SORTED and _same_values(trial, seen, limits, start, start + layout.columns):

@@ -113,7 +113,7 @@ def _judge(draft: Draft, trial: Trial, pair: Pair, limits: Limits, references: R
     draft.notes += left_out_note(errors.masked - references.set_aside, layout.size)
     if trial.fills:
         draft.notes.append(
-            f"{trial.fills:,} extreme values look like a fill: they must match, but set no scale."
+            f"{trial.fills:,} extreme values look like a fill: they must match, and are left out of the array's size."
         )
     if trial.underflows and seen.gap:
         draft.notes.append(
@@ -189,7 +189,7 @@ def _widened(
         draft.notes.append(distance_note(len(references.noise)))
         return widened.limits, widened.lines, []
     if widened.limits.l2 >= 1 > limits.l2:
-        draft.notes.append("Its rounding gave no limits, so these are the default ones.")
+        draft.notes.append("The reruns' limits were too wide to use, so the default limits are shown.")
         doubt = (
             "cannot tell: moving the inputs by a last bit changes this output so much that an output of zeros "
             "would pass. If it is what is left after operands cancel, give their size as scale=; if it is "

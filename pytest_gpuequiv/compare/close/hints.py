@@ -54,7 +54,7 @@ def passing_options(trial: Trial, seen: Observed, limits: Limits, *, confined: b
             yield _ALL_CANCELLED
     else:
         yield MEASURE_IT
-        yield from list(_precisions(trial, seen)) or _scale(trial, seen, limits)
+        yield from list(_precisions(trial, seen))[::-1] or _scale(trial, seen, limits)  # TF32 before float8
         per_unit = trial.limits(replace(options, rel_l2=1.0))
         needed = round_up(max(figure / limit for figure, limit in zip(seen.figures, per_unit, strict=True)))
         if needed <= PLAIN_GAIN and _is_safe(trial, seen, replace(options, rel_l2=needed)):

@@ -81,7 +81,7 @@ def _hints(pair: Pair, gaps: Errors, excess: float, compared: int) -> Iterator[s
     size = math.prod(pair.expected.shape)
     sizes = np.nan_to_num(np.abs(pair.window(0, min(size, _SAMPLE))[1]))
     if excess <= 1 and gaps.misses <= max(1, compared / 100) < np.count_nonzero(sizes):
-        yield f"Would pass with outliers={gaps.misses}."
+        yield f"Would pass with outliers={gaps.misses}, if a value may fall on either side of a threshold."
     if gaps.worst <= 2 and gaps.worst + 1 < PLAIN_GAIN * sizes.max():
         yield f"Would pass with atol={gaps.worst}, if these are quantised values and not indices."
 

@@ -170,6 +170,8 @@ def _reads_as_table(path: Path, text: Text, options: OutputOptions) -> bool:
         options.problem = f"As a table, {error}"
         return False
     options.parts |= dict.fromkeys(table.column_names)
+    if table.column_names[:1] == ["column_1"]:
+        options.problem = f"Read as a table, {path.name} has no header"
     if {*names} & {*table.column_names} or any(map(options.is_own, _ONLY_FOR_TABLES)):
         return True
     return options.has(*_ONLY_FOR_TABLES) and any(is_number(field.type) for field in table.schema)

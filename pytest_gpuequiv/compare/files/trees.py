@@ -10,7 +10,7 @@ from ...formats.arrays import StoredArray, describe, dtype_of
 from ...formats.datasets import DIMENSIONS, EMPTY_GROUP, Dataset, Elsewhere
 from ...formats.tree import ABSENT, Keys, LeafPair, follow, pairs, path_of
 from ..apply import same_bits, verdict_of
-from ..close import assert_aggregate_close
+from ..close.check import assert_aggregate_close
 from ..close.column import compare_column
 from ..defaults import LIMIT_NAMES
 from ..elements import NUMBER_KINDS, kind_of, slabs

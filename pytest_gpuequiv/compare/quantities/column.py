@@ -11,7 +11,7 @@ from ...formats.arrays import Array
 from ...formats.digits import Padding
 from ...formats.printing import infer_printing
 from ..apply import verdict_of
-from ..close import assert_aggregate_close
+from ..close.check import assert_aggregate_close
 from ..close.column import compare_column
 from ..defaults import LIMIT_NAMES, has_defaults
 from ..elements import finite_peak, zeros_would_pass
