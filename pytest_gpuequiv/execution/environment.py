@@ -37,7 +37,7 @@ def environment(
             "choose cards with the devices and gpus options"
         )
     changes |= mode_of(target).environment(target, scratch)
-    changes |= instrumented_environment(target, variation, scratch)
+    changes |= instrumented_environment(target, variation, inherited, scratch)
     return changed(inherited, changes | dict(target.env))
 
 

@@ -1,7 +1,7 @@
 """What an instrument is."""
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -59,7 +59,7 @@ class Instrument:
         """Those that last as long as the process. Runs with other ones get another process."""
         return {}
 
-    def environment(self, target: Target, scratch: Path) -> Changes:
+    def environment(self, target: Target, inherited: Mapping[str, str], scratch: Path) -> Changes:
         """What it changes in the environment, for other programs to read. `scratch` lasts for the session."""
         return {}
 

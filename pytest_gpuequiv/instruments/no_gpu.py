@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -50,7 +50,7 @@ class NoGpu(Instrument):
     def is_asked_for(self, target: Target, variation: Variation) -> bool:
         return target.card is not None
 
-    def environment(self, target: Target, scratch: Path) -> Changes:
+    def environment(self, target: Target, inherited: Mapping[str, str], scratch: Path) -> Changes:
         return {"TRITON_INTERPRET": None}
 
     def explain(self, run: Run, target: Target) -> Run:

@@ -1,6 +1,7 @@
 """JIT-compiles the user's kernels alone, where the whole process cannot run from PTX."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class OwnPtx(Instrument):
         ("cupy", "pytest_gpuequiv.frameworks.cupy.compiling:compile_for_jit"),
     )
 
-    def environment(self, target: Target, scratch: Path) -> Changes:
+    def environment(self, target: Target, inherited: Mapping[str, str], scratch: Path) -> Changes:
         return {FORCE_JIT: None}
 
     def runs(self, attempts: Attempts) -> list[Run]:

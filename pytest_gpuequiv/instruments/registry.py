@@ -2,7 +2,7 @@
 
 import functools
 import pkgutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,9 @@ def _switched_on(target: Target, variation: Variation) -> list[Instrument]:
     ]
 
 
-def instrumented_environment(target: Target, variation: Variation, scratch: Path) -> Changes:
+def instrumented_environment(
+    target: Target, variation: Variation, inherited: Mapping[str, str], scratch: Path
+) -> Changes:
     """The changes to a child's environment that turn on its instruments."""
     changes: dict[str, str | None] = {}
     settings: dict[str, InstrumentSettings] = {}
@@ -67,7 +69,7 @@ def instrumented_environment(target: Target, variation: Variation, scratch: Path
     for instrument in _switched_on(target, variation):
         patches = " ".join(f"{module}>{function}" for module, function in instrument.patches)
         settings[instrument.name] = {"on": 1, "patches": patches, **instrument.settings(target)}
-        changes |= instrument.environment(target, scratch)
+        changes |= instrument.environment(target, inherited, scratch)
     return changes | {PROCESS_SETTINGS: to_lines(settings) or None}
 
 

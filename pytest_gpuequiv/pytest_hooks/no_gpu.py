@@ -31,7 +31,7 @@ def pose_for_collection(config: pytest.Config, given: Mapping[str, Any]) -> None
         return
     # The card with the most shared memory is the least likely to be refused.
     target = max(stand_ins, key=lambda each: each.card.shared_memory if each.card else 0)
-    changes = instrumented_environment(target, {}, Path(tempfile.gettempdir()))
+    changes = instrumented_environment(target, {}, os.environ, Path(tempfile.gettempdir()))
     os.environ.pop("TRITON_INTERPRET", None)
     inside.install_settings(changes[PROCESS_SETTINGS] or "")
     config.pluginmanager.register(_OwnProcessHooks(), "gpuequiv-no-gpu")

@@ -120,7 +120,7 @@ def kernels(project):
 
 def compiled_as(project, card, *cases, first="", host="sm90"):
     target = Target((Device(host, "Mock GPU", platform=CUDA),), f"as-{card}", card=CARDS.get(card))
-    env = dict(instrumented_environment(target, {}, project.temp))
+    env = dict(instrumented_environment(target, {}, {}, project.temp))
     env["TRITON_CACHE_DIR"] = str(project.temp / "triton")
     env["RESULTS"] = f"{card}.json"
     start = f"import runpy, sys; sys.path += [{str(FAKES)!r}, '.']\n{first}\nrunpy.run_path('kernels.py')"

@@ -423,3 +423,12 @@ while len(list(BOARD.iterdir())) < 4:
     files = {"conftest.py": CONFTEST + conftest}
     result = suite(tests, "--gpuequiv-wrap", "--gpuequiv-jobs=3", env=env, files=files)
     assert (result.code, len(list(tmp_path.iterdir()))) == (0, 4), result
+
+
+def test_a_stand_in_keeps_its_head_start_when_an_import_sets_a_variable(suite, mock_gpus, tmp_path):
+    conftest = 'os.environ["TORCHINDUCTOR_CACHE_DIR"] = "/nowhere"  # as importing torch._dynamo does'
+    env = mock_gpus("90:Mock H100") | {"BOARD_CACHE": str(tmp_path)}
+    flags = "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=a100", "--gpuequiv-jobs=2"
+    tests = "import mock_gpu\ndef test_it(): mock_gpu.launch()"
+    result = suite(tests, *flags, env=env, files={"conftest.py": CONFTEST + conftest})
+    assert len(list(tmp_path.iterdir())) == 3, result

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -69,7 +69,7 @@ class Bounds(Instrument):
         """Blocks that come before the first run, such as a test module's constants, are guarded at their ends."""
         return {"side": _END} if target.mode == self.name else {}
 
-    def environment(self, target: Target, scratch: Path) -> Changes:
+    def environment(self, target: Target, inherited: Mapping[str, str], scratch: Path) -> Changes:
         # With it, JAX tells the driver each array's size.
         return {"XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async"}
 

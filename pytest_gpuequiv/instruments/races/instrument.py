@@ -1,6 +1,6 @@
 """Makes the runs of the mode `races`, and finds which delays a failure depends on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -70,7 +70,7 @@ class Races(Instrument):
     starts_plain = True
     patches = (("cupy", "pytest_gpuequiv.frameworks.cupy.rewriting:keep_ptx"),)
 
-    def environment(self, target: Target, scratch: Path) -> Changes:
+    def environment(self, target: Target, inherited: Mapping[str, str], scratch: Path) -> Changes:
         return {"TRITON_DISABLE_LINE_INFO": None}  # without it, a cubin does not hold its PTX
 
     def runs(self, attempts: Attempts) -> list[Run]:

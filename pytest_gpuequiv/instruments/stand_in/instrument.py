@@ -5,7 +5,7 @@ They may show an error that the card would have had, or code that did not run.
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -76,17 +76,17 @@ class StandIn(Instrument):
             "blocks_per_sm": card.blocks_per_sm,
         }
 
-    def environment(self, target: Target, scratch: Path) -> Changes:
+    def environment(self, target: Target, inherited: Mapping[str, str], scratch: Path) -> Changes:
         assert target.card
         tag = f"gpuequiv-{target.mode}-{cache_key(repr(target.card), target.arch)}"
-        inductors = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or cache_folder(scratch) / "inductor"
+        inductors = inherited.get("TORCHINDUCTOR_CACHE_DIR") or cache_folder(scratch) / "inductor"
         return {
             "CUDA_CACHE_PATH": str(scratch / "jit-cache"),
             "TORCHINDUCTOR_CACHE_DIR": str(Path(inductors, tag)),
             # This keeps its graphs apart in a remote cache too, and in a folder that the program chooses.
-            "TORCH_COMPILE_CACHE_KEY_TAG": os.environ.get("TORCH_COMPILE_CACHE_KEY_TAG", "") + tag,
+            "TORCH_COMPILE_CACHE_KEY_TAG": inherited.get("TORCH_COMPILE_CACHE_KEY_TAG", "") + tag,
             # A cubin then holds its PTX, which can run here in its place.
-            "NVCC_APPEND_FLAGS": f"{os.environ.get('NVCC_APPEND_FLAGS', '')} -lineinfo".strip(),
+            "NVCC_APPEND_FLAGS": f"{inherited.get('NVCC_APPEND_FLAGS', '')} -lineinfo".strip(),
             "TRITON_STORE_BINARY_ONLY": None,  # the card's PTX is needed
             COMPILE_LOCKS: str(scratch / "compile-locks"),
             PRELOADS: "1",  # a program such as nvidia-smi asks NVML, and never starts CUDA
