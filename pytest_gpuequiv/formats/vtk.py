@@ -22,10 +22,6 @@ _XML = re.compile(
     rb"""<VTKFile[^>]*\stype\s*=\s*["'](ImageData|PolyData|(?:Rectilinear|Structured|Unstructured)Grid)["']"""
 )
 _ENCODED = re.compile(rb"""format\s*=\s*["'](binary|appended)""")
-_FLOAT32_ARRAY = re.compile(
-    rb"""^[ \t]*<DataArray[^>]*\stype\s*=\s*["']Float32["'](?:[^<]++|<(?!/?DataArray))*+</DataArray>[ \t]*$""",
-    re.MULTILINE,
-)
 _lock = threading.Lock()
 
 
@@ -35,17 +31,6 @@ def is_binary_vtk(path: Path, start: bytes) -> bool:
         return bool(_LEGACY.match(start))
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return bool(_ENCODED.search(content))
-
-
-def float32_lines(text: bytes) -> list[int]:
-    """For each Float32 array of a VTK XML text, its first line and the one after its last. Empty for other text."""
-    bounds, line, done = [], 1, 0
-    for array in _FLOAT32_ARRAY.finditer(text) if _XML.search(text[:1024]) else ():
-        for offset in (array.start(), array.end() + 1):
-            line += text.count(b"\n", done, offset)
-            done = offset
-            bounds.append(line)
-    return bounds
 
 
 def read_vtk(path: Path) -> dict[str, Any]:
