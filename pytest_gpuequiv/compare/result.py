@@ -111,8 +111,10 @@ class Comparison:
             """The measures of a `lazy_pass`, on their first reading."""
             if name != "measures":
                 raise AttributeError(f"a Comparison has no attribute {name!r}")
-            vars(self)["measures"] = tuple(vars(self).pop("_measure")())
-            return self.measures
+            if measure := vars(self).get("_measure"):  # another thread may be reading them too
+                vars(self)["measures"] = tuple(measure())
+                vars(self).pop("_measure", None)  # it may hold copies of the arrays
+            return vars(self)["measures"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, each.name) for each in fields(self))

@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import msgspec
@@ -175,6 +177,23 @@ def test_the_measures_are_those_of_the_arrays_as_they_were(stored):
     result = assert_aggregate_close(actual, expected)
     actual["x"][:] = expected["x"][:] = 7
     assert stored(result) == full
+
+
+def test_two_threads_may_read_the_measures_at_once(monkeypatch):
+    both_reading, measured = threading.Barrier(2, timeout=10), quick._measured
+
+    def measured_together(*arguments):
+        both_reading.wait()
+        return measured(*arguments)
+
+    monkeypatch.setattr(quick, "_measured", measured_together)
+    expected = normal((30, 20))
+    actual = jittered(expected)
+    with in_full():
+        full = assert_aggregate_close(actual, expected)
+    result = assert_aggregate_close(actual, expected)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: result.measures, range(2))) == [full.measures] * 2
 
 
 @pytest.mark.parametrize("shape", LARGE_SHAPES, ids=str)
