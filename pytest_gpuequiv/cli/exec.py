@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         _, runs = session.executor.run(job, [target], replace(session.policy(options), modes_named=True))[-1]
     if runs[-1].reason and runs[-1].reason != job.ending:
         progress(f"gpuequiv: {runs[-1].reason}")
-    left_out = runs[-1].evidence.notes_of(NoteKind.GARBAGE) if runs[-1].evidence else []
+    left_out = runs[-1].notes_of(NoteKind.GARBAGE)
     if left_out:
         progress(f"gpuequiv: some results were not computed, so they are garbage: {left_out[0].text}.")
     if job.exit_code is None:

@@ -60,7 +60,7 @@ def settle(run: Run, target: Target, *, optional: bool, strict: bool, needs_gpu:
     explained, is_decided = explain(run, target)
     causes = run.evidence.events_of(Cause) if run.evidence and run.status == RunStatus.ERROR else []
     # A limit that was passed on the way counts, even if the run then met what only this GPU lacks.
-    is_past_limit = run.evidence and run.evidence.notes_of(NoteKind.LIMIT)
+    is_past_limit = run.notes_of(NoteKind.LIMIT)
     if causes and (causes[0].status == RunStatus.ERROR or not is_past_limit):
         return replace(explained, status=causes[0].status, reason=causes[0].reason, output=None)
     if is_decided or target.device.platform is None:

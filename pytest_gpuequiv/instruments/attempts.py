@@ -21,12 +21,15 @@ class Attempts:
     settle: Callable[[Run, bool], Run]  # the flag says whether this is a first run
     agree: Callable[[Any, Any], bool]  # whether two outputs are the same but for rounding
     memory: dict[str, str]  # what the mode has learnt of such jobs on this device. It lasts for the session.
-    plain: list[Run] = field(
-        default_factory=list
-    )  # runs that no mode acted on, for the next mode to start from
+    # Runs that no mode acted on, for the next mode to start from.
+    plain: list[Run] = field(default_factory=list)
 
     def once(self, variation: Variation) -> Run:
         return self.settle(self.unsettled(variation), True)
+
+    def are_alike(self, one: Run, other: Run) -> bool:
+        """Whether both runs are ok, and their outputs agree."""
+        return one.status == other.status == RunStatus.OK and self.agree(one.output, other.output)
 
     def repeated(self, variation: Variation, first: Run | None = None) -> list[Run]:
         """Every repeat, up to the first that is not ok. `first` is an unsettled run that was made already."""

@@ -53,7 +53,7 @@ def _sweep(attempts: Attempts) -> list[Run]:
     while runs[-1].status == RunStatus.OK and turn is not None:
         latest = attempts.repeated({"configs": {"turn": turn}})
         kernels = list(dict.fromkeys(config.kernel for config in _changed(latest[-1], first)))
-        if len(kernels) > 1 and not has_narrowed and not _agrees(attempts, latest[-1], first):
+        if len(kernels) > 1 and not has_narrowed and not attempts.are_alike(latest[-1], first):
             has_narrowed = True
             runs += _one_at_a_time(attempts, turn, kernels)
             if runs[-1].status != RunStatus.OK:
@@ -82,10 +82,6 @@ def _next_turn(run: Run, turn: int) -> int | None:
 
 def _changed(run: Run, first: Run) -> list[AutotuneConfig]:
     return [config for config in run.configs if config not in first.configs]
-
-
-def _agrees(attempts: Attempts, run: Run, first: Run) -> bool:
-    return run.status == RunStatus.OK and attempts.agree(run.output, first.output)
 
 
 def _one_at_a_time(attempts: Attempts, turn: int, kernels: list[str]) -> list[Run]:

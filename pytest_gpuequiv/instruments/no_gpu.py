@@ -67,7 +67,7 @@ class NoGpu(Instrument):
 
 def garbage_in(run: Run) -> str:
     """Why some of the run's tensors were never computed; empty if they all were."""
-    notes = run.evidence.notes_of(NoteKind.GARBAGE) if run.evidence else []
+    notes = run.notes_of(NoteKind.GARBAGE)
     return notes[0].text if notes else ""
 
 
@@ -77,7 +77,7 @@ def needs_new_process(variation: Variation) -> bool:
 
 def needs_cuda(run: Run) -> bool:
     """Whether a stand-in's run used its device."""
-    return bool(run.evidence and run.evidence.notes_of(NoteKind.NEEDS_CUDA, NoteKind.ASKED))
+    return bool(run.notes_of(NoteKind.NEEDS_CUDA, NoteKind.ASKED))
 
 
 def lacks_gpu(run: Run) -> bool:

@@ -20,7 +20,7 @@ _NOTHING_TRIED = (
 
 def shortfall(evidence: Evidence) -> tuple[CellVerdict, str] | None:
     """The verdict of a stand-in that did not fail, and its reason; None if all of the card's code ran."""
-    if not (evidence.card_kernels or evidence.notes_of(NoteKind.ASKED)):
+    if not evidence.involves_card:
         return CellVerdict.UNTRIED, _NOTHING_TRIED
     untried = [(each.name, each.why) for each in evidence.card_kernels if each.reach == Reach.UNTRIED]
     if untried:

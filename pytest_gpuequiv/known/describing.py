@@ -17,12 +17,11 @@ from ..report import digest
 from ..report.model import FAILING, Call, Cell
 from ..report.text import joined, one_line, shorten, without_figures
 from ..watch.limits import CHECK
-from .numbers import exceptions_figures, named_figures, numbered_figures, size, wording
+from .numbers import ASSERTIONS, exceptions_figures, named_figures, numbered_figures, size, wording
 
 DIFFERS = "differs"  # starts the kind of a failure that only a comparison across targets shows
 
 _LONGEST_KIND = 240  # characters
-_ASSERTIONS = ("AssertionError", "Failed")
 _FIRST_STATEMENT = re.compile(r'^  File ".*\n    (\S.*)', re.MULTILINE)
 
 
@@ -107,7 +106,7 @@ def _raised(blank: FailureRecord, reason: str, statement: FailedStatement) -> Fa
     """One exception. `reason` is the wording of its cell's, which tells only of the test's first."""
     text = statement.message
     if statement.error:  # a class of any name is read as an exception's
-        text = f"{'Assertion' if statement.error in _ASSERTIONS else ''}Error: {text.strip()}"
+        text = f"{'Assertion' if statement.error in ASSERTIONS else ''}Error: {text.strip()}"
     measured = named_figures(statement.message) | statement.figures
     figures = {name: size(figure) for name, figure in measured.items() if figure}
     is_explained = bool(measured) and text.startswith(

@@ -9,6 +9,7 @@ from ..report.text import gist, without_figures
 
 # Starts the name of a number in a sentence, of which it is not known whether more is worse.
 NUMBERED = "figure"
+ASSERTIONS = ("AssertionError", "Failed")  # the classes of exception that a test raises on purpose
 
 _NUMBER = r"(?:[-+]?\d+(?:,\d{3})*(?:\.\d*)?(?:e[-+]?\d+)?|\bnan\b|\binf\b)"
 # As PyTorch, NumPy and most hand-written helpers print an error. A relative one is left out: it is as large as
@@ -41,7 +42,7 @@ def wording(text: str) -> str:
     """
     line = _steady_line(text)
     exception = _EXCEPTION.search(line)
-    has_labels = exception and not exception[0].startswith(("AssertionError", "Failed"))
+    has_labels = exception and not exception[0].startswith(ASSERTIONS)
     start = exception.end() if exception and has_labels else len(line)
     return (_keeping(_CODE, line[:start]) + _keeping(_LABEL, line[start:])).rstrip(".")
 

@@ -62,6 +62,11 @@ class Evidence:
         return tuple(AutotuneConfig(note.subject, *json.loads(note.text)) for note in launched)
 
     @property
+    def involves_card(self) -> bool:
+        """Whether a stand-in's run had a kernel of the user's, or asked about its card."""
+        return bool(self.card_kernels or self.notes_of(NoteKind.ASKED))
+
+    @property
     def jit_kernels(self) -> list[str]:
         return [note.subject for note in self.notes_of(NoteKind.JIT)]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from .events import Event
+from .events import Event, Note
 from .evidence import AutotuneConfig, E, Evidence
 from .failures import FailedStatement
 from .observations import Observations
@@ -73,6 +73,9 @@ class Run:
 
     def events_of(self, kind: type[E]) -> list[E]:
         return self.evidence.events_of(kind) if self.evidence else []
+
+    def notes_of(self, *kinds: str) -> list[Note]:
+        return self.evidence.notes_of(*kinds) if self.evidence else []
 
     @property
     def configs(self) -> tuple[AutotuneConfig, ...]:

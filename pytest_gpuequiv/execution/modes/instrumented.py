@@ -7,7 +7,6 @@ from ...instruments.attempts import Attempts
 from ...instruments.registry import instruments
 from ...instruments.stand_in.instrument import confirm_stalls
 from ...model.devices import Device
-from ...model.events import NoteKind
 from ...model.results import Run
 from ...model.states import RunStatus
 from ...model.targets import Target
@@ -66,6 +65,4 @@ class StandInMode(Mode):
 def _is_like_the_real_gpu(run: Run) -> bool:
     """Whether a stand-in's run launched only the frameworks' kernels, and asked nothing about its card."""
     evidence = run.evidence
-    if evidence is None or evidence.own_kernels != ():
-        return False
-    return not (evidence.card_kernels or evidence.notes_of(NoteKind.ASKED))
+    return evidence is not None and evidence.own_kernels == () and not evidence.involves_card

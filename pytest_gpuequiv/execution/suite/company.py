@@ -5,8 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from ...instruments.stand_in.instrument import Stalled
@@ -45,15 +44,13 @@ class Company:
     """
 
     def __init__(self, at_once: int, shared: SharedPaths, turn_file: str, room: str = "") -> None:
-        self.at_once = at_once
+        self._at_once = at_once
         self._shared, self._room = shared, room
         self._in_turn: set[str] = set()  # the test functions whose targets are known to clash
         self._stray_writes: StrayWrites | None = None
         if at_once > 1:
-            try:
+            with suppress(OSError):  # targets then take turns, or one could pass on another's file
                 self._stray_writes = StrayWrites(shared, turn_file)
-            except OSError:  # a target could then pass on another's file
-                self.at_once = 1
 
     def run(self, test_id: str, run_test: RunTest) -> tuple[Results, Collection[str]]:
         """Gives the results that stand, and the labels of the targets on which they are from a second run."""
@@ -64,7 +61,7 @@ class Company:
 
         self._stray_writes.since_last_asked()
         with self._in_room(fcntl.LOCK_SH):
-            first, details = run_test(self.at_once)
+            first, details = run_test(self._at_once)
         uses = [own.files for own in details.values()]
         strays = self._strays(uses)
         contested = _contested(uses)
@@ -140,9 +137,9 @@ def _may_be_crowded(run: Run, details: TestDetails, uses: list[FileUse]) -> bool
     """
     if run.status == RunStatus.OK:
         return False
-    if run.evidence and run.evidence.notes_of(NoteKind.NO_MEMORY):
+    if run.notes_of(NoteKind.NO_MEMORY):
         return False  # the card that it stands in for would refuse it too
-    if run.evidence and run.evidence.notes_of(NoteKind.NO_MEMORY_HERE):
+    if run.notes_of(NoteKind.NO_MEMORY_HERE):
         return True
     if run.events_of(Stalled):  # that is found by the clock
         return True
@@ -168,4 +165,4 @@ def _explained(first: Run, second: Run, overwritten: set[str]) -> Run:
         remark = f"(in a second run, alone, since every target writes {min(overwritten)})"
     else:
         return second
-    return replace(second, reason=f"{second.reason} {remark}".strip())
+    return second.with_remarks(remark)

@@ -270,7 +270,7 @@ class Worker:
         return len(culprits) <= (1 if raised else 0)
 
     def is_stale(self, path: list[str]) -> bool:
-        """Whether it has died while idle, or holds a module other than the one that `path` would give."""
+        """Whether it has died while idle, failed in its head start, or holds a module that `path` would not give."""
         if self._ready is None or self._ready.reply.failed:
             return self._start.is_early and (self._ready is not None or self._process.poll() is not None)
         return self._process.poll() is not None or self._modules.are_stale(path)

@@ -123,7 +123,7 @@ def _both_sides(attempts: Attempts) -> list[Run]:
     start = _run(attempts, _START)
     if _went_astray(start):
         return [_blamed(start, _run(attempts, _START, Pinpoint.name), _START)]
-    if start.status == RunStatus.OK and not (_are_like(attempts, end, start) or _has_usual_alignment(end)):
+    if start.status == RunStatus.OK and not (attempts.are_alike(end, start) or _has_usual_alignment(end)):
         end = _after_a_difference(attempts, end, start)
     return [end, suspected_of_a_race(start)] if end.status == RunStatus.OK else [end]
 
@@ -149,10 +149,10 @@ def _after_a_difference(attempts: Attempts, end: Run, start: Run) -> Run:
     rerun = _run(attempts, _END, Pinpoint.name)
     if _users_went_astray(rerun):
         return _blamed(end, rerun, _END)
-    if not _are_like(attempts, rerun, start):
+    if not attempts.are_alike(rerun, start):
         padded = _with_usual_alignment(attempts)
         # A race may pass once by luck, so alignment counts as the cause only after a second run.
-        if _went_astray(padded) or _are_like(attempts, padded, _run(attempts, _END, UsualAlignment.name)):
+        if _went_astray(padded) or attempts.are_alike(padded, _run(attempts, _END, UsualAlignment.name)):
             return padded
     return suspected_of_a_race(end)
 
@@ -174,10 +174,6 @@ def _blamed(run: Run, rerun: Run, side: int) -> Run:
     if stray:
         run = run.with_events(stray, Cause(RunStatus.ERROR, reason))
     return replace(run, status=RunStatus.ERROR, reason=reason, output=None, skipped=False)
-
-
-def _are_like(attempts: Attempts, one: Run, other: Run) -> bool:
-    return one.status == other.status == RunStatus.OK and attempts.agree(one.output, other.output)
 
 
 def _has_usual_alignment(run: Run) -> bool:

@@ -99,7 +99,7 @@ class Races(Instrument):
         kernels = [kernel for run in runs for kernel in run.events_of(Disturbed)]
         if any(kernel.has_delays or kernel.is_held_back for kernel in kernels):
             return ""
-        if any(run.evidence and run.evidence.notes_of(NoteKind.RACE) for run in runs):
+        if any(run.notes_of(NoteKind.RACE) for run in runs):
             return ""
         return _undelayed(runs[-1]) or "it launched no kernel of your own, and used one stream."
 
