@@ -56,7 +56,7 @@ def serve_tests(server: Server) -> int:
     if on_host and target.card:
         plugins.append(GarbageHooks())
     status = pytest.main(invocation.args, plugins)
-    gc.unfreeze()  # so that a file which a test left open is flushed as Python exits
+    gc.unfreeze()  # a test may have left a file open, which Python must find as it exits
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         return pytest.ExitCode.OK
     return status

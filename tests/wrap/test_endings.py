@@ -217,11 +217,25 @@ def test_the_short_summary_and_tb_line_name_the_target_and_the_cause(project, fl
     assert len(lines) == len(causes), result
 
 
-def test_a_file_that_is_left_open_is_flushed(project):
-    tests = """
+LEFT_FOR_THE_EXIT = {
+    "an open file": 'file = open("log", "a"); write = file.write',
+    "a finaliser": """
+            def __del__(self, open=os.open, write=os.write, flags=os.O_WRONLY | os.O_APPEND | os.O_CREAT):
+                write(open("log", flags), self.text.encode())
+            @classmethod
+            def write(cls, text): cls.kept = cls(); cls.kept.text = text""",
+    "an exit function": """
+            def write(text): atexit.register(lambda: setattr(Log, "file", open("log", "a")) or Log.file.write(text))""",
+}
+
+
+@pytest.mark.parametrize("left", LEFT_FOR_THE_EXIT)
+def test_what_a_test_leaves_for_the_exit_is_done(project, left):
+    tests = f"""
+        import atexit, os
         class Log:
-            file = open("log", "a")
-        def test_a(): Log.file.write("kept ")
+            {LEFT_FOR_THE_EXIT[left]}
+        def test_a(): Log.write("kept ")
     """
     result = write_tests(project, tests).pytest(*WRAP)
     assert (project.path / "log").read_text() == "kept kept ", result

@@ -9,6 +9,7 @@ Python's own opens are seen through an audit hook, and `torch.save` through a pa
 writes is found by looking through the project after a test that started a process, or that set up a shared fixture.
 """
 
+import atexit
 import hashlib
 import os
 import sys
@@ -59,6 +60,9 @@ class OwnFiles:
         self._is_early = False
         self._read_early: dict[str, Stamp | None] = {}
         self._threads = threading.RLock()  # all of a test's threads wait for the turn
+        self._events = set(_EVENTS)
+        # As Python exits it empties this module, and a finaliser of the user's must still be able to open a file.
+        atexit.register(self._events.clear)
         sys.addaudithook(self._on_event)
         after_import("torch.serialization", self._patch_torch_save)
         after_import("multiprocessing.process", self._patch_multiprocessing)
@@ -149,15 +153,16 @@ class OwnFiles:
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
         """Python calls this for every audited operation, so it must be quick."""
-        if event not in _EVENTS:
+        if event not in self._events:
             return
         if event in _MAKES_PRIVATE:
             self._shared.private.add(absolute(args[0]))
             self._made_up.add(absolute(args[0]))
             return
-        use, frame = self._use, sys._getframe().f_back
+        use = self._use
         if use is None:
             return
+        frame = sys._getframe().f_back
         if event == "open":
             self._on_open(use, absolute(args[0]), args[2], frame)
         elif event == "import":  # it names a file only for an extension module

@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ...current import set_current_target
@@ -23,7 +24,7 @@ from ...model.states import OUT_OF_MEMORY, Outcome
 from ...model.targets import Target
 from ...probe import inside
 from ...redaction import learn_secrets, redact
-from . import forks
+from . import exiting, forks
 from .messages import DUMP_STACK, Reply, Request, Start, Step
 from .wire import Channel, Packed
 
@@ -163,12 +164,13 @@ def _flush() -> None:
 
 
 def main() -> Any:
-    """The last argument is the socket's descriptor. Returns the exit status."""
+    """The arguments are the session's scratch folder and the socket's descriptor. Returns the exit status."""
     stderr = os.dup(2)  # a copy, since pytest captures the stream
     faulthandler.enable(stderr)
     faulthandler.register(DUMP_STACK, stderr)
     with socket.socket(fileno=int(sys.argv.pop())) as connection:
         connection.set_inheritable(False)
+        exiting.install(Path(sys.argv.pop()))
         channel = Channel(connection)
         start: Start = channel.receive()[0]
         runner = pkgutil.resolve_name(start.runner)

@@ -113,7 +113,16 @@ class Worker:
             ours.settimeout(_POLL)
             self._channel = Channel(ours, self._keep_waiting)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-            argv = [sys.executable, *flags, "-P", "-u", "-c", _LAUNCH, str(theirs.fileno())]
+            argv = [
+                sys.executable,
+                *flags,
+                "-P",
+                "-u",
+                "-c",
+                _LAUNCH,
+                str(scratch.root),
+                str(theirs.fileno()),
+            ]
             env = self._monitor.environment if self._monitor else env
             self._process = scratch.spawn(argv, self._log, env, Path(start.cwd), [theirs.fileno()])
         self.send_settings(start)
