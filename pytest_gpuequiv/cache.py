@@ -3,11 +3,9 @@
 Several processes, on several machines, may share the cache. This module needs only the standard library.
 """
 
-import hashlib
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +24,8 @@ def cache_folder(fallback: Path) -> Path:
 
 def cache_key(*ingredients: object) -> str:
     """A short digest for a file's name. Each ingredient's `repr` must be the same in every process."""
+    import hashlib  # a slow import, which most workers do not need
+
     return hashlib.sha256(ascii(ingredients).encode()).hexdigest()[:24]
 
 
@@ -33,7 +33,7 @@ def cache_key(*ingredients: object) -> str:
 def publishing(path: Path) -> Iterator[Path]:
     """Give a draft to write, which takes the place of `path` in one step unless the block raises."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{os.urandom(16).hex()}.tmp")
     try:
         yield draft
         draft.replace(path)

@@ -4,7 +4,6 @@ It needs only the standard library.
 """
 
 import functools
-import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ Action = Callable[[], None]
 _PATCHING_PACKAGES = (__name__, f"{__package__}.frameworks.", f"{__package__}.probe.")
 
 
-class _ImportFinder(importlib.abc.MetaPathFinder):
+class _ImportFinder:
     def __init__(self) -> None:
         self.actions: dict[str, list[Action]] = {}
         self._looking: set[str] = set()

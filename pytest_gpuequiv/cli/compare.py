@@ -2,12 +2,12 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from ..compare.apply import verdict_of
 from ..compare.defaults import use_limits, use_outputs
 from ..compare.files.assert_files import assert_files_close
-from ..config.file import Config, load_config
-from ..hardware.archs import parse_archs
+from ..config.finding import nearest_table
 from ..model.states import CellVerdict, Outcome
 from ..report.model import Call, Case, Cell, Judgement, Report, TargetInfo
 from .check_options import add_check_arguments, file_options
@@ -46,11 +46,10 @@ def run(args: argparse.Namespace) -> int:
     for path in (*args.paths, *(args.noise or ())):
         if not path.exists():
             raise ValueError(f"{path} does not exist")
-    config = load_config(Path.cwd())
     of_recordings = any(path.is_dir() for path in args.paths)
     if len(args.paths) == 2 and args.archs is None and args.baseline is None and not args.allow_unchecked:
         of_recordings = any(map(_is_of_recordings, args.paths))
-    return finish(_recordings(args, config) if of_recordings else _files(args, config), args)
+    return finish(_recordings(args) if of_recordings else _files(args), args)
 
 
 def _is_of_recordings(path: Path) -> bool:
@@ -61,11 +60,14 @@ def _is_of_recordings(path: Path) -> bool:
     return holds_recordings(path)
 
 
-def _recordings(args: argparse.Namespace, config: Config) -> Report:
+def _recordings(args: argparse.Namespace) -> Report:
     # These import all that runs tests, which takes longer than comparing most files.
+    from ..config.file import load_config
     from ..config.settings import parse_baseline
+    from ..hardware.archs import parse_archs
     from ..session.offline import compare_recordings
 
+    config = load_config(Path.cwd())
     if file_options(args) or args.noise:
         raise ValueError(
             "recordings are judged by the checks that they hold: limits go in the test or the config file"
@@ -77,7 +79,18 @@ def _recordings(args: argparse.Namespace, config: Config) -> Report:
     )
 
 
-def _files(args: argparse.Namespace, config: Config) -> Report:
+def _configured() -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the config file's limits by dtype, and its options by output."""
+    if nearest_table(Path.cwd()) is None:
+        return {}, {}
+    from ..config.file import load_config  # a slow import
+
+    config = load_config(Path.cwd())
+    return config.limits_for(), config.outputs
+
+
+def _files(args: argparse.Namespace) -> Report:
+    limits, outputs = _configured()
     if len(args.paths) != 2:
         raise ValueError(
             f"give two files or folders, ACTUAL and EXPECTED, or folders of recordings; not {len(args.paths)} file(s)"
@@ -86,7 +99,7 @@ def _files(args: argparse.Namespace, config: Config) -> Report:
         raise ValueError("--archs and --baseline apply to recordings, not to files")
     actual, expected = args.paths
     try:
-        with use_limits(config.limits_for()), use_outputs(config.outputs):
+        with use_limits(limits), use_outputs(outputs):
             comparison = verdict_of(
                 assert_files_close, actual, expected, noise=args.noise, **file_options(args)
             )

@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 verb.add_argument("--json", action="store_true", help="print the result as JSON")
             verb.set_defaults(run=module.run)
     args = parser.parse_args(arguments)
-    if hasattr(args, "html"):
+    if hasattr(args, "html") and (args.markdown or args.html or args.junit):
         from ..report.saving import UNFINISHED, void_old_reports
 
         void_old_reports(UNFINISHED, None, args.markdown, args.html, args.junit)

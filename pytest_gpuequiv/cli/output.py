@@ -8,9 +8,7 @@ from pathlib import Path
 
 from ..report import digest, findings
 from ..report.annotations import annotations
-from ..report.files import to_json
 from ..report.model import Report
-from ..report.saving import write_or_explain
 from ..report.terminal import failure_text, passing_notes, summary_lines
 from ..report.text import counted, one_line
 
@@ -26,9 +24,15 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def finish(report: Report, args: argparse.Namespace) -> int:
     """Write the report's files, and print it. Returns 0 if it passed, and 1 if not."""
-    unwritten = write_or_explain(report, None, args.markdown, args.html, args.junit)
-    report.problems += unwritten
+    unwritten: list[str] = []
+    if args.markdown or args.html or args.junit:
+        from ..report.saving import write_or_explain  # the other views are slow to import
+
+        unwritten = write_or_explain(report, None, args.markdown, args.html, args.junit)
+        report.problems += unwritten
     if args.json:
+        from ..report.files import to_json
+
         text = to_json(report)
     else:
         width = shutil.get_terminal_size((120, 24)).columns

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -26,5 +25,7 @@ def map_on_threads(work: Callable[[Item], Result], items: Iterable[Item], thread
     quietly = np.errstate(all="ignore")(work)
     if threads == 1:
         return list(map(quietly, items))
+    from concurrent.futures import ThreadPoolExecutor  # a slow import
+
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(quietly, items))

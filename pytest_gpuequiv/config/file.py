@@ -1,9 +1,7 @@
 """The config file: gpuequiv.toml, or `[tool.gpuequiv]` in pyproject.toml."""
 
-import json
 import re
 import sys
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -18,6 +16,7 @@ from ..model.cards import Card
 from ..model.devices import Device, Platform
 from ..model.targets import Changes
 from ..suggest import did_you_mean
+from .finding import nearest_table
 from .forms import COUNT, TABLE, Form, Parser, matching, parse_table
 from .platforms import declared_devices, load_platforms
 
@@ -64,7 +63,6 @@ _PREFLIGHT: dict[str, Parser] = {
     "call": _each(FUNCTION),
 }
 _CARD: dict[str, Parser] = dict.fromkeys(CARD_KEYS, lambda value: value)  # `described_card` checks the values
-_MAX_DEPTH = 100  # of tables and lists
 _FLAG_KEYS = (
     "archs",
     "as",
@@ -145,53 +143,14 @@ class Config:
 
 def load_config(start: Path) -> Config:
     """The nearest config at or above `start`; the defaults if there is none."""
-    start = start.absolute()
-    for folder in (start, *start.parents):
-        found = []
-        for path in filter(Path.is_file, (folder / "gpuequiv.toml", folder / "pyproject.toml")):
-            try:
-                table = _read_table(path)
-                if table is not None:
-                    found.append(_parse(table, path))
-            except (ValueError, TypeError) as error:
-                raise ValueError(f"{path}: {error}") from None
-        if len(found) > 1:
-            raise ValueError(
-                f"{folder} has both gpuequiv.toml and [tool.gpuequiv] in pyproject.toml: keep one"
-            )
-        if found:
-            return found[0]
-    return Config()
-
-
-def _parse_toml(text: str) -> dict[str, Any]:
-    problem = f"it is nested more than {_MAX_DEPTH} levels deep, the limit"
+    found = nearest_table(start)
+    if found is None:
+        return Config()
+    table, path = found
     try:
-        data = tomllib.loads(text)
-    except RecursionError:
-        raise ValueError(problem) from None
-    level: list[Any] = [data]
-    for _ in range(_MAX_DEPTH + 1):
-        containers = [item.values() if isinstance(item, dict) else item for item in level]
-        level = [item for items in containers for item in items if isinstance(item, dict | list)]
-    if level:
-        raise ValueError(problem)
-    return data
-
-
-def _read_table(path: Path) -> Any:
-    """Our table in a TOML file; None if it has none."""
-    text = path.read_text(json.detect_encoding(path.read_bytes()), errors="replace")
-    own = path.name == "gpuequiv.toml"
-    if not own and "gpuequiv" not in text:
-        return None
-    data = _parse_toml(text)
-    if own and "tool" not in data:
-        return data
-    for name in ("pytest-gpuequiv", "pytest_gpuequiv"):
-        if name in data.get("tool", {}):
-            raise ValueError(f"[tool.{name}] must be called [tool.gpuequiv]")
-    return data.get("tool", {}).get("gpuequiv")
+        return _parse(table, path)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 def _parse(table: Any, path: Path) -> Config:

@@ -1,6 +1,5 @@
 """Reads HDF5 files with h5py. A NetCDF 4 file is one too."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -190,6 +189,8 @@ def _elsewhere(node: Any) -> Elsewhere | None:
     sources = node.virtual_sources() if node.is_virtual else []
     if not sources:
         return None
+    import hashlib  # a slow import
+
     places = []
     for source in sources:
         selection = hashlib.sha256(source.src_space.encode() + source.vspace.encode()).hexdigest()[:16]

@@ -5,7 +5,6 @@ import mmap
 import os
 import pickle
 import re
-import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -41,7 +40,6 @@ def read_vtk(path: Path) -> dict[str, Any]:
     request = os.fsencode(path.resolve()), xml and xml[1].decode(), expansion_limit(path.stat().st_size)
     with _lock:
         helper = _helper()
-        assert helper.stdin and helper.stdout
         try:
             helper.stdin.write(pickle.dumps(request))
             helper.stdin.flush()
@@ -58,15 +56,17 @@ def read_vtk(path: Path) -> dict[str, Any]:
 
 
 @cache
-def _helper() -> subprocess.Popen[bytes]:
+def _helper() -> Any:
     """It serves every file, since importing VTK takes longer than reading most."""
+    import subprocess  # a slow import
+
     argv = [sys.executable, "-P", str(Path(__file__).with_name("vtk_helper.py"))]
     helper = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     atexit.register(_stop, helper)
     return helper
 
 
-def _stop(helper: subprocess.Popen[bytes]) -> None:
+def _stop(helper: Any) -> None:
     helper.kill()
     with suppress(ValueError):  # it was stopped before
         helper.communicate()

@@ -3,7 +3,6 @@
 import math
 import pickle
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,8 @@ _OLDEST_SAFE_TORCH = (2, 6)  # before it, `weights_only` could be made to run co
 def read_torch(path: Path) -> Any:
     """Return the tensors, in the dicts and lists that held them."""
     require_extra("torch", path, "a PyTorch file", "torch")
+    import zipfile
+
     import torch
 
     if torch.__version__ < _OLDEST_SAFE_TORCH:

@@ -13,7 +13,6 @@ from .kernels import CardKernel
 E = TypeVar("E", bound=Event)
 
 Activity = Literal["launched", "context", "untouched", "unknown"]
-KERNELS_KEPT = 100  # of the names of those that one run launched
 _KERNELS_NAMED = 4  # in a summary
 
 

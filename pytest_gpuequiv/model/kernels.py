@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from .events import Event
 
+KERNELS_KEPT = 100  # of the names of those that one run launched
+
 
 class Reach(enum.StrEnum):
     """How far a stand-in got with a kernel, worst first."""

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..hardware.binaries.names import plain_name
 from ..model.events import DeviceUsed, Event, KernelRan, LoadError, Note, NoteKind
-from ..model.evidence import KERNELS_KEPT, Activity, Evidence
-from ..model.kernels import CardKernel
+from ..model.evidence import Activity, Evidence
+from ..model.kernels import KERNELS_KEPT, CardKernel
 from ..model.targets import FORCE_JIT, Target, Variation
 from .build import INJECTION, Probe
 from .inside import LIBRARY_PATH

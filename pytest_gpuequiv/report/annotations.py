@@ -1,7 +1,6 @@
 """Workflow commands that make GitHub Actions mark the line of each finding."""
 
 import os
-import subprocess
 from pathlib import Path
 
 from .findings import Finding, find
@@ -48,6 +47,8 @@ def _in_repository(file: str, root: Path, workspace: Path, tracked: list[str]) -
 
 
 def _tracked_files(workspace: Path) -> list[str]:
+    import subprocess  # a slow import, which only a job with findings needs
+
     try:
         listed = subprocess.run(
             ["git", "ls-files", "-z"], cwd=workspace, capture_output=True, timeout=_GIT_SECONDS

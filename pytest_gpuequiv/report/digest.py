@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from ..compare.result import Comparison, Measure, figure
 from ..model.kernels import CardKernel, Reach, merge_kernels
 from ..model.states import CellVerdict, Outcome
@@ -211,7 +209,11 @@ def card_kernels(report: Report) -> dict[str, tuple[CardKernel, ...]]:
 
 def kernels_of(cell: Cell) -> list[CardKernel]:
     """What a stand-in did for each of the user's kernels in one cell."""
-    return msgspec.convert(cell.evidence.get("card_kernels", []), list[CardKernel])
+    if "card_kernels" not in cell.evidence:
+        return []
+    import msgspec  # a slow import, which a comparison of files does not need
+
+    return msgspec.convert(cell.evidence["card_kernels"], list[CardKernel])
 
 
 def kernel_title(name: str, place: str) -> str:

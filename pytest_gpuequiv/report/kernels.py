@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..model.evidence import KERNELS_KEPT
-from ..model.kernels import CardKernel, KernelSource, Reach
+from ..model.kernels import KERNELS_KEPT, CardKernel, KernelSource, Reach
 from . import digest
 from .model import Report, TargetInfo
 from .text import counted, joined

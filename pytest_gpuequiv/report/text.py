@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-
-from tabulate import tabulate
+from itertools import zip_longest
 
 from ..redaction import learn_secrets, redact
 
@@ -64,6 +63,6 @@ def counted(number: int, noun: str) -> str:
 def table(rows: Sequence[Sequence[str]], headers: Sequence[str] = ()) -> list[str]:
     """Left-aligned columns, two spaces apart."""
     if headers:
-        rows = [headers, *rows]  # as a row, since tabulate pads a header
-    text = tabulate(rows, tablefmt="plain", disable_numparse=True)
-    return [line.rstrip() for line in text.splitlines()]
+        rows = [headers, *rows]
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

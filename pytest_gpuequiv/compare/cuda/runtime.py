@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ def operand_of(view: DeviceView) -> Operand:
 
 @functools.cache
 def kernel_source(name: str) -> str:
-    folder = resources.files(__package__)
+    folder = Path(__file__).parent
     return (folder / "operands.cuh").read_text() + (folder / name).read_text()
 
 

@@ -7,7 +7,6 @@ It assumes that runs differ by normal errors. A figure is then one of two kinds:
 """
 
 import math
-import statistics
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -82,6 +81,8 @@ def distance_bound(seen: Sequence[float], freedom: float) -> float:
     top = max(seen)
     if not 0 < top < math.inf:
         return 0.0
+    import statistics
+
     from scipy.special import fdtri
 
     shares = [distance / top for distance in seen]
@@ -177,6 +178,8 @@ def _rank_reach(level: float, values: Sequence[float], runs: Sequence[Distributi
     Tied values can hold a median still in every rerun while the share of values below it wanders. This
     allows the step to the next value if that share comes near enough, and no step if it does not.
     """
+    import statistics  # a slow import
+
     middle, slack = statistics.median_high(values), 0.0
     for side in ("left", "right"):
         shares = [float(run.share_up_to(middle, side)) for run in runs]
