@@ -130,13 +130,15 @@ def _load_errors(run: Run, target: Target) -> list[LoadError]:
     """Those that were seen; failing that, one that the run's own failure names."""
     if run.evidence and run.evidence.load_errors:
         return list(run.evidence.load_errors)
+    if run.status != RunStatus.ERROR:
+        return []
     named = error_named_in(f"{run.reason}\n{run.log}")
     if named and named.code == _NOT_FOUND and run.evidence and not run.evidence.gap:
         named = None  # the probe saw no launch fail, so a name was looked up and is wrong
-    if named and run.status == RunStatus.ERROR and target.device.is_cuda:
+    if named and target.device.is_cuda:
         return [named]
     failed = _LIBRARY_ERROR.search(f"{run.reason}\n{run.log}")
-    if run.evidence and run.status == RunStatus.ERROR and failed:
+    if run.evidence and failed:
         # Several libraries may have been refused JIT, and only the one that then failed needed it.
         library = f"lib{failed[0].partition('_')[0].lower()}"
         refused = [

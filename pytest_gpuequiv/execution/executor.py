@@ -108,6 +108,7 @@ class Executor:
         self._threads = KeptThreads()
         self._had_garbage: set[str] = set()  # see `run_on_host`
         self._memories: dict[tuple[str, ...], dict[str, str]] = {}
+        self._environments: dict[object, dict[str, str]] = {}
 
     def probe(self, target: Target, policy: Policy, variation: Variation) -> Probe | None:
         """What gathers evidence on this target, if anything does.
@@ -130,9 +131,13 @@ class Executor:
     ) -> dict[str, str]:
         inherited = dict(base)
         inherited.pop("PYTEST_CURRENT_TEST", None)  # or no worker would suit a second test
-        if target.env:
-            target = replace(target, env=fill_changes(target.env, placeholders(target)))
-        return environment(target, variation, inherited, self.scratch.root)
+        # Every run asks, and its variation matters only by the instruments that it turns on.
+        key = target, tuple(registry.switched_on(target, variation)), tuple(inherited.items())
+        if key not in self._environments:
+            if target.env:
+                target = replace(target, env=fill_changes(target.env, placeholders(target)))
+            self._environments[key] = environment(target, variation, inherited, self.scratch.root)
+        return dict(self._environments[key])
 
     def lock(self, *names: str) -> Lock:
         """These locks, which every process on the machine shares. A `with` holds them."""

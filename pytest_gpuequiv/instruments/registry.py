@@ -42,14 +42,14 @@ def c_files() -> list[Path]:
 
 def any_asked_for(target: Target, variation: Variation) -> bool:
     """Whether a run is nothing without an instrument, and so needs the probe even with evidence off."""
-    return any(not instrument.is_default for instrument in _switched_on(target, variation))
+    return any(not instrument.is_default for instrument in switched_on(target, variation))
 
 
 def _applies(instrument: Instrument, target: Target) -> bool:
     return instrument.applies_to(target.device) or (target.card is not None and instrument.needs_no_gpu)
 
 
-def _switched_on(target: Target, variation: Variation) -> list[Instrument]:
+def switched_on(target: Target, variation: Variation) -> list[Instrument]:
     return [
         instrument
         for instrument in instruments().values()
@@ -66,7 +66,7 @@ def instrumented_environment(
     settings: dict[str, InstrumentSettings] = {}
     if target.device.is_cuda:
         settings["probe"] = {"host_arch": target.arch.removeprefix("sm"), **rewriter_settings(scratch)}
-    for instrument in _switched_on(target, variation):
+    for instrument in switched_on(target, variation):
         patches = " ".join(f"{module}>{function}" for module, function in instrument.patches)
         settings[instrument.name] = {"on": 1, "patches": patches, **instrument.settings(target)}
         changes |= instrument.environment(target, inherited, scratch)
@@ -76,7 +76,7 @@ def instrumented_environment(
 def before_run(run: NextRun, variation: Variation, defaults: Collection[str]) -> Variation:
     """The variation, with what each instrument sets for this run. A default one acts only if named in `defaults`."""
     whole = dict(variation)
-    for instrument in _switched_on(run.target, variation):
+    for instrument in switched_on(run.target, variation):
         if instrument.is_default and instrument.name not in defaults:
             continue
         settings = instrument.before_run(run)

@@ -57,7 +57,9 @@ def merge_kernels(kernels: Iterable[CardKernel]) -> tuple[CardKernel, ...]:
     merged: dict[tuple[str, str], CardKernel] = {}
     for kernel in kernels:
         key = kernel.name, kernel.place
-        known = merged.get(key, kernel)
+        known = merged.setdefault(key, kernel)
+        if known is kernel:
+            continue
         worse = min(known, kernel, key=lambda each: order.index(each.reach))
         merged[key] = replace(
             worse, shared=max(known.shared, kernel.shared), registers=max(known.registers, kernel.registers)

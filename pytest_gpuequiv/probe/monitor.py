@@ -1,9 +1,11 @@
 """The parent's side of the probe: gives a child its settings, and makes evidence of its events."""
 
+import functools
 import os
 import re
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,7 +73,8 @@ class Monitor:
     def start_run(self, variation: Variation) -> None:
         self._variation = variation
         self._stream.start_run(to_lines(variation))
-        self._log_start = self._log.stat().st_size if self._log.exists() else 0
+        with suppress(FileNotFoundError):
+            self._log_start = os.path.getsize(self._log)
 
     def read(self, jit: bool | None, has_context: bool | None, started_cuda: bool = False) -> Evidence:
         """What happened since `start_run`.
@@ -180,6 +183,7 @@ def _own_kernels(kernels: list[KernelRan]) -> tuple[str, ...] | None:
     return names
 
 
+@functools.lru_cache(maxsize=1024)
 def _with_plain_name(event: Event) -> Event:
     if isinstance(event, KernelRan | CardKernel):
         return replace(event, name=plain_name(event.name))

@@ -7,6 +7,7 @@ and whatever was sent before a crash is there to be read.
 
 import ctypes
 import dataclasses
+import functools
 import mmap
 import os
 from pathlib import Path
@@ -68,17 +69,18 @@ class EventStream:
 
     def events(self) -> list[Event]:
         """Those of this run so far."""
-        with open(self.path, "rb") as file:
+        with open(self.path, "rb", buffering=0) as file:
             file.seek(_HEADER_BYTES)
             *records, _unfinished = file.read().decode(errors="replace").split(_EVENT_END)
         kinds: dict[str, Any] = {kind.__name__: kind for kind in Event.__subclasses__()}
-        events = []
-        for record in records:
-            name, *texts = record.split(_FIELD_END)
-            fields = dataclasses.fields(kinds[name])
-            values = [_from_text(text, field.type) for text, field in zip(texts, fields, strict=False)]
-            events.append(kinds[name](*values))
-        return events
+        return [_parsed(kinds[record.partition(_FIELD_END)[0]], record) for record in records]
+
+
+@functools.lru_cache(maxsize=1024)  # most runs of a suite send the same events
+def _parsed(kind: Any, record: str) -> Any:
+    texts = record.split(_FIELD_END)[1:]
+    fields = dataclasses.fields(kind)
+    return kind(*[_from_text(text, field.type) for text, field in zip(texts, fields, strict=False)])
 
 
 def _to_text(value: object) -> str:

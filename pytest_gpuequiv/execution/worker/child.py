@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -168,10 +168,10 @@ def main() -> Any:
     stderr = os.dup(2)  # a copy, since pytest captures the stream
     faulthandler.enable(stderr)
     faulthandler.register(DUMP_STACK, stderr)
-    with socket.socket(fileno=int(sys.argv.pop())) as connection:
-        connection.set_inheritable(False)
-        exiting.install(Path(sys.argv.pop()))
-        channel = Channel(connection)
+    connection = socket.socket(fileno=int(sys.argv.pop()))
+    connection.set_inheritable(False)
+    exiting.install(Path(sys.argv.pop()))
+    with closing(Channel(connection)) as channel:
         start: Start = channel.receive()[0]
         runner = pkgutil.resolve_name(start.runner)
         set_current_target(start.target)

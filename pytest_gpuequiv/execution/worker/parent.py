@@ -110,8 +110,7 @@ class Worker:
         with theirs:
             for end in (ours, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
-            ours.settimeout(_POLL)
-            self._channel = Channel(ours, self._keep_waiting)
+            self._channel = Channel(ours, self._keep_waiting, _POLL)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             argv = [
                 sys.executable,
@@ -178,8 +177,9 @@ class Worker:
             raise
         finally:
             lock.release()
-        reply.printed = tail(self._log)
-        os.truncate(self._log, 0)
+        if os.path.getsize(self._log):
+            reply.printed = tail(self._log)
+            os.truncate(self._log, 0)
         self._modules.add(reply.imported, request.path)
         evidence = self._evidence(request.target, reply.has_context)
         problem = wrong_device(evidence, request.target)

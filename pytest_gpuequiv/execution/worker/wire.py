@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 _SIZE = struct.Struct("Q")
+_TIME = struct.Struct("ll")  # a `struct timeval`
+_READ_AHEAD = 1 << 16  # bytes. Most messages then take one system call.
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,16 @@ class Packed:
 
 
 class Channel:
-    """One end of a connection. With a timeout on the socket, `on_wait` is called between reads and writes."""
+    """One end of a connection. While it waits for the other, it calls `on_wait` at each `interval`, unless that is 0."""
 
-    def __init__(self, connection: socket.socket, on_wait: Callable[[], None] = lambda: None) -> None:
-        self._socket = connection
+    def __init__(
+        self, connection: socket.socket, on_wait: Callable[[], None] = lambda: None, interval: float = 0
+    ) -> None:
+        # The kernel keeps the time, since Python's own timeout would poll before each read and write.
+        connection.setblocking(True)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            connection.setsockopt(socket.SOL_SOCKET, option, _TIME.pack(*divmod(int(interval * 1e6), 10**6)))
+        self._socket, self._reader = connection, connection.makefile("rb", _READ_AHEAD)
         self._on_wait = on_wait
 
     def send(self, header: Any, body: Packed | None = None) -> None:
@@ -42,21 +50,24 @@ class Channel:
 
     def _read(self, size: int) -> Any:
         buffer = np.empty(size, np.uint8)
-        self._move(self._socket.recv_into, buffer.data)
+        self._move(self._reader.readinto, buffer.data)
         return buffer
 
-    def _move(self, transfer: Callable[[memoryview], int], view: memoryview) -> None:
+    def _move(self, transfer: Callable[[memoryview], int | None], view: memoryview) -> None:
         while view:
             try:
                 count = transfer(view)
-            except TimeoutError:
-                self._on_wait()
-                continue
+            except BlockingIOError:
+                count = None
             except ConnectionError:
                 count = 0
+            if count is None:
+                self._on_wait()
+                continue
             if not count:
                 raise EOFError
             view = view[count:]
 
     def close(self) -> None:
+        self._reader.close()
         self._socket.close()
