@@ -24,7 +24,7 @@ class SharedPaths:
         for name in os.environ:
             if "CACHE" in name and os.path.isabs(os.environ[name]):
                 folder = absolute(os.environ[name])
-                if not Path(self.root).is_relative_to(folder):
+                if folder not in self.private and not Path(self.root).is_relative_to(folder):
                     self.private.add(folder)
 
     def __contains__(self, path: str) -> bool:

@@ -23,7 +23,7 @@ class Packed:
 
 
 class Channel:
-    """One end of a connection. While it waits for the other, it calls `on_wait` at each `interval`, unless that is 0."""
+    """One end of a connection. While it waits, it calls `on_wait` every `interval` seconds, unless that is 0."""
 
     def __init__(
         self, connection: socket.socket, on_wait: Callable[[], None] = lambda: None, interval: float = 0

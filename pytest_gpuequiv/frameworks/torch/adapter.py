@@ -143,7 +143,7 @@ class Torch(Framework):
             self.module.cuda.manual_seed_all(seed)
 
     def random_state(self) -> list[bytes]:
-        return [bytes(generator.get_state().numpy()) for generator in self._generators()]
+        return [generator.get_state().numpy().tobytes() for generator in self._generators()]
 
     def set_random_state(self, state: list[bytes]) -> None:
         if len(state) > 1 and target_has_gpu():
