@@ -1,6 +1,7 @@
 """What wrapping and the audit cost, beside plain pytest. It needs an NVIDIA GPU, PyTorch and Triton.
 
 python benchmarks/wrap.py [PYTEST ARGUMENTS]: they choose the suite. The default is a small Triton library's.
+python benchmarks/wrap.py --each-test: what wrapping adds to each test of that library, on one target and on four.
 python benchmarks/wrap.py --memory: what each test adds to the largest process. It needs no GPU.
 python benchmarks/wrap.py --comparison [cuda]: what watching adds to one comparison. Without `cuda` it needs no GPU.
 """
@@ -41,7 +42,21 @@ import numpy as np, os, pytest
 @pytest.mark.parametrize("number", range(int(os.environ["TESTS"])))
 def test_it(number): assert np.allclose(np.full(1 << 14, 0.1), 0.1)
 """
-FOUR = "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=a100,rtx4090,b200"
+# The user's own pytest ends last, so its figure is the one that stays.
+STOPWATCH = """
+import itertools, pathlib, statistics, time
+
+ends = []
+
+def pytest_runtest_logfinish():
+    ends.append(time.perf_counter())
+
+def pytest_unconfigure():
+    seconds = statistics.median(b - a for a, b in itertools.pairwise(ends))
+    pathlib.Path(__file__).with_name("seconds").write_text(str(seconds))
+"""
+ONE = "--gpuequiv-wrap", "--gpuequiv-modes=native"
+FOUR = *ONE, "--gpuequiv-as=a100,rtx4090,b200"
 # `all`, but for the sweep, whose cost is that of the suite's own autotune configs.
 EVERYTHING = "--gpuequiv-wrap", "--gpuequiv-modes=native,ptx,bounds,races", "--gpuequiv-as=common"
 
@@ -103,6 +118,23 @@ def comparison(folder: Path, device: str) -> None:
         print(f"{shape}: {added:,.0f} µs, added to {plain:,.0f}")
 
 
+def each_test(folder: Path) -> None:
+    """The median time from the end of one test of our own suite to the end of the next."""
+    Path(folder, "test_norm.py").write_text(SUITE)
+    Path(folder, "conftest.py").write_text(STOPWATCH)
+
+    def milliseconds(*flags: str) -> float:
+        timed(folder, "wrap", f"--rootdir={folder}", str(folder / "test_norm.py"), *flags)
+        return float(Path(folder, "seconds").read_text()) * 1000
+
+    plain = milliseconds()
+    print(f"a plain test: {plain:.1f} ms", flush=True)
+    for name, count, flags in [("one target", 1, ONE), ("four targets", 4, FOUR)]:
+        added = milliseconds(*flags) - plain
+        measured = f"{added:.1f} ms a test, {added / count:.1f} for each target"
+        target(f"{name}, at most 3 ms added for each", measured, added <= 3 * count)
+
+
 def main(folder: Path, suite: list[str]) -> None:
     # Listing the tests leaves the suite's bytecode, so that no timed run compiles it.
     timed(folder, "plain", *suite, "--collect-only")
@@ -126,8 +158,12 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         if sys.argv[1:] == ["--memory"]:
             memory(Path(name))
+        elif sys.argv[1:] == ["--each-test"]:
+            each_test(Path(name))
         elif sys.argv[1:2] == ["--comparison"]:
             comparison(Path(name), sys.argv[-1] if sys.argv[2:] else "cpu")
         else:
             Path(name, "test_norm.py").write_text(SUITE)
             main(Path(name), sys.argv[1:] or [f"--rootdir={name}", name])
+            if not sys.argv[1:]:
+                each_test(Path(name))
