@@ -23,7 +23,7 @@ def thread_count(wanted: int) -> int:
 def map_on_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
     """Each item's result, in order. Overflow and NaN are data here, so NumPy does not warn of them."""
     quietly = np.errstate(all="ignore")(work)
-    if threads == 1:
+    if threads <= 1:
         return list(map(quietly, items))
     from concurrent.futures import ThreadPoolExecutor  # a slow import
 

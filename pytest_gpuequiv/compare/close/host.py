@@ -18,6 +18,7 @@ _BLOCK_BYTES = 1 << 18
 _SHORT_LINE = 12  # elements
 _FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
 _LONGEST_DOT = 1 << 13  # doubles. For more, BLAS wakes its threads, which can take milliseconds
+_DOT_PARTS = 512  # of a longer product. For fewer, NumPy keeps the interpreter's lock
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then each temporary array is
 # mapped anew, and its page faults cost more than the arithmetic.
@@ -241,8 +242,9 @@ def _sum_lines(values: Array, rows: Array, columns: Array) -> None:
 def dot(first: Array, second: Array) -> float:
     if first.size <= _LONGEST_DOT or first.itemsize == 4:
         return float(first.dot(second))
-    starts = range(0, first.size, _LONGEST_DOT)
-    return sum(float(first[at : at + starts.step].dot(second[at : at + starts.step])) for at in starts)
+    whole = first.size - first.size % _DOT_PARTS
+    parts = np.vecdot(first[:whole].reshape(_DOT_PARTS, -1), second[:whole].reshape(_DOT_PARTS, -1))
+    return float(parts.sum() + first[whole:].dot(second[whole:]))
 
 
 def run_sums(values: Array, length: int) -> Array:

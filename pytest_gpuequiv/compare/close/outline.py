@@ -2,8 +2,8 @@
 
 import itertools
 import math
-import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,40 +28,58 @@ class _Tile(NamedTuple):
     """A block of a transposed matrix. It is read down its columns, as it lies in memory."""
 
     line: int
+    height: int  # in lines
+    column: int
     place: tuple[Any, ...]
 
     def of(self, source: Source) -> Array:
         return np.ascontiguousarray(source.value[self.place].T)
 
 
-def host_outline(pair: Pair, layout: Layout, wide: bool, tiny: float, limits: Limits) -> Outline | None:
-    """None as soon as a block shows that the pair is no quick pass, as one with a NaN does."""
+def host_outline(
+    pair: Pair, layout: Layout, wide: bool, tiny: float, limits: Limits, plainly_wrong: float = math.inf
+) -> Outline | None:
+    """None as soon as a block shows that the pair is no quick pass, as one with a NaN does.
+
+    A relative gap that is over `plainly_wrong` proves nothing, so it may be given as infinite.
+    """
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
-    tiles = _tiles(pair, layout, block := block_size(layout, real.itemsize))
+    # A relative gap under this bounds every figure, so only the search for fills needs any line.
+    settled = min(limits.row, limits.column) * (0.6 if tiny else 0.9)
+    block = block_size(layout, real.itemsize)
+    tiles = _tiles(pair, layout, block) if size > _LEAST_TILED else None
     if tiles or size > block:
-        sums = _of_blocks(pair, layout, limits, real, tiny, tiles or blocks_of(layout, block))
+        reader = _BlockReader(pair, layout, real, tiny, limits, settled, plainly_wrong)
+        sums = reader.sums(tiles or blocks_of(layout, block))
         if sums is None:
             return None
-        (figures, rows, columns), values, is_settled = sums, None, False
+        (figures, rows, columns), values = sums, None
     else:
-        buffers = np.empty((3, size), real)
-        figures, values = _of_block(pair.actual.read(0, size), pair.expected.read(0, size), tiny, buffers)
+        gaps, spare = np.empty(size, real), np.empty(size, real)
+        values = _subtract(pair.actual.read(0, size), pair.expected.read(0, size), gaps, None)
+        figures = _figures(values, gaps, _has_half(pair), tiny, spare)
         if not _is_promising(figures, size, limits):
             return None
-        # A small relative gap bounds every figure, so only the search for fills needs any line.
-        is_settled = figures[5] < min(limits.row, limits.column) * (0.6 if tiny else 0.9)
-        squares = _squares(values, buffers, with_errors=limits.row > _COARSE and not is_settled)
-        rows = [run_sums(each, width) for each in squares]
-        columns = [column_sums(each, layout.columns) for each in squares if not (layout.folded or is_settled)]
-    start = int(rows[0].argmax()) * width
+        is_settled = figures[5] < settled
+        if is_settled and size == width:
+            rows, columns = [], []
+        else:
+            squares = _squares(values, gaps, spare, with_errors=limits.row > _COARSE and not is_settled)
+            rows = [run_sums(each, width) for each in squares]
+            columns = [] if layout.folded or is_settled else [column_sums(each, layout.columns) for each in squares]
+    start = int(rows[0].argmax()) * width if size > width else 0
     stop = min(start + width, size)
     top = np.abs(pair.expected.read(start, stop).astype(real) if values is None else values[start:stop])
-    sizes = (math.inf, 0.0, 0.0) if is_settled else _line_figures(layout, figures[0], rows, columns)
+    sizes = (math.inf, 0.0, 0.0) if figures[5] < settled else _line_figures(layout, figures[0], rows, columns)
     return Outline._make((*figures, *sizes, top.item(top.argmax()), top[:LINE_START].tolist()))
 
 
+def _has_half(pair: Pair) -> bool:
+    return pair.actual.dtype.itemsize == 2 or pair.expected.dtype.itemsize == 2
+
+
 def _is_promising(figures: Figures, size: int, limits: Limits) -> bool:
-    energy, *_, gap, relative = figures
+    energy, _, _, _, gap, relative = figures
     widest = 2 * limits.element * math.sqrt(energy / size)
     return widest < math.inf and (relative <= limits.element or gap <= widest)
 
@@ -82,46 +100,101 @@ def _line_figures(layout: Layout, energy: float, rows: Any, columns: Any) -> tup
     return worst, math.sqrt(least), line_floor(layout, least, low, under)
 
 
-def _of_blocks(pair: Pair, layout: Layout, limits: Limits, real: Any, tiny: float, blocks: list[Any]) -> Any:
-    """The figures, and the sums of each line and each column; None if they are not promising."""
-    kinds, given_up = 1 + (limits.row > _COARSE), threading.Event()
-    found: list[Figures] = []
+class _RunSums(NamedTuple):
+    """Of one thread's blocks."""
 
-    def work(run: Sequence[Block | _Tile]) -> tuple[Array, Array]:
+    figures: list[Figures]
+    first_line: int
+    rows: Array  # the energies from `first_line` on, and perhaps the errors
+    columns: Array | None  # the same; None if they were not summed, since every block was settled
+
+
+@dataclass
+class _BlockReader:
+    """Sums a pair in blocks, on a few threads. What one of them finds may spare the others some work."""
+
+    pair: Pair
+    layout: Layout
+    real: np.dtype[Any]
+    tiny: float
+    limits: Limits
+    settled: float
+    plainly_wrong: float
+    is_promising: bool = True
+    is_settled: bool = True
+    is_plainly_wrong: bool = False
+
+    def sums(self, blocks: Sequence[Block | _Tile]) -> tuple[Figures, Any, Any] | None:
+        """The figures, and the sums of each line and each column; None if they are not promising."""
+        runs = runs_of(blocks, self.layout.size)
+        found = map_on_threads(self._read, runs, len(runs))
+        if self.is_promising and not self.is_settled:  # some runs may have ended before that was known
+            early = [index for index, sums in enumerate(found) if sums.columns is None]
+            again = map_on_threads(self._read, [runs[index] for index in early], len(early))
+            for index, sums in zip(early, again, strict=True):
+                found[index] = sums
+        if not self.is_promising:
+            return None
+        by_figure = list(zip(*(figures for sums in found for figures in sums.figures), strict=True))
+        relative = math.inf if self.is_plainly_wrong else max(by_figure[5])
+        totals = *map(math.fsum, by_figure[:4]), max(by_figure[4]), relative
+        kinds = 1 if self.is_settled else len(found[0].rows)
+        rows = np.zeros((kinds, self.layout.height), self.real)
+        for sums in found:
+            rows[:, sums.first_line : sums.first_line + sums.rows.shape[1]] += sums.rows[:kinds]
+        if self.is_settled:
+            return totals, rows, []
+        columns = np.sum([sums.columns for sums in found], 0)
+        return totals, rows, columns.reshape(kinds, self.layout.stack, -1).sum(1)
+
+    def _read(self, run: Sequence[Block | _Tile]) -> _RunSums:
+        layout, real, kinds = self.layout, self.real, 1 + (self.limits.row > _COARSE)
         memory = np.empty((3, max(block_size(layout, real.itemsize), layout.width)), real)
-        rows, columns = np.zeros((kinds, layout.height), real), np.zeros((kinds, layout.places), real)
+        first_line, figures, columns = run[0].line, list[Figures](), None
+        rows = np.zeros((kinds, run[-1].line + run[-1].height - first_line), real)
         for block in reversed(run):  # most faults lie at the end
-            actual, expected = block.of(pair.actual), block.of(pair.expected)
-            buffers, length = memory[:, : actual.size], actual.shape[1]
-            figures, values = _of_block(actual.ravel(), expected.ravel(), tiny, buffers)
-            if given_up.is_set() or not _is_promising(figures, actual.size, limits):
-                given_up.set()
+            actual, expected = block.of(self.pair.actual), block.of(self.pair.expected)
+            gaps, spare, widened = memory[:, : actual.size]
+            values = _subtract(actual.ravel(), expected.ravel(), gaps, widened)
+            figures.append(self._figures(values, gaps, spare))
+            if not self.is_promising:
                 break
-            found.append(figures)
-            for kind, squares in enumerate(_squares(values, buffers, with_errors=kinds == 2)):
-                by_line, place = run_sums(squares, length), 0
-                by_column = column_sums(squares, 0 if layout.folded else length)
-                if isinstance(block, _Tile):
-                    by_line, by_column = run_sums(by_column, layout.stack), by_line
-                    place = block.place[-1].start
-                rows[kind, block.line : block.line + by_line.size] += by_line
-                columns[kind, place : place + by_column.size] += by_column
-        return rows, columns
+            if columns is None and not self.is_settled:
+                if len(figures) > 1:
+                    return self._read(run)  # for the columns of the earlier blocks
+                columns = np.zeros((kinds, layout.places), real)
+            length, is_tile = actual.shape[1], isinstance(block, _Tile)
+            left = block.column if isinstance(block, _Tile) else 0
+            lines = slice(block.line - first_line, block.line - first_line + block.height)
+            with_errors = kinds == 2 and columns is not None
+            for kind, squares in enumerate(_squares(values, gaps, spare, with_errors=with_errors)):
+                if is_tile:
+                    rows[kind, lines] += run_sums(column_sums(squares, length), layout.stack)
+                else:
+                    rows[kind, lines] = run_sums(squares, length)
+                if columns is not None and not layout.folded:
+                    by_column = run_sums(squares, length) if is_tile else column_sums(squares, length)
+                    columns[kind, left : left + by_column.size] += by_column
+        return _RunSums(figures, first_line, rows, columns)
 
-    runs = runs_of(blocks, layout.size)
-    rows, columns = (
-        sum(each[1:], each[0]) for each in zip(*map_on_threads(work, runs, len(runs)), strict=True)
-    )
-    if given_up.is_set():
-        return None
-    by_figure = list(zip(*found, strict=True))
-    totals = *map(math.fsum, by_figure[:4]), *map(max, by_figure[4:])
-    return totals, rows, columns.reshape(kinds, layout.stack, -1).sum(1)
+    def _figures(self, expected: Array, gaps: Array, spare: Array) -> Figures:
+        """Those of one block, of which it takes note."""
+        has_half = _has_half(self.pair)
+        figures = _figures(expected, gaps, has_half, self.tiny, None if self.is_plainly_wrong else spare)
+        if not _is_promising(figures, gaps.size, self.limits) and figures[5] == math.inf:
+            figures = _figures(expected, gaps, has_half, self.tiny, spare)
+        if not _is_promising(figures, gaps.size, self.limits):
+            self.is_promising = False
+        if figures[5] >= self.settled:
+            self.is_settled = False
+        if figures[5] > self.plainly_wrong:
+            self.is_plainly_wrong = True
+        return figures
 
 
 def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
     """Parts of transposed matrices, to be read down their columns. Empty for any other arrays."""
-    if layout.size <= _LEAST_TILED or layout.folded or not (pair.actual.on_host and pair.expected.on_host):
+    if layout.folded or not (pair.actual.on_host and pair.expected.on_host):
         return []
     (*batch, height, width), values = layout.shape, pair.expected.value
     if width == 1 or height * width <= _LEAST_TILED or values.strides[-2] != values.itemsize:
@@ -133,32 +206,42 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
     for number, matrix in enumerate(np.ndindex(*batch)):
         for top, left in itertools.product(range(0, height, tall), range(0, width, wide)):
             place = *matrix, slice(top, top + tall), slice(left, left + wide)
-            tiles.append(_Tile((number * height + top) // layout.stack, place))
+            lines = -(-min(tall, height - top) // layout.stack)
+            tiles.append(_Tile((number * height + top) // layout.stack, lines, left, place))
     return tiles
 
 
-def _of_block(actual: Array, expected: Array, tiny: float, buffers: Array) -> tuple[Figures, Array]:
-    """The figures, and `expected` in the working type. The gaps are left in the first of the buffers."""
-    gaps, sizes, real = buffers[0], buffers[1], buffers.dtype
-    is_half = actual.itemsize == 2 or expected.itemsize == 2
-    if actual.dtype != real:
+def _subtract(actual: Array, expected: Array, gaps: Array, widened: Array | None) -> Array:
+    """Fill in `gaps`, and return `expected` in their type. If it has another, it is copied to `widened`."""
+    if actual.dtype != gaps.dtype:
         actual = widen_into(actual, gaps)
-    if expected.dtype != real:
-        expected = widen_into(expected, buffers[2])
+    if expected.dtype != gaps.dtype:
+        expected = widen_into(expected, np.empty_like(gaps) if widened is None else widened)
     np.subtract(actual, expected, gaps)
-    sums = dot(expected, expected), dot(gaps, gaps), dot(gaps, expected)
-    offset = dot(gaps, ones_of(real)[: gaps.size]) if is_half else 0.0
-    relative = gap = gaps.item(np.abs(gaps, gaps).argmax())
-    if 0 < gap < math.inf:
-        np.abs(expected, sizes)
-        if tiny:
-            np.maximum(sizes, tiny, out=sizes)
-        relative = sizes.item(np.divide(gaps, sizes, sizes).argmax())
+    return expected
+
+
+def _figures(expected: Array, gaps: Array, has_half: bool, tiny: float, spare: Array | None) -> Figures:
+    """With no `spare` array to work in, the relative gap is left infinite."""
+    energy, gap = dot(expected, expected), _peak(gaps)
+    if not gap:
+        return energy, 0.0, 0.0, 0.0, 0.0, 0.0
+    offset = dot(gaps, ones_of(gaps.dtype)[: gaps.size]) if has_half else 0.0
+    relative = math.inf
+    if spare is not None and gap < math.inf:
+        sizes = np.abs(expected, spare).clip(tiny, math.inf, spare) if tiny else expected
+        relative = _peak(np.divide(gaps, sizes, spare))
         if math.isnan(relative):  # zero over zero
-            relative = float(np.fmax.reduce(sizes))
-    return (*sums, offset, gap, relative), expected
+            relative = float(np.fmax.reduce(np.abs(spare, spare)))
+    return energy, dot(gaps, gaps), dot(gaps, expected), offset, gap, relative
 
 
-def _squares(expected: Array, buffers: Array, *, with_errors: bool) -> list[Array]:
-    energies = np.square(expected, buffers[1])
-    return [energies, np.square(buffers[0], buffers[0])] if with_errors else [energies]
+def _peak(values: Array) -> float:
+    """The largest magnitude; NaN if there is one."""
+    peak: float = max(values.item(values.argmax()), -values.item(values.argmin()))
+    return peak
+
+
+def _squares(expected: Array, gaps: Array, spare: Array, *, with_errors: bool) -> list[Array]:
+    energies = np.square(expected, spare)
+    return [energies, np.square(gaps, gaps)] if with_errors else [energies]

@@ -49,7 +49,7 @@ def quick_pass(pair: Pair, number: Format, options: Options, subject: str, brief
         if actual.view and expected.view:
             outline = DeviceBackend(pair, layout).outline(number.wide, tiny)
         else:
-            outline = host_outline(pair, layout, number.wide, tiny, limits)
+            outline = host_outline(pair, layout, number.wide, tiny, limits, evidence.plainly_wrong(number, limits))
     except DEVICE_ERRORS:
         return None  # the full check says why
     if outline is None or not _surely_passes(outline, expected, layout, number, limits, steady):
