@@ -81,7 +81,8 @@ def among_many() -> bool:
 
 
 def has_defaults(*dtype_names: str) -> bool:
-    return any(map(_setting.get()[0].get, dtype_names))
+    table = _setting.get()[0]
+    return bool(table) and any(map(table.get, dtype_names))
 
 
 def with_defaults(dtype_name: str, explicit: Mapping[str, Any], *, widened: bool) -> dict[str, Any]:

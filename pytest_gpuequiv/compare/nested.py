@@ -1,14 +1,15 @@
 """Applies a check of two leaves to two nested outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..formats.arrays import is_plain_array
 from ..formats.tree import (
     ABSENT,
     MAX_DEPTH,
     Keys,
-    LeafPair,
     TooDeep,
     children,
     pairs,
@@ -19,6 +20,7 @@ from .defaults import judging_parts
 from .result import Comparison, Draft, at_path, combine
 
 _WORDS = str | bytes | None
+_NUMBERS = {np.ndarray, float, int}  # the usual leaves, which are spared the tests for any other kind
 LeafCheck = Callable[[Any, Any, Keys], Comparison]  # (actual, expected, the keys that lead to them)
 
 
@@ -27,16 +29,23 @@ def compare_nested(check: str, actual: Any, expected: Any, compare_leaf: LeafChe
     if is_plain_array(actual) and is_plain_array(expected):
         return compare_leaf(actual, expected, ())
     found = [pair for pair in pairs(actual, expected) if pair.actual is not None or pair.expected is not None]
+    return compare_pairs(check, found, compare_leaf)
+
+
+def compare_pairs(check: str, found: Sequence[tuple[Keys, Any, Any]], compare_leaf: LeafCheck) -> Comparison:
+    """Judge these leaves, each of which is its keys, `actual` and `expected`."""
     # A detector may find no boxes. That is an answer, so long as some other output has values to compare.
-    others = len(found) > 1 and any(_has_values(pair.expected) for pair in found)
+    others = len(found) > 1 and any(_has_values(expected) for _, _, expected in found)
     parts = []
     with judging_parts(len(found)):
-        for pair in found:
-            if others and 0 in _shape(pair.actual) and _shape(pair.actual) == _shape(pair.expected):
+        for keys, actual, expected in found:
+            if others and 0 in _shape(actual) and _shape(actual) == _shape(expected):
                 part = Comparison(check, "identical", subject="empty", notes=("Both are empty.",))
+            elif type(actual) is type(expected) and type(actual) in _NUMBERS:
+                part = compare_leaf(actual, expected, keys)
             else:
-                part = _compare_pair(check, pair, compare_leaf)
-            parts.append(at_path(part, path_of(pair.keys)) if pair.keys else part)
+                part = _compare_pair(check, keys, actual, expected, compare_leaf)
+            parts.append(at_path(part, path_of(keys)) if keys else part)
     return combine(check, parts)
 
 
@@ -50,8 +59,7 @@ def _has_values(value: Any) -> bool:
     return not (value is ABSENT or isinstance(value, _WORDS) or 0 in _shape(value))
 
 
-def _compare_pair(check: str, pair: LeafPair, compare_leaf: LeafCheck) -> Comparison:
-    keys, actual, expected = pair
+def _compare_pair(check: str, keys: Keys, actual: Any, expected: Any, compare_leaf: LeafCheck) -> Comparison:
     if expected is ABSENT:
         finding = "only actual has it."
     elif actual is ABSENT:

@@ -103,18 +103,18 @@ class Comparison:
     hints: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     error_map: ErrorMap | None = None
-    parts: tuple["Comparison", ...] = ()
+    parts: tuple["Comparison", ...] = field(default_factory=tuple)
 
     if not TYPE_CHECKING:  # or any attribute would pass the type checker
 
         def __getattr__(self, name):
-            """The measures of a `lazy_pass`, on their first reading."""
-            if name != "measures":
+            """The measures of a `lazy_pass`, or the parts of `lazy_parts`, on their first reading."""
+            if name not in ("measures", "parts"):
                 raise AttributeError(f"a Comparison has no attribute {name!r}")
-            if measure := vars(self).get("_measure"):  # another thread may be reading them too
-                vars(self)["measures"] = tuple(measure())
-                vars(self).pop("_measure", None)  # it may hold copies of the arrays
-            return vars(self)["measures"]
+            if make := vars(self).get("_make"):  # another thread may be reading them too
+                vars(self)[name] = tuple(make())
+                vars(self).pop("_make", None)  # it may hold copies of the arrays
+            return vars(self)[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
@@ -134,7 +134,7 @@ class Comparison:
     def checked(self) -> "Comparison":
         """Return itself if it passed, and raise `EquivalenceError` if not."""
         __tracebackhide__ = True
-        if not self.passed:
+        if self.verdict == "differs":
             raise EquivalenceError(self)
         return self
 
@@ -174,7 +174,16 @@ def lazy_pass(
 ) -> Comparison:
     """A pass whose measures are taken when they are first read, which most never are."""
     comparison, verdict = object.__new__(Comparison), "identical" if identical else "close"
-    vars(comparison).update(check=check, verdict=verdict, subject=subject, notes=notes, _measure=measure)
+    vars(comparison).update(
+        check=check, verdict=verdict, subject=subject, notes=notes, parts=(), _make=measure
+    )
+    return comparison
+
+
+def lazy_parts(check: str, identical: bool, make_parts: Callable[[], Any]) -> Comparison:
+    """A pass of a nested output, whose parts are made when they are first read."""
+    comparison, verdict = object.__new__(Comparison), "identical" if identical else "close"
+    vars(comparison).update(check=check, verdict=verdict, measures=(), _make=make_parts)
     return comparison
 
 
@@ -276,8 +285,8 @@ def combine(check: str, parts: list[Comparison]) -> Comparison:
         return Draft(check).fail("nothing was compared: the output is empty.")
     if len(parts) == 1 and not parts[0].path:
         return parts[0]
-    worst = max(parts, key=lambda part: ("identical", "close", "differs").index(part.verdict))
-    return Comparison(check, worst.verdict, parts=tuple(parts))
+    worst = max({part.verdict for part in parts}, key=("identical", "close", "differs").index)
+    return Comparison(check, worst, parts=tuple(parts))
 
 
 def figure(value: float) -> str:

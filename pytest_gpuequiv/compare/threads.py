@@ -14,10 +14,10 @@ Result = TypeVar("Result")
 
 def thread_count(wanted: int) -> int:
     """At least one, and no more than this process has cores."""
-    cores = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    return max(1, min(wanted, cores, _MOST_THREADS))
+    if wanted <= 1:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(wanted, cores, _MOST_THREADS)
 
 
 def map_on_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:

@@ -131,6 +131,8 @@ def to_numpy(value: Any) -> Array:
 
 def host_array(value: Any) -> Any:
     """A plain PyTorch tensor on the CPU as a NumPy view, in the fewest calls. Anything else is returned as it is."""
+    if type(value) is np.ndarray:
+        return value
     torch: Any = sys.modules.get("torch")
     if type(value) is not getattr(torch, "Tensor", None) or not value.is_cpu:
         return value

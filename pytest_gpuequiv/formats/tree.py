@@ -10,7 +10,14 @@ import numpy as np
 # Far deeper than any real output, and shallow enough that no walk meets Python's recursion limit.
 MAX_DEPTH = 100
 ABSENT: Any = object()  # in a `LeafPair`, the side that has no such item
-_USUAL_LEAVES = {np.ndarray, float, int, type(None)}  # these are spared the slower tests for a container
+_USUAL_LEAVES = {
+    np.ndarray,
+    float,
+    int,
+    bool,
+    str,
+    type(None),
+}  # these are spared the slower tests for a container
 
 Keys = tuple[Any, ...]  # those that lead from the top of an output to one item
 
@@ -51,10 +58,13 @@ def children(value: Any) -> dict[Any, Any] | None:
 
 def _holds_numbers(items: list[Any], depth: int = 0) -> bool:
     _require_depth(depth)
-    if items and all(isinstance(item, list) for item in items):
+    kinds = set(map(type, items))
+    if kinds <= {float, int}:
+        return True
+    if all(issubclass(kind, list) for kind in kinds):
         same_length = len({len(item) for item in items}) == 1
         return same_length and all(_holds_numbers(item, depth + 1) for item in items)
-    return all(issubclass(kind, numbers.Number | np.generic) for kind in set(map(type, items)))
+    return all(issubclass(kind, numbers.Number | np.generic) for kind in kinds)
 
 
 def _require_depth(depth: int) -> None:

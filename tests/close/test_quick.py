@@ -119,6 +119,21 @@ def test_a_transposed_array_has_the_outline_of_its_copy(shape, dtype, most_lines
     assert (transposed.energy, transposed.error) == pytest.approx((plain.energy, plain.error), rel=1e-4)
 
 
+@pytest.mark.parametrize("line", [0, 70, 149])
+@pytest.mark.parametrize("per_thread", [1 << 12, 1 << 20])
+def test_one_loose_value_in_any_block_has_every_line_summed(line, per_thread, monkeypatch):
+    expected = normal((150, 140))
+    actual = jittered(expected)
+    actual[line, 5] *= 1.01
+    pair = operands.Pair(operands.Source(actual, ""), operands.Source(expected, ""))
+    arguments = pair, operands.Layout.of(expected.shape), False, 0.0, Limits(1, 1, 0.002, 0.002, 1)
+    whole = outline.host_outline(*arguments)
+    monkeypatch.setattr(host, "_BLOCK_BYTES", 1 << 12)
+    monkeypatch.setattr(host, "_PER_THREAD", per_thread)
+    assert whole.worst_line < 0.01 and whole.smallest > 0.5
+    assert outline.host_outline(*arguments)[4:-1] == pytest.approx(whole[4:-1], rel=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
 @pytest.mark.parametrize("shape", [(40,), (700, 3), (30, 33)], ids=str)

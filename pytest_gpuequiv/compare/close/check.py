@@ -1,7 +1,6 @@
 """The public check: reads its arguments, and hands each leaf to the right judge."""
 
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import NoneType
@@ -18,9 +17,9 @@ from ..exact import assert_exact, other_shapes
 from ..labelled import is_column, labelled_places, with_labels
 from ..nested import compare_nested
 from ..noise.prediction import RoundingReruns, like, rerun_list
-from ..precision import Format, format_of, lone_tolerance
+from ..precision import Format, format_of
 from ..registry import register_check
-from ..result import Comparison, Measure, at, lazy_pass
+from ..result import Comparison, at
 from ..sparse import are_large_and_sparse, compare_sparse, is_sparse
 from ..wording import place
 from .equivalents import Equivalence, compare_up_to
@@ -30,6 +29,7 @@ from .integers import compare_integers
 from .operands import Pair, Source, mask_of
 from .policy import CHECK, Options
 from .quick import quick_pass
+from .scalars import lone_pass, scalars_pass
 
 _RERUNS_DO_NOT_EXPLAIN = (
     "The baseline was run again with its inputs moved by a last bit, and that does not explain this."
@@ -39,7 +39,7 @@ _BASELINE_VARIES = (
     'If that is meant, pass noise="repeats" or noise="rounding".'
 )
 _DEFAULTS = Options()
-_LONE = lone_tolerance("float64")
+_CONTAINERS = {dict, list, tuple}
 _SCALE_TYPE = "float8_e8m0fnu"  # it has no fraction, so one step is a factor of two
 
 
@@ -94,6 +94,8 @@ def assert_aggregate_close(
         limits = defaults.validate_options(dict(zip(defaults.LIMIT_NAMES, given, strict=False)))
         leaf = Leaf(limits, Equivalence(period, any_sign), mask, truth, rerun_list(noise), aggregates)
         _check_combination(leaf)
+    elif type(actual) in _CONTAINERS and (passed := scalars_pass(actual, expected, leaf.compare)):
+        return passed
     if places := labelled_places(actual, expected):
         actual, expected = with_labels(actual, places), with_labels(expected, places)
         leaf = leaf.mapped(lambda value: with_labels(value, places))
@@ -164,7 +166,13 @@ class Leaf:
 
     def compare(self, ours: Any, theirs: Any, keys: Keys = ()) -> Comparison:
         if self.is_plain:
-            return self._lone_pass(ours, theirs) or self._compare(ours, theirs)
+            if (
+                type(ours) is type(theirs) is float
+                and not self.limits
+                and (passed := lone_pass(ours, theirs))
+            ):
+                return passed
+            return self._compare(ours, theirs)
         if keys and self.has_arrays:
             return self.mapped(lambda value: follow(value, keys)).compare(ours, theirs)
         if self.aggregates is not None:
@@ -219,21 +227,12 @@ class Leaf:
             result = replace(result, hints=(hint,))
         return replace(result, subject=subject)
 
-    def _lone_pass(self, ours: Any, theirs: Any) -> Comparison | None:
-        """The usual verdict on two of Python's floats, which need no arrays to pass."""
-        if not type(ours) is type(theirs) is float or self.limits or defaults.has_defaults("float64"):
-            return None
-        error = abs(ours - theirs) / max(abs(theirs), sys.float_info.min)
-        if not error <= _LONE:
-            return None
-        return lazy_pass(CHECK, ours == theirs, "float64, scalar", lambda: [Measure("rel L2", error, _LONE)])
-
     def _quick_pass(self, pair: Pair, typed: Source, subject: str) -> Comparison | None:
         if not (self.is_plain and pair.actual.kind == pair.expected.kind == "f") or pair.mask:
             return None
         number, note = self._format(pair, typed)
         options = self._options(number.name)
-        if note or options.elementwise or options.outliers or options.scale:
+        if note or (options is not _DEFAULTS and (options.elementwise or options.outliers or options.scale)):
             return None
         return quick_pass(pair, number, options, subject, self.brief or defaults.among_many())
 

@@ -231,6 +231,8 @@ def _percent(share: float) -> str:
 
 def warn_if_weak(comparison: Comparison, name: str = "") -> None:
     """Give one `LooseToleranceWarning` for each kind of pass that proves little."""
+    if not (comparison.notes or comparison.parts):
+        return
     noted = [leaf for leaf in comparison.leaves() if leaf.notes] if comparison.passed else []
     for note, warning in _WARNINGS.items() if noted else ():
         if subjects := [name or leaf.subject for leaf in noted if note in leaf.notes]:

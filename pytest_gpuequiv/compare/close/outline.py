@@ -1,5 +1,6 @@
 """Takes an `Outline` in NumPy. On a small array each call counts, and on a large one each pass over a block."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -46,11 +47,8 @@ def host_outline(
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
     # A relative gap under this bounds every figure, so only the search for fills needs any line.
     settled = min(limits.row, limits.column) * (0.6 if tiny else 0.9)
-    block = block_size(layout, real.itemsize)
-    tiles = _tiles(pair, layout, block) if size > _LEAST_TILED else None
-    if tiles or size > block:
-        reader = _BlockReader(pair, layout, real, tiny, limits, settled, plainly_wrong)
-        sums = reader.sums(tiles or blocks_of(layout, block))
+    if blocks := _blocks(pair, layout, real):
+        sums = _BlockReader(pair, layout, real, tiny, limits, settled, plainly_wrong).sums(blocks)
         if sums is None:
             return None
         (figures, rows, columns), values = sums, None
@@ -60,18 +58,25 @@ def host_outline(
         figures = _figures(values, gaps, _has_half(pair), tiny, spare)
         if not _is_promising(figures, size, limits):
             return None
-        is_settled = figures[5] < settled
-        if is_settled and size == width:
-            rows, columns = [], []
-        else:
-            squares = _squares(values, gaps, spare, with_errors=limits.row > _COARSE and not is_settled)
-            rows = [run_sums(each, width) for each in squares]
-            columns = [] if layout.folded or is_settled else [column_sums(each, layout.columns) for each in squares]
+        rows, columns, is_settled = [], [], figures[5] < settled
+        if size > width or not is_settled:
+            for squares in _squares(values, gaps, spare, with_errors=limits.row > _COARSE and not is_settled):
+                rows.append(run_sums(squares, width))
+                if not (layout.folded or is_settled):
+                    columns.append(column_sums(squares, layout.columns))
     start = int(rows[0].argmax()) * width if size > width else 0
     stop = min(start + width, size)
     top = np.abs(pair.expected.read(start, stop).astype(real) if values is None else values[start:stop])
     sizes = (math.inf, 0.0, 0.0) if figures[5] < settled else _line_figures(layout, figures[0], rows, columns)
     return Outline._make((*figures, *sizes, top.item(top.argmax()), top[:LINE_START].tolist()))
+
+
+def _blocks(pair: Pair, layout: Layout, real: np.dtype[Any]) -> Sequence[Block | _Tile]:
+    """Empty if the pair is best read whole."""
+    size = block_size(layout, real.itemsize)
+    if layout.size > _LEAST_TILED and (tiles := _tiles(pair, layout, size)):
+        return tiles
+    return blocks_of(layout, size) if layout.size > size else ()
 
 
 def _has_half(pair: Pair) -> bool:
@@ -92,7 +97,8 @@ def _line_figures(layout: Layout, energy: float, rows: Any, columns: Any) -> tup
         worst = math.sqrt(max(np.fmax.reduce(sums[1] / sums[0], initial=0) for sums, _ in kinds))
     if layout.size % layout.width:
         rows[0][-1] *= layout.width / (layout.size % layout.width)
-    for (energies, *_), length in kinds:
+    for sums, length in kinds:
+        energies = sums[0]
         smallest = energies.item(energies.argmin()) / length
         least = min(least, smallest)
         if smallest < low:
@@ -144,7 +150,7 @@ class _BlockReader:
             rows[:, sums.first_line : sums.first_line + sums.rows.shape[1]] += sums.rows[:kinds]
         if self.is_settled:
             return totals, rows, []
-        columns = np.sum([sums.columns for sums in found], 0)
+        columns = functools.reduce(np.add, [sums.columns for sums in found if sums.columns is not None])
         return totals, rows, columns.reshape(kinds, self.layout.stack, -1).sum(1)
 
     def _read(self, run: Sequence[Block | _Tile]) -> _RunSums:
@@ -216,7 +222,7 @@ def _subtract(actual: Array, expected: Array, gaps: Array, widened: Array | None
     if actual.dtype != gaps.dtype:
         actual = widen_into(actual, gaps)
     if expected.dtype != gaps.dtype:
-        expected = widen_into(expected, np.empty_like(gaps) if widened is None else widened)
+        expected = widen_into(expected, np.empty(gaps.size, gaps.dtype) if widened is None else widened)
     np.subtract(actual, expected, gaps)
     return expected
 
