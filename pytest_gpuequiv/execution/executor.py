@@ -25,6 +25,7 @@ from .environment import environment, fill_changes, placeholders
 from .host import Each, run_on_host
 from .modes import mode_of
 from .process.locks import Lock
+from .process.queueing import Queue
 from .process.scratch import Scratch
 from .process.threads import KeptThreads, is_in_kept_thread
 from .worker.pool import Pool
@@ -39,6 +40,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Attempt = Callable[[Variation], Run]  # makes one run
 Results = list[tuple[Target, list[Run]]]
+RunTargets = Callable[[Sequence[Target], int], Results]  # runs those, and that many at once
 Complete = Callable[[Target, Variation], Variation]  # adds what the instruments set for a target's next run
 
 
@@ -61,6 +63,7 @@ class Job:
 
     builds = False  # whether it compiles for each target, as `ptx80` needs
     needs_lock = True  # whether the executor holds the GPU's lock for the whole of each run
+    queues = False  # whether targets that are new to the session get ready side by side: see `Queue`
     is_judged = True  # if not, a failure with no GPU is not run again to see whether it counts
     shares_files = False  # whether its runs wrote files that the session's later runs may need
 
@@ -72,9 +75,9 @@ class Job:
     def start(self, executor: "Executor", targets: Sequence[Target]) -> None:
         """Work for all of the targets that can be done before any of them runs."""
 
-    def schedule(self, run_targets: Callable[[int], Results], devices: int) -> Results:
-        """Call `run_targets` with the number of targets that may run at once. Usually each device runs one."""
-        return run_targets(devices)
+    def schedule(self, run_targets: RunTargets, targets: Sequence[Target]) -> Results:
+        """Have every target run. Usually each device runs one at a time."""
+        return run_targets(targets, len(_by_device(targets)))
 
     def prepare(
         self, executor: "Executor", target: Target, policy: Policy
@@ -107,6 +110,7 @@ class Executor:
         self._probe_lock = threading.Lock()
         self._threads = KeptThreads()
         self._had_garbage: set[str] = set()  # see `run_on_host`
+        self._have_queued: set[str] = set()  # the labels of targets whose workers have done their imports
         self._memories: dict[tuple[str, ...], dict[str, str]] = {}
         self._environments: dict[object, dict[str, str]] = {}
 
@@ -150,19 +154,22 @@ class Executor:
     def run(self, job: Job, targets: Sequence[Target], policy: Policy) -> Results:
         """Every target's runs. A device on which no usual mode has code to load gets a `default` target too."""
         job.start(self, [t for t in targets if not mode_of(t).refusal(t.arch, builds=job.builds)])
-        devices: dict[object, list[Target]] = {}
-        for target in targets:
-            devices.setdefault((target.arch, target.device.id), []).append(target)
+        completers = {
+            device: _completing(own, policy, leads=own[0] is targets[0] and not policy.recording)
+            for device, own in _by_device(targets).items()
+        }
 
-        def run_targets(at_once: int) -> Results:
-            def run_device(own: list[Target]) -> Results:
-                complete = _completing(own, policy, leads=own[0] is targets[0] and not policy.recording)
-                return self._run_device(job, own, policy, complete, max(at_once // len(devices), 1))
+        def run_targets(chosen: Sequence[Target], at_once: int) -> Results:
+            devices = _by_device(chosen)
 
-            results = self.in_parallel(run_device, list(devices.values()), at_once)
+            def run_device(device: object) -> Results:
+                share = max(at_once // len(devices), 1)
+                return self._run_device(job, devices[device], policy, completers[device], share)
+
+            results = self.in_parallel(run_device, list(devices), at_once)
             return [pair for group in results for pair in group]
 
-        return job.schedule(run_targets, len(devices))
+        return job.schedule(run_targets, targets)
 
     def run_once(self, job: Job, target: Target, policy: Policy, variation: Variation) -> Run:
         """One run with just these settings. Its evidence is not held against it."""
@@ -197,10 +204,25 @@ class Executor:
             if is_outermost:
                 self.scratch.cancelled.clear()
 
+    def _in_queue(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Likewise, but each action gets a lock only once those before it have ended."""
+        queue = Queue(len(items))
+
+        def act(place: int) -> R:
+            with queue.standing_at(place):
+                return action(items[place])
+
+        cores = len(os.sched_getaffinity(0))
+        return self.in_parallel(act, range(len(items)), min(cores, max(self.pool.size, 1)))
+
     def _run_device(
         self, job: Job, targets: list[Target], policy: Policy, complete: Complete, at_once: int
     ) -> Results:
-        each = functools.partial(self.in_parallel, limit=at_once)
+        each: Callable[..., list[Any]] = functools.partial(self.in_parallel, limit=at_once)
+        labels = {target.label for target in targets}
+        if job.queues and not labels <= self._have_queued:
+            self._have_queued |= labels
+            each = self._in_queue
         if targets[0].arch == CPU and any(target.card for target in targets):
             return self._run_without_gpu(job, targets, policy, complete, each)
         results = each(lambda target: (target, self._run_target(job, target, policy, complete)), targets)
@@ -262,6 +284,13 @@ class Executor:
             self.pool.close()
         finally:
             self.scratch.close()
+
+
+def _by_device(targets: Sequence[Target]) -> dict[object, list[Target]]:
+    devices: dict[object, list[Target]] = {}
+    for target in targets:
+        devices.setdefault((target.arch, target.device.id), []).append(target)
+    return devices
 
 
 def _completing(targets: list[Target], policy: Policy, *, leads: bool) -> Complete:

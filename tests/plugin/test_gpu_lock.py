@@ -1,5 +1,9 @@
 """Runs on one GPU take turns, but for the time in which one compiles."""
 
+import os
+
+import pytest
+
 from pytest_gpuequiv.execution.process import locks
 
 TESTS = """
@@ -54,3 +58,36 @@ def test_a_long_wait_says_what_it_waits_for(monkeypatch, tmp_path):
 
     with locks.Lock([name], lambda: None, progress):
         assert said[0].endswith(f"for another run on this machine to finish with {name}")
+
+
+NEW_WORKERS = """
+import os, pathlib, time
+from pytest_gpuequiv import current_target
+
+def log(text):
+    with open("log", "a") as file: file.write(f"{text}\\n")
+
+if pathlib.Path("collected").exists():  # so this is a worker
+    log("loading")
+    deadline = time.monotonic() + 60
+    while pathlib.Path("log").read_text().count("loading") < 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(0.5 if current_target().mode == "native" else 0)
+
+def work():
+    log(f"start-{current_target().mode}")
+    time.sleep(0.2)
+    log("end")
+
+def test_it(gpuequiv):
+    pathlib.Path("collected").touch()
+    gpuequiv.run(work).assert_each(lambda output: None)
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
+def test_new_workers_load_side_by_side_and_run_in_order(project):
+    project.write("test_it.py", NEW_WORKERS)
+    result = project.pytest("--gpuequiv-archs=cpu")
+    log = (project.path / "log").read_text().split()
+    assert log == ["loading", "loading", "start-native", "end", "start-baseline", "end"], result

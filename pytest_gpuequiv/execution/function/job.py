@@ -21,6 +21,7 @@ from .runner import FunctionTask, serve_functions
 from .state import states_here
 
 _RUNNER = f"{serve_functions.__module__}:{serve_functions.__name__}"
+_MOST_BYTES_WAITING = 64 << 20  # of arguments
 
 
 class FunctionJob(Job):
@@ -52,6 +53,8 @@ class FunctionJob(Job):
         self._patches = pack(patches.prepare(patched, set(map(id, copied))), is_argument=True).data
         self._states = states_here()
         self._seed, self._isolate, self._setup = seed, isolate, setup
+        # A worker that waits in the queue holds memory, which the running one may need.
+        self.queues = not isolate and self._body.size <= _MOST_BYTES_WAITING
         self._forks = False  # known once a run has tried to
         self._path = list(sys.path)
         if root:

@@ -11,12 +11,17 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 
+from .queueing import wait_for_those_ahead
+
 _POLL = 0.2
 _SAY_EVERY = 15.0  # seconds of waiting
 
 
 class Lock:
-    """Several named locks, held together. It can be given up and taken again, and leaving it gives it up."""
+    """Several named locks, held together. It can be given up and taken again, and leaving it gives it up.
+
+    A thread that stands in a `Queue` gets it only after those ahead of it have left.
+    """
 
     def __init__(
         self, names: Iterable[str], check_cancelled: Callable[[], None], progress: Callable[[str], None]
@@ -28,6 +33,8 @@ class Lock:
     def acquire(self) -> None:
         if self._held:
             return
+        wait_for_those_ahead()
+        self._check_cancelled()
         with ExitStack() as stack:
             for name in self._names:
                 self._wait_for(name, stack.enter_context(socket.socket(socket.AF_UNIX)))

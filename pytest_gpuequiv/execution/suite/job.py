@@ -1,7 +1,7 @@
 """One test of an unchanged suite as a job."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from ...model.results import Run
 from ...model.states import Outcome, RunStatus
 from ...model.targets import Target, Variation
 from ..diagnosis import settle
-from ..executor import Attempt, Executor, Job, Policy, Results
+from ..executor import Attempt, Executor, Job, Policy, Results, RunTargets
 from ..modes import mode_of
 from ..worker.messages import Request, Start
 from ..worker.parent import Worker, WorkerResult
@@ -92,7 +92,7 @@ class TestJob(Job):
         job._turn = threading.Lock()
         return job
 
-    def schedule(self, run_targets: Callable[[int], Results], devices: int) -> Results:
+    def schedule(self, run_targets: RunTargets, targets: Sequence[Target]) -> Results:
         records: list[dict[str, Any]] = [self.details, self.outcomes, self.logged]
         copies: list[list[dict[str, Any]]] = []  # of the records, after each run of the test
 
@@ -101,7 +101,7 @@ class TestJob(Job):
         ) -> tuple[Results, dict[str, TestDetails]]:
             self._disowned = dict.fromkeys(self.details, disowned)
             self.logged.clear()
-            results = run_targets(at_once)
+            results = run_targets(targets, at_once)
             if any(details.uses_fixture for details in self.details.values()):
                 raise UsesFixture
             copies.append([dict(record) for record in records])

@@ -19,7 +19,7 @@ class Pool:
 
     def __init__(self, scratch: Scratch, size: int, progress: Callable[[str], None]) -> None:
         self.problems: list[str] = []  # of workers that failed as they ended, after their last run
-        self._scratch, self._size, self._progress = scratch, size, progress
+        self._scratch, self.size, self._progress = scratch, size, progress
         self._idle: dict[object, dict[object, Worker]] = {}
         self._lock = threading.Lock()
 
@@ -36,7 +36,7 @@ class Pool:
             idle = self._idle.setdefault(_group_of(start), {})
             worker = None if isolate else idle.pop(key, None)
             surplus = []
-            while len(idle) >= max(self._size, 1) and not start.holds_fixtures:
+            while len(idle) >= max(self.size, 1) and not start.holds_fixtures:
                 surplus.append(idle.pop(next(iter(idle))))
         if worker and worker.is_stale(start.path):
             surplus.append(worker)

@@ -21,6 +21,10 @@ class Packed:
     data: bytes = b""
     buffers: list[Any] = field(default_factory=list)
 
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum(map(len, self.buffers))
+
 
 class Channel:
     """One end of a connection. While it waits, it calls `on_wait` every `interval` seconds, unless that is 0."""
