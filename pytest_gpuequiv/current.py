@@ -5,7 +5,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .model.events import ModelShown
 from .model.targets import Target
+from .probe.inside import emit_once
 
 EXEC_TARGET = "GPUEQUIV_EXEC_TARGET"  # the variable in which `gpuequiv exec` describes it, as JSON
 
@@ -27,6 +29,8 @@ def current_target() -> Target:
         ... def test_gemm(): ...
     """
     if _current:
+        if _current.card:
+            emit_once(ModelShown())
         return _current
     if _drives_targets:
         raise RuntimeError(

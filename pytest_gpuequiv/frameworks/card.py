@@ -5,10 +5,10 @@ import os
 from contextlib import AbstractContextManager
 
 from ..model.cards import Card
-from ..model.events import NoteKind
+from ..model.events import ModelShown, NoteKind
 from ..model.kernels import CardKernel
 from ..model.states import RunStatus
-from ..probe.inside import explained, note, settings, tagged
+from ..probe.inside import emit_once, explained, note, settings, tagged
 
 
 @functools.cache
@@ -26,9 +26,11 @@ def posed_card() -> Card:
     )
 
 
-def asked(function: str) -> None:
+def asked(function: str, *, of_arch_alone: bool = False) -> None:
     """Say that the user's code got the card's answer from this function, and so takes the card's path."""
     note(NoteKind.ASKED, function, "")
+    if not of_arch_alone:
+        emit_once(ModelShown())
 
 
 def source_place(path: str, line: int) -> str:

@@ -67,7 +67,8 @@ def _cell(log: CallLog, result: TargetRuns, recording: bool) -> Cell:
             cell.verdict, cell.reason = CellVerdict.ERROR, findings.errors[target]
             return cell
     if log.results.wrapped and _is_untouched(cell) and target not in log.differing:
-        cell.verdict, cell.reason = CellVerdict.UNCHECKED, "it passed without using the GPU."
+        cell.verdict = CellVerdict.UNCHECKED
+        cell.reason = f"it passed without using the GPU. {run.reason}".strip()
         return cell
     if cell.judgements:
         # That an output is valid for its input says nothing of how near it is to another.

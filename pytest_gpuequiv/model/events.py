@@ -52,6 +52,11 @@ class DeviceUsed(Event):
 
 
 @dataclass(frozen=True)
+class ModelShown(Event):
+    """A stand-in gave an answer that may differ between cards of one arch: a name, a count of SMs or memory."""
+
+
+@dataclass(frozen=True)
 class LoadError(Event):
     """Device code that did not load."""
 

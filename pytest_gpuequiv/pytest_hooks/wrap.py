@@ -8,10 +8,13 @@ from typing import Any
 
 import pytest
 
+from ..config.settings import CallOptions
+from ..execution.suite.collected import collection_of, holds
 from ..execution.suite.company import Company
-from ..execution.suite.job import UsesFixture, collection_of, holds
+from ..execution.suite.job import UsesFixture
 from ..execution.suite.messages import Collection
 from ..execution.suite.paths import SharedPaths
+from ..execution.suite.siblings import Siblings
 from ..execution.suite.suite import WrappedSuite
 from ..execution.worker.parent import Worker
 from .launching import each_worker, start_workers, targets_at_once, whole_invocation
@@ -49,7 +52,7 @@ class WrapHooks:
         room = os.path.dirname(invocation.basetemp) if invocation.worker_input else ""
         company = Company(targets_at_once(self._config, self._session), shared, invocation.turn_file, room)
         self._config.add_cleanup(company.close)
-        return WrappedSuite(invocation, company)
+        return WrappedSuite(invocation, company, Siblings(self._session.targets(CallOptions())))
 
     def _collections(self) -> list[Collection]:
         """Wait for each target's. A worker whose head start failed is replaced as it is borrowed again."""
@@ -57,8 +60,12 @@ class WrapHooks:
         for worker in start_workers(self._config, session, invocation):
             if worker in self._started_early:
                 worker.ready(session.settings.timeout)
-        workers = list(each_worker(session, invocation))
-        return [collection_of(worker.ready(session.settings.timeout)) for worker in workers]
+        collections = []
+        for worker in list(each_worker(session, invocation)):
+            ready = worker.ready(session.settings.timeout)
+            self._suite.siblings.note_start(worker.label, ready.evidence)
+            collections.append(collection_of(ready))
+        return collections
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:

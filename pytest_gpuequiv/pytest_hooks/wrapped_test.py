@@ -26,8 +26,6 @@ class WrappedTest:
     def __init__(self, item: pytest.Item, hooks: TestHooks, suite: WrappedSuite) -> None:
         self._item, self._hooks, self._suite = item, hooks, suite
         self._details: dict[str, TestDetails] = {}  # by target
-        self._outcomes: dict[str, Outcome] = {}
-        self._logged: dict[str, str] = {}
         self._audited: list[Observations] = []
 
     def run(self, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
@@ -60,12 +58,12 @@ class WrappedTest:
         item, ledger, options = self._item, self._hooks.ledger(), self._hooks.options()
         next_id = test_id(nextitem) if nextitem else None
         job = TestJob(self._suite, test_id(item), next_id, observations_agree, isolate=options.isolate)
-        self._details, self._outcomes = job.details, job.outcomes
-        self._logged = job.logged
         try:
             results, log = ledger.call(Work.of_test(item.name, job), options)
         except NothingToDo:
             pytest.skip(ledger.outcome().message.removeprefix("skipped: ") or "no target applies to it")
+        finally:
+            self._details = job.details
         if ledger.session.settings.audit:
             sound = [result for result in results.ran if result.target not in log.differing]
             self._audited = [run.output for result in sound for run in result.runs]
@@ -87,15 +85,18 @@ class WrappedTest:
         return report
 
     def _mark_skip_or_xfail(self, report: pytest.TestReport, first: TestDetails) -> None:
-        if report.passed and first.xfail_reason and next(iter(self._outcomes.values())) == Outcome.PASSED:
+        if report.passed and first.xfail_reason and first.outcome == Outcome.PASSED:
             report.wasxfail = first.xfail_reason
         if not (report.skipped and isinstance(report.longrepr, tuple)):
             return
         path, line, _ = self._item.reportinfo()
         report.longrepr = os.fspath(path), (line or 0) + 1, report.longrepr[2]
-        expected = [label for label, outcome in self._outcomes.items() if outcome == Outcome.XFAILED]
+        expected = self._labels_with(Outcome.XFAILED)
         if expected:
             report.wasxfail = self._details[expected[0]].xfail_reason
+
+    def _labels_with(self, outcome: Outcome) -> list[str]:
+        return [label for label, details in self._details.items() if details.outcome == outcome]
 
     def _sections(self, *, failed: bool) -> list[tuple[str, str]]:
         """What each target that failed printed; or if none did, what the first printed."""
@@ -104,7 +105,7 @@ class WrappedTest:
                 for title, text in details.sections:
                     if title == "Output":
                         print(f"\n[{label}] {text}", end="")
-        labels = [label for label, outcome in self._outcomes.items() if failed and outcome == Outcome.FAILED]
+        labels = self._labels_with(Outcome.FAILED) if failed else []
         sections = []
         for label in labels or list(self._details)[:1]:
             sections += [(f"{title} on {label}", text) for title, text in self._details[label].sections]
@@ -121,7 +122,7 @@ class WrappedTest:
     def _pass_on_log(self) -> None:
         log_file = log_file_of(self._item.config)
         if log_file:
-            log_file.writelines(self._logged.values())
+            log_file.writelines(details.logged for details in self._details.values())
             log_file.flush()
 
     def _pass_on_warnings(self, details: TestDetails) -> None:

@@ -27,7 +27,8 @@ int cuMemcpyDtoH_v2(void *host, void *device, size_t size) {
  * MOCK_MEMORY and MOCK_FREE are in MiB. */
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
     *total = (getenv("MOCK_MEMORY") ? atol(getenv("MOCK_MEMORY")) : 81920) << 20;
-    return *available = getenv("MOCK_FREE") ? atol(getenv("MOCK_FREE")) << 20 : *total, 0;
+    *available = getenv("MOCK_FREE") ? atol(getenv("MOCK_FREE")) << 20 : *total;
+    return report("cuMemGetInfo_v2", (void *[]){available, total}, 0, NULL);
 }
 int cuPointerGetAttribute(int *device, int attribute, void *pointer) { return *device = 0, 0; }
 int cuMemAddressReserve(uintptr_t *out, size_t size, size_t alignment, void *wanted, uint64_t flags) {

@@ -300,3 +300,36 @@ def test_a_sweep_names_the_kernel_and_the_config(project):
     for cell in (wrong, fault):
         assert all(word in cell["reason"] for word in ("second", "BLOCK=64")), cell["reason"]
         assert "first" not in cell["reason"]
+
+
+SIBLINGS = """
+import torch, triton, triton.language as tl
+
+IS_ADA = torch.cuda.get_device_capability() == (8, 9)
+
+@triton.jit
+def double(x, out):
+    at = tl.arange(0, 64)
+    tl.store(out + at, 2 * tl.load(x + at))
+
+def check():
+    x = torch.randn(64, 64, device="cuda")
+    out = torch.empty(64, device="cuda")
+    double[(1,)](x @ x, out)
+    torch.testing.assert_close(out, 2 * (x @ x)[0])
+
+def test_asks_nothing(): check()
+
+def test_asks_for_the_sms():
+    check()
+    assert torch.cuda.get_device_properties(0).multi_processor_count != 142
+"""
+
+
+def test_a_larger_card_of_one_arch_runs_only_once_it_could_differ(suite):
+    pytest.importorskip("triton")
+    result = suite(SIBLINGS, "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=l4,l40")
+    _, small, large = result.cells("test_asks_nothing").values()
+    assert large["verdict"] == small["verdict"] and "it was not run again" in large["reason"], result
+    _, small, large = result.verdicts("test_asks_for_the_sms").values()
+    assert small != "error" and large == "error", result

@@ -60,7 +60,7 @@ def test_a_long_wait_says_what_it_waits_for(monkeypatch, tmp_path):
         assert said[0].endswith(f"for another run on this machine to finish with {name}")
 
 
-NEW_WORKERS = """
+LIBRARY = """
 import os, pathlib, time
 from pytest_gpuequiv import current_target
 
@@ -78,6 +78,10 @@ def work():
     log(f"start-{current_target().mode}")
     time.sleep(0.2)
     log("end")
+"""
+THEIR_TEST = """
+import pathlib
+from library import work
 
 def test_it(gpuequiv):
     pathlib.Path("collected").touch()
@@ -87,7 +91,8 @@ def test_it(gpuequiv):
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
 def test_new_workers_load_side_by_side_and_run_in_order(project):
-    project.write("test_it.py", NEW_WORKERS)
+    project.write("library.py", LIBRARY)
+    project.write("test_it.py", THEIR_TEST)
     result = project.pytest("--gpuequiv-archs=cpu")
     log = (project.path / "log").read_text().split()
     assert log == ["loading", "loading", "start-native", "end", "start-baseline", "end"], result

@@ -16,8 +16,10 @@ from ..modes import mode_of
 from ..worker.messages import Request, Start
 from ..worker.parent import Worker, WorkerResult
 from ..worker.wire import Packed
+from .collected import collection_of, run_if_uncollected
 from .file_use import FileWriters
-from .messages import UNCOLLECTED, Collection, Invocation, TestDetails, TestTask
+from .messages import Invocation, TestDetails, TestTask
+from .siblings import Siblings
 from .suite import WrappedSuite
 
 _RUNNER = "pytest_gpuequiv.pytest_hooks.target:serve_tests"
@@ -51,14 +53,6 @@ def lease_pytest(
     return executor.pool.lease(start, env, executor.probe(target, policy, variation), isolate=isolate)
 
 
-def collection_of(ready: WorkerResult) -> Collection:
-    """What a worker collected. If pytest did not get that far, the error is the whole session's, whose id is ""."""
-    if ready.reply.failed:
-        return Collection(errors={"": f"{ready.reply.printed}\n{ready.reply.reason}"})
-    collection: Collection = ready.reply.details
-    return collection
-
-
 class TestJob(Job):
     """One test, whose output is its `Observations`. `agree` says whether two such outputs do."""
 
@@ -75,85 +69,130 @@ class TestJob(Job):
         isolate: bool,
     ) -> None:
         self.details: dict[str, TestDetails] = {}  # of the last run on each target, by its label
-        self.outcomes: dict[str, Outcome] = {}  # likewise, as the target's pytest saw it
-        self.logged: dict[str, str] = {}  # likewise, what its runs have for pytest's log file
         self._suite, self._invocation = suite, suite.invocation
-        self._test_id, self._next_id = test_id, next_id
         self._agree, self._isolate = agree, isolate
-        self._random_states = (None if isolate else suite.latest_states) or suite.collected_states
+        random_states = (None if isolate else suite.latest_states) or suite.collected_states
+        self._task = TestTask(test_id, next_id, random_states)
         self._running: set[str] = set()  # the labels of the targets that are running it now
         self._disowned: dict[str, frozenset[str]] = {}
         self._turn: AbstractContextManager[object] = nullcontext()
 
     def again(self) -> Job:
         """It starts from the same random states. Its workers may start side by side, but they run in turn."""
-        suite = replace(self._suite, writers=FileWriters(), latest_states=self._random_states)
-        job = TestJob(suite, self._test_id, self._next_id, self._agree, isolate=False)
+        task = self._task
+        suite = replace(
+            self._suite, siblings=Siblings(), writers=FileWriters(), latest_states=task.random_states
+        )
+        job = TestJob(suite, task.test_id, task.next_id, self._agree, isolate=False)
         job._turn = threading.Lock()
         return job
 
     def schedule(self, run_targets: RunTargets, targets: Sequence[Target]) -> Results:
-        records: list[dict[str, Any]] = [self.details, self.outcomes, self.logged]
-        copies: list[list[dict[str, Any]]] = []  # of the records, after each run of the test
+        tries: list[dict[str, TestDetails]] = []
 
         def run_test(
             at_once: int, disowned: frozenset[str] = frozenset()
         ) -> tuple[Results, dict[str, TestDetails]]:
             self._disowned = dict.fromkeys(self.details, disowned)
-            self.logged.clear()
-            results = run_targets(targets, at_once)
+            self.details = {}
+            tries.append(self.details)
+            results = self._run_or_follow(run_targets, targets, at_once)
             if any(details.uses_fixture for details in self.details.values()):
                 raise UsesFixture
-            copies.append([dict(record) for record in records])
             return results, self.details
 
-        results, renewed = self._suite.company.run(self._test_id, run_test)
-        for record, first in zip(records, copies[0], strict=True):
-            record.update({label: entry for label, entry in first.items() if label not in renewed})
-            _put_in_order(record, [target.label for target, _ in results])
+        results, renewed = self._suite.company.run(self._task.test_id, run_test)
+        standing = tries[-1] | {label: first for label, first in tries[0].items() if label not in renewed}
+        self.details = {
+            target.label: standing[target.label] for target, _ in results if target.label in standing
+        }
         if self.details and not self._isolate:
             self._suite.latest_states = next(iter(self.details.values())).random_states
         return results
 
+    def _run_or_follow(self, run_targets: RunTargets, targets: Sequence[Target], at_once: int) -> Results:
+        """A stand-in that follows a sibling runs after the others, and only if it has to."""
+        siblings = self._suite.siblings
+        is_usual = all(self._uses_kept_worker(target) for target in targets if target.card)
+        leaders = siblings.leaders_among(targets) if is_usual else {}
+        results = run_targets([target for target in targets if target.label not in leaders], at_once)
+        if not leaders:
+            return results
+        runs = {target.label: own for target, own in results}
+        for follower, leader in leaders.items():
+            details = self.details.get(leader, TestDetails())
+            followed = siblings.follow(follower, self._task, runs[leader], details)
+            if followed:
+                runs[follower], self.details[follower] = followed, replace(details, logged="")
+        parted = [target for target in targets if target.label not in runs]
+        runs |= {target.label: own for target, own in run_targets(parted, at_once)}
+        real = [(target, own) for target, own in results if not target.card]
+        return real + [(target, runs[target.label]) for target in targets if target.card]
+
+    def _uses_kept_worker(self, target: Target) -> bool:
+        """Whether it runs in the process that most tests share. Its mark may ask for another."""
+        return not (self._isolate or target.env or len(target.devices) > 1)
+
     def agreement(self, policy: Policy) -> Callable[[Any, Any], bool]:
         return self._agree
 
-    def prepare(self, executor: Executor, target: Target, policy: Policy) -> AbstractContextManager[Attempt]:
+    def prepare(
+        self, executor: Executor, target: Target, policy: Policy
+    ) -> AbstractContextManager[Run | Attempt]:
         def attempt(variation: Variation) -> Run:
-            lock = executor.gpu_lock(target) if target.device.exclusive else nullcontext()
-            isolate = self._isolate or needs_new_process(variation)
-            lease = lease_pytest(executor, self._invocation, target, variation, policy, isolate=isolate)
-            with lock, lease as worker:
-                ready = worker.ready(policy.timeout)
-                uncollected = _uncollected(self._test_id, collection_of(ready))
-                if uncollected:
-                    return replace(uncollected, evidence=ready.evidence if uncollected.failed else None)
-                disowned = self._disowned.pop(target.label, frozenset())
-                task = TestTask(self._test_id, self._next_id, self._random_states, disowned)
-                request = Request(self._test_id, target, variation, self._invocation.path, task)
-                with self._turn:
-                    self._running.add(target.label)
-                    ended = worker.run(request, Packed(), policy.timeout, executor.lock(), self._running)
-                    self._running.discard(target.label)
-                if target.device.exclusive and ended.reply.has_context is not False:
-                    worker.retired = True  # its context shuts every other process out
-            return self._run_of(ended, target)
+            task = replace(self._task, disowned=self._disowned.pop(target.label, frozenset()))
+            ended = self._run_task(executor, target, policy, task, variation)
+            return ended if isinstance(ended, Run) else self._run_of(ended, target)
 
-        return nullcontext(attempt)
+        return nullcontext(self._catch_up(executor, target, policy) or attempt)
+
+    def _catch_up(self, executor: Executor, target: Target, policy: Policy) -> Run | None:
+        """Run the tests that the target has left out. They are reported already, so this one tells of a failure."""
+        failures = []
+        for task in self._suite.siblings.to_catch_up(target.label) if self._uses_kept_worker(target) else ():
+            ended = self._run_task(executor, target, policy, task, {})
+            if isinstance(ended, Run) or not ended.reply.failed:
+                continue
+            details = ended.reply.details or TestDetails()
+            if not (details.failed_by_looking or details.failed_by_io):  # files have changed since its time
+                reason = f"{task.test_id}, which was left out here until now, failed: {ended.reply.reason}"
+                failures.append(replace(ended.as_run(), reason=reason))
+        return failures[0] if failures else None
+
+    def _run_task(
+        self, executor: Executor, target: Target, policy: Policy, task: TestTask, variation: Variation
+    ) -> WorkerResult | Run:
+        """Gives a `Run` only if the target did not collect the test."""
+        lock = executor.gpu_lock(target) if target.device.exclusive else nullcontext()
+        isolate = self._isolate or needs_new_process(variation)
+        lease = lease_pytest(executor, self._invocation, target, variation, policy, isolate=isolate)
+        with lock, lease as worker:
+            ready = worker.ready(policy.timeout)
+            uncollected = run_if_uncollected(task.test_id, collection_of(ready))
+            if uncollected:
+                return replace(uncollected, evidence=ready.evidence if uncollected.failed else None)
+            request = Request(task.test_id, target, variation, self._invocation.path, task)
+            with self._turn:
+                self._running.add(target.label)
+                ended = worker.run(request, Packed(), policy.timeout, executor.lock(), self._running)
+                self._running.discard(target.label)
+            if target.device.exclusive and ended.reply.has_context is not False:
+                worker.retired = True  # its context shuts every other process out
+        return ended
 
     def _run_of(self, ended: WorkerResult, target: Target) -> Run:
         reply, run = ended.reply, ended.as_run()
-        self.outcomes[target.label] = reply.outcome
+        details: TestDetails = reply.details or TestDetails()
+        details.outcome = reply.outcome
+        earlier = self.details.get(target.label)
+        if details.logged:
+            details.logged = f"[{target.label}] {self._task.test_id}\n{details.logged}"
+        details.logged = (earlier.logged if earlier else "") + details.logged
+        self.details[target.label] = details
         if reply.details is None:  # the worker crashed or hung, and its output says where
-            self.details[target.label] = TestDetails()
             return run
-        details: TestDetails = reply.details
         if reply.printed:  # it got past pytest's capturing
             details.sections.append(("Output", reply.printed))
-        self.details[target.label] = details
-        if details.logged:
-            entry = f"[{target.label}] {self._test_id}\n{details.logged}"
-            self.logged[target.label] = self.logged.get(target.label, "") + entry
         fixtures, statements = tuple(details.shared_fixtures), tuple(details.statements)
         run = replace(run, log=reply.traceback, shared_fixtures=fixtures, statements=statements)
         if reply.outcome in (Outcome.PASSED, Outcome.FAILED):
@@ -175,13 +214,6 @@ class TestJob(Job):
         return replace(settled, output=run.output) if settled.failed else settled
 
 
-def _put_in_order(by_label: dict[str, Any], labels: list[str]) -> None:
-    """The entries came in the order in which the targets ended."""
-    for label in labels:
-        if label in by_label:
-            by_label[label] = by_label.pop(label)
-
-
 def settle_test(run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
     """A suite has tests that need no GPU, and tests with no kernel of the user's for a mode to act on."""
     run = settle(run, target, optional=optional, strict=False, needs_gpu=False)
@@ -191,31 +223,3 @@ def settle_test(run: Run, target: Target, policy: Policy, *, optional: bool) -> 
     if lacking:
         return replace(run, status=RunStatus.UNAVAILABLE, reason=lacking, output=None, skipped=True)
     return Job().settle(run, target, policy, optional=optional)
-
-
-def _uncollected(test_id: str, collection: Collection) -> Run | None:
-    """The run of a test that a target did not collect; None if it did."""
-    if test_id in collection.tests:
-        return None
-    for parent, traceback in collection.errors.items():
-        if holds(parent, test_id):
-            reason = f"{parent or 'the suite'} {UNCOLLECTED}: {_last_error(traceback)}"
-            return Run(RunStatus.ERROR, reason=reason, log=traceback)
-    for parent, reason in collection.skipped.items():
-        if holds(parent, test_id):
-            return Run(RunStatus.UNAVAILABLE, reason=f"skipped: {reason}", skipped=True)
-    return Run(
-        RunStatus.UNAVAILABLE,
-        reason="not collected there. A test whose id changes from run to run is never found.",
-        skipped=True,
-    )
-
-
-def holds(parent: str, test_id: str) -> bool:
-    return parent in ("", ".", test_id) or test_id.startswith((f"{parent}::", f"{parent}/"))
-
-
-def _last_error(traceback: str) -> str:
-    lines = traceback.strip().splitlines() or [""]
-    marked = [line[1:].strip() for line in lines if line.startswith("E  ")]
-    return (marked or lines)[-1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...model.failures import FailedStatement
 from ...model.observations import Observations
+from ...model.states import Outcome
 from .file_use import FileUse
 
 UNCOLLECTED = "could not be collected"  # in the reason of a test whose file failed to import
@@ -65,7 +66,7 @@ class TestTask:
     test_id: str
     next_id: str | None  # pytest keeps the fixtures that the next test needs
     random_states: dict[str, Any] | None  # to start from
-    disowned: frozenset[str]  # see `OwnFiles.begin`
+    disowned: frozenset[str] = frozenset()  # see `OwnFiles.begin`
 
 
 @dataclass(frozen=True)
@@ -103,3 +104,4 @@ class TestDetails:
     # The category, text, file and line of each.
     warnings: list[tuple[type[Warning], str, str, int]] = field(default_factory=list)
     random_states: dict[str, Any] | None = None  # as it ended
+    outcome: Outcome = Outcome.PASSED  # the parent fills this in

@@ -6,6 +6,7 @@ from typing import Any
 from .company import Company
 from .file_use import FileWriters
 from .messages import Invocation
+from .siblings import Siblings
 
 
 @dataclass
@@ -17,6 +18,7 @@ class WrappedSuite:
 
     invocation: Invocation
     company: Company
+    siblings: Siblings
     writers: FileWriters = field(default_factory=FileWriters)
     collected_states: dict[str, Any] | None = None
     latest_states: dict[str, Any] | None = None

@@ -92,6 +92,7 @@ class Worker:
         scratch: Scratch,
         progress: Callable[[str], None],
     ) -> None:
+        self.label = start.target.label
         self.healthy = True
         self.retired = False  # it is sound, but is not to be lent again
         self._start, self._scratch, self._progress = start, scratch, progress
@@ -233,7 +234,7 @@ class Worker:
             raise _TimedOut
         if now - self._last_progress > _PROGRESS_EVERY:
             self._last_progress = now
-            self._progress(f"{self._start.target.label}: {self._doing}, for {now - self._since:.0f} s")
+            self._progress(f"{self.label}: {self._doing}, for {now - self._since:.0f} s")
 
     def _lost(self, error: Exception) -> Reply:
         """Takes the place of the reply of a worker that has ended, or has run out of time."""
@@ -300,7 +301,7 @@ class Worker:
         problem = ""
         if code and self._start.holds_fixtures:
             ending = f"{describe_exit(code)} as its session ended"
-            problem = f"the pytest of {self._start.target.label} {ending}.\n{tail(self._log)}"
+            problem = f"the pytest of {self.label} {ending}.\n{tail(self._log)}"
         self._scratch.end(self._process, self._log)
         shutil.rmtree(self._folder, ignore_errors=True)
         return problem

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...model.cards import Card
+from ...model.events import ModelShown
 from ...model.kernels import CardKernel, Reach
 from ...patching import caller, is_in, module_of, wraps
 from ...probe.inside import HOST_ARCH, emit_once
@@ -22,6 +23,7 @@ _TOLD_THE_TRUTH = (
     "torch.cuda._utils",
     "torch.utils.cpp_extension",
 )
+_OF_THE_MODEL = ("name", "multi_processor_count", "total_memory", "__dict__")
 
 
 class _Properties:
@@ -37,6 +39,11 @@ class _Properties:
         self.shared_memory_per_multiprocessor = card.shared_memory_per_sm
         if card.memory:
             self.total_memory = card.memory
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _OF_THE_MODEL:
+            emit_once(ModelShown())
+        return object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_real"), name)
@@ -68,7 +75,7 @@ def _is_posed_to() -> bool:
             return False
         frame = frame.f_back
     if not is_in(frame, "torch"):
-        asked("torch.cuda")
+        asked("torch.cuda", of_arch_alone=True)  # until a fact of the model is read
     return not module_of(frame).startswith(_TOLD_THE_TRUTH)
 
 

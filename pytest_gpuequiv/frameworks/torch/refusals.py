@@ -70,7 +70,7 @@ def _call(name: str, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     operator = name.removeprefix("aten::")
     refusal = _refusals[description]
     if refusal or "attention" not in name:  # attention has kernels for every card, so that says little
-        asked(name)
+        asked(name, of_arch_alone=True)
     if refusal:
         raise fails_on_card(RuntimeError(refusal), f"PyTorch refuses {operator}: {refusal}")
     try:

@@ -78,5 +78,6 @@ void count_memory(const ApiCall *call) {
     } else if (!strcmp(name, "cuMemGetInfo_v2") && card.memory) {
         if (params[0]) *(size_t *)params[0] = free_on_card(*(size_t *)params[0]);
         if (params[1]) *(size_t *)params[1] = card.memory;
+        emit_once("ModelShown");
     }
 }

@@ -44,7 +44,9 @@ static void pose_attribute(int *value, int attribute) {
 }
 
 void note_asked(const char *subject) {
-    if (open_stream()) emit_once("Note\tasked\t%s", subject);
+    if (!open_stream()) return;
+    emit_once("Note\tasked\t%s", subject);
+    emit_once("ModelShown");
 }
 
 static void pose_in_runtime(const ApiCall *call) {
