@@ -14,7 +14,7 @@ from ..model.events import Cause
 from ..model.kernels import CardKernel, Reach
 from ..model.observations import Observations
 from ..model.results import Run
-from ..model.states import RunStatus
+from ..model.states import OUT_OF_MEMORY, RunStatus
 from ..model.targets import InstrumentSettings, Target
 from .suite.messages import UNCOLLECTED
 
@@ -23,7 +23,7 @@ RunTarget = Callable[[Target, InstrumentSettings], list[Run]]
 # Makes the runs of several targets, perhaps at the same time.
 Each = Callable[[Callable[[Target], list[Run]], list[Target]], list[list[Run]]]
 
-_OUT_OF_TIME_OR_MEMORY = re.compile(r"Failed: Timeout|MemoryError|can't allocate memory|SIGKILL")
+_OUT_OF_TIME_OR_MEMORY = re.compile(f"Failed: Timeout|SIGKILL|{OUT_OF_MEMORY.pattern}", re.I)
 _PLACE = re.compile(r"^(\S+\.py:\d+): ?(?:in |\w*$)", re.MULTILINE)  # in pytest's tracebacks
 
 

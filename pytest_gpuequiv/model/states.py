@@ -3,7 +3,12 @@
 import re
 from enum import StrEnum
 
-OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED", re.I)
+# The words in which Python, C++, CUDA and the frameworks say that an allocation failed.
+OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|MemoryError|RESOURCE_EXHAUSTED|ALLOC_FAILED|MemoryAllocation|bad_alloc"
+    r"|can(not|.?t) allocate",
+    re.I,
+)
 
 
 class RunStatus(StrEnum):

@@ -11,7 +11,7 @@ from typing import Protocol
 from ...instruments.stand_in.instrument import Stalled
 from ...model.events import Cause, NoteKind
 from ...model.results import Run
-from ...model.states import RunStatus
+from ...model.states import OUT_OF_MEMORY, RunStatus
 from ..executor import Results
 from .file_use import FileUse
 from .messages import TestDetails
@@ -20,7 +20,7 @@ from .stray_writes import StrayWrites
 
 # What a test ends with when other processes have the memory, the port or the time that it needed.
 _CROWDED = re.compile(
-    r"out.?of.?memory|MemoryError|RESOURCE_EXHAUSTED|ALLOC_FAILED|bad_alloc|can.?t allocate|cannot allocate|SIGKILL"
+    rf"{OUT_OF_MEMORY.pattern}|SIGKILL"
     r"|CUBLAS_STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR|unable to find an engine"
     r"|address already in use|EADDRINUSE|database is locked|Failed: Timeout|\+ Timeout \+",
     re.I,

@@ -4,7 +4,6 @@ They may show an error that the card would have had, or code that did not run.
 """
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from ...model.events import Event, Note, NoteKind
 from ...model.evidence import Evidence
 from ...model.kernels import CardKernel, Reach, merge_kernels
 from ...model.results import Run
-from ...model.states import RunStatus
+from ...model.states import OUT_OF_MEMORY, RunStatus
 from ...model.targets import Changes, InstrumentSettings, Target, Variation
 from ...probe.inside import COMPILE_LOCKS
 from ...probe.monitor import PRELOADS
@@ -29,9 +28,6 @@ from ..no_gpu import NO_GPU
 _FRAMEWORKS = "pytest_gpuequiv.frameworks"
 _NOTES_SHOWN = 3
 _MORE_PATIENCE = 2500  # milliseconds: see residency.c
-_OUT_OF_MEMORY = re.compile(
-    r"out.?of.?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|MemoryAllocation|bad_alloc", re.I
-)
 
 
 @dataclass(frozen=True)
@@ -159,7 +155,7 @@ def _judged_as(card: Card, run: Run) -> Run:
     problems += [_no_image(note, card) for note in evidence.notes_of(NoteKind.NO_IMAGE)]
     if run.status == RunStatus.ERROR:
         problems += [f"{note.subject} {note.text}" for note in evidence.notes_of(NoteKind.REFUSED)]
-    ran_out = run.status == RunStatus.ERROR and _OUT_OF_MEMORY.search(f"{run.reason}\n{run.log}")
+    ran_out = run.status == RunStatus.ERROR and OUT_OF_MEMORY.search(f"{run.reason}\n{run.log}")
     if ran_out:
         problems += [f"{note.subject} {note.text}" for note in evidence.notes_of(NoteKind.NO_MEMORY)[-1:]]
     if problems:
