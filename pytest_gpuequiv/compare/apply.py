@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from ..formats.array_files import array_bytes
 from ..formats.arrays import framework_of, to_numpy
 from ..formats.tree import leaves, pairs
+from .elements import slabs
 from .noise.prediction import like
 from .registry import Check, known_check, name_of
 from .result import Comparison, EquivalenceError
 
 _LONGEST_FINDING = 4000  # characters of a custom check's message that reports keep
+_SLAB = 1 << 15  # elements, whose copies stay in the cache
 _RETURNED_NONE = (
     "nothing was compared: the function returned None. One that works in place must return its array."
 )
@@ -122,10 +123,10 @@ def _same_leaf(first: Any, second: Any) -> bool:
         left, right = to_numpy(first), to_numpy(second)
         if (left.dtype, left.shape) != (right.dtype, right.shape):
             return False
-        if left.dtype.hasobject or np.ma.is_masked(left):
+        if left.dtype.hasobject or (type(left) is not np.ndarray and np.ma.is_masked(left)):
             return False
-        blocks = zip(array_bytes(np.asarray(left)), array_bytes(np.asarray(right)), strict=True)
-        return all(bytes(ours) == bytes(theirs) for ours, theirs in blocks)
+        left, right = np.asarray(left), np.asarray(right)
+        return all(left[index].tobytes() == right[index].tobytes() for index in slabs(left.shape, _SLAB))
     if type(first) is not type(second):
         return False
     if isinstance(first, list):

@@ -62,7 +62,7 @@ def from_python(value: Any) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise ValueError(f"cannot read {value!r:.80} as an array: its rows differ in length") from None
-    if array.dtype != np.float64 or not (np.abs(array) > EXACT_IN_FLOAT64).any():
+    if array.dtype != np.float64 or not count_true(np.abs(array) > EXACT_IN_FLOAT64):
         return array
     items = np.array(value, dtype=object)
     if not all_integers(items):
@@ -133,6 +133,14 @@ def equal(first: Array, second: Array) -> Array:
 
 def count_true(flags: Array) -> int:
     return int(np.count_nonzero(flags))
+
+
+def has_content(values: Array) -> bool:
+    """Whether any value is not NaN."""
+    if values.dtype.kind in "biu":
+        return values.size > 0
+    values = builtin(values)
+    return count_true(values == values) > 0
 
 
 def finite_peak(values: Array) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.array_files import load_bytes
-from ..formats.arrays import Array, describe, dtype_of, framework_of, to_numpy
+from ..formats.arrays import Array, describe, dtype_of, framework_of, to_numpy, type_name
 from ..formats.tree import Keys, follow
 from . import elements
 from .elements import NUMBER_KINDS, builtin, count_true, equal, float_info, kind_of, read, slabs, sliceable
@@ -26,6 +26,7 @@ from .validation import require_flag, require_integer
 from .wording import place, show
 
 _CHECK = "assert_exact"
+_NONE_UNEQUAL = Measure("unequal", 0, 0)
 _SLAB = 1 << 18  # elements read at a time, which bounds the memory
 _SMALLEST_FIELD = 1 << 30  # provers compute modulo primes of 31 bits or more
 _LARGEST_FIELD = 2**1024  # no prover uses a larger one, and the test of a longer number takes seconds
@@ -60,12 +61,12 @@ def assert_exact(actual: Any, expected: Any, *, bits: bool = False, modulus: Any
         raise ValueError(f"bits=True and modulus={modulus!r} contradict each other: pass one of them")
 
     def compare_leaf(ours: Any, theirs: Any, keys: Keys) -> Comparison:
-        if are_large_and_sparse(ours, theirs):
+        if type(ours) is not np.ndarray and are_large_and_sparse(ours, theirs):
             return compare_sparse(_CHECK, [ours, theirs], lambda a, b: compare_leaf(a, b, keys))
         return _compare_leaf(ours, theirs, bits, follow(modulus, keys))
 
     places = labelled_places(actual, expected)
-    actual, expected = (with_labels(side, places) for side in (actual, expected))
+    actual, expected = with_labels(actual, places), with_labels(expected, places)
     return compare_nested(_CHECK, actual, expected, compare_leaf).checked()
 
 
@@ -83,7 +84,7 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
     if shape != tuple(expected.shape):
         return draft.fail(other_shapes(actual, expected))
     kinds = {kind_of(ours), kind_of(theirs)}
-    names = ours.name, theirs.name
+    names = type_name(ours), type_name(theirs)
     if modulus and math.prod(shape) and not kinds <= set("iuO"):
         raise TypeError(f"modulus={modulus:#x} needs integers, not {names[0]} and {names[1]}")
     types = f"actual is {names[0]}, expected is {names[1]}."
@@ -140,15 +141,15 @@ class _Tally:
     def add(self, actual: Array, expected: Array) -> None:
         start, shown = self.seen, None
         self.seen += actual.size
-        if np.ma.isMaskedArray(actual) or np.ma.isMaskedArray(expected):
+        if isinstance(actual, np.ma.MaskedArray) or isinstance(expected, np.ma.MaskedArray):
             ours, theirs = np.ma.getmaskarray(actual), np.ma.getmaskarray(expected)
             if self.mask_mismatch is None and (ours != theirs).any():
                 self.mask_mismatch = start + int(np.argmax(ours != theirs))
             self.masked += count_true(theirs)
             shown = np.flatnonzero(~(ours | theirs))
             actual, expected = np.ma.getdata(actual)[shown], np.ma.getdata(expected)[shown]
-        self.has_content = self.has_content or bool((builtin(expected) == builtin(expected)).any())
-        changed = np.flatnonzero(_changed(actual, expected))
+        self.has_content = self.has_content or elements.has_content(expected)
+        changed = _changed(actual, expected).nonzero()[0]
         if changed.size:
             places = changed if shown is None else shown[changed]
             self._add_changed(actual[changed], expected[changed], start + places)
@@ -224,7 +225,7 @@ class _Tally:
             reason = "all masked or NaN" if self.masked else "all NaN"
             draft.findings.append(f"nothing was compared: both sides are {reason}.")
         else:
-            draft.measures.append(Measure("unequal", 0, 0))
+            draft.measures.append(_NONE_UNEQUAL)
             if self.masked:
                 draft.notes.append(f"{self.masked:,} of {self.seen:,} elements are masked and were left out.")
             if self.other_bits:

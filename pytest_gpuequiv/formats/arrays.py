@@ -290,6 +290,12 @@ def _copied(view: DeviceView) -> Array:
     return np.ndarray(view.shape, view.dtype, span, before, steps)
 
 
+@functools.lru_cache(maxsize=256)
+def type_name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy works out anew each time."""
+    return str(dtype.name)
+
+
 @functools.lru_cache(maxsize=4096)
 def describe(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
     """How reports name an array: float32, 4096×64."""

@@ -124,7 +124,7 @@ def without(value: Any, kind: type) -> Any:
     """
     if isinstance(value, kind):
         return ABSENT
-    if not any(isinstance(leaf, kind) for _, leaf in leaves(value, kind)):
+    if type(value) in _USUAL_LEAVES or not any(isinstance(leaf, kind) for _, leaf in leaves(value, kind)):
         return value
     rest = {key: without(item, kind) for key, item in (children(value) or {}).items()}
     return {key: item for key, item in rest.items() if item is not ABSENT} or ABSENT

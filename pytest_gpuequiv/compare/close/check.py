@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array, describe, dtype_named, framework_of, is_plain_array, to_numpy
+from ...formats.arrays import Array, describe, dtype_named, framework_of, is_plain_array, to_numpy, type_name
 from ...formats.tree import Keys, follow
 from .. import defaults
 from ..apply import verdict_of
@@ -217,7 +217,7 @@ class Leaf:
         if actual.kind in "biu" and expected.kind in "biu":
             result = self._compare_integers(pair, noise, typed)
         elif (
-            actual.dtype.name == expected.dtype.name == _SCALE_TYPE
+            type_name(actual.dtype) == type_name(expected.dtype) == _SCALE_TYPE
             and not self.limits.keys() & defaults.ELEMENTWISE
         ):
             result = self._compare_exponents(pair, noise)
@@ -253,7 +253,7 @@ class Leaf:
     def _compare_integers(self, pair: Pair, noise: Sequence[Source], typed: Source) -> Comparison:
         if isinstance(self.reruns, RoundingReruns):
             noise = ()  # an index that one rerun moved would excuse a wrong one anywhere
-        return compare_integers(pair, self._options(typed.dtype.name), noise)
+        return compare_integers(pair, self._options(type_name(typed.dtype)), noise)
 
     def _compare_exponents(self, pair: Pair, noise: Sequence[Source]) -> Comparison:
         def codes(source: Source) -> Source:

@@ -16,6 +16,7 @@ from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 _PER_THREAD = 1 << 20  # elements
 _BLOCK_BYTES = 1 << 18
 _SHORT_LINE = 12  # elements
+_NARROW = 64  # columns, up to which their peaks are found faster one by one than row by row
 _FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
 _LONGEST_DOT = 1 << 13  # doubles. For more, BLAS wakes its threads, which can take milliseconds
 _DOT_PARTS = 512  # of a longer product. For fewer, NumPy keeps the interpreter's lock
@@ -73,7 +74,11 @@ def runs_of(blocks: Sequence[T], size: int) -> list[Sequence[T]]:
 
 def over_blocks(layout: Layout, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
     """The results are merged in the array's order."""
-    runs = runs_of(blocks_of(layout, block_size(layout, 4)), layout.size)
+    blocks = blocks_of(layout, block_size(layout, 4))
+    if len(blocks) == 1:
+        with np.errstate(all="ignore"):
+            return work(blocks[0])
+    runs = runs_of(blocks, layout.size)
     parts = map_on_threads(lambda run: functools.reduce(merge, map(work, run)), runs, len(runs))
     return functools.reduce(merge, parts)
 
@@ -85,7 +90,7 @@ class HostBackend:
     def _load(self, block: Block, plan: Plan) -> list[Array]:
         """Both sides in the working type."""
         sides, dtype = (self._pair.actual, self._pair.expected), plan.real
-        if any(side.dtype.char in "gG" for side in sides):
+        if sides[0].dtype.char in "gG" or sides[1].dtype.char in "gG":
             dtype = np.dtype(np.longdouble)
         if self._pair.complex:
             dtype = np.result_type(dtype, np.complex64)
@@ -111,7 +116,7 @@ class HostBackend:
         columns, nonfinite = np.zeros((5, self._layout.places), plan.real), 0
         column_energy, column_error, column_skipped = columns[::2, : block.width]
         actual, expected = self._load(block, plan)
-        is_usual = np.abs(expected).max() < plan.cut and np.isfinite(actual).all()
+        is_usual = _largest(np.abs(expected)) < plan.cut and count_true(np.isfinite(actual)) == actual.size
         if self._pair.mask or spare or not is_usual:
             counted, mismatched = self._counted(actual, expected, block)
             if plan.cut < math.inf:
@@ -150,7 +155,7 @@ class HostBackend:
     def _scan(self, block: Block, plan: Plan, scales: Scales) -> Errors:
         actual, expected = self._load(block, plan)
         ratios, mismatched = _ratios(actual, expected, scales, block), None
-        if self._pair.mask or not math.isfinite(ratios.max()):
+        if self._pair.mask or not math.isfinite(_largest(ratios)):
             counted, mismatched = self._counted(actual, expected, block)
             ratios = np.where(counted & ~mismatched, ratios, 0)
         found = errors_in(block, self._layout, ratios, ratios > scales.limit, mismatched)
@@ -195,11 +200,15 @@ def _tile_peaks(values: Array, block: Block, layout: Layout) -> Array:
     """An error map that holds only this block's values."""
     tiles, (tall, wide) = np.zeros(layout.map_shape), layout.tile
     top, bottom = block.line // tall, (block.line + block.height - 1) // tall + 1
+    starts = [0, *range((top + 1) * tall - block.line, block.height, tall)]
     peaks = np.zeros((bottom - top, layout.width), values.dtype)
-    for row, out in enumerate(peaks, top):
-        lines = slice(max(row * tall - block.line, 0), (row + 1) * tall - block.line)
-        np.maximum.reduce(values[lines], 0, out=out[: block.width])
-    peaks = peaks.reshape(len(peaks), -1, layout.period).max(1)
+    if block.width <= _NARROW:
+        np.maximum.reduceat(values, starts, 0, out=peaks[:, : block.width])
+    else:
+        for out, start, stop in zip(peaks, starts, [*starts[1:], block.height], strict=True):
+            np.maximum.reduce(values[start:stop], 0, out=out[: block.width])
+    if layout.stack > 1:
+        peaks = peaks.reshape(len(peaks), -1, layout.period).max(1)
     tiles[top:bottom] = np.maximum.reduceat(peaks, np.arange(0, layout.period, wide), 1)
     return tiles
 
@@ -229,9 +238,15 @@ def widen_into(raw: Array, out: Array) -> Array:
 
 
 def _line_peaks(sizes: Array) -> Array:
-    if sizes.shape[1] <= _SHORT_LINE:  # NumPy has a cost for each line that it reduces
+    """NumPy's `max` has a cost for each line that it reduces, and `argmax` a far smaller one."""
+    if sizes.shape[1] <= _SHORT_LINE:
         return np.asarray(functools.reduce(np.maximum, sizes.T))
-    return np.asarray(sizes.max(1))
+    return np.asarray(sizes.take(sizes.argmax(1) + np.arange(0, sizes.size, sizes.shape[1])))
+
+
+def _largest(values: Array) -> Any:
+    """NaN if there is one."""
+    return values.flat[values.argmax()]
 
 
 def _sum_lines(values: Array, rows: Array, columns: Array) -> None:

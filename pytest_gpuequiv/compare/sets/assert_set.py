@@ -12,10 +12,10 @@ from ...formats.tree import Keys, children, follow
 from ..elements import (
     NUMBER_KINDS,
     Tolerance,
-    count_true,
     equal,
     finite_peak,
     from_python,
+    has_content,
     kind_of,
     read,
     sliceable,
@@ -189,7 +189,7 @@ def _compare_leaf(
     sides = _Members("actual", actual, axis), _Members("expected", expected, axis)
     ours, theirs = tolerance.comparable(sides[0].matrix, sides[1].matrix)
     extra, missing = unmatched_rows(ours, theirs, tolerance)
-    if not (extra.size or missing.size or count_true(theirs == theirs)):
+    if not (extra.size or missing.size or has_content(theirs)):
         return draft.fail("nothing was compared: both sides are all NaN or masked.")
     if extra.size or missing.size:
         draft.count("only in actual", extra.size)

@@ -7,12 +7,14 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..elements import NUMBER_KINDS, Tolerance, count_true, equal
+from ..threads import map_on_threads, thread_count
 
 _BLOCK = 1 << 16  # elements compared at a time, so that unequal arrays are told apart early
 _MOST_CANDIDATES = 20_000_000  # pairs of rows to choose among, which bounds the flow problem's memory
 _CANDIDATE_BATCH = 500_000  # the k-d tree returns Python lists, so it is asked for this many at a time
 _SAMPLED_BOXES = 256  # enough to estimate the number of candidates
 _TREE_COLUMNS = 6  # a k-d tree prunes little in more dimensions
+_SORTED_ON_THREADS = 1 << 17  # members, from which sorting takes longer than starting a thread
 _NO_ROWS = np.arange(0)
 
 
@@ -20,7 +22,7 @@ def unmatched_rows(ours: Array, theirs: Array, tolerance: Tolerance) -> tuple[Ar
     """The rows of each matrix that a largest matching leaves without a partner."""
     if not len(ours) or not len(theirs):
         return np.arange(len(ours)), np.arange(len(theirs))
-    if all_close(ours, theirs, tolerance) or all_close(_ordered(ours), _ordered(theirs), tolerance):
+    if all_close(ours, theirs, tolerance) or _pair_in_order(ours, theirs, tolerance):
         return _NO_ROWS, _NO_ROWS
     if ours.shape[1] > 1 or ours.dtype.kind == "c":
         if tolerance:
@@ -30,6 +32,13 @@ def unmatched_rows(ours: Array, theirs: Array, tolerance: Tolerance) -> tuple[Ar
     our_order, their_order = np.argsort(ours), np.argsort(theirs)
     extra, missing = unmatched_sorted(ours[our_order], *tolerance.bounds(theirs[their_order]))
     return np.sort(our_order[extra]), np.sort(their_order[missing])
+
+
+def _pair_in_order(ours: Array, theirs: Array, tolerance: Tolerance) -> bool:
+    if len(ours) < _SORTED_ON_THREADS:
+        return all_close(_ordered(ours), _ordered(theirs), tolerance)
+    ours, theirs = map_on_threads(_ordered, (ours, theirs), thread_count(2))
+    return all_close(ours, theirs, tolerance)
 
 
 def _ordered(matrix: Array) -> Array:

@@ -33,6 +33,7 @@ class PairedCells:
     def __init__(self, pairs: RowPairs, plan: TablePlan, *, selected: bool = True) -> None:
         self._pairs, self._tables, self._plan = pairs, (pairs.actual, pairs.expected), plan
         self._rows, self.size = [pairs.ours, pairs.theirs], pairs.size
+        self._by_name: dict[str, tuple[pa.ChunkedArray, pa.ChunkedArray]] = {}
         if plan.where and selected:  # a pair counts if either of its rows is selected
             rows = [np.arange(self.size) if each is None else each for each in self._rows]
             kept = plan.where.select(pairs.actual)[rows[0]] | plan.where.select(pairs.expected)[rows[1]]
@@ -66,7 +67,9 @@ class PairedCells:
         return self._judge_all_but_numbers(name, Draft("")) and all(numbers)
 
     def _columns(self, name: str) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
-        return self._tables[0].column(name), self._tables[1].column(name)
+        if name not in self._by_name:  # Arrow makes a new object each time
+            self._by_name[name] = self._tables[0].column(name), self._tables[1].column(name)
+        return self._by_name[name]
 
     def _cells(self, name: str) -> list[pa.ChunkedArray]:
         sides = zip(self._columns(name), self._rows, strict=True)
