@@ -113,6 +113,8 @@ def _all_true(array: np.ndarray[Any, Any]) -> bool:
 
 def same_bits(first: Any, second: Any) -> bool:
     """Whether two outputs are identical. It stops at the first block that is not."""
+    if type(first) is np.ndarray:  # there is nothing to walk
+        return _same_leaf(first, second)
     return all(_same_leaf(pair.actual, pair.expected) for pair in pairs(first, second))
 
 

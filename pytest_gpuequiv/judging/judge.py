@@ -349,6 +349,8 @@ class _Judging:
 
     def find_causes(self) -> None:
         """Remark on what the runs themselves show of each difference."""
+        if not self.findings.differs:
+            return
         baselines = [result for result in self._ran if result.target in self.findings.baselines]
         for result in self._ran:
             failed = self._failed_runs(result)

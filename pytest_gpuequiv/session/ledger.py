@@ -200,7 +200,8 @@ class Ledger:
             measure_every_device(request, self.session.config, results)
             entry.checks.append(stored(request, self._writer.store))
         findings = judge(results, request, self.session.config, self.session.settings.baseline)
-        findings.remarks += _kept_folders(results, findings)
+        if findings.differs:
+            findings.remarks += _kept_folders(results, findings)
         log.findings.append(findings)
         if entry and log.failed:
             self._meant_to_fail.append(entry.checks[-1])

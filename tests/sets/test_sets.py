@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from pytest_gpuequiv import LooseToleranceWarning, assert_set_equal
+from pytest_gpuequiv import EquivalenceError, LooseToleranceWarning, assert_set_equal
 from tests.topk.helpers import failure, observed, outcome
 
 NAN, INF = np.nan, np.inf
@@ -249,3 +249,12 @@ def test_a_tolerance_is_offered_only_if_it_passes():
 def test_rows_that_are_each_in_another_order_are_explained():
     with pytest.raises(AssertionError, match="each row along that axis has the same members"):
         assert_set_equal([[1, 2, 3], [4, 5, 6]], [[3, 2, 1], [5, 4, 6]], axis=-1)
+
+
+def test_large_sets_that_are_sorted_on_threads():
+    expected = np.random.default_rng(0).integers(0, 1 << 20, 1 << 17)
+    actual = expected[::-1].copy()
+    assert assert_set_equal(actual, expected).verdict == "close"
+    actual[5] = -1
+    with pytest.raises(EquivalenceError, match="the value -1 at"):
+        assert_set_equal(actual, expected)

@@ -1,5 +1,6 @@
 """Judges a column of numbers from a file as the array that it was, widened only by what printing lost."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,7 +39,9 @@ def compare_column(
         name: what a warning calls the column.
         **limits: `rel_l2`, `precision`, `scale`, `rtol`, `atol` or `outliers`.
     """
-    leaf = Leaf(validate_options(limits), reruns=noise, dtype=dtype, brief=True)
+    leaf = _leaf_of(dtype)
+    if limits or noise:
+        leaf = replace(leaf, limits=validate_options(limits), reruns=noise)
     with np.errstate(all="ignore"):
         judged = actual
         if np.count_nonzero(lost) and actual.shape == expected.shape:
@@ -49,6 +52,11 @@ def compare_column(
         result = replace(result, verdict="close")
     warn_if_weak(result, name)
     return result
+
+
+@functools.cache
+def _leaf_of(dtype: str | None) -> Leaf:
+    return Leaf({}, dtype=dtype, brief=True)
 
 
 def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:

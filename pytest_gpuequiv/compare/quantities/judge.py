@@ -1,5 +1,6 @@
 """Reports on all the columns of one file, and offers an option only after it has tried it."""
 
+import cmath
 import re
 import shlex
 import warnings
@@ -33,7 +34,11 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     same, only_numbers_fail, only_rounding = True, draft.passed, True
     infinite, has_results = "", False
     for column in columns():
-        if column.expected.size > 1 and np.isinf(column.expected.flat[0]) and np.isinf(column.expected).all():
+        if (
+            column.expected.size > 1
+            and cmath.isinf(column.expected.flat[0])
+            and np.isinf(column.expected).all()
+        ):
             infinite = column.title
         else:
             has_results = has_results or not _only_counts(column.expected.ravel())

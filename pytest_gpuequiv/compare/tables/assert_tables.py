@@ -143,23 +143,25 @@ def _reruns(plan: TablePlan, expected: pa.Table, names: Sequence[str]) -> Iterat
 def _compare(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Comparison:
     size = f"{counted(actual.num_rows, 'row')} × {counted(actual.num_columns, 'column')}"
     draft = Draft("assert_tables_close", f"table, {size}")
-    plan.require_columns(list(dict.fromkeys([*expected.column_names, *actual.column_names])))
+    our_names, their_names = actual.column_names, expected.column_names
+    plan.require_columns(list(dict.fromkeys([*their_names, *our_names])))
     if is_open_ended(actual) != is_open_ended(expected):
         side = "actual" if is_open_ended(actual) else "expected"
         draft.notes.append(f"{side} has no line end after its last row, so its last value may be cut short.")
-    same = sorted(actual.column_names) == sorted(expected.column_names)
+    same = sorted(our_names) == sorted(their_names)
     actual, expected = align_schemas(actual, expected, plan.schema, draft)
-    if not set(plan.needed()) <= set(expected.column_names) or not expected.num_columns:
+    shared = expected.column_names
+    if not shared or not set(plan.needed()) <= set(shared):
         return draft.fail("values were not compared, since that needs the same columns on both sides.")
     if not (actual.num_rows or expected.num_rows):
         return draft.fail("nothing was compared: both tables have no rows.")
 
     if plan.noise and (plan.excuses_nothing or not plan.aggregates):
         plan = _plan_from_noise(expected, plan, draft)
-    paired = plan.paired(expected.column_names)
+    paired = plan.paired(shared)
     if not (paired or plan.aggregates or plan.key):
         raise ValueError(f"ignore={list(plan.ignore)!r} leaves no column to compare")
-    unpaired = [name for name in expected.column_names if name not in {*paired, *plan.key}]
+    unpaired = [name for name in shared if name not in {*paired, *plan.key}]
     unjudged = [name for name in unpaired if name not in plan.aggregates]
     if unjudged:
         draft.notes.append(f"not compared: {listed(unjudged, _NAMED)}.")

@@ -14,7 +14,7 @@ _TEXT = pa.string(), pa.large_string(), pa.string_view()
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -126,11 +126,10 @@ class PairedCells:
     def _values(self, name: str) -> list[Array]:
         """An empty cell is NaN beside floats. Text has no types, so there 64 beside 64.5 is a float."""
         columns = self._columns(name)
-        floats = any(pa.types.is_floating(column.type) for column in columns)
         values = []
-        for column, rows in zip(columns, self._rows, strict=True):
-            is_integer = pa.types.is_integer(column.type)
-            if floats and is_integer and (column.null_count or not has_long_integers(values_of(column))):
+        for column, other, rows in zip(columns, columns[::-1], self._rows, strict=True):
+            faces_floats = pa.types.is_integer(column.type) and pa.types.is_floating(other.type)
+            if faces_floats and (column.null_count or not has_long_integers(values_of(column))):
                 column = column.cast(pa.float64(), safe=False)
             values.append(values_of(column) if rows is None else values_of(column).take(rows))
         return values
