@@ -14,12 +14,12 @@ from .operands import MAX_COLUMNS, Layout, Pair, Source
 from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 
 _PER_THREAD = 1 << 20  # elements
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 19
 _SHORT_LINE = 12  # elements
-_NARROW = 64  # columns, up to which their peaks are found faster one by one than row by row
+_NARROW = 48  # columns, up to which their peaks are found faster one by one than row by row
 _FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
 _LONGEST_DOT = 1 << 13  # doubles. For more, BLAS wakes its threads, which can take milliseconds
-_DOT_PARTS = 512  # of a longer product. For fewer, NumPy keeps the interpreter's lock
+_MANY_PARTS = 512  # of a thread's product. For fewer, NumPy keeps the interpreter's lock
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then each temporary array is
 # mapped anew, and its page faults cost more than the arithmetic.
@@ -54,9 +54,9 @@ class Block(NamedTuple):
 
 
 def block_size(layout: Layout, itemsize: int) -> int:
-    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are four times as large."""
+    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are twice as large."""
     is_threaded = layout.size >= 2 * _PER_THREAD and thread_count(2) == 2
-    return _BLOCK_BYTES // itemsize * (4 if is_threaded else 1)
+    return _BLOCK_BYTES // itemsize * (2 if is_threaded else 1)
 
 
 def blocks_of(layout: Layout, size: int) -> list[Block]:
@@ -224,7 +224,7 @@ def widen_into(raw: Array, out: Array) -> Array:
         words[0], words[-1] = 0, int(halves[-1]) << 16
         # A word that is written two bytes late is a shifted word.
         np.copyto(words.view(np.uint8)[2:-2].view(np.uint32), halves[:-1])
-    elif name == "float16" and raw.view(np.int16).max() < 0x7C00 and raw.view(np.uint16).max() < 0xFC00:
+    elif name == "float16" and _are_finite_halves(raw):
         words = out.view(np.int32)  # all are finite, so only the exponent's bias differs
         np.copyto(words, raw.view(np.int16))
         words <<= 13
@@ -237,11 +237,16 @@ def widen_into(raw: Array, out: Array) -> Array:
     return out
 
 
+def _are_finite_halves(raw: Array) -> bool:
+    return bool(_largest(raw.view(np.int16)) < 0x7C00 and _largest(raw.view(np.uint16)) < 0xFC00)
+
+
 def _line_peaks(sizes: Array) -> Array:
-    """NumPy's `max` has a cost for each line that it reduces, and `argmax` a far smaller one."""
+    """NumPy has a cost for each line that it reduces. It is least for integers, which order as magnitudes do."""
     if sizes.shape[1] <= _SHORT_LINE:
         return np.asarray(functools.reduce(np.maximum, sizes.T))
-    return np.asarray(sizes.take(sizes.argmax(1) + np.arange(0, sizes.size, sizes.shape[1])))
+    bits = sizes.ravel().view(f"i{sizes.itemsize}" if sizes.itemsize <= 8 else sizes.dtype)
+    return np.asarray(np.maximum.reduceat(bits, np.arange(0, sizes.size, sizes.shape[1])).view(sizes.dtype))
 
 
 def _largest(values: Array) -> Any:
@@ -257,9 +262,10 @@ def _sum_lines(values: Array, rows: Array, columns: Array) -> None:
 def dot(first: Array, second: Array) -> float:
     if first.size <= _LONGEST_DOT or first.itemsize == 4:
         return float(first.dot(second))
-    whole = first.size - first.size % _DOT_PARTS
-    parts = np.vecdot(first[:whole].reshape(_DOT_PARTS, -1), second[:whole].reshape(_DOT_PARTS, -1))
-    return float(parts.sum() + first[whole:].dot(second[whole:]))
+    count = 8 if first.size <= 8 * _LONGEST_DOT else _MANY_PARTS
+    whole = first.size - first.size % count
+    parts = np.vecdot(first[:whole].reshape(count, -1), second[:whole].reshape(count, -1))
+    return float(parts.dot(ones_of(parts.dtype)[:count]) + first[whole:].dot(second[whole:]))
 
 
 def run_sums(values: Array, length: int) -> Array:
