@@ -101,17 +101,21 @@ def measure_folders(actual, expected, repeats):
 def json_cost(work, actual, expected):
     """Seconds and extra bytes, in a process that has done nothing else."""
     import pytest_gpuequiv.compare.files.text_files
+    from pytest_gpuequiv.compare.apply import verdict_of
 
     def load():
         return [json.loads(path.read_text()) is None for path in (actual, expected)]
 
-    action = load if work == "load" else lambda: pytest_gpuequiv.assert_files_close(actual, expected)
+    def compare():
+        assert verdict_of(pytest_gpuequiv.assert_files_close, actual, expected).verdict == work
+
+    action = load if work == "load" else compare
     memory = extra_memory(action)
     return best_time(action, 2, processor_time), memory
 
 
 def measure_json(actual, expected, _):
-    """Documents of 18 MB, beside `json.load` of each in turn."""
+    """Documents of 18 MB, beside `json.load` of each in turn. The one that fails lacks its last item."""
     import numpy as np
 
     forms = {
@@ -120,15 +124,23 @@ def measure_json(actual, expected, _):
             (200_000, 3),
             lambda rows: [{"id": n, "x": x, "y": y, "z": z} for n, (x, y, z) in enumerate(rows)],
         ),
+        "a dict": ((520_000,), lambda values: {f"item{n}": x for n, x in enumerate(values)}),
     }
     for name, (shape, arrange) in forms.items():
         values = np.random.default_rng(0).normal(size=shape)
-        actual.write_text(json.dumps(arrange(np.nextafter(values, 9).tolist())))
         expected.write_text(json.dumps(arrange(values.tolist())))
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            ours, peer = (pool.apply(json_cost, (work, actual, expected)) for work in ("compare", "load"))
-        measured = f"{ours[1] >> 20} MiB against {peer[1] >> 20} MiB; {ours[0]:.2f} s against {peer[0]:.2f} s"
-        target(f"JSON of {name} in twice the memory of json.load", measured, ours[1] <= 2 * peer[1])
+        for verdict, changed in (("close", np.nextafter(values, 9)), ("differs", values[:-1])):
+            actual.write_text(json.dumps(arrange(changed.tolist())))
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                ours, peer = (pool.apply(json_cost, (work, actual, expected)) for work in (verdict, "load"))
+            measured = (
+                f"{ours[1] >> 20} MiB against {peer[1] >> 20} MiB; {ours[0]:.2f} s against {peer[0]:.2f} s"
+            )
+            target(
+                f"JSON of {name}, {verdict}, in twice the memory of json.load",
+                measured,
+                ours[1] <= 2 * peer[1],
+            )
 
 
 IN_PROCESS = {"folders": measure_folders, "json": measure_json}

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,8 @@ from .tree import MAX_DEPTH, Keys, path_of
 _CONTAINER = re.compile(rb'\s*+(\{\s*+["}]|\[\s*+([\[\]{"]|[-+.\w]++\s*+[,\]]))')
 _LONGEST_INTEGER = 2**53  # a longer one would lose digits as a float, so it is kept as text
 _PADDING_SAMPLE = 256
-_NO_INTEGER = np.zeros(1, bool)
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"\s*+(?P<colon>:)?')  # with a colon, it is a key
+_text_of = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class Leaves(NamedTuple):
@@ -55,10 +56,6 @@ class Leaves(NamedTuple):
     def are_numbers(self) -> bool:
         return self.values.dtype.kind != "O"
 
-    @property
-    def is_blank(self) -> bool:
-        return not self.are_numbers and {*self.values} <= {"[]", "{}", "null"}
-
     def split(self, apart: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
         """Yield a label and the leaves of each quantity. Those that `apart` numbers differently are kept apart.
 
@@ -86,7 +83,39 @@ def name_of_form(form: Keys) -> str:
     return path_of(tuple(key for key in form if key is not ...))
 
 
-Document = dict[tuple[Keys, bool], Leaves]  # by form, and by whether they are numbers
+Lone = float | str  # a number, or else the JSON text of a leaf
+
+
+class Document(NamedTuple):
+    """The leaves inside lists make columns. The others are lone, as in `{"loss": 0.5}`, and each has its own name."""
+
+    columns: dict[tuple[Keys, bool], Leaves]  # by form, and by whether they are numbers
+    lone: dict[
+        str, Lone
+    ]  # by JSON Pointer, such as "/run/loss", which takes less memory than a tuple of keys
+
+    @property
+    def size(self) -> int:
+        return len(self.lone) + sum(leaves.values.size for leaves in self.columns.values())
+
+    @property
+    def is_blank(self) -> bool:
+        texts = (leaves.values for leaves in self.columns.values())
+        return all(value in ("[]", "{}", "null") for value in chain(self.lone.values(), *texts))
+
+
+def keys_of(pointer: str) -> tuple[str, ...]:
+    keys = pointer.split("/")[1:]
+    return tuple([key.replace("~1", "/").replace("~0", "~") for key in keys] if "~" in pointer else keys)
+
+
+def lone_text(value: Lone) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def padding_shown(numbers: Iterable[Any]) -> Padding:
+    """Return the padding that these numbers had in their file."""
+    return Padding.shown_by(number.spelling for number in numbers if isinstance(number, _PaddedFloat))
 
 
 def named_quantities(document: Document) -> dict[tuple[Keys, int], Array]:
@@ -95,7 +124,7 @@ def named_quantities(document: Document) -> dict[tuple[Keys, int], Array]:
     The result is keyed by the items' form and their count.
     """
     labels = defaultdict(list)
-    for leaves in document.values():
+    for leaves in document.columns.values():
         if not leaves.are_numbers and 1 < len({*leaves.values[:FIRST_ROWS]}) <= MOST_LABELS:
             distinct, indices = np.unique(leaves.values, return_inverse=True)
             labels[leaves.form[:-1], indices.size].append((distinct.tolist(), indices))
@@ -130,7 +159,7 @@ def _parse(path: Path) -> Any:
     decoded = text.decode(errors="surrogateescape")
     del text
     try:
-        return _WITH_SPELLINGS.decode(decoded)
+        return _decode(decoded, _float)
     except RecursionError:
         raise PastLimit(TOO_DEEP) from None
     except ValueError:
@@ -140,7 +169,7 @@ def _parse(path: Path) -> Any:
 def parse_json(content: bytes) -> Any:
     """Return the object or list of a document in ASCII, without its numbers' spellings; None for anything else."""
     try:
-        return _PLAIN.decode(content.decode("ascii")) if _CONTAINER.match(content) else None
+        return _decode(content.decode("ascii")) if _CONTAINER.match(content) else None
     except (RecursionError, ValueError):
         return None
 
@@ -155,22 +184,40 @@ def _float(spelling: str) -> float:
     return number if any(Padding.shown_by([spelling])) else float(number)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    items = dict(pairs)
-    if len(items) < len(pairs):
+def _decode(text: str, parse_float: Callable[[str], float] = float) -> Any:
+    """Raises ValueError for a repeated key. Counting keys takes a third less memory than `object_pairs_hook`."""
+    kept = 0
+
+    def count(items: dict[str, Any]) -> dict[str, Any]:
+        nonlocal kept
+        kept += len(items)
+        return items
+
+    value = json.loads(text, object_hook=count, parse_float=parse_float)
+    if kept < text.count(":") and kept < sum(bool(match["colon"]) for match in _STRING.finditer(text)):
         raise ValueError("a key is repeated, and one of its values would be lost")
-    return items
-
-
-_PLAIN = json.JSONDecoder(object_pairs_hook=_object)
-_WITH_SPELLINGS = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+    return value
 
 
 def by_column(value: Any, named: Collection[str] = ()) -> Document:
     """Split dicts and lists into columns. A list's item that a path in `named` picks, as `t[0]` does, is its own."""
-    picks = [path for path in named if "[" in path]
-    columns = _columns((), [value], np.zeros((1, 0), np.int32), picks)
-    return {(leaves.form, leaves.are_numbers): leaves for leaves in columns}
+    document = Document({}, {})
+    _add(document, "", value, 0, [path for path in named if "[" in path])
+    return document
+
+
+def _add(document: Document, pointer: str, item: Any, depth: int, picks: Sequence[str]) -> None:
+    if depth > MAX_DEPTH:
+        raise PastLimit(TOO_DEEP)
+    kind = _kind(item)
+    if kind is dict:
+        for key, child in item.items():
+            _add(document, f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}", child, depth + 1, picks)
+    elif kind is list:
+        for leaves in _items(keys_of(pointer), [item], np.zeros((1, 0), np.int32), picks):
+            document.columns[leaves.form, leaves.are_numbers] = leaves
+    else:
+        document.lone[pointer] = item if kind is float else _text_of(item)
 
 
 def _kind(item: Any) -> type:
@@ -199,13 +246,10 @@ def _columns(form: Keys, items: list[Any], indices: Array, picks: Sequence[str])
         elif kind is list:
             yield from _items(form, own, at, picks)
         elif kind is float:
-            padding = Padding.shown_by(getattr(item, "spelling", "") for item in own[:_PADDING_SAMPLE])
-            yield Leaves(
-                form, at, np.array(own, float), np.array([type(item) is int for item in own]), padding
-            )
+            integers = np.array([type(item) is int for item in own])
+            yield Leaves(form, at, np.array(own, float), integers, padding_shown(own[:_PADDING_SAMPLE]))
         else:
-            texts = [json.dumps(item, ensure_ascii=False, default=str) for item in own]
-            yield Leaves(form, at, np.array(texts, object), np.zeros(len(own), bool))
+            yield Leaves(form, at, np.array([*map(_text_of, own)], object), np.zeros(len(own), bool))
 
 
 def _fields(form: Keys, objects: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:
@@ -219,10 +263,7 @@ def _fields(form: Keys, objects: list[Any], indices: Array, picks: Sequence[str]
             owners[key].append(owner)
     for key, items in values.items():
         at = indices[owners[key]] if key in owners else indices
-        if len(items) == 1 and type(items[0]) is float and len(form) < MAX_DEPTH:  # there may be thousands
-            yield Leaves((*form, key), at, np.array(items), _NO_INTEGER)
-        else:
-            yield from _columns((*form, key), items, at, picks)
+        yield from _columns((*form, key), items, at, picks)
 
 
 def _items(form: Keys, lists: list[Any], indices: Array, picks: Sequence[str]) -> Iterator[Leaves]:

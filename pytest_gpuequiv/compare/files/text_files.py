@@ -3,19 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from ...formats.decoding import Text, blank_lines, read_text
 from ...formats.errors import UnreadableFile, reading
-from ...formats.json_files import Document, read_json
+from ...formats.json_files import Document, keys_of, lone_text, read_json
 from ...formats.text.blocks import TextBlock, split_blocks
+from ...formats.tree import Keys, path_of
 from ...formats.xml_records import xml_tables
 from ..quantities.column import Limits
-from ..quantities.documents import compare_structure, number_columns
+from ..quantities.documents import number_columns
 from ..quantities.judge import judge_columns
+from ..quantities.structure import compare_structure
 from ..result import Comparison, Draft, at_path
 from ..suggestions import with_hint
 from ..tables.columns import is_number
@@ -75,14 +76,16 @@ def _compare(paths: Sequence[Path], options: OutputOptions) -> Comparison:
 def _compare_json(documents: Sequence[Document], options: OutputOptions) -> Comparison:
     """Each column of numbers is judged as an array, and all else must be equal, but for the order of keys."""
     general, patterns, named = options.take_general(), options.line_patterns(), options.named_parts()
-    own_of = cache(lambda name: options.take_for_path(name, *BY_NAME) if named else {})
+
+    def own_of(name: str) -> Limits:
+        return options.take_for_path(name, *BY_NAME) if named else {}
+
     if patterns or named:
         documents = [_without_ignored(document, own_of, patterns) for document in documents]
     ours, theirs, *reruns = documents
-    size = sum(leaves.values.size for leaves in ours.values())
-    draft = Draft(CHECK, f"JSON, {counted(size, 'value')}")
+    draft = Draft(CHECK, f"JSON, {counted(ours.size, 'value')}")
     changed = compare_structure(ours, theirs, draft)
-    if not changed and all(leaves.is_blank for leaves in theirs.values()):
+    if not changed and theirs.is_blank:
         return draft.fail(f"{NOTHING}: both documents are empty, all null or all ignored.")
     for rerun in reruns if changed else ():
         between = Draft(CHECK, draft.subject)
@@ -96,15 +99,22 @@ def _without_ignored(
     document: Document, own_of: Callable[[str], Limits], patterns: Sequence[re.Pattern[str]]
 ) -> Document:
     """`ignore_lines` sees each leaf as the line that it has in an indented file: `"key": value`."""
-    kept = {}
-    for key, leaves in document.items():
+
+    def is_ignored(keys: Keys, text: str) -> bool:
+        name = next((key for key in reversed(keys) if isinstance(key, str)), "")
+        return any(pattern.search(f'"{name}": {text}') for pattern in patterns)
+
+    kept = Document({}, {})
+    for pointer, value in document.lone.items():
+        keys = keys_of(pointer)
+        if "ignore" not in own_of(path_of(keys)) and not (patterns and is_ignored(keys, lone_text(value))):
+            kept.lone[pointer] = value
+    for key, leaves in document.columns.items():
         if patterns:
-            name = next((part for part in reversed(leaves.form) if isinstance(part, str)), "")
-            lines = (f'"{name}": {leaves.text(leaf)}' for leaf in range(leaves.values.size))
-            ignored = [any(each.search(line) for each in patterns) for line in lines]
+            ignored = [is_ignored(leaves.form, leaves.text(leaf)) for leaf in range(leaves.values.size)]
             leaves = leaves.select(~np.array(ignored))
         if "ignore" not in own_of(leaves.name) and leaves.values.size:
-            kept[key] = leaves
+            kept.columns[key] = leaves
     return kept
 
 

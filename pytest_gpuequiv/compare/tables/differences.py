@@ -18,8 +18,9 @@ from ...formats.tables.options import listed
 from ...formats.tree import Keys, path_of
 from ..elements import count_true, equal, has_long_integers
 from ..quantities.column import NumberColumn, verdict_on
-from ..quantities.documents import compare_structure, number_columns
+from ..quantities.documents import number_columns
 from ..quantities.judge import LISTED, judge_columns
+from ..quantities.structure import compare_structure
 from ..result import Draft
 from ..wording import NOTHING, counted
 from .columns import is_number, is_text
