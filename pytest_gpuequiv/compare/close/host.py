@@ -37,8 +37,12 @@ class Block(NamedTuple):
     width: int
 
     @property
+    def size(self) -> int:
+        return self.height * self.width
+
+    @property
     def stop(self) -> int:
-        return self.start + self.height * self.width
+        return self.start + self.size
 
     @property
     def lines(self) -> slice:

@@ -31,6 +31,7 @@ class _Tile(NamedTuple):
     line: int
     height: int  # in lines
     column: int
+    size: int  # at most
     place: tuple[Any, ...]
 
     def of(self, source: Source) -> Array:
@@ -155,7 +156,7 @@ class _BlockReader:
 
     def _read(self, run: Sequence[Block | _Tile]) -> _RunSums:
         layout, real, kinds = self.layout, self.real, 1 + (self.limits.row > _COARSE)
-        memory = np.empty((3, max(block_size(layout, real.itemsize), layout.width)), real)
+        memory = np.empty((3, max(block.size for block in run)), real)
         first_line, figures, columns = run[0].line, list[Figures](), None
         rows = np.zeros((kinds, run[-1].line + run[-1].height - first_line), real)
         for block in reversed(run):  # most faults lie at the end
@@ -213,7 +214,7 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
         for top, left in itertools.product(range(0, height, tall), range(0, width, wide)):
             place = *matrix, slice(top, top + tall), slice(left, left + wide)
             lines = -(-min(tall, height - top) // layout.stack)
-            tiles.append(_Tile((number * height + top) // layout.stack, lines, left, place))
+            tiles.append(_Tile((number * height + top) // layout.stack, lines, left, tall * wide, place))
     return tiles
 
 
