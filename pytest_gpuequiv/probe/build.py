@@ -6,7 +6,9 @@ import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,10 +71,16 @@ def _compile(sources: list[Path], library: Path) -> str:
     compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
     if compiler is None:
         return "counting launches needs a C compiler, and none is on PATH"
+
+    def run(*arguments: str | Path) -> None:
+        subprocess.run([compiler, *_FLAGS, *arguments], capture_output=True, errors="replace", check=True)
+
     try:
-        with publishing(library) as draft:
-            command = [compiler, *_FLAGS, *map(str, sources), "-o", str(draft), "-ldl"]
-            subprocess.run(command, capture_output=True, errors="replace", check=True)
+        with tempfile.TemporaryDirectory() as folder, publishing(library) as draft:
+            objects = [Path(folder, f"{number}.o") for number in range(len(sources))]
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+                list(threads.map(lambda source, made: run("-c", source, "-o", made), sources, objects))
+            run(*objects, "-o", draft, "-ldl")
     except subprocess.CalledProcessError as error:
         return f"the probe did not compile: {error.stderr.strip()[-200:]}"
     return ""
