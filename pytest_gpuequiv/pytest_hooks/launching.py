@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pytest
 
@@ -24,7 +24,6 @@ from ..execution.worker.parent import Worker
 from ..hardware.archs import CPU
 from ..session.core import Session
 from .seeds import seeds_of
-from .wrapped_test import log_file_of
 
 # The options that decide which targets there are, and how each is started.
 _TARGET_OPTIONS = ("archs", "modes", "as", "devices", "evidence", "poison", "worker_setup", "jobs")
@@ -107,6 +106,15 @@ def whole_invocation(config: pytest.Config, session: Session, first_env: Mapping
         coverage_file=_coverage_file(config),
         has_log_file=log_file_of(config) is not None,
     )
+
+
+def log_file_of(config: pytest.Config) -> TextIO | None:
+    """The open file of pytest's `--log-file` or `log_file`, if there is one."""
+    plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
+    if plugin is None or plugin.log_file_handler.baseFilename == os.devnull:
+        return None
+    stream: TextIO = plugin.log_file_handler.stream
+    return stream
 
 
 def _coverage_file(config: pytest.Config) -> str:

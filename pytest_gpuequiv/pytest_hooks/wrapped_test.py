@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from typing import Any, TextIO
 
 import pytest
 
@@ -16,6 +15,7 @@ from ..model.states import Outcome
 from ..model.targets import TargetId
 from ..session.ledger import NothingToDo, Work
 from ..watch import audit
+from .launching import log_file_of
 from .payload import editing_payload
 from .tests import TestHooks, test_id
 
@@ -139,12 +139,3 @@ class WrappedTest:
 def _only_differs(log: CallLog, target: TargetId) -> bool:
     """Whether its runs ended well. A mark does not cover a stray access or a fall back to the CPU."""
     return target in log.ran and not any(target in findings.errors for findings in log.findings)
-
-
-def log_file_of(config: pytest.Config) -> TextIO | None:
-    """The open file of pytest's `--log-file` or `log_file`, if there is one."""
-    plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
-    if plugin is None or plugin.log_file_handler.baseFilename == os.devnull:
-        return None
-    stream: TextIO = plugin.log_file_handler.stream
-    return stream

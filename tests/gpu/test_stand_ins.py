@@ -326,9 +326,10 @@ def test_asks_for_the_sms():
 """
 
 
-def test_a_larger_card_of_one_arch_runs_only_once_it_could_differ(suite):
+def test_a_larger_card_of_one_arch_runs_only_once_it_could_differ(project):
     pytest.importorskip("triton")
-    result = suite(SIBLINGS, "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=l4,l40")
+    project.write("test_it.py", SIBLINGS)
+    result = project.pytest("--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=l4,l40")
     _, small, large = result.cells("test_asks_nothing").values()
     assert large["verdict"] == small["verdict"] and "it was not run again" in large["reason"], result
     _, small, large = result.verdicts("test_asks_for_the_sms").values()

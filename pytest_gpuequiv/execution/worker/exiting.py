@@ -1,22 +1,18 @@
 """Shortens a worker's exit, which its parent waits for.
 
-As Python exits, it finds and frees every object. With PyTorch loaded that takes a second or more. It matters only
-if an object still has something to write or to undo, so it is left out where none can have.
+As Python exits, it finds and frees every object. With PyTorch loaded that takes a second or more, and it matters only
+where an object still has something to write or to undo. So their `__del__` methods are run here, and unless a file is
+then still open for writing, the objects are left to the end of the process.
 """
 
 import atexit
+import ctypes
 import gc
 import inspect
 import os
 import stat
-import sys
 from contextlib import suppress
 from pathlib import Path
-
-from ...frameworks.adapters import FRAMEWORKS
-
-# The `__del__` methods of these packages give back only what the end of the process gives back too.
-_TIDY_PACKAGES = {*FRAMEWORKS, "pytest_gpuequiv", *(sys.stdlib_module_names - {"test", "tempfile"})}
 
 
 def install(scratch: Path) -> None:
@@ -28,7 +24,10 @@ def install(scratch: Path) -> None:
 
 
 def _leave_objects_alone(scratch: Path) -> None:
-    if not _has_unfinished_file(scratch) and not _has_finaliser():
+    if _has_unfinished_file(scratch):
+        return
+    _run_finalisers()
+    if not _has_unfinished_file(scratch):
         gc.freeze()
 
 
@@ -44,10 +43,11 @@ def _has_unfinished_file(scratch: Path) -> bool:
     return False
 
 
-def _has_finaliser() -> bool:
-    """Whether an object is alive whose `__del__` may have work of its own to do."""
-    for kind in set(map(type, gc.get_objects())):
-        method = inspect.getattr_static(kind, "__del__", None)
-        if inspect.isfunction(method) and str(method.__module__).partition(".")[0] not in _TIDY_PACKAGES:
-            return True
-    return False
+def _run_finalisers() -> None:
+    """As the garbage collector does: once for each object, and in no particular order."""
+    objects = gc.get_objects()
+    kinds = set(map(type, objects))
+    wanted = {kind for kind in kinds if inspect.isfunction(inspect.getattr_static(kind, "__del__", None))}
+    for item in objects:
+        if type(item) in wanted:
+            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(item))
