@@ -14,7 +14,7 @@ from .operands import MAX_COLUMNS, Layout, Pair, Source
 from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 
 _PER_THREAD = 1 << 20  # elements
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 18
 _SHORT_LINE = 12  # elements
 _NARROW = 48  # columns, up to which their peaks are found faster one by one than row by row
 _FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
@@ -58,9 +58,9 @@ class Block(NamedTuple):
 
 
 def block_size(layout: Layout, itemsize: int) -> int:
-    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are twice as large."""
+    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are four times as large."""
     is_threaded = layout.size >= 2 * _PER_THREAD and thread_count(2) == 2
-    return _BLOCK_BYTES // itemsize * (2 if is_threaded else 1)
+    return _BLOCK_BYTES // itemsize * (4 if is_threaded else 1)
 
 
 def blocks_of(layout: Layout, size: int) -> list[Block]:

@@ -77,7 +77,7 @@ def _blocks(pair: Pair, layout: Layout, real: np.dtype[Any]) -> Sequence[Block |
     size = block_size(layout, real.itemsize)
     if layout.size > _LEAST_TILED and (tiles := _tiles(pair, layout, size)):
         return tiles
-    return blocks_of(layout, size) if layout.size > size else ()
+    return blocks_of(layout, size) if layout.size > 2 * size else ()
 
 
 def _has_half(pair: Pair) -> bool:
