@@ -21,7 +21,7 @@ class Ending(NamedTuple):
     output: str
 
 
-def run_in_children(tasks: Sequence[Task]) -> list[Ending]:
+def run_in_children(tasks: Sequence[Task], meanwhile: Task | None = None) -> list[Ending]:
     """One child for each task, and as many at once as there are cores. A task's exception is dropped."""
     most = len(os.sched_getaffinity(0))
     running: list[tuple[int, IO[bytes]]] = []
@@ -30,6 +30,8 @@ def run_in_children(tasks: Sequence[Task]) -> list[Ending]:
         if len(running) == most:
             endings.append(_wait(*running.pop(0)))
         running.append(_start(task))
+    if meanwhile:
+        meanwhile()
     return endings + [_wait(*child) for child in running]
 
 

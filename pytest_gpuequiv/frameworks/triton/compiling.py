@@ -119,14 +119,14 @@ def as_ptx(usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return kernel
 
 
-def safely(task: Task) -> Any:
+def safely(task: Task, meanwhile: Task | None = None) -> Any:
     """What a compile gives. Unless that is cached, a child tries it first."""
     if _postponed.get() is not None:
         return _or_postpone(task)
     cached = cached_only(task)
     if cached:
         return cached
-    (ending,) = run_in_children([task])
+    (ending,) = run_in_children([task], meanwhile)
     if ending.crash:
         raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")
     try:

@@ -1,70 +1,105 @@
 """Ends a compile as soon as its shared memory is known to be past the limit.
 
-Such kernels are the largest, and LLVM and ptxas can take minutes over one that will never run. It still gets a
+Such kernels are the largest, and the later stages can take minutes over one that will never run. It still gets a
 compiled kernel with its metadata, and no code, since a program may read that to choose another config.
 """
 
-import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
-from triton._C.libtriton import llvm
+from triton._C.libtriton import ir, nvidia
 from triton.backends.nvidia.compiler import CUDABackend
 
 from ...patching import wraps
 
 __tracebackhide__ = True
 
-_KERNEL = re.compile(r'^define (?:ptx_kernel )?void @"?([\w$]+)', re.MULTILINE)
+# The metadata that Triton reads from a module's attributes, once it has lowered it.
+_SIZES = {
+    "shared": "ttg.shared",
+    "num_warps": "ttg.total-num-warps",
+    "tmem_size": "ttg.tensor_memory_size",
+    "global_scratch_size": "ttg.global_scratch_memory_size",
+    "global_scratch_align": "ttg.global_scratch_memory_alignment",
+    "profile_scratch_size": "ttg.profile_scratch_memory_size",
+    "profile_scratch_align": "ttg.profile_scratch_memory_alignment",
+}
+_limit: ContextVar[int | None] = ContextVar("shared_memory_limit", default=None)
+_only_allocates: ContextVar[bool] = ContextVar("only_allocates", default=False)
 
 
-@dataclass
-class _SharedMemory:
-    limit: int
-    need: int = 0
-
-
-_compile: ContextVar[_SharedMemory | None] = ContextVar("shared_memory", default=None)
+class _FirstPasses(BaseException):
+    """Ends `make_llir` with the passes that it would run before the lowering itself. They allocate memory."""
 
 
 @contextmanager
 def stopping_past(limit: int) -> Iterator[None]:
-    token = _compile.set(_SharedMemory(limit))
+    token = _limit.set(limit)
     try:
         yield
     finally:
-        _compile.reset(token)
-
-
-def _is_oversized() -> bool:
-    memory = _compile.get()
-    return memory is not None and memory.need > memory.limit
+        _limit.reset(token)
 
 
 def install() -> None:
-    @wraps(llvm, "to_module")
-    def to_module(original: Callable[..., Any], module: Any, *args: Any) -> Any:
-        memory = _compile.get()
-        if memory:
-            memory.need = module.get_int_attr("ttg.shared") or 0
-        return original(module, *args)
+    wraps(CUDABackend, "make_llir")(_make_llir)
 
-    @wraps(llvm, "optimize_module")
-    def optimize(original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        if not _is_oversized():
-            original(*args, **kwargs)
+    @wraps(nvidia.passes.ttgpuir, "add_to_llvmir")
+    def add_lowering(original: Callable[..., Any], passes: Any, *args: Any) -> None:
+        if _only_allocates.get():
+            raise _FirstPasses(passes)
+        original(passes, *args)
 
     @wraps(CUDABackend, "make_ptx")
-    def make_ptx(original: Callable[..., Any], backend: Any, source: str, metadata: Any, *args: Any) -> Any:
-        if not _is_oversized():
-            return original(backend, source, metadata, *args)
-        kernel = _KERNEL.search(source)
-        metadata["name"] = kernel[1] if kernel else "oversized"
-        return ""
+    def make_ptx(original: Callable[..., Any], backend: Any, llir: str, *args: Any) -> Any:
+        return original(backend, llir, *args) if llir else ""
 
     @wraps(CUDABackend, "make_cubin")
-    def make_cubin(original: Callable[..., Any], *args: Any) -> Any:
-        return b"" if _is_oversized() else original(*args)
+    def make_cubin(original: Callable[..., Any], backend: Any, ptx: str, *args: Any) -> Any:
+        return original(backend, ptx, *args) if ptx else b""
+
+
+def _make_llir(original: Callable[..., Any], backend: Any, module: Any, metadata: Any, *args: Any) -> Any:
+    limit = _limit.get()
+    if limit is not None:
+        sizes = _sizes(module, lambda copy: original(backend, copy, {}, *args))
+        if sizes.get("shared", 0) > limit:
+            metadata.update(dict.fromkeys(_SIZES.keys() - metadata.keys(), 0), **sizes)
+            metadata["name"] = module.get_entry_func_name()
+            return ""
+    return original(backend, module, metadata, *args)
+
+
+def _sizes(module: Any, make_llir: Callable[[Any], Any]) -> dict[str, int]:
+    """Triton allocates and lowers in one step, so the first half of that step is tried on a copy."""
+    token = _only_allocates.set(True)
+    try:
+        copy = _copy_of(module)
+        try:
+            make_llir(copy)
+        except _FirstPasses as first:
+            _run(first.args[0], copy)
+    except RuntimeError:  # the compile itself will say whether anything is wrong
+        return {}
+    finally:
+        _only_allocates.reset(token)
+    return {key: size for key, name in _SIZES.items() if (size := copy.get_int_attr(name))}
+
+
+def _copy_of(module: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".ttgir") as file:
+        file.write(str(module))
+        file.flush()
+        copy = ir.parse_mlir_module(file.name, module.context)
+    copy.context = module.context
+    return copy
+
+
+def _run(passes: Any, module: Any) -> None:
+    try:
+        passes.run(module, "make_llir")
+    except TypeError:  # older releases take no name
+        passes.run(module)

@@ -2,40 +2,36 @@
 
 import contextlib
 import functools
-import io
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver, CudaUtils
-from triton.runtime.cache import get_cache_manager
-from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.errors import OutOfResources
 
 from ...hardware.binaries.elf import is_cubin, registers
 from ...hardware.cards import REGISTERS_PER_BLOCK, THREADS_PER_BLOCK, WARP
-from ...hardware.porting import lacking_instruction, ported
+from ...hardware.porting import lacking_instruction
 from ...model.cards import Card
 from ...model.kernels import CardKernel, Reach
 from ...patching import caller, module_of, wraps
 from ...probe.inside import HOST_ARCH, emit_once
 from ..card import asked, compiler_lacks_card, fails_on_card, fails_only_here, loading
 from ..compilers import compiling
-from . import oversized, sharing
+from . import assembling, oversized, sharing
 from .children import Task
-from .compiling import CompilerCrashed, real_compile, require_cached, safely, wrap_compile
+from .compiling import CompilerCrashed, real_compile, safely, wrap_compile
 from .source import cause_of, kernel_name, kernel_record
 
 __tracebackhide__ = True  # pytest then shows the user's frames and Triton's, without ours between
 
 # Options that Triton derives from the arch. They must be derived again for this GPU.
 _ARCH_OPTION = re.compile(r"arch|supported_fp8_dtypes|deprecated_fp8.*")
-_LONGEST_LOG = 4000
 _compiling_for_host: ContextVar[bool] = ContextVar("compiling_for_host", default=False)
 _failures: dict[str, Exception] = {}  # Triton caches no failure, and a tuner meets the same one many times
 refusals: deque[Exception] = deque(maxlen=1)  # the last error that kept a kernel from compiling or loading
@@ -49,6 +45,7 @@ def install(card: Card) -> None:
             return compile_as(card, src, options or {}, extra)
 
     wrap_compile(compile_kernel, inductors_too=True)
+    assembling.install()
     oversized.install()
     sharing.install()
 
@@ -93,7 +90,7 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
         refusals.append(_failures[key])
         raise _failures[key].with_traceback(None)
     try:
-        return _build_safely(functools.partial(_build, card, src, options, extra))
+        return _build_safely(functools.partial(_build, card, src, options, extra), src)
     except Exception as error:
         if _can_compile_for(card.number):
             why = f"does not compile for {card.arch}: {cause_of(error)}"
@@ -107,12 +104,19 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
         raise
 
 
-def _build_safely(build: Task) -> Any:
+def _build_safely(build: Task, src: Any) -> Any:
     try:
-        return safely(build)
+        return safely(build, meanwhile=functools.partial(_build_launcher, src))
     except CompilerCrashed as crash:
         # If the card's own compile got through, it is cached now, and the crash was in this GPU's version.
         return safely(functools.partial(build, host_crash=crash))
+
+
+def _build_launcher(src: Any) -> None:
+    """Before Triton 3.7, each signature has a launcher in C. That is built and cached before the metadata is read."""
+    if HOST_ARCH and "tensordesc" not in str(getattr(src, "signature", "")):  # those depend on the metadata
+        with contextlib.suppress(Exception):
+            triton.runtime.driver.active.launcher_cls(src, None)
 
 
 def _empty_kernel() -> None:
@@ -136,7 +140,7 @@ def _build(
     extra: Mapping[str, Any],
     host_crash: Exception | None = None,
 ) -> Any:
-    with oversized.stopping_past(card.shared_memory):
+    with oversized.stopping_past(card.shared_memory), assembling.for_host_too():
         kernel = sharing.compile_or_borrow(src, _target(card.number), options, **extra)
     name, used = kernel_name(src), 0
     if kernel.kernel:
@@ -151,7 +155,7 @@ def _build(
         return _refusing(kernel, record, error)
     if not HOST_ARCH:
         return _loading(kernel, name, replace(record, reach=Reach.COMPILED, why="there is no GPU to run it"))
-    cubin = _cubin_for_host(kernel, options)
+    cubin = assembling.cubin_for_host(kernel, options)
     if is_cubin(cubin):
         kernel.kernel = kernel.asm["cubin"] = cubin
         return _loading(kernel, name, record)
@@ -173,27 +177,6 @@ def _past_limit(metadata: Any, registers_used: int, card: Card) -> tuple[int, in
     if not card.has_clusters:
         needs.append((metadata.num_ctas, 1, "clusters", "blocks in a cluster"))
     return next((item for item in needs if item[0] > item[1]), None)
-
-
-def _cubin_for_host(kernel: Any, options: Mapping[str, Any]) -> bytes:
-    """The card's PTX, assembled for this GPU. If it holds instructions that this GPU lacks, ptxas's errors."""
-    if kernel.metadata.target.arch == HOST_ARCH:
-        return bytes(kernel.kernel)
-    cache, file_name = get_cache_manager(kernel.hash), f"for-sm{HOST_ARCH}.cubin"
-    cached = cache.get_file(file_name)
-    if cached:
-        return Path(cached).read_bytes()
-    require_cached()
-    # The newer arch's ptxas knows both this GPU and the version of the PTX.
-    backend = triton.compiler.make_backend(_target(max(kernel.metadata.target.arch, HOST_ARCH)))
-    ptx = ported(kernel.asm["ptx"], HOST_ARCH)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):  # on failure, it prints all the PTX
-            cubin = bytes(backend.make_cubin(ptx, {}, backend.parse_options(dict(options)), HOST_ARCH))
-    except PTXASError as error:
-        cubin = str(error)[:_LONGEST_LOG].encode()
-    cache.put(cubin, file_name)
-    return cubin
 
 
 def _host_version(
