@@ -1,10 +1,9 @@
 """Assembles a card's PTX for this GPU too, so that it can run here. ptxas does both at the same time."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, redirect_stdout
-from contextvars import ContextVar
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from triton.runtime.errors import PTXASError
 
 from ...hardware.cards import WARP
 from ...hardware.porting import ported
+from ...model.cards import Card
 from ...patching import wraps
 from ...probe.inside import HOST_ARCH
 from .compiling import require_cached
@@ -23,28 +23,17 @@ from .compiling import require_cached
 __tracebackhide__ = True
 
 _LONGEST_LOG = 4000
-_will_run_here: ContextVar[bool] = ContextVar("will_run_here", default=False)
 
 
-def install() -> None:
+def install(card: Card) -> None:
     @wraps(CUDABackend, "make_cubin")
     def make_cubin(original: Callable[..., Any], backend: Any, ptx: str, metadata: Any, *args: Any) -> Any:
         options, arch = args
-        if not _will_run_here.get() or HOST_ARCH in (0, arch):
+        if arch != card.number or HOST_ARCH in (0, arch):
             return original(backend, ptx, metadata, *args)
         with redirect_stdout(io.StringIO()), ThreadPoolExecutor() as threads:
             threads.submit(_assemble, metadata["hash"], ptx, arch, options)
             return original(backend, ptx, metadata, *args)
-
-
-@contextmanager
-def for_host_too() -> Iterator[None]:
-    """A kernel that this block compiles leaves its `cubin_for_host` in the cache."""
-    token = _will_run_here.set(True)
-    try:
-        yield
-    finally:
-        _will_run_here.reset(token)
 
 
 def cubin_for_host(kernel: Any, options: Any) -> bytes:

@@ -1,64 +1,142 @@
 """Compiles in forked children. A compiler can abort, and that must not take the user's process with it.
 
-A child leaves its work in Triton's cache on disk, where the parent then finds it.
+A child leaves its work in Triton's cache on disk, where the parent then finds it. A fork of a process that holds
+PyTorch can cost more than the compile itself, so a child can stay for further tasks.
 """
 
+import contextvars
 import faulthandler
+import gc
 import os
 import signal
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from contextlib import ExitStack, closing, suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NamedTuple
 
 Task = Callable[..., Any]  # it needs no arguments
+
+_IDLE_SECONDS = 10  # a child then ends, since it keeps memory that its parent may have freed
+_to_parent: Connection | None = None
 
 
 class Ending(NamedTuple):
     crash: str  # the signal that killed the child, if one did
-    output: str
+    output: str  # of its first task
 
 
-def run_in_children(tasks: Sequence[Task], meanwhile: Task | None = None) -> list[Ending]:
-    """One child for each task, and as many at once as there are cores. A task's exception is dropped."""
+class Child:
+    """A fork of this process, which starts on `task` at once. A task's exception is dropped."""
+
+    def __init__(self, task: Task) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        self._pipe, childs_pipe = Pipe()
+        self._parent = os.getpid()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of forking beside threads: the child uses none of theirs
+            self._pid = os.fork()
+        if not self._pid:
+            try:
+                _serve(task, childs_pipe, self._output.fileno())
+            finally:
+                os._exit(0)
+        childs_pipe.close()
+
+    def send(self, task: bytes) -> None:
+        """Start another task, which has been pickled.
+
+        Raises:
+            OSError: the child has ended, or is another process's.
+        """
+        if self._parent != os.getpid() or self._pipe.poll():  # a write could end us with SIGPIPE
+            raise ChildProcessError
+        self._pipe.send_bytes(task)
+
+    def answer(self, decide: Callable[[str], bool]) -> bool:
+        """Reply to the task's `ask_parent`. It is false if the task ended without asking."""
+        question = self._pipe.recv()
+        if question is not None:
+            self._pipe.send(decide(question))
+        return question is not None
+
+    def wait(self) -> Ending:
+        crash = ""
+        try:
+            self._pipe.recv()
+        except (EOFError, ConnectionError):
+            code = self._reap()
+            if code:
+                crash = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+        self._output.seek(0)
+        return Ending(crash, self._output.read().decode(errors="replace"))
+
+    def close(self) -> None:
+        if self._pid and self._parent == os.getpid():
+            with suppress(ChildProcessError):  # the program has waited for it, so its id may be another's now
+                if os.waitpid(self._pid, os.WNOHANG)[0] == 0:
+                    os.kill(self._pid, signal.SIGKILL)
+                    self._reap()
+        self._pid = 0
+        self._pipe.close()
+        self._output.close()
+
+    def _reap(self) -> int:
+        pid, self._pid = self._pid, 0
+        try:
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        except ChildProcessError:
+            return 0
+
+
+def run_in_children(tasks: Sequence[Task]) -> list[Ending]:
+    """One child for each task, and as many at once as there are cores."""
     most = len(os.sched_getaffinity(0))
-    running: list[tuple[int, IO[bytes]]] = []
+    running: list[Child] = []
     endings = []
-    for task in tasks:
-        if len(running) == most:
-            endings.append(_wait(*running.pop(0)))
-        running.append(_start(task))
-    if meanwhile:
-        meanwhile()
-    return endings + [_wait(*child) for child in running]
+    with ExitStack() as stack:
+        for task in tasks:
+            if len(running) == most:
+                endings.append(running[0].wait())
+                running.pop(0).close()
+            running.append(stack.enter_context(closing(Child(task))))
+        return endings + [child.wait() for child in running]
 
 
-def _start(task: Task) -> tuple[int, IO[bytes]]:
-    output = tempfile.TemporaryFile()  # noqa: SIM115 (`_wait` closes it)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of forking beside threads: the child uses none of theirs
-        pid = os.fork()
-    if pid:
-        return pid, output
-    try:
-        faulthandler.disable()
-        os.dup2(output.fileno(), 1)
-        os.dup2(output.fileno(), 2)
+def is_child() -> bool:
+    return _to_parent is not None
+
+
+def ask_parent(question: str) -> bool:
+    assert _to_parent
+    _to_parent.send(question)
+    return bool(_to_parent.recv())
+
+
+def _serve(task: Task, pipe: Connection, output: int) -> None:
+    global _to_parent
+    _to_parent = pipe
+    faulthandler.disable()
+    gc.freeze()  # the parent's garbage is not this process's to finalise
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    with suppress(Exception):
+        task()
+    _let_go_of_files(but=pipe.fileno())
+    pipe.send(None)
+    while pipe.poll(_IDLE_SECONDS):
+        task = pipe.recv()
         with suppress(Exception):
-            task()
-    finally:
-        os._exit(0)
+            contextvars.Context().run(task)
+        pipe.send(None)
 
 
-def _wait(pid: int, output: IO[bytes]) -> Ending:
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    with output:
-        output.seek(0)
-        text = output.read().decode(errors="replace")
-    if code < 0:
-        return Ending(signal.Signals(-code).name, text)
-    return Ending(f"exit code {code}" if code else "", text)
+def _let_go_of_files(but: int) -> None:
+    """A pipe, a port or a lock that the parent closes must then be closed. Their numbers stay taken."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for number in set(map(int, os.listdir("/proc/self/fd"))) - {but, null}:
+        os.dup2(null, number, inheritable=number <= 2)

@@ -1,9 +1,8 @@
 """Takes the place of `triton.compile`: decides where a kernel is compiled, and how the driver gets it."""
 
 import functools
-import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,7 +14,6 @@ from triton.backends.nvidia.driver import CudaDriver
 from ...patching import caller, is_in, wraps
 from ..compilers import compiling
 from .children import Task, run_in_children
-from .source import from_first_error
 
 __tracebackhide__ = True
 
@@ -24,10 +22,6 @@ real_compile = triton.compiler.compile
 
 class NotCached(BaseException):
     """Stops a compile that the cache cannot answer. No `except Exception` on the way may catch it."""
-
-
-class CompilerCrashed(RuntimeError):
-    pass
 
 
 # While this is a list, a compile that is not cached is added to it, and does not happen.
@@ -97,7 +91,8 @@ def cached_only(task: Task) -> Any:
     return None
 
 
-def _or_postpone(task: Task) -> Any:
+def or_postpone(task: Task) -> Any:
+    """What a compile gives. If it is being put off, a child will get this task."""
     try:
         return task()
     except NotCached:
@@ -108,7 +103,7 @@ def _or_postpone(task: Task) -> Any:
 
 
 def _compile(*args: Any, **kwargs: Any) -> Any:
-    return _or_postpone(functools.partial(real_compile, *args, **kwargs))
+    return or_postpone(functools.partial(real_compile, *args, **kwargs))
 
 
 def as_ptx(usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -117,24 +112,6 @@ def as_ptx(usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if "ptx" in kernel.asm:
         kernel.kernel = kernel.asm["ptx"].encode() + b"\0"
     return kernel
-
-
-def safely(task: Task, meanwhile: Task | None = None) -> Any:
-    """What a compile gives. Unless that is cached, a child tries it first."""
-    if _postponed.get() is not None:
-        return _or_postpone(task)
-    cached = cached_only(task)
-    if cached:
-        return cached
-    (ending,) = run_in_children([task], meanwhile)
-    if ending.crash:
-        raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")
-    try:
-        with redirect_stdout(io.StringIO()):  # when ptxas fails, Triton prints all the PTX
-            return task()  # from the cache, or to raise what the child raised
-    except RuntimeError as error:
-        error.add_note(from_first_error(ending.output))  # MLIR prints its reasons, and raises without them
-        raise
 
 
 def compile_together(warm_ups: Sequence[Task]) -> None:

@@ -5,14 +5,14 @@ compiled kernel with its metadata, and no code, since a program may read that to
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from triton._C.libtriton import ir, nvidia
 from triton.backends.nvidia.compiler import CUDABackend
 
+from ...model.cards import Card
 from ...patching import wraps
 
 __tracebackhide__ = True
@@ -27,7 +27,6 @@ _SIZES = {
     "profile_scratch_size": "ttg.profile_scratch_memory_size",
     "profile_scratch_align": "ttg.profile_scratch_memory_alignment",
 }
-_limit: ContextVar[int | None] = ContextVar("shared_memory_limit", default=None)
 _only_allocates: ContextVar[bool] = ContextVar("only_allocates", default=False)
 
 
@@ -35,17 +34,17 @@ class _FirstPasses(BaseException):
     """Ends `make_llir` with the passes that it would run before the lowering itself. They allocate memory."""
 
 
-@contextmanager
-def stopping_past(limit: int) -> Iterator[None]:
-    token = _limit.set(limit)
-    try:
-        yield
-    finally:
-        _limit.reset(token)
-
-
-def install() -> None:
-    wraps(CUDABackend, "make_llir")(_make_llir)
+def install(card: Card) -> None:
+    @wraps(CUDABackend, "make_llir")
+    def make_llir(original: Callable[..., Any], backend: Any, module: Any, metadata: Any, *args: Any) -> Any:
+        if backend.target.arch == card.number:
+            sizes = _sizes(module, lambda copy: original(backend, copy, {}, *args))
+            if sizes.get("shared", 0) > card.shared_memory:
+                metadata.update(
+                    dict.fromkeys(_SIZES, 0) | metadata | sizes, name=module.get_entry_func_name()
+                )
+                return ""
+        return original(backend, module, metadata, *args)
 
     @wraps(nvidia.passes.ttgpuir, "add_to_llvmir")
     def add_lowering(original: Callable[..., Any], passes: Any, *args: Any) -> None:
@@ -60,17 +59,6 @@ def install() -> None:
     @wraps(CUDABackend, "make_cubin")
     def make_cubin(original: Callable[..., Any], backend: Any, ptx: str, *args: Any) -> Any:
         return original(backend, ptx, *args) if ptx else b""
-
-
-def _make_llir(original: Callable[..., Any], backend: Any, module: Any, metadata: Any, *args: Any) -> Any:
-    limit = _limit.get()
-    if limit is not None:
-        sizes = _sizes(module, lambda copy: original(backend, copy, {}, *args))
-        if sizes.get("shared", 0) > limit:
-            metadata.update(dict.fromkeys(_SIZES.keys() - metadata.keys(), 0), **sizes)
-            metadata["name"] = module.get_entry_func_name()
-            return ""
-    return original(backend, module, metadata, *args)
 
 
 def _sizes(module: Any, make_llir: Callable[[Any], Any]) -> dict[str, int]:

@@ -24,18 +24,14 @@ from ...model.cards import Card
 from ...patching import wraps
 from ...probe.inside import COMPILE_LOCKS, HOST_ARCH
 from ..card import posed_card
-from .compiling import cached_only, compiling_here, real_compile, require_cached
+from .apart import compile_safely, first_ir
+from .compiling import cached_only, real_compile, require_cached
 
 __tracebackhide__ = True
 
 _Compile = Callable[[], Any]
 _PLAIN = ""  # what a run without us adds to Triton's key
 _lender: ContextVar[str | None] = ContextVar("lender", default=None)
-_stops_at_first_ir: ContextVar[bool] = ContextVar("stops_at_first_ir", default=False)
-
-
-class _FirstIR(BaseException):
-    """Ends a compile with the text of its first IR."""
 
 
 def install() -> None:
@@ -44,25 +40,18 @@ def install() -> None:
         lender = _lender.get()
         return f"{original(backend)}{_suffix(posed_card()) if lender is None else lender}"
 
-    @wraps(ASTSource, "make_ir")
-    def make_ir(original: Callable[..., Any], *args: Any) -> Any:
-        module = original(*args)
-        if _stops_at_first_ir.get():
-            raise _FirstIR(str(module))
-        return module
-
 
 def compile_or_borrow(src: Any, target: Any, options: Any, **extra: Any) -> Any:
     """As `triton.compile`."""
     compile_it = functools.partial(real_compile, src, target, options, **extra)
     if not isinstance(src, ASTSource):
-        return compile_it()
+        return compile_safely(src, target, options, **extra)
     kernel = cached_only(compile_it) or _borrowed(compile_it, target.arch)
     if kernel:
         return kernel
     require_cached()
     with _one_at_a_time(cache_key(src.hash(), target.arch, options)):
-        return _borrowed(compile_it, target.arch) or compile_it()
+        return _borrowed(compile_it, target.arch) or compile_safely(src, target, options, **extra)
 
 
 @functools.cache
@@ -98,21 +87,10 @@ def _has_same_source(kernel: Any, compile_it: _Compile) -> bool:
     answers = get_cache_manager(cache_key(_suffix(posed_card()), kernel.hash, theirs))
     if answers.get_file("same"):
         return True
-    if _first_ir(compile_it) != theirs:
+    if first_ir(compile_it) != theirs:
         return False
     answers.put(b"", "same")
     return True
-
-
-def _first_ir(compile_it: _Compile) -> str:
-    token = _stops_at_first_ir.set(True)
-    try:
-        with compiling_here():
-            return str(compile_it().asm["source"])  # if another process has just cached it
-    except _FirstIR as first:
-        return str(first)
-    finally:
-        _stops_at_first_ir.reset(token)
 
 
 @contextmanager

@@ -1,11 +1,9 @@
 """Compiles a Triton kernel for another card, holds it to that card's limits, and makes it run on this GPU."""
 
-import contextlib
 import functools
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -23,16 +21,14 @@ from ...patching import caller, module_of, wraps
 from ...probe.inside import HOST_ARCH, emit_once
 from ..card import asked, compiler_lacks_card, fails_on_card, fails_only_here, loading
 from ..compilers import compiling
-from . import assembling, oversized, sharing
-from .children import Task
-from .compiling import CompilerCrashed, real_compile, safely, wrap_compile
+from . import apart, assembling, oversized, sharing
+from .compiling import or_postpone, wrap_compile
 from .source import cause_of, kernel_name, kernel_record
 
 __tracebackhide__ = True  # pytest then shows the user's frames and Triton's, without ours between
 
 # Options that Triton derives from the arch. They must be derived again for this GPU.
 _ARCH_OPTION = re.compile(r"arch|supported_fp8_dtypes|deprecated_fp8.*")
-_compiling_for_host: ContextVar[bool] = ContextVar("compiling_for_host", default=False)
 _failures: dict[str, Exception] = {}  # Triton caches no failure, and a tuner meets the same one many times
 refusals: deque[Exception] = deque(maxlen=1)  # the last error that kept a kernel from compiling or loading
 
@@ -45,13 +41,14 @@ def install(card: Card) -> None:
             return compile_as(card, src, options or {}, extra)
 
     wrap_compile(compile_kernel, inductors_too=True)
-    assembling.install()
-    oversized.install()
+    apart.install()
+    assembling.install(card)
+    oversized.install(card)
     sharing.install()
 
     @wraps(CudaDriver, "get_current_target")
     def get_target(original: Callable[..., Any], driver: Any) -> Any:
-        return _target(HOST_ARCH if _compiling_for_host.get() else card.number)
+        return _target(HOST_ARCH if apart.is_for_host.get() else card.number)
 
     @wraps(CudaUtils, "__init__")
     def make_utils(original: Callable[..., Any], utils: Any) -> None:
@@ -90,7 +87,7 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
         refusals.append(_failures[key])
         raise _failures[key].with_traceback(None)
     try:
-        return _build_safely(functools.partial(_build, card, src, options, extra), src)
+        return or_postpone(functools.partial(_build, card, src, options, extra))
     except Exception as error:
         if _can_compile_for(card.number):
             why = f"does not compile for {card.arch}: {cause_of(error)}"
@@ -104,21 +101,6 @@ def compile_as(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[
         raise
 
 
-def _build_safely(build: Task, src: Any) -> Any:
-    try:
-        return safely(build, meanwhile=functools.partial(_build_launcher, src))
-    except CompilerCrashed as crash:
-        # If the card's own compile got through, it is cached now, and the crash was in this GPU's version.
-        return safely(functools.partial(build, host_crash=crash))
-
-
-def _build_launcher(src: Any) -> None:
-    """Before Triton 3.7, each signature has a launcher in C. That is built and cached before the metadata is read."""
-    if HOST_ARCH and "tensordesc" not in str(getattr(src, "signature", "")):  # those depend on the metadata
-        with contextlib.suppress(Exception):
-            triton.runtime.driver.active.launcher_cls(src, None)
-
-
 def _empty_kernel() -> None:
     pass
 
@@ -127,21 +109,14 @@ def _empty_kernel() -> None:
 def _can_compile_for(arch: int) -> bool:
     source = triton.compiler.ASTSource(triton.jit(_empty_kernel), {})
     try:
-        safely(functools.partial(real_compile, source, _target(arch)))
+        apart.compile_safely(source, _target(arch))
     except Exception:
         return False
     return True
 
 
-def _build(
-    card: Card,
-    src: Any,
-    options: Mapping[str, Any],
-    extra: Mapping[str, Any],
-    host_crash: Exception | None = None,
-) -> Any:
-    with oversized.stopping_past(card.shared_memory), assembling.for_host_too():
-        kernel = sharing.compile_or_borrow(src, _target(card.number), options, **extra)
+def _build(card: Card, src: Any, options: Mapping[str, Any], extra: Mapping[str, Any]) -> Any:
+    kernel = sharing.compile_or_borrow(src, _target(card.number), options, **extra)
     name, used = kernel_name(src), 0
     if kernel.kernel:
         used = registers(kernel.kernel).get(kernel.name, 0) * kernel.metadata.num_warps * WARP
@@ -160,8 +135,6 @@ def _build(
         kernel.kernel = kernel.asm["cubin"] = cubin
         return _loading(kernel, name, record)
     why = f"its code for {card.arch} has {lacking_instruction(cubin.decode())}"
-    if host_crash:
-        return _not_here(kernel, name, record, f"{why}, and Triton crashes on it for this GPU")
     return _host_version(kernel, replace(record, reach=Reach.COMPILED, why=why), src, options, extra)
 
 
@@ -185,14 +158,16 @@ def _host_version(
     """The same launch as this GPU compiles it, so that the program can go on."""
     name = kernel_name(src)
     own_options = {key: value for key, value in options.items() if not _ARCH_OPTION.fullmatch(key)}
-    token = _compiling_for_host.set(True)
+    token = apart.is_for_host.set(True)
     try:
         host_kernel = sharing.compile_or_borrow(src, _target(HOST_ARCH), own_options, **extra)
+    except apart.CompilerCrashed:
+        return _not_here(kernel, name, record, f"{record.why}, and Triton crashes on it for this GPU")
     except Exception as error:
         why = f"{record.why}, and it does not compile for this GPU ({cause_of(error)})"
         return _not_here(kernel, name, record, why)
     finally:
-        _compiling_for_host.reset(token)
+        apart.is_for_host.reset(token)
     return _loading(host_kernel, name, record)
 
 

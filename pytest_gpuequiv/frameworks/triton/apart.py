@@ -1,0 +1,171 @@
+"""Makes one compile in a child, and keeps that child for the next.
+
+A kept child sees the program as it was at the fork, and a kernel may read a value that has changed since. So the child
+goes on only if its first IR is the one that this process makes. If anything goes wrong, a new child tries again.
+"""
+
+import functools
+import io
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import triton
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler import ASTSource
+
+from ...patching import wraps
+from ...probe.inside import HOST_ARCH
+from . import children
+from .children import Child, Ending, Task
+from .compiling import cached_only, compiling_here, real_compile, require_cached
+from .source import from_first_error
+
+__tracebackhide__ = True
+
+is_for_host: ContextVar[bool] = ContextVar("is_for_host", default=False)  # the kernel then sees this GPU
+_may_go_on: ContextVar[Callable[[str], bool] | None] = ContextVar("may_go_on", default=None)
+_kernels: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by their ids
+_kept: list[tuple[Child, list[Any]]] = []  # each with the settings that it was forked under
+
+
+class CompilerCrashed(RuntimeError):
+    pass
+
+
+class _FirstIR(BaseException):
+    """Ends a compile with the text of its first IR."""
+
+
+def install() -> None:
+    @wraps(triton.JITFunction, "__init__")
+    def make_kernel(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> None:
+        original(kernel, *args, **kwargs)
+        _kernels[id(kernel)] = kernel
+
+    @wraps(ASTSource, "make_ir")
+    def make_ir(original: Callable[..., Any], *args: Any) -> Any:
+        module, may_go_on = original(*args), _may_go_on.get()
+        if may_go_on and not may_go_on(str(module)):
+            context = args[-1]
+            if hasattr(
+                context, "disable_multithreading"
+            ):  # older releases: a fork could hang as it frees this
+                context.disable_multithreading()
+            raise _FirstIR(str(module))
+        return module
+
+
+def first_ir(compile_it: Task) -> str:
+    token = _may_go_on.set(lambda text: False)
+    try:
+        with compiling_here():
+            return str(compile_it().asm.get("source"))  # if another process has just cached it
+    except _FirstIR as first:
+        return str(first)
+    finally:
+        _may_go_on.reset(token)
+
+
+def compile_safely(src: Any, target: Any, options: Any = None, **extra: Any) -> Any:
+    """As `triton.compile`. Unless the kernel is cached, a child tries it first."""
+    compile_it = functools.partial(real_compile, src, target, options, **extra)
+    if children.is_child():
+        return compile_it()
+    kernel = cached_only(compile_it)
+    if kernel:
+        return kernel
+    require_cached()
+    with suppress(Exception):  # such as an argument that cannot be pickled
+        kernel = _by_kept_child(compile_it)
+    if kernel:
+        return kernel
+    with _keeping(Child(compile_it)) as child:
+        ending = _finish(child, src)
+    if ending.crash:
+        raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")
+    try:
+        with redirect_stdout(io.StringIO()):  # when ptxas fails, Triton prints all the PTX
+            return compile_it()  # from the cache, or to raise what the child raised
+    except RuntimeError as error:
+        error.add_note(from_first_error(ending.output))  # MLIR prints its reasons, and raises without them
+        raise
+
+
+def _by_kept_child(compile_it: functools.partial[Any]) -> Any:
+    """The kernel, or None. Gluon makes its first IR in another way."""
+    src = compile_it.args[0]
+    if not _kept or type(src) is not ASTSource:
+        return None
+    task = _pickled(
+        functools.partial(_compile_if_same, is_for_host.get(), *compile_it.args, **compile_it.keywords)
+    )
+    child, settings = _kept.pop()
+    if settings != _settings():
+        child.close()
+        return None
+    with _keeping(child):
+        child.send(task)
+        # The child goes first, since this step can abort too.
+        if child.answer(lambda theirs: theirs == first_ir(compile_it)):
+            _finish(child, src)
+    return cached_only(compile_it)
+
+
+def _compile_if_same(for_host: bool, *args: Any, **kwargs: Any) -> None:
+    is_for_host.set(for_host)
+    _may_go_on.set(children.ask_parent)
+    with suppress(_FirstIR):
+        real_compile(*args, **kwargs)
+
+
+class _KernelsById(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return (_kernel, (id(value),)) if isinstance(value, triton.JITFunction) else NotImplemented
+
+
+def _kernel(number: int) -> Any:
+    return _kernels[number]
+
+
+def _pickled(task: Task) -> bytes:
+    data = io.BytesIO()
+    _KernelsById(data).dump(task)
+    return data.getvalue()
+
+
+@contextmanager
+def _keeping(child: Child) -> Iterator[Child]:
+    """The child takes the place of the one that is kept, unless the block raises and may have left it busy."""
+    settings = _settings()
+    try:
+        yield child
+    except BaseException:
+        child.close()
+        raise
+    with suppress(IndexError):
+        _kept.pop()[0].close()
+    _kept.append((child, settings))
+
+
+def _settings() -> list[Any]:
+    """What the stages after the first IR may depend on. Triton's key shows only some of it."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    knobs = getattr(triton, "knobs", None)
+    groups = [each for each in vars(knobs).values() if isinstance(each, knobs.base_knobs)] if knobs else []
+    return [variables, os.stat(".").st_ino, *(dict(vars(each)) for each in [CUDABackend, *groups])]
+
+
+def _finish(child: Child, src: Any) -> Ending:
+    """Wait for the compile. Meanwhile build the launcher in C that some releases need for each signature.
+
+    They cache it before they read the kernel's metadata, unless it has tensor descriptors.
+    """
+    if HOST_ARCH and "tensordesc" not in str(getattr(src, "signature", "")):
+        with suppress(Exception):
+            triton.runtime.driver.active.launcher_cls(src, None)
+    return child.wait()
