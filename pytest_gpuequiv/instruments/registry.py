@@ -13,6 +13,8 @@ from ..probe.build import rewriter_settings
 from ..probe.settings import PROCESS_SETTINGS, to_lines
 from .base import Instrument, NextRun
 
+_QUICK_START = "triton.runtime.cache>pytest_gpuequiv.frameworks.triton.own_key:install"
+
 
 @functools.cache
 def _import_built_in() -> None:
@@ -66,6 +68,8 @@ def instrumented_environment(
     settings: dict[str, InstrumentSettings] = {}
     if target.device.is_cuda:
         settings["probe"] = {"host_arch": target.arch.removeprefix("sm"), **rewriter_settings(scratch)}
+    if target.device.is_cuda or target.card:
+        settings["triton"] = {"patches": _QUICK_START}
     for instrument in switched_on(target, variation):
         patches = " ".join(f"{module}>{function}" for module, function in instrument.patches)
         settings[instrument.name] = {"on": 1, "patches": patches, **instrument.settings(target)}

@@ -158,6 +158,8 @@ assert [os.path.exists(f"/proc/{pid}") for pid in children] == [False, False, Tr
 
 def test_the_child_holds_none_of_the_programs_files_and_serves_no_other_fork(as_card):
     as_card("""
+import socket
+socket.socket = None  # as pytest-socket forbids it
 reading, writing = os.pipe2(os.O_NONBLOCK)
 compiled(32)
 os.close(writing)

@@ -1,7 +1,7 @@
 """Makes one compile in a child, and keeps that child for the next.
 
-A kept child sees the program as it was at the fork, and a kernel may read a value that has changed since. So the child
-goes on only if its first IR is the one that this process makes. If anything goes wrong, a new child tries again.
+A kept child sees the program as it was at the fork, and a kernel may read a value that has changed since. So its
+kernel counts only if its first IR is the one that this process makes. If anything goes wrong, a new child tries again.
 """
 
 import functools
@@ -17,6 +17,7 @@ from typing import Any
 import triton
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import ASTSource
+from triton.runtime.cache import get_cache_manager
 
 from ...patching import wraps
 from ...probe.inside import HOST_ARCH
@@ -28,13 +29,17 @@ from .source import from_first_error
 __tracebackhide__ = True
 
 is_for_host: ContextVar[bool] = ContextVar("is_for_host", default=False)  # the kernel then sees this GPU
-_may_go_on: ContextVar[Callable[[str], bool] | None] = ContextVar("may_go_on", default=None)
+_on_first_ir: ContextVar[Callable[[str], None] | None] = ContextVar("on_first_ir", default=None)
 _kernels: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by their ids
 _kept: list[tuple[Child, list[Any]]] = []  # each with the settings that it was forked under
 
 
 class CompilerCrashed(RuntimeError):
     pass
+
+
+class _OutOfDate(Exception):
+    """The kept child cannot make this compile."""
 
 
 class _FirstIR(BaseException):
@@ -49,38 +54,41 @@ def install() -> None:
 
     @wraps(ASTSource, "make_ir")
     def make_ir(original: Callable[..., Any], *args: Any) -> Any:
-        module, may_go_on = original(*args), _may_go_on.get()
-        if may_go_on and not may_go_on(str(module)):
+        module, listener = original(*args), _on_first_ir.get()
+        if listener:
             context = args[-1]
             if hasattr(
                 context, "disable_multithreading"
-            ):  # older releases: a fork could hang as it frees this
+            ):  # or with an older release, a later fork could hang
                 context.disable_multithreading()
-            raise _FirstIR(str(module))
+            listener(str(module))
         return module
 
 
 def first_ir(compile_it: Task) -> str:
-    token = _may_go_on.set(lambda text: False)
+    def stop(text: str) -> None:
+        raise _FirstIR(text)
+
+    token = _on_first_ir.set(stop)
     try:
         with compiling_here():
             return str(compile_it().asm.get("source"))  # if another process has just cached it
     except _FirstIR as first:
         return str(first)
     finally:
-        _may_go_on.reset(token)
+        _on_first_ir.reset(token)
 
 
 def compile_safely(src: Any, target: Any, options: Any = None, **extra: Any) -> Any:
     """As `triton.compile`. Unless the kernel is cached, a child tries it first."""
     compile_it = functools.partial(real_compile, src, target, options, **extra)
-    if children.is_child():
+    if children.parent:
         return compile_it()
     kernel = cached_only(compile_it)
     if kernel:
         return kernel
     require_cached()
-    with suppress(Exception):  # such as an argument that cannot be pickled
+    with suppress(Exception):  # it is out of date or has ended, or an argument cannot be pickled
         kernel = _by_kept_child(compile_it)
     if kernel:
         return kernel
@@ -102,25 +110,40 @@ def _by_kept_child(compile_it: functools.partial[Any]) -> Any:
     if not _kept or type(src) is not ASTSource:
         return None
     task = _pickled(
-        functools.partial(_compile_if_same, is_for_host.get(), *compile_it.args, **compile_it.keywords)
+        functools.partial(_compile_in_kept_child, is_for_host.get(), *compile_it.args, **compile_it.keywords)
     )
     child, settings = _kept.pop()
-    if settings != _settings():
-        child.close()
-        return None
     with _keeping(child):
+        if settings != _settings():
+            raise _OutOfDate
         child.send(task)
-        # The child goes first, since this step can abort too.
-        if child.answer(lambda theirs: theirs == first_ir(compile_it)):
-            _finish(child, src)
+        theirs = child.receive()  # the child goes first, since this step can abort too
+        if theirs != first_ir(compile_it):
+            raise _OutOfDate
+        child.send(b"publish")
+        _finish(child, src)
     return cached_only(compile_it)
 
 
-def _compile_if_same(for_host: bool, *args: Any, **kwargs: Any) -> None:
+def _compile_in_kept_child(for_host: bool, *args: Any, **kwargs: Any) -> None:
+    """It sends its first IR and goes on, but publishes the kernel only once the parent has agreed."""
+    parent, compiler = children.parent, triton.compiler.compiler
+    assert parent
+
+    def cache_for(key: str) -> Any:
+        cache = get_cache_manager(key)
+
+        @wraps(cache, "put_group")
+        def publish(original: Callable[..., Any], *args: Any) -> Any:
+            parent.reading.recv_bytes()
+            return original(*args)
+
+        return cache
+
+    compiler.get_cache_manager = cache_for
     is_for_host.set(for_host)
-    _may_go_on.set(children.ask_parent)
-    with suppress(_FirstIR):
-        real_compile(*args, **kwargs)
+    _on_first_ir.set(parent.writing.send)
+    real_compile(*args, **kwargs)
 
 
 class _KernelsById(pickle.Pickler):

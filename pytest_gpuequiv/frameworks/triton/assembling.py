@@ -1,5 +1,6 @@
 """Assembles a card's PTX for this GPU too, so that it can run here. ptxas does both at the same time."""
 
+import functools
 import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,9 @@ from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import PTXASError
 
+from ...cache import cache_key
+from ...hardware import porting
 from ...hardware.cards import WARP
-from ...hardware.porting import ported
 from ...model.cards import Card
 from ...patching import wraps
 from ...probe.inside import HOST_ARCH
@@ -41,7 +43,7 @@ def cubin_for_host(kernel: Any, options: Any) -> bytes:
     target = kernel.metadata.target
     if target.arch == HOST_ARCH:
         return bytes(kernel.kernel)
-    cached = get_cache_manager(kernel.hash).get_file(_file_name())
+    cached = get_cache_manager(kernel.hash).get_file(_file_name(kernel.asm["ptx"]))
     if cached:
         return Path(cached).read_bytes()
     require_cached()
@@ -54,12 +56,17 @@ def _assemble(key: str, ptx: str, arch: int, options: Any) -> bytes:
     # The newer arch's ptxas knows both this GPU and the version of the PTX.
     backend = triton.compiler.make_backend(GPUTarget("cuda", max(arch, HOST_ARCH), WARP))
     try:
-        cubin = bytes(backend.make_cubin(ported(ptx, HOST_ARCH), {}, options, HOST_ARCH))
+        cubin = bytes(backend.make_cubin(porting.ported(ptx, HOST_ARCH), {}, options, HOST_ARCH))
     except PTXASError as error:
         cubin = str(error)[:_LONGEST_LOG].encode()
-    get_cache_manager(key).put(cubin, _file_name())
+    get_cache_manager(key).put(cubin, _file_name(ptx))
     return cubin
 
 
-def _file_name() -> str:
-    return f"for-sm{HOST_ARCH}.cubin"
+def _file_name(ptx: str) -> str:
+    return f"for-sm{HOST_ARCH}-{cache_key(ptx, _porting_version())}.cubin"
+
+
+@functools.cache
+def _porting_version() -> str:
+    return cache_key(Path(porting.__file__).read_bytes())

@@ -20,7 +20,16 @@ from typing import Any, NamedTuple
 Task = Callable[..., Any]  # it needs no arguments
 
 _IDLE_SECONDS = 10  # a child then ends, since it keeps memory that its parent may have freed
-_to_parent: Connection | None = None
+
+
+class Pipes(NamedTuple):
+    """One process's ends. They are not a socket, which a test suite may forbid."""
+
+    reading: Connection
+    writing: Connection
+
+
+parent: Pipes | None = None  # only a child has one
 
 
 class Ending(NamedTuple):
@@ -29,11 +38,15 @@ class Ending(NamedTuple):
 
 
 class Child:
-    """A fork of this process, which starts on `task` at once. A task's exception is dropped."""
+    """A fork of this process, which starts on `task` at once. That task's exception is dropped.
+
+    An exception in a later task ends the child.
+    """
 
     def __init__(self, task: Task) -> None:
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
-        self._pipe, childs_pipe = Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`wait` closes it)
+        down, up = Pipes(*Pipe(duplex=False)), Pipes(*Pipe(duplex=False))
+        self._pipes = Pipes(up.reading, down.writing)
         self._parent = os.getpid()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -42,38 +55,39 @@ class Child:
             self._pid = os.fork()
         if not self._pid:
             try:
-                _serve(task, childs_pipe, self._output.fileno())
+                _serve(task, Pipes(down.reading, up.writing), self._output.fileno())
             finally:
                 os._exit(0)
-        childs_pipe.close()
+        down.reading.close()
+        up.writing.close()
 
-    def send(self, task: bytes) -> None:
-        """Start another task, which has been pickled.
+    def send(self, message: bytes) -> None:
+        """Send the next task, pickled, or what the running one waits for.
 
         Raises:
             OSError: the child has ended, or is another process's.
         """
-        if self._parent != os.getpid() or self._pipe.poll():  # a write could end us with SIGPIPE
+        if self._parent != os.getpid() or self._pipes.reading.poll():  # a write could end us with SIGPIPE
             raise ChildProcessError
-        self._pipe.send_bytes(task)
+        self._pipes.writing.send_bytes(message)
 
-    def answer(self, decide: Callable[[str], bool]) -> bool:
-        """Reply to the task's `ask_parent`. It is false if the task ended without asking."""
-        question = self._pipe.recv()
-        if question is not None:
-            self._pipe.send(decide(question))
-        return question is not None
+    def receive(self) -> Any:
+        """What the running task sends, or None if it has ended."""
+        return self._pipes.reading.recv()
 
     def wait(self) -> Ending:
         crash = ""
         try:
-            self._pipe.recv()
-        except (EOFError, ConnectionError):
+            self.receive()
+        except EOFError:
             code = self._reap()
             if code:
                 crash = signal.Signals(-code).name if code < 0 else f"exit code {code}"
-        self._output.seek(0)
-        return Ending(crash, self._output.read().decode(errors="replace"))
+        if self._output.closed:
+            return Ending(crash, "")
+        with self._output:
+            self._output.seek(0)
+            return Ending(crash, self._output.read().decode(errors="replace"))
 
     def close(self) -> None:
         if self._pid and self._parent == os.getpid():
@@ -82,8 +96,8 @@ class Child:
                     os.kill(self._pid, signal.SIGKILL)
                     self._reap()
         self._pid = 0
-        self._pipe.close()
-        self._output.close()
+        for file in (*self._pipes, self._output):
+            file.close()
 
     def _reap(self) -> int:
         pid, self._pid = self._pid, 0
@@ -107,36 +121,24 @@ def run_in_children(tasks: Sequence[Task]) -> list[Ending]:
         return endings + [child.wait() for child in running]
 
 
-def is_child() -> bool:
-    return _to_parent is not None
-
-
-def ask_parent(question: str) -> bool:
-    assert _to_parent
-    _to_parent.send(question)
-    return bool(_to_parent.recv())
-
-
-def _serve(task: Task, pipe: Connection, output: int) -> None:
-    global _to_parent
-    _to_parent = pipe
+def _serve(task: Task, pipes: Pipes, output: int) -> None:
+    global parent
+    parent = pipes
     faulthandler.disable()
     gc.freeze()  # the parent's garbage is not this process's to finalise
     os.dup2(output, 1)
     os.dup2(output, 2)
     with suppress(Exception):
         task()
-    _let_go_of_files(but=pipe.fileno())
-    pipe.send(None)
-    while pipe.poll(_IDLE_SECONDS):
-        task = pipe.recv()
-        with suppress(Exception):
-            contextvars.Context().run(task)
-        pipe.send(None)
+    _let_go_of_files(but={pipe.fileno() for pipe in pipes})
+    pipes.writing.send(None)
+    while pipes.reading.poll(_IDLE_SECONDS):
+        contextvars.Context().run(pipes.reading.recv())
+        pipes.writing.send(None)
 
 
-def _let_go_of_files(but: int) -> None:
+def _let_go_of_files(but: set[int]) -> None:
     """A pipe, a port or a lock that the parent closes must then be closed. Their numbers stay taken."""
     null = os.open(os.devnull, os.O_RDWR)
-    for number in set(map(int, os.listdir("/proc/self/fd"))) - {but, null}:
+    for number in set(map(int, os.listdir("/proc/self/fd"))) - {*but, null}:
         os.dup2(null, number, inheritable=number <= 2)
