@@ -92,7 +92,7 @@ def compile_safely(src: Any, target: Any, options: Any = None, **extra: Any) -> 
         kernel = _by_kept_child(compile_it)
     if kernel:
         return kernel
-    with _keeping(Child(compile_it)) as child:
+    with _keeping(Child(compile_it, stays=True)) as child:
         ending = _finish(child, src)
     if ending.crash:
         raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")

@@ -40,10 +40,10 @@ class Ending(NamedTuple):
 class Child:
     """A fork of this process, which starts on `task` at once. That task's exception is dropped.
 
-    An exception in a later task ends the child.
+    One that `stays` then takes further tasks, until one of them raises.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, *, stays: bool = False) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`wait` closes it)
         down, up = Pipes(*Pipe(duplex=False)), Pipes(*Pipe(duplex=False))
         self._pipes = Pipes(up.reading, down.writing)
@@ -55,7 +55,10 @@ class Child:
             self._pid = os.fork()
         if not self._pid:
             try:
-                _serve(task, Pipes(down.reading, up.writing), self._output.fileno())
+                own = Pipes(down.reading, up.writing)
+                _start(task, own, self._output.fileno())
+                if stays:
+                    _serve(own)
             finally:
                 os._exit(0)
         down.reading.close()
@@ -121,7 +124,7 @@ def run_in_children(tasks: Sequence[Task]) -> list[Ending]:
         return endings + [child.wait() for child in running]
 
 
-def _serve(task: Task, pipes: Pipes, output: int) -> None:
+def _start(task: Task, pipes: Pipes, output: int) -> None:
     global parent
     parent = pipes
     faulthandler.disable()
@@ -130,6 +133,9 @@ def _serve(task: Task, pipes: Pipes, output: int) -> None:
     os.dup2(output, 2)
     with suppress(Exception):
         task()
+
+
+def _serve(pipes: Pipes) -> None:
     _let_go_of_files(but={pipe.fileno() for pipe in pipes})
     pipes.writing.send(None)
     while pipes.reading.poll(_IDLE_SECONDS):
