@@ -42,7 +42,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
         with open(path, "rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
                 raise ValueError("it does not start as one does")
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        loaded = np.load(str(path), mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.memmap):  # only its header is used
             data = load_bytes(path)
             return _typed(np.ndarray(loaded.shape, loaded.dtype, data, loaded.offset, loaded.strides))

@@ -3,8 +3,10 @@
 Such a file has no dialect to find, and finding one takes ten times as long as reading a small file.
 """
 
+import io
 import re
 from functools import lru_cache
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,31 +21,34 @@ from .tables.dialect import SAMPLE_ROWS
 
 _HEADER = re.compile(rb"[\w ,.()/-]+\n")
 _FIRST_OF_NUMBERS = re.compile(rb"-?[0-9]+\.[0-9.,eE+-]+\n")  # without a point, 12,05 may be one number
+_NUMBER = rb"-?+[0-9]{1,15}+(?:\.[0-9]*+|)(?:[eE][-+]?+[0-9][0-9]?+|)"
+_WORD = rb"(?!(?i:nan?|inf(?:inity)?|null|none)[,\n])[A-Za-z][\w.-]*+"
 _ZEROS_AND_ENDS = bytes.maketrans(b"\neE", b",,,")  # after it, "0," is a zero that ends a number's digits
 _EVERY_OTHER_BIT = b"\x55"
 _LARGEST = 1e15  # a longer whole number may be an id, which a float would round
 _BINARY, _CAST, _TO_FLOAT64 = pa.binary(), pc.get_function("cast"), pc.CastOptions(pa.float64())
-_NO_COLUMNS = np.empty((0, 0))
 
 
 class PlainTable(NamedTuple):
+    """A file that starts and ends as a plain table does. Its cells have not been looked at."""
+
     names: tuple[str, ...]
-    values: Array  # float64, with a row for each of the file's
     rows: bytes  # as they were written
-    sampled: int  # bytes of the first rows, from which a column's padding is taken
+    has_header: bool
 
-    def first_cells(self) -> list[str]:
-        return self.rows[: self.sampled].decode().replace(",", " ").split()
+    def first_rows(self, height: int) -> bytes:
+        """The rows from which a column's padding is taken. There are `height` in all."""
+        sampled = SAMPLE_ROWS - self.has_header
+        return self.rows if height <= sampled else b"".join(islice(io.BytesIO(self.rows), sampled))
 
-    def widest_padding(self) -> Padding:
-        """The padding of all columns together. Most files have no number that may show any."""
-        marks = self.rows[: self.sampled].translate(_ZEROS_AND_ENDS)
-        if b"0," not in marks and b".0000" not in marks:
-            return Padding()
-        return Padding.shown_by(self.first_cells())
+    def has_plain_cells(self) -> bool:
+        """Whether each column holds only plain numbers, or only words. This is quicker than reading them."""
+        first = self.rows[: self.rows.index(b"\n")].split(b",")
+        are_words = tuple([cell[:1].isalpha() for cell in first])
+        return len(first) == len(self.names) and bool(_rows_of(are_words).fullmatch(self.rows))
 
 
-def read_plain(content: bytes) -> PlainTable | None:
+def find_plain(content: bytes) -> PlainTable | None:
     """Return None for any other content."""
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n")
@@ -54,28 +59,7 @@ def read_plain(content: bytes) -> PlainTable | None:
         names, rows = _names(top), content[len(top) :]
     if not (1 < len(names) <= MAX_COLUMNS and rows.endswith(b"\n")):
         return None
-    codes, width = np.frombuffer(rows, np.uint8), len(names)
-    ends = ((codes == ord(",")) | (codes == ord("\n"))).nonzero()[0]
-    if codes.take(ends).tobytes() != (b"," * (width - 1) + b"\n") * (ends.size // width):
-        return None
-    values = _numbers(rows, ends)
-    if values is None or np.count_nonzero(np.abs(values) < _LARGEST) < values.size:
-        return None
-    sampled = min((SAMPLE_ROWS - (rows is not content)) * width, ends.size)
-    return PlainTable(names, values.reshape(-1, width), rows, ends.item(sampled - 1) + 1)
-
-
-def _numbers(rows: bytes, ends: Array) -> Array | None:
-    """Parse the cells where they lie. Arrow sees each separator as a cell too, which is marked as empty."""
-    offsets = np.zeros(2 * ends.size + 1, np.int32)
-    offsets[1::2], offsets[2::2] = ends, ends + 1
-    buffers = map(pa.py_buffer, (_EVERY_OTHER_BIT * (ends.size // 4 + 1), offsets, rows))
-    cells = pa.Array.from_buffers(_BINARY, 2 * ends.size, list(buffers), ends.size)
-    try:
-        numbers = _CAST.call([cells], _TO_FLOAT64)
-    except pa.ArrowInvalid:
-        return None
-    return np.frombuffer(numbers.buffers()[1], np.float64, 2 * ends.size)[::2]
+    return PlainTable(names, rows, rows is not content)
 
 
 @lru_cache(maxsize=16)  # the files of a folder usually share their header
@@ -87,19 +71,53 @@ def _names(line: bytes) -> tuple[str, ...]:
     return names if len({*names}) == len(names) and all(map(is_word, names)) else ()
 
 
-def changed_columns(actual: bytes, expected: bytes) -> tuple[Array, Array, Padding] | None:
-    """Return the columns that differ, as the rows of two matrices, and the widest padding that any column shows.
+@lru_cache(maxsize=16)
+def _rows_of(are_words: tuple[bool, ...]) -> re.Pattern[bytes]:
+    """Return a pattern for rows that have words in these columns, and numbers in the others."""
+    runs = []
+    for is_of_words, columns in groupby(are_words):
+        cell = _WORD if is_of_words else _NUMBER
+        runs.append(b"%s(?:,%s){%d}+" % (cell, cell, len([*columns]) - 1))
+    return re.compile(rb"(?:%s\n)++" % b",".join(runs))
 
-    Return None unless both are plain tables with the same names and as many rows.
+
+def read_numbers(rows: bytes, width: int) -> Array | None:
+    """Return a float64 matrix, or None unless each row has `width` plain numbers.
+
+    The cells are parsed where they lie. Arrow sees each separator as a cell too, which is marked as empty.
     """
-    ours = read_plain(actual)
-    if ours and actual == expected:
-        return _NO_COLUMNS, _NO_COLUMNS, Padding()
-    theirs = read_plain(expected) if ours else None
-    if not (ours and theirs and ours.names == theirs.names and ours.values.shape == theirs.values.shape):
+    codes = np.frombuffer(rows, np.uint8)
+    ends = ((codes == ord(",")) | (codes == ord("\n"))).nonzero()[0]
+    if codes.take(ends).tobytes() != (b"," * (width - 1) + b"\n") * (ends.size // width):
         return None
-    left, right = ours.values.T.copy(), theirs.values.T.copy()
-    differ = (left != right).any(axis=1)
-    if np.count_nonzero(differ) < differ.size:
-        left, right = left[differ], right[differ]
-    return left, right, Padding(*map(max, ours.widest_padding(), theirs.widest_padding()))
+    offsets = np.zeros(2 * ends.size + 1, np.int32)
+    offsets[1::2], offsets[2::2] = ends, ends + 1
+    buffers = map(pa.py_buffer, (_EVERY_OTHER_BIT * (ends.size // 4 + 1), offsets, rows))
+    cells = pa.Array.from_buffers(_BINARY, 2 * ends.size, list(buffers), ends.size)
+    try:
+        numbers = _CAST.call([cells], _TO_FLOAT64)
+    except pa.ArrowInvalid:
+        return None
+    values = np.frombuffer(numbers.buffers()[1], np.float64, 2 * ends.size)[::2]
+    return values.reshape(-1, width) if np.count_nonzero(np.abs(values) < _LARGEST) == values.size else None
+
+
+def cells_of(rows: bytes) -> list[str]:
+    return rows.decode().replace(",", " ").split()
+
+
+def changed_columns(actual: PlainTable, expected: PlainTable) -> tuple[Array, Padding] | None:
+    """Return the columns that differ, by column, side and row; and the widest padding that any column shows.
+
+    Return None unless both hold plain numbers, with the same names and as many rows.
+    """
+    width, height = len(expected.names), expected.rows.count(b"\n")
+    values = read_numbers(actual.rows + expected.rows, width) if actual.names == expected.names else None
+    if values is None or len(values) != 2 * height:
+        return None
+    columns = values.T.copy().reshape(width, 2, height)
+    sample = actual.first_rows(height) + expected.first_rows(height)
+    marks = sample.translate(_ZEROS_AND_ENDS)
+    may_show_padding = b"0," in marks or b".0000" in marks  # most files have no such number
+    differ = (columns[:, 0] != columns[:, 1]).any(axis=1)
+    return columns[differ], Padding.shown_by(cells_of(sample)) if may_show_padding else Padding()

@@ -76,20 +76,20 @@ def _sampled(size: int, unequal: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def evident_types(actual: Array, expected: Array, padding: Padding) -> list[str] | None:
+def evident_types(columns: Array, padding: Padding) -> list[str] | None:
     """Return for each column a type whose limits are no wider than those that `infer_printing` would lead to.
 
-    The matrices have a row of finite values for each column, and it differs somewhere. `padding` is at least any
-    column's own. Return None if a column may hold counts, or has too few digits to show its type's rounding.
+    `columns` holds finite values by column, side and row, and each column differs somewhere. `padding` is at least
+    any column's own. Return None if a column may hold counts.
     """
-    unequal = actual != expected
-    firsts = [expected.item(*place) for place in enumerate(unequal.argmax(axis=1).tolist())]
-    if any(value.is_integer() or _has_at_most(5, value) for value in firsts):
+    unequal = columns[:, 0] != columns[:, 1]
+    firsts = unequal.argmax(axis=1).tolist()
+    if any(columns.item(column, 1, row).is_integer() for column, row in enumerate(firsts)):
         return None
-    if actual.shape[1] > _LONG:
+    if columns.shape[2] > _LONG:
         chosen = np.array([np.resize(_sampled(row.size, row.nonzero()[0]), 2 * _SAMPLE) for row in unequal])
-        actual, expected = np.take_along_axis(actual, chosen, 1), np.take_along_axis(expected, chosen, 1)
-    values = np.concatenate([actual, expected], axis=1)
+        columns = np.take_along_axis(columns, chosen[:, None], 2)
+    values = columns.reshape(len(columns), -1)
     singles = values.astype(np.float32)
     exponents = np.floor(np.log10(np.abs(singles))).astype(np.int32)
     agree = singles == values
@@ -99,16 +99,7 @@ def evident_types(actual: Array, expected: Array, padding: Padding) -> list[str]
         agree |= np.rint(singles * scales) / scales == values
         if np.count_nonzero(agree) == agree.size:
             return ["float32"] * len(values)
-    are_single = agree.all(axis=1).tolist()
-    if any(
-        not is_single and _has_at_most(14, value) for is_single, value in zip(are_single, firsts, strict=True)
-    ):
-        return None
-    return ["float32" if is_single else "float64" for is_single in are_single]
-
-
-def _has_at_most(digits: int, value: float) -> bool:
-    return float(f"{value:.{digits}g}") == value
+    return ["float32" if is_single else "float64" for is_single in agree.all(axis=1).tolist()]
 
 
 def _moved_one_way(actual: Array, expected: Array, unequal: Array) -> bool:

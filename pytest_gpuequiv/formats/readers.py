@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -133,28 +132,23 @@ def _reader_by_content(path: Path) -> Reader | None:
     return None
 
 
-def small_contents(path: str | os.PathLike[str], suffix: str) -> bytes | None:
-    """Return the bytes of a small, regular ".csv" or ".json" file that has this suffix and our own reader."""
+def small_contents(path: str, suffix: str) -> bytes | None:
+    """Return the bytes of a small ".csv" or ".json" file that has this suffix and our own reader."""
     if (
         suffix not in _OWN_READERS
-        or not str(path).endswith(suffix)
+        or not path.endswith(suffix)
         or _readers.get(suffix) is not _OWN_READERS[suffix]
     ):
         return None
+    if path.count(".") > 1 and path[path.rindex(".", 0, -len(suffix)) :].lower() in _readers:
+        return None  # a reader was registered for its last two suffixes, such as ".trace.json"
     try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode) or status.st_size > _SMALL or _has_longer_suffix(str(path)):
-            return None
-        file = os.open(path, os.O_RDONLY)
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            size = os.lseek(file, 0, os.SEEK_END)  # a pipe refuses this
+            content = os.pread(file, size + 1, 0) if size <= _SMALL else b""
+        finally:
+            os.close(file)
     except OSError:  # its reader names the cause
         return None
-    try:
-        content = os.read(file, status.st_size + 1)
-    finally:
-        os.close(file)
-    return content if len(content) == status.st_size else None
-
-
-def _has_longer_suffix(path: str) -> bool:
-    """Whether a reader was registered for its last two suffixes, such as ".trace.json"."""
-    return "." + ".".join(path.lower().rsplit(".", 2)[1:]) in _readers and path.count(".") > 1
+    return content if len(content) == size else None

@@ -132,14 +132,14 @@ def _compare_folders(
     actual: Path, expected: Path, reruns: Sequence[Path], book: OptionBook, given: Given
 ) -> Comparison:
     ours, theirs = files_under(actual), files_under(expected)
-    parts = []
+    folders, parts = [f"{folder}/" for folder in (actual, expected, *reruns)], []
     with judging_parts(len(theirs)):
         for name in sorted(ours | theirs, key=natural_order):
             options = book.for_output([name, name.rpartition("/")[2]], given, alone=False)
             if options is None:
                 continue
             if name in ours and name in theirs:
-                paths = [f"{folder}/{name}" for folder in (actual, expected, *reruns)]
+                paths = [folder + name for folder in folders]
                 part = compare_file(paths[0], paths[1], paths[2:], options)
             else:
                 options.take_all()

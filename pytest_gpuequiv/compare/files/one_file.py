@@ -24,6 +24,7 @@ from .quick import quick_pass
 from .raw import compare_bytes, compare_unknown, read_raw
 from .trees import compare_trees
 
+_PATH = str, os.PathLike
 _BYTES = "binary of an unknown kind, which is compared as bytes unless it is given a dtype"
 
 
@@ -39,16 +40,14 @@ def compare_file(
 
     `as_table` reads any text as a table.
     """
-    if not (options.settings or reruns or as_table) and isinstance(expected, str | os.PathLike):
-        suffix = "." + os.fspath(actual).rpartition(".")[2]
-        left, right = small_contents(actual, suffix), small_contents(expected, suffix)
+    if not (options.settings or reruns or as_table) and isinstance(expected, _PATH):
+        suffix = "." + str(actual).rpartition(".")[2]
+        left, right = small_contents(str(actual), suffix), small_contents(os.fspath(expected), suffix)
         if left and right and (result := quick_pass(left, right, is_csv=suffix == ".csv")):
             options.kind = "a table" if suffix == ".csv" else "JSON"
             return result
     actual = Path(actual)
-    sides = [
-        Path(side) if isinstance(side, str | os.PathLike) else side for side in (actual, expected, *reruns)
-    ]
+    sides = [Path(side) if isinstance(side, _PATH) else side for side in (actual, expected, *reruns)]
     files = [side for side in sides if isinstance(side, Path)]
     reader = _common_reader(files[:2], options)
     if reader is None and options.has("dtype"):

@@ -3,50 +3,42 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ...formats.json_files import parse_json
-from ...formats.printing import evident_types
 from ...formats.tree import MAX_DEPTH
-from ..close.column import compare_column
 from ..defaults import has_defaults
-from ..precision import epsilon_of, epsilons_of
+from ..quantities.near import NEAR, passing_gap
 from ..result import Comparison, Measure, lazy_pass
 from .parts import CHECK
 
-# Values that are each within this share of their own size pass, however they are grouped into columns.
-_NEAR = {name: epsilons_of(name).gain * 2 / 3 * epsilon_of(name) for name in ("float32", "float64")}
+_SAME_TABLES = Comparison(CHECK, "identical", "table")
 
 
 def quick_pass(actual: bytes, expected: bytes, *, is_csv: bool) -> Comparison | None:
-    if actual != expected and has_defaults(*_NEAR):
+    if actual != expected and has_defaults(*NEAR):
         return None
     if is_csv:
         return _pass_of_tables(actual, expected)
-    gap = _largest_gap(parse_json(actual), parse_json(expected), 0)
-    if not 0 <= gap <= _NEAR["float64"]:
+    theirs = parse_json(expected)
+    gap = _largest_gap(theirs if actual == expected else parse_json(actual), theirs, 0)
+    if not 0 <= gap <= NEAR["float64"]:
         return None
     return lazy_pass(CHECK, not gap, "JSON", lambda: [Measure("largest relative gap", gap)])
 
 
 def _pass_of_tables(actual: bytes, expected: bytes) -> Comparison | None:
-    from ...formats.plain_tables import changed_columns  # it imports pyarrow, which is slow
+    from ...formats.plain_tables import changed_columns, find_plain  # it imports pyarrow, which is slow
 
-    if not (changed := changed_columns(actual, expected)):
+    theirs = find_plain(expected)
+    if theirs and actual == expected:
+        return _SAME_TABLES if theirs.has_plain_cells() else None
+    ours = find_plain(actual)
+    if not (ours and theirs and (changed := changed_columns(ours, theirs))):
         return None
-    ours, theirs, padding = changed
-    if not len(ours):
-        return lazy_pass(CHECK, True, "table", tuple)
-    if not (types := evident_types(ours, theirs, padding)):
+    if not len(changed[0]):
+        return _SAME_TABLES
+    if (gap := passing_gap(*changed)) is None:
         return None
-    gaps = np.abs(ours - theirs)
-    are_far = (gaps > np.abs(theirs) * [[_NEAR[name]] for name in types]).any(axis=1)
-    for place in are_far.nonzero()[0]:
-        result = compare_column(ours[place], theirs[place], dtype=types[place])
-        if not result.passed or result.notes:
-            return None
-    largest = gaps.max()
-    return lazy_pass(CHECK, False, "table", lambda: [Measure("largest gap", largest)])
+    return lazy_pass(CHECK, False, "table", lambda: [Measure("largest gap", gap)])
 
 
 def _largest_gap(actual: Any, expected: Any, depth: int) -> float:

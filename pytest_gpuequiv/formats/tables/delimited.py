@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from ..decoding import LINE_LIMIT, BadLineError, Text
 from ..digits import Padding
-from ..plain_tables import PlainTable, read_plain
+from ..plain_tables import cells_of, find_plain, read_numbers
 from .buffers import arrow_array, arrow_copy, strings, values_of
 from .cells import MISSING, BadCell, convert, is_word, may_be_rounded, may_have_overflowed, null_where
 from .dialect import SAMPLE_ROWS, Dialect, count_fields, find_dialect, shows_decimal_comma
@@ -35,8 +35,9 @@ def thread_count(most: int) -> int:
 
 def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
     """The table in a file's text. What stands above the data is blanked in place, to spare a copy."""
-    if len(whole) < _TINY and options == ReadOptions() and (plain := read_plain(bytes(whole))):
-        return _plain_table(plain)
+    plain = _plain_table(bytes(whole)) if len(whole) < _TINY and options == ReadOptions() else None
+    if plain is not None:
+        return plain
     require_closed_quotes(whole)
     dialect = find_dialect(whole, options)
     require_columns("text", options.text, dialect.names)
@@ -58,11 +59,14 @@ def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
     return mark_open_ended(table)
 
 
-def _plain_table(plain: PlainTable) -> pa.Table:
+def _plain_table(content: bytes) -> pa.Table | None:
+    plain = find_plain(content)
+    if plain is None or (numbers := read_numbers(plain.rows, len(plain.names))) is None:
+        return None
     width, spellings = len(plain.names), plain.rows.replace(b",", b" ").split()
-    first_cells = plain.first_cells()
+    first_cells = cells_of(plain.first_rows(len(numbers)))
     fields, columns = [], []
-    for place, (name, values) in enumerate(zip(plain.names, plain.values.T, strict=True)):
+    for place, (name, values) in enumerate(zip(plain.names, numbers.T, strict=True)):
         is_whole = b"".join(spellings[place::width]).translate(None, b"+-").isdigit()
         columns.append(arrow_array(values.astype(np.int64) if is_whole else values))
         fields.append(printed_field(name, columns[-1].type, first_cells[place::width]))
