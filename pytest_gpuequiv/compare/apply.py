@@ -1,6 +1,5 @@
 """Calls a check, ours or the user's, and turns its answer into a `Comparison`."""
 
-import filecmp
 import inspect
 import numbers
 import traceback
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.arrays import framework_of, to_numpy
+from ..formats.decoding import same_bytes
 from ..formats.tree import leaves, pairs
 from .elements import slabs
 from .noise.prediction import like
@@ -120,7 +120,7 @@ def same_bits(first: Any, second: Any) -> bool:
 
 def _same_leaf(first: Any, second: Any) -> bool:
     if isinstance(first, Path) and isinstance(second, Path):
-        return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
+        return first.is_file() and second.is_file() and same_bytes(first, second)
     if framework_of(first) and framework_of(second):
         left, right = to_numpy(first), to_numpy(second)
         if (left.dtype, left.shape) != (right.dtype, right.shape):

@@ -42,10 +42,16 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
         with open(path, "rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
                 raise ValueError("it does not start as one does")
-        loaded = np.load(str(path), mmap_mode="r", allow_pickle=False)
+        mode: Any = "r" if path.stat().st_size >= _MAP_FROM else None
+        try:
+            loaded = np.load(str(path), mmap_mode=mode, allow_pickle=False)
+        except MemoryError:
+            raise ValueError("it is far smaller than its header says") from None
         if isinstance(loaded, np.memmap):  # only its header is used
             data = load_bytes(path)
             return _typed(np.ndarray(loaded.shape, loaded.dtype, data, loaded.offset, loaded.strides))
+        if isinstance(loaded, np.ndarray):
+            return _typed(loaded)
         with loaded:
             members = loaded.zip.infolist()
             require_items_fit(len(members), "arrays")

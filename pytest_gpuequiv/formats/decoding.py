@@ -58,6 +58,17 @@ def read_start(path: Path, size: int) -> bytes:
         return bytes(stream.read(size))
 
 
+def same_bytes(first: Path, second: Path) -> bool:
+    """Unlike `filecmp.cmp`, it remembers no answer, which a file that is soon written again would outdate."""
+    if first.stat().st_size != second.stat().st_size:
+        return False
+    with first.open("rb") as ours, second.open("rb") as theirs:
+        while block := ours.read(_CHUNK):
+            if block != theirs.read(_CHUNK):
+                return False
+    return True
+
+
 def is_blank_file(path: Path) -> bool:
     start = read_start(path, _BLANK)
     return len(start) < _BLANK and not start.decode(json.detect_encoding(start), "replace").strip()

@@ -6,6 +6,7 @@ its own step: 2.5 may be exact, or 2.50000 as %g prints it. The step is therefor
 """
 
 import math
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -85,13 +86,8 @@ class Digits(NamedTuple):
         return f"{self.decimals} decimals"
 
 
-class _Spelling(NamedTuple):
-    """The shortest spelling of a value. 0.0125 has the `length` 3, 4 `places`, and the `last` digit 5."""
-
-    value: float
-    length: int
-    places: int
-    last: str
+# A value, and of its shortest spelling the length, the places and the last digit: (0.0125, 3, 4, "5").
+_Spelling = tuple[float, int, int, str]
 
 
 class PrintedSample:
@@ -99,12 +95,14 @@ class PrintedSample:
 
     def __init__(self, values: Iterable[float], padding: Padding) -> None:
         self._padding = padding
-        self._spellings = [_shortest(size) for size in set(map(abs, values)) if 0 < size < math.inf]
+        spellings = [_shortest(size) for size in set(map(abs, values)) if 0 < size < math.inf]
+        self._sizes, self._lengths, self._places, self._lasts = (
+            zip(*spellings, strict=True) if spellings else [()] * 4
+        )
 
     def digits(self) -> Digits:
         """Infer the rounding. Values that are short only because they are round are taken to have six digits."""
-        lengths = [each.length for each in self._spellings]
-        places = [each.places for each in self._spellings]
+        lengths, places = self._lengths, self._places
         longest = max([self._padding.digits, *lengths])
         deepest = max([self._padding.decimals, *places])
         by_length, by_place = self._endings(lengths, longest), self._endings(places, deepest)
@@ -118,7 +116,7 @@ class PrintedSample:
         if self._padding.digits or shows_rounding(by_length):
             significant = longest
         if self._padding.decimals and not self._padding.digits and self._padding_is_a_format(deepest):
-            whole_digits = max((each.length - each.places for each in self._spellings), default=0)
+            whole_digits = max(map(operator.sub, lengths, places), default=0)
             if not by_length or by_place:  # otherwise the digits are fixed and the point moves, as with %#g
                 significant = max(longest, whole_digits + deepest)
             return Digits(significant, deepest, varied)
@@ -126,26 +124,28 @@ class PrintedSample:
 
     def _endings(self, counts: Sequence[int], most: int) -> set[str]:
         """Return the last digits of the values that reach that count, if most do."""
-        endings = [each.last for each, count in zip(self._spellings, counts, strict=True) if count == most]
+        endings = [last for last, count in zip(self._lasts, counts, strict=True) if count == most]
         return set(endings) if len(endings) >= _FULL_SHARE * len(counts) else set()
 
     def _padding_is_a_format(self, deepest: int) -> bool:
         """A lone 0.010 against 0.011 is too far apart to put down to printing. What %f prints never is."""
-        shown = max((each.length - each.places + deepest for each in self._spellings), default=0)
-        return (
-            shown >= _FEWEST_DIGITS - 1 or len(self._spellings) >= _FEWEST_PADDED or deepest >= _USUAL_DIGITS
-        )
+        shown = max(map(operator.sub, self._lengths, self._places), default=-deepest) + deepest
+        return shown >= _FEWEST_DIGITS - 1 or len(self._sizes) >= _FEWEST_PADDED or deepest >= _USUAL_DIGITS
 
     def could_be_float32(self) -> bool:
         """Whether each value is some float32, rounded to as many digits as it was printed with."""
         with np.errstate(over="ignore"):
-            singles = np.array([each.value for each in self._spellings], np.float32).tolist()
-        for each, single in zip(self._spellings, singles, strict=True):
-            length = max(each.length, self._padding.digits)
-            spelling = f"{single:.{length}g}"
-            if self._padding.decimals and self._padding.decimals - each.places > length - each.length:
-                spelling = f"{single:.{self._padding.decimals}f}"
-            if float(spelling) != each.value:
+            singles = np.array(self._sizes, np.float32).tolist()
+        decimals, digits = self._padding
+        for size, length, places, single in zip(
+            self._sizes, self._lengths, self._places, singles, strict=True
+        ):
+            shown = digits if digits > length else length
+            if decimals and decimals - places > shown - length:
+                spelling = f"{single:.{decimals}f}"
+            else:
+                spelling = f"{single:.{shown}g}"
+            if float(spelling) != size:
                 return False
         return True
 
@@ -155,7 +155,7 @@ def _shortest(value: float) -> _Spelling:
     whole, _, fraction = mantissa.partition(".")
     digits = (whole + fraction).rstrip("0")
     places = len(digits) - len(whole) - (int(exponent) if exponent else 0)
-    return _Spelling(value, len(digits.lstrip("0")), places, digits[-1])
+    return value, len(digits.lstrip("0")), places, digits[-1]
 
 
 def padded_spellings(line: str) -> dict[float, str]:

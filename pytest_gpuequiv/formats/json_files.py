@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .decoding import read_start, read_text
+from .decoding import read_start, read_text, same_bytes
 from .digits import Padding
 from .errors import PastLimit, reading
 from .limits import TOO_DEEP
@@ -140,8 +140,11 @@ class _PaddedFloat(float):
 
 def read_json(paths: Sequence[Path], named: Collection[str]) -> list[Document] | None:
     """Return None unless each file is one JSON object or list whose keys are unique."""
-    documents = []
+    documents: list[Document] = []
     for path in paths:
+        if documents and same_bytes(paths[0], path):
+            documents.append(documents[0])
+            continue
         with reading(path, (ValueError,)):
             start = read_start(path, 256)
             value = _parse(path) if b"{" in start or b"[" in start or start.isspace() else None

@@ -21,7 +21,8 @@ from .tables.dialect import SAMPLE_ROWS
 
 _HEADER = re.compile(rb"[\w ,.()/-]+\n")
 _FIRST_OF_NUMBERS = re.compile(rb"-?[0-9]+\.[0-9.,eE+-]+\n")  # without a point, 12,05 may be one number
-_NUMBER = rb"-?+[0-9]{1,15}+(?:\.[0-9]*+|)(?:[eE][-+]?+[0-9][0-9]?+|)"
+_ONE_DIGIT = bytes.maketrans(b"123456789", b"0" * 9)  # a pattern finds one byte sooner than any of ten
+_NUMBER = rb"-?+0{1,15}+(?:\.0*+|)(?:[eE][-+]?+00?+|)"
 _WORD = rb"(?!(?i:nan?|inf(?:inity)?|null|none)[,\n])[A-Za-z][\w.-]*+"
 _ZEROS_AND_ENDS = bytes.maketrans(b"\neE", b",,,")  # after it, "0," is a zero that ends a number's digits
 _EVERY_OTHER_BIT = b"\x55"
@@ -45,7 +46,9 @@ class PlainTable(NamedTuple):
         """Whether each column holds only plain numbers, or only words. This is quicker than reading them."""
         first = self.rows[: self.rows.index(b"\n")].split(b",")
         are_words = tuple([cell[:1].isalpha() for cell in first])
-        return len(first) == len(self.names) and bool(_rows_of(are_words).fullmatch(self.rows))
+        if len(first) != len(self.names):
+            return False
+        return bool(_rows_of(are_words).fullmatch(self.rows.translate(_ONE_DIGIT)))
 
 
 def find_plain(content: bytes) -> PlainTable | None:
@@ -120,4 +123,6 @@ def changed_columns(actual: PlainTable, expected: PlainTable) -> tuple[Array, Pa
     marks = sample.translate(_ZEROS_AND_ENDS)
     may_show_padding = b"0," in marks or b".0000" in marks  # most files have no such number
     differ = (columns[:, 0] != columns[:, 1]).any(axis=1)
-    return columns[differ], Padding.shown_by(cells_of(sample)) if may_show_padding else Padding()
+    if np.count_nonzero(differ) < width:
+        columns = columns[differ]
+    return columns, Padding.shown_by(cells_of(sample)) if may_show_padding else Padding()

@@ -9,6 +9,7 @@ import numpy as np
 from .arrays import Array
 from .digits import ALL_DIGITS, Digits, Padding, PrintedSample
 
+CHANCE = 4  # standard deviations of the bias that printing leaves by chance
 _SAMPLE = 64  # values from all over a column, and as many that differ, from which its digits are inferred
 _LONG = 1000  # values of a column. Testing fewer is quicker than sampling them
 _LARGEST_COUNT = 2**24  # past it, every float32 is a whole number
@@ -80,11 +81,12 @@ def evident_types(columns: Array, padding: Padding) -> list[str] | None:
     """Return for each column a type whose limits are no wider than those that `infer_printing` would lead to.
 
     `columns` holds finite values by column, side and row, and each column differs somewhere. `padding` is at least
-    any column's own. Return None if a column may hold counts.
+    any column's own. Return None if a column may hold counts, or if its last digit is coarser than its type's
+    rounding and so many values differ that they could show a bias.
     """
     unequal = columns[:, 0] != columns[:, 1]
-    firsts = unequal.argmax(axis=1).tolist()
-    if any(columns.item(column, 1, row).is_integer() for column, row in enumerate(firsts)):
+    firsts = [columns.item(column, 1, row) for column, row in enumerate(unequal.argmax(axis=1).tolist())]
+    if any(map(float.is_integer, firsts)):
         return None
     if columns.shape[2] > _LONG:
         chosen = np.array([np.resize(_sampled(row.size, row.nonzero()[0]), 2 * _SAMPLE) for row in unequal])
@@ -98,8 +100,15 @@ def evident_types(columns: Array, padding: Padding) -> list[str] | None:
         scales = _POWERS_OF_TEN.take(np.maximum(places, padding.decimals), mode="clip")
         agree |= np.rint(singles * scales) / scales == values
         if np.count_nonzero(agree) == agree.size:
-            return ["float32"] * len(values)
-    return ["float32" if is_single else "float64" for is_single in agree.all(axis=1).tolist()]
+            are_single = [True] * len(values)
+            break
+    else:
+        are_single = agree.all(axis=1).tolist()
+    for column, (first, is_single) in enumerate(zip(firsts, are_single, strict=True)):
+        is_coarse = float(f"{first:.{5 if is_single else 14}g}") == first
+        if is_coarse and np.count_nonzero(unequal[column]) > CHANCE**2:
+            return None
+    return ["float32" if is_single else "float64" for is_single in are_single]
 
 
 def _moved_one_way(actual: Array, expected: Array, unequal: Array) -> bool:

@@ -103,7 +103,7 @@ def register_reader(suffixes: str | Iterable[str], read: Callable[[Path], Any]) 
 
 def reader_of(path: Path) -> Reader | None:
     """By a file's last two suffixes, its last, or else its content. None for binary data of an unknown kind."""
-    if path.exists() and not path.is_file():
+    if not path.is_file() and path.exists():
         raise ValueError(f"{path}: it is a folder, a pipe or a device, not a file")
     last_two = "".join(path.suffixes[-2:])
     return _readers.get(last_two.lower()) or _readers.get(path.suffix.lower()) or _reader_by_content(path)

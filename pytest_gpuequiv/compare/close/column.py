@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...formats.arrays import Array
+from ...formats.printing import CHANCE
 from ..defaults import validate_options
 from ..result import Comparison
 from .check import Leaf
 from .floats import warn_if_weak
 from .operands import Source
-
-_CHANCE = 4  # standard deviations of the bias that printing leaves by chance
 
 
 def compare_column(
@@ -75,9 +74,9 @@ def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:
     steps, count = np.divide(explained, lost, out=explained, where=printed), np.count_nonzero(printed)
     offset, gain = steps.sum() / count, np.sum(steps * np.sign(expected), where=printed) / count
     share = max(offset, gain, key=abs)
-    if abs(share) > _CHANCE * math.sqrt(abs(share) / count):
+    if abs(share) > CHANCE * math.sqrt(abs(share) / count):
         # Equal values round alike, so only distinct ones are evidence.
-        chance = _CHANCE * math.sqrt(np.abs(steps).sum() / count / np.unique(expected[printed]).size)
+        chance = CHANCE * math.sqrt(np.abs(steps).sum() / count / np.unique(expected[printed]).size)
         direction = 1 if share == offset else np.sign(expected)
         gaps += math.copysign(max(abs(share) - chance, 0), share) * direction * lost
     return np.where(kept, actual, np.add(expected, gaps, out=gaps))

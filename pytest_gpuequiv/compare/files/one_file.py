@@ -1,6 +1,5 @@
 """Finds what kind two files are, opens them, and hands them to the comparison for that kind, or to another check."""
 
-import filecmp
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -11,6 +10,7 @@ import numpy as np
 
 from ...formats import readers
 from ...formats.arrays import StoredArray
+from ...formats.decoding import same_bytes
 from ...formats.errors import CannotOpen
 from ...formats.readers import Reader, reader_of, small_contents
 from ..apply import compare_values
@@ -47,7 +47,7 @@ def compare_file(
             options.kind = "a table" if suffix == ".csv" else "JSON"
             return result
     actual = Path(actual)
-    sides = [Path(side) if isinstance(side, _PATH) else side for side in (actual, expected, *reruns)]
+    sides = [actual, *(Path(side) if isinstance(side, _PATH) else side for side in (expected, *reruns))]
     files = [side for side in sides if isinstance(side, Path)]
     reader = _common_reader(files[:2], options)
     if reader is None and options.has("dtype"):
@@ -80,7 +80,7 @@ def _compare_arrays(sides: Sequence[Any], reader: Reader, options: OutputOptions
         try:
             ours, theirs, *others = (stack.enter_context(_opened(side, reader)) for side in sides)
         except CannotOpen:
-            if not (isinstance(sides[1], Path) and filecmp.cmp(sides[0], sides[1], shallow=False)):
+            if not (isinstance(sides[1], Path) and same_bytes(sides[0], sides[1])):
                 raise
             options.take_all()
             return Comparison(CHECK, "identical", reader.kind)
@@ -106,8 +106,9 @@ def _opened(side: Any, common: Reader) -> AbstractContextManager[Any]:
     """What a side holds. A file has its own reader if that gives arrays too, as NetCDF 3's does beside NetCDF 4's."""
     if not isinstance(side, os.PathLike):
         return nullcontext(side)
-    own = reader_of(Path(side))
-    return (common if own is None or own in (readers.TEXT, readers.TABLE) else own).open(Path(side))
+    path = side if isinstance(side, Path) else Path(side)
+    own = reader_of(path)
+    return (common if own is None or own in (readers.TEXT, readers.TABLE) else own).open(path)
 
 
 def apply_to_files(

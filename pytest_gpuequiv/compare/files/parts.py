@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..defaults import MANY_PARTS
-from ..result import Comparison, combine
+from ..result import Comparison, Verdict, combine
 from ..wording import NOTHING
 
 CHECK = "assert_files_close"
@@ -18,12 +18,12 @@ _BLANK = re.compile(rf"{NOTHING}: (it is a link|(both|every|the output) .*(empty
 def gather(parts: list[Comparison]) -> Comparison:
     """A part that is empty on both sides is only noted, as long as another held something to compare."""
     if not all(map(is_blank, parts)):
-        parts = [_as_noted(part) if is_blank(part) else part for part in parts]
-    if sum(part.passed for part in parts) > MANY_PARTS:
-        quiet = [part for part in parts if part.passed and not part.notes]
+        parts = [_as_noted(part) if part.findings and is_blank(part) else part for part in parts]
+    passed = [part for part in parts if part.passed]
+    if len(passed) > MANY_PARTS:
         parts = [part for part in parts if part.notes or not part.passed]
-        if quiet:
-            verdict = combine(CHECK, quiet).verdict
+        if quiet := [part.verdict for part in passed if not part.notes]:
+            verdict: Verdict = "close" if "close" in quiet else "identical"
             parts.append(Comparison(CHECK, verdict, path=f"{len(quiet):,} others"))
     return combine(CHECK, parts)
 

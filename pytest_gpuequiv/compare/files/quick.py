@@ -3,24 +3,30 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ...formats.json_files import parse_json
+from ...formats.printing import evident_types
 from ...formats.tree import MAX_DEPTH
+from ..close.column import compare_column
 from ..defaults import has_defaults
-from ..quantities.near import NEAR, passing_gap
+from ..precision import epsilon_of, epsilons_of
 from ..result import Comparison, Measure, lazy_pass
 from .parts import CHECK
 
+# Values that are each within this share of their own size pass, however they are grouped into columns.
+_NEAR = {name: epsilons_of(name).gain * 2 / 3 * epsilon_of(name) for name in ("float32", "float64")}
 _SAME_TABLES = Comparison(CHECK, "identical", "table")
 
 
 def quick_pass(actual: bytes, expected: bytes, *, is_csv: bool) -> Comparison | None:
-    if actual != expected and has_defaults(*NEAR):
+    if actual != expected and has_defaults(*_NEAR):
         return None
     if is_csv:
         return _pass_of_tables(actual, expected)
     theirs = parse_json(expected)
     gap = _largest_gap(theirs if actual == expected else parse_json(actual), theirs, 0)
-    if not 0 <= gap <= NEAR["float64"]:
+    if not 0 <= gap <= _NEAR["float64"]:
         return None
     return lazy_pass(CHECK, not gap, "JSON", lambda: [Measure("largest relative gap", gap)])
 
@@ -34,11 +40,22 @@ def _pass_of_tables(actual: bytes, expected: bytes) -> Comparison | None:
     ours = find_plain(actual)
     if not (ours and theirs and (changed := changed_columns(ours, theirs))):
         return None
-    if not len(changed[0]):
+    columns, padding = changed
+    if not len(columns):
         return _SAME_TABLES
-    if (gap := passing_gap(*changed)) is None:
+    if not (types := evident_types(columns, padding)):
         return None
-    return lazy_pass(CHECK, False, "table", lambda: [Measure("largest gap", gap)])
+    gaps = np.abs(columns[:, 0] - columns[:, 1])
+    near = np.abs(columns[:, 1]) * [[_NEAR[name]] for name in types]
+    far = (gaps > near).any(axis=1).nonzero()[0]
+    if far.size and (gaps.max(axis=1) > 2 * near.max(axis=1)).any():
+        return None  # it is likely to fail, and explaining that would be slow
+    for place in far:
+        result = compare_column(*columns[place], dtype=types[place])
+        if not result.passed or result.notes:
+            return None
+    largest = gaps.item(gaps.argmax())
+    return lazy_pass(CHECK, False, "table", lambda: [Measure("largest gap", largest)])
 
 
 def _largest_gap(actual: Any, expected: Any, depth: int) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...formats.decoding import blank_lines, is_blank_file
+from ...formats.decoding import blank_lines, is_blank_file, same_bytes
 from ...formats.tables import read_table
 from ...formats.tables.sources import load
 from ...formats.xml_records import WITHIN
@@ -31,7 +31,9 @@ def compare_table_files(
     if all(isinstance(side, Path) and is_blank_file(side) for side in (actual, expected)):
         options.take_all(only_own=True)
         return Draft(CHECK, "table").fail(f"{NOTHING}: both files are empty.")
-    ours, theirs = read_table_file(actual, options), read_table_file(expected, options)
+    ours = theirs = read_table_file(actual, options)
+    if not (isinstance(expected, Path) and same_bytes(actual, expected)):
+        theirs = read_table_file(expected, options)
     sources: Sequence[Any] = reruns  # the check reads them one at a time
     if options.has("ignore_lines"):
         sources = [read_table_file(rerun, options) for rerun in reruns]

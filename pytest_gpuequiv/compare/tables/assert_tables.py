@@ -161,7 +161,8 @@ def _compare(actual: pa.Table, expected: pa.Table, plan: TablePlan) -> Compariso
     paired = plan.paired(shared)
     if not (paired or plan.aggregates or plan.key):
         raise ValueError(f"ignore={list(plan.ignore)!r} leaves no column to compare")
-    unpaired = [name for name in shared if name not in {*paired, *plan.key}]
+    used = {*paired, *plan.key}
+    unpaired = [name for name in shared if name not in used]
     unjudged = [name for name in unpaired if name not in plan.aggregates]
     if unjudged:
         draft.notes.append(f"not compared: {listed(unjudged, _NAMED)}.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,8 @@ from .rows import contains, numbered_rows, require_closed_quotes, split_fields, 
 _FAST_BLOCK = 2 << 20  # bytes that pyarrow gives a thread. Larger blocks are slower, but fit longer rows
 _PIECE = 32 << 20  # bytes copied for pyarrow at a time, so that the text is not in memory twice
 _SMALL = 1 << 18  # bytes of a file that is read sooner without threads
-_TINY = 1 << 16  # and without pyarrow's reader
+_TINY = 2000  # rows of a plain file that is read sooner without pyarrow's reader
+_LARGEST_PLAIN = 4 << 20  # bytes
 _GUESSES = 4  # each wrong guess at the types costs up to one pass over the file
 _TOP_BYTES = 1 << 18  # thousands of rows: enough to tell a column of text
 _ENOUGH_ROWS = 20  # to tell by its length that the last value is cut
@@ -35,7 +36,8 @@ def thread_count(most: int) -> int:
 
 def read_delimited(whole: bytearray, options: ReadOptions) -> pa.Table:
     """The table in a file's text. What stands above the data is blanked in place, to spare a copy."""
-    plain = _plain_table(bytes(whole)) if len(whole) < _TINY and options == ReadOptions() else None
+    is_small = len(whole) < _LARGEST_PLAIN and whole.count(b"\n") < _TINY
+    plain = _plain_table(bytes(whole)) if is_small and options == ReadOptions() else None
     if plain is not None:
         return plain
     require_closed_quotes(whole)
@@ -168,13 +170,14 @@ def _convert_text(table: pa.Table, dialect: Dialect, options: ReadOptions, top: 
     texts = {field.name: table[field.name] for field in table.schema if field.type == pa.string()}
     texts = {name: cells for name, cells in texts.items() if name not in options.text}
     decimal = dialect.decimal or _late_decimal_comma(texts, dialect)
-    with ThreadPoolExecutor(thread_count(8)) as pool:
-        converted = {name: pool.submit(convert, name, cells, decimal, top) for name, cells in texts.items()}
+    arguments = texts, texts.values(), repeat(decimal), repeat(top)
+    with ThreadPoolExecutor(thread_count(8)) as pool:  # it starts threads only when it is used
+        results = (pool.map if table.num_rows > top else map)(convert, *arguments)
+        converted = dict(zip(texts, results, strict=True))
 
     fields, columns = [], []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if name in converted:
-            column = converted[name].result()
+        column = converted.get(name, column)
         if column.null_count == len(column) and name not in options.text:
             if name in dialect.unnamed and not options.columns:
                 continue

@@ -301,6 +301,8 @@ def _find_decimal(body: Sequence[Row], columns: Sequence[int]) -> str | None:
     proven = set()
     ambiguous: dict[str, tuple[int, str]] = {}  # for each mark, its first line and cell
     for row in body:
+        if "." in proven and "," not in "".join(row.fields):
+            continue  # only a cell with a comma could still show another mark
         for cell in (row.fields[column] for column in columns):
             both, one = _BOTH_MARKS.fullmatch(cell), _ONE_MARK.fullmatch(cell)
             if both:

@@ -9,6 +9,7 @@ from .options import WHITESPACE
 
 _ANY_SEPARATOR = ",;\t|: "
 _COMMENT = r"[ \t]*(?:#(?!\w)|% |// )[^\n]*"
+_COMMENT_START = re.compile(_COMMENT)
 _IN_QUOTES = r'(?:[^"]++|"")*+'
 # A list that a program printed without quotes, such as [12,40,41], is one field.
 _LIST = r'\[(?:[^\[\]\n"]++|\[[^\[\]\n"]*+\])*+\]'
@@ -32,18 +33,19 @@ def numbered_rows(text: Text, separators: str = _ANY_SEPARATOR) -> Iterator[tupl
 
 def split_fields(row: str, separator: str) -> list[str]:
     """A row's fields, without quotes or padding. It serves samples and messages; pyarrow splits the bulk."""
-    mark, padding = re.escape(separator), " *"
+    padding = " *"
     if separator == WHITESPACE:
         row, padding = row.replace("\t", " ").strip(" "), ""
     if '"' not in row and "[" not in row:
         return [cell.strip() for cell in row.split(separator) if cell or separator != WHITESPACE]
+    mark = re.escape(separator)
     end = f"{padding}(?![^{mark}])"
     fields = re.findall(f'{mark} *(?:"({_IN_QUOTES})"{end}|({_LIST}{end}|[^{mark}]*))', separator + row)
     return [(quoted.replace('""', '"') or bare).strip() for quoted, bare in fields]
 
 
 def is_comment(row: str) -> bool:
-    return re.match(_COMMENT, row) is not None
+    return _COMMENT_START.match(row) is not None
 
 
 def require_closed_quotes(text: Text) -> None:
