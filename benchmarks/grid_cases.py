@@ -7,6 +7,7 @@ floats, which are each judged alone, differ by a last bit.
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -213,6 +214,13 @@ def folders(draw):
     return beside(f"{len(names)} CSV files of 50 rows", draw, ours.assert_files_close, loop, *draw.paths())
 
 
+def equal_folders(draw):
+    case = folders(draw)
+    actual, expected = draw.paths()
+    shutil.copytree(expected, actual, dirs_exist_ok=True)
+    return case._replace(peer=lambda: subprocess.run(["diff", "-r", actual, expected], check=True))
+
+
 def json_files(draw):
     form, names = draw.choice("list", "dict"), draw.names(draw.size)
     expected = draw.rng.standard_normal(draw.size)
@@ -280,6 +288,7 @@ KINDS = {
     "tables": (tables, 2),
     "CSV": (csv_files, 4),
     "folders": (folders, 6),
+    "equal folders": (equal_folders, 3),
     "JSON": (json_files, 7),
     "command line": (command_line, 0),
     "wrapped": (wrapped, 0),  # last, since it leaves PyTorch's comparisons patched

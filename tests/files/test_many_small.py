@@ -1,6 +1,7 @@
 """The short ways through small tables and lone numbers give what the long ways give."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -147,3 +148,67 @@ def test_a_quick_pass_is_a_pass_of_the_full_check(draw, name, tmp_path, monkeypa
         answers.append(quick_pass(*(path.read_bytes() for path in paths), is_csv=name == "a.csv"))
         assert answers[-1] is None or answers[-1].verdict == verdict_or_error(paths), seed
     assert sum(answer is not None and answer.verdict == "close" for answer in answers) > 20
+
+
+WORDS = [
+    "x",
+    "a.b-1",
+    "e5",
+    "true",
+    "NA",
+    "na",
+    "Inf",
+    "infinity",
+    "nano",
+    "None",
+    "NULL",
+    "1x",
+    "a b",
+    "1-2.5",
+]
+
+
+@pytest.mark.parametrize("header", ["a,b", "a b, c (m/s)", "1.5,2", "a,b,c"])
+def test_equal_bytes_pass_quickly_only_where_the_full_check_passes(header, tmp_path, monkeypatch):
+    quick_pass, passes = one_file.quick_pass, 0
+    monkeypatch.setattr(one_file, "quick_pass", lambda *_, **__: None)
+    for cell in [*CELLS, *ODD_CELLS, *WORDS, "9007199254740993", "1e999", "1,5"]:
+        for other in ("2.5", "word", cell):
+            for rows in ([cell], [other, cell], [cell, other, other]):
+                text = header + "\n" + "".join(f"{each},1.5\n" for each in rows)
+                if quick_pass(text.encode(), text.encode(), is_csv=True):
+                    passes += 1
+                    assert verdict_or_error(pair(tmp_path, text, text, "a.csv")) == "identical", text
+    assert passes > 50 or header == "a,b,c"
+
+
+def test_a_column_of_few_digits_is_judged_with_its_bias(tmp_path):
+    """Each gap is within float32's rounding, but most values are a last digit higher."""
+    expected = np.random.default_rng(0).integers(70_000, 90_000, 100)
+    texts = ("a,b\n" + "".join(f"{n / 100:g},1\n" for n in side) for side in (expected + 1, expected))
+    assert one_file.quick_pass(*(text.encode() for text in texts), is_csv=True) is None
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.txt"])
+def test_a_file_that_was_equal_is_read_again(name, tmp_path):
+    text = {"a.tsv": "a\tb\n1\t%d\n", "a.txt": '{"a": %d}'}[name]
+    actual, expected = pair(tmp_path, text % 2, text % 2, name)
+    assert verdict(actual, expected) == "identical"
+    written = actual.stat().st_mtime_ns
+    os.utime(write(actual, text % 3), ns=(written, written))
+    assert verdict(actual, expected) == "differs"
+
+
+def test_a_pipe_is_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "a.csv")
+    with pytest.raises(ValueError, match="a pipe or a device"):
+        assert_files_close(tmp_path / "a.csv", write(tmp_path / "b.csv", "a,b\n1,2\n"))
+
+
+def test_a_header_without_its_huge_array_is_a_damaged_file(tmp_path):
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (2**50,)}
+        )
+    with pytest.raises(ValueError, match="far smaller than its header says"):
+        assert_files_close(tmp_path / "a.npy", tmp_path / "a.npy")
