@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 
 from ...formats.arrays import Array
 from ...formats.decoding import Text
 from ...formats.digits import Padding
-from ...formats.text.lines import Series, TextLines, first_overflow, may_hold_nonfinite
+from ...formats.text.lines import PADDING_SAMPLE, Series, TextLines, first_overflow, may_hold_nonfinite
 from ...formats.text.pairing import LinePairs, pair_lines
 from ..quantities.column import Limits, NumberColumn
 from ..quantities.judge import judge_columns
@@ -77,23 +79,31 @@ def _column(
     sides: Sequence[TextLines], pairs: LinePairs, series: Series, general: Limits, own: Limits
 ) -> NumberColumn | None:
     """Return None where the word NaN is no result."""
-    lines = pairs.ours[series.rows], pairs.theirs[series.rows]
-    indices = [np.add.outer(side.starts[lines[at > 0]], series.offsets) for at, side in enumerate(sides)]
-    values = [side.numbers.values[where] for side, where in zip(sides, indices, strict=True)]
+
+    def lines_of(rows: Any) -> tuple[Any, Any]:
+        return pairs.ours[rows], pairs.theirs[rows]
+
+    values, are_integers = [], True
+    for side, paired in zip(sides, chain([pairs.ours], repeat(pairs.theirs)), strict=False):
+        where = np.add.outer(side.starts[paired[series.rows]], series.offsets)
+        values.append(side.numbers.values[where])
+        are_integers = are_integers and bool(side.numbers.integers[where].all())
     if all(np.isnan(each.flat[0]) and np.isnan(each).all() for each in values):
-        if _ABOUT_NAN.search(sides[1].text(lines[1][0])):
+        if _ABOUT_NAN.search(sides[1].text(pairs.theirs[series.rows[0]])):
             return None
-    elif all(side.numbers.integers[where].all() for side, where in zip(sides, indices, strict=True)):
+    elif are_integers:
         values = [each.astype(np.int64) for each in values]
 
     def place(index: int) -> str:
         row, number = divmod(index, np.size(series.offsets))
-        line = _name_lines(sides[0], lines[0][row], sides[1], lines[1][row])
+        ours, theirs = lines_of(series.rows[row])
+        line = _name_lines(sides[0], ours, sides[1], theirs)
         return f"{line}, number {number + 1}" if np.ndim(series.offsets) else line
 
     title = repr(series.name) if series.name else f"column {series.position + 1}"
     paddings = Padding(), Padding()
     if not np.array_equal(values[0], values[1]):
+        lines = lines_of(series.rows[:PADDING_SAMPLE])
         paddings = sides[0].padding(lines[0], values[0]), sides[1].padding(lines[1], values[1])
     return NumberColumn(title, series.name, values[0], values[1], place, paddings, general, own, values[2:])
 

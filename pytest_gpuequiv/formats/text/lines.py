@@ -21,8 +21,7 @@ _SET_ASIDE = 32 << 20  # bytes
 _LONGEST_QUOTE = 1 << 16  # bytes
 _FEW_LINES = 3  # fewer long lines of bare numbers are vectors, and not the rows of a table
 _WORD = re.compile(r"(?<!\S)[-+]?([^\W\d]\S*)")
-_PADDING_SAMPLE = 64
-_FIELD_TYPES = np.int32, np.int64, np.int32, np.float64, np.bool_  # of what `_read_batch` returns
+PADDING_SAMPLE = 64
 # Fortran fills a field with stars if the number does not fit. A title between stars, or a long rule, is no field.
 _OVERFLOW = re.compile(rb"[^\w*]*+\w[^*]*(?<=[\s\d=:])\*{4,25}(?!\*)(?!\s*[A-Za-z][^=:*]*\*)")
 
@@ -41,25 +40,29 @@ class TextLines:
 
     def __init__(self, text: Text) -> None:
         require_short_lines(text)
+        most_lines, most_numbers = text.count(b"\n") + 1, len(text) // 2 + 1
+        index_type = np.int32 if len(text) < 2**31 - 1 else np.int64
         self._text = _set_aside(text)
+        # Only the part that is filled takes memory. Arrays that grew would leave gaps as large as themselves.
+        by_line = np.zeros((4, most_lines + 1), index_type)
+        values, integers = np.empty(most_numbers), np.empty(most_numbers, bool)
         known: dict[bytes, int] = {b"": 0}
-        # These grow in place. Joining the batches at the end would hold every number twice.
-        buffers = [bytearray() for _ in _FIELD_TYPES]
+        seen = height = size = 0  # all lines so far, those that are not blank, and their numbers
         for start, stop in _batches(self._text):
-            for buffer, field, kind in zip(
-                buffers, self._read_batch(start, stop, known), _FIELD_TYPES, strict=True
-            ):
-                buffer += field.astype(kind, copy=False).data
-        fields: list[Array] = list(map(np.frombuffer, buffers, _FIELD_TYPES))
-        forms, offsets, counts, *numbers = fields
-        kept = np.flatnonzero(forms)
+            forms, offsets, counts, *numbers = self._read_batch(start, stop, known)
+            kept = np.flatnonzero(forms)
+            starts = size + np.cumsum(counts) - counts
+            by_line[:, height : height + kept.size] = forms[kept], seen + kept + 1, offsets[kept], starts[kept]
+            end = size + numbers[0].size
+            values[size:end], integers[size:end] = numbers
+            seen, height, size = seen + forms.size, height + kept.size, end
+        by_line[3, height] = size
         self.forms = [form.decode(errors="surrogateescape") for form in known]
-        self.form_of: Array = forms[kept]  # for each line, an index into `forms`
-        self.line_numbers: Array = (kept + 1).astype(np.min_scalar_type(forms.size))
-        starts = np.concatenate([[0], np.cumsum(counts[kept])])  # of each line's numbers
-        self.starts: Array = starts.astype(np.int32) if starts[-1] < 2**31 else starts
-        self.numbers = Numbers(*numbers)
-        self._offsets = offsets[kept].astype(np.min_scalar_type(len(self._text)))
+        self.form_of: Array = by_line[0, :height]  # for each line, an index into `forms`
+        self.line_numbers: Array = by_line[1, :height]
+        self._offsets: Array = by_line[2, :height]
+        self.starts: Array = by_line[3, : height + 1]  # of each line's numbers
+        self.numbers = Numbers(values[:size], integers[:size])
         self._padded: dict[int, dict[float, str]] = {}  # by line
 
     def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
@@ -86,39 +89,46 @@ class TextLines:
         )
 
     def padding(self, lines: Array, values: Array) -> Padding:
-        """Return the padding that a column shows. It has one of `values`, or a row of them, in each of `lines`."""
+        """Return the padding that a column shows in its first `lines`. Each has one of `values`, or a row of them."""
         spellings = []
-        for line, row in zip(lines[:_PADDING_SAMPLE].tolist(), np.abs(values[:_PADDING_SAMPLE]), strict=True):
+        for line, row in zip(lines.tolist(), np.abs(values[: lines.size]), strict=True):
             if line not in self._padded:
                 self._padded[line] = padded_spellings(self.text(line))
-            spellings += [self._padded[line].get(size, "") for size in row.flat[:_PADDING_SAMPLE]]
+            spellings += [self._padded[line].get(size, "") for size in row.flat[:PADDING_SAMPLE]]
         return Padding.shown_by(spellings)
 
     def series(self, lines: Array) -> Iterator[Series]:
         """Group the numbers of these lines by the quantity that they stand for, in the order of the text."""
-        forms, widths = self.form_of[lines], np.diff(self.starts)[lines]
-        # Lines such as "car7 1.5" come from one print statement too, though each has a form of its own.
-        rare = np.flatnonzero(np.bincount(forms, minlength=len(self.forms)) <= MOST_QUANTITIES).tolist()
-        pooled, firsts = np.arange(len(self.forms)), dict[str, int]()
-        for form, name in zip(rare, series_names([self.forms[form] for form in rare]), strict=True):
-            pooled[form] = firsts.setdefault(name, form)
-        wordless = np.array([not _WORD.search(form) for form in self.forms])[forms]
-        headings = np.maximum.accumulate(np.where(wordless, 0, np.arange(lines.size)))
-        kinds = pooled[forms[headings]] * len(self.forms) + pooled[forms]
-
-        order = np.flatnonzero(widths)
-        order = order[np.argsort(kinds[order], kind="stable")]
-        groups = np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if order.size else []
+        is_wordless = np.array([not _WORD.search(form) for form in self.forms])
+        kinds = self._kinds(self.form_of[lines], is_wordless)
+        kinds[np.diff(self.starts)[lines] == 0] = -1  # lines without numbers
+        order = np.argsort(kinds, kind="stable").astype(self.starts.dtype)
+        kinds.sort()
+        groups = np.split(order, np.flatnonzero(kinds[1:] != kinds[:-1]) + 1) if order.size else []
         for rows in sorted(groups, key=lambda rows: rows[0]):
-            width = int(widths[rows[0]])
-            if wordless[rows[0]] and width > (MOST_QUANTITIES if rows.size < _FEW_LINES else WIDEST_TABLE):
+            first = lines[rows[0]]
+            form, width = self.form_of[first], int(self.starts[first + 1] - self.starts[first])
+            if is_wordless[form] and width > (MOST_QUANTITIES if rows.size < _FEW_LINES else WIDEST_TABLE):
                 yield Series("", 0, rows, np.arange(width))
                 continue
             name = ""
-            for position, before in enumerate(self.forms[forms[rows[0]]].split(NUMBER)[:width]):
+            for position, before in enumerate(self.forms[form].split(NUMBER)[:width]):
                 words = _WORD.findall(before.partition(" ")[2] if position else before)  # past the last unit
                 name = words[-1].rstrip(".") if words else name
                 yield Series(name, position, rows, position)
+
+    def _kinds(self, forms: Array, is_wordless: Array) -> Array:
+        """Number each line by its own form and that of its heading, which is the last line with words."""
+        count = len(self.forms)
+        # Lines such as "car7 1.5" come from one print statement too, though each has a form of its own.
+        rare = np.flatnonzero(np.bincount(forms, minlength=count) <= MOST_QUANTITIES).tolist()
+        pooled, firsts = np.arange(count, dtype=np.min_scalar_type(-(count**2) - 1)), dict[str, int]()
+        for form, name in zip(rare, series_names([self.forms[form] for form in rare]), strict=True):
+            pooled[form] = firsts.setdefault(name, form)
+        headings = np.arange(forms.size, dtype=self.starts.dtype)
+        headings[is_wordless[forms]] = 0
+        own = pooled[forms]
+        return np.asarray(own[np.maximum.accumulate(headings)] * count + own)
 
 
 def _set_aside(text: Text) -> Text | mmap.mmap:

@@ -22,10 +22,10 @@ class LinePairs(NamedTuple):
 
 def pair_lines(actual: TextLines, expected: TextLines) -> LinePairs:
     known = {form: index for index, form in enumerate(expected.forms)}
-    ours = np.array([known.setdefault(form, len(known)) for form in actual.forms])[actual.form_of]
+    ours = np.array([known.setdefault(form, len(known)) for form in actual.forms], np.int32)[actual.form_of]
     theirs = expected.form_of
     if np.array_equal(ours, theirs):
-        every = np.arange(len(actual))
+        every = np.arange(len(actual), dtype=actual.starts.dtype)
         return LinePairs(every, every, [])
 
     paired = np.ones(ours.size, bool), np.ones(theirs.size, bool)
