@@ -67,6 +67,7 @@ def verdict_on(column: NumberColumn) -> Comparison:
         return compare_column(actual, expected, noise=noise, name=column.title, **limits)
 
     dtype, digits, lost = infer_printing((actual, expected), column.paddings, unequal)
+    del unequal  # it may be as large as the column
     if expected.size == 1 and dtype and not (limits or has_defaults(dtype)):
         # A log may hold thousands of lone numbers, and this is all that an array's measures ask of one.
         gap = np.abs(actual - expected).item()

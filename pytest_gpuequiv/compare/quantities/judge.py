@@ -30,7 +30,7 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
     `changed` names the columns of other values, such as text, that `draft` has already failed.
     """
     failing: list[NumberColumn] = []
-    closest: tuple[Measure, NumberColumn] | None = None
+    closest: Measure | None = None
     same, only_numbers_fail, only_rounding = True, draft.passed, True
     infinite, has_results = "", False
     for column in columns():
@@ -47,8 +47,8 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
         draft.notes += [f"{column.title}: {note}" for note in result.notes if len(draft.notes) < LISTED]
         if result.passed:
             for measure in result.measures:
-                if measure.allowed and not (closest and excess(measure) <= excess(closest[0])):
-                    closest = measure, column
+                if measure.allowed and not (closest and excess(measure) <= excess(closest)):
+                    closest = _placed(measure, column)
         elif len(failing) < LISTED:
             failing.append(column)
             _report(column, result, draft)
@@ -61,7 +61,7 @@ def judge_columns(columns: Columns, draft: Draft, changed: Sequence[str] = ()) -
             f"{NOTHING}: no value of {infinite} is finite, and no other column holds results."
         )
     if closest and not failing:
-        draft.measures.append(_placed(*closest))
+        draft.measures.append(closest)
     names = dict.fromkeys([*changed, *(column.name for column in failing)])
     if names and all(map(is_timing, names)) and (changed or only_numbers_fail):
         flag = shlex.quote(",".join(name.replace(",", "\\,") for name in names))

@@ -52,17 +52,23 @@ class TextLines:
             forms, offsets, counts, *numbers = self._read_batch(start, stop, known)
             kept = np.flatnonzero(forms)
             starts = size + np.cumsum(counts) - counts
-            by_line[:, height : height + kept.size] = forms[kept], seen + kept + 1, offsets[kept], starts[kept]
+            by_line[:, height : height + kept.size] = (
+                forms[kept],
+                seen + kept + 1,
+                offsets[kept],
+                starts[kept],
+            )
             end = size + numbers[0].size
             values[size:end], integers[size:end] = numbers
             seen, height, size = seen + forms.size, height + kept.size, end
         by_line[3, height] = size
+        values.resize(size, refcheck=False)  # `ulimit -v` counts the rest too
         self.forms = [form.decode(errors="surrogateescape") for form in known]
         self.form_of: Array = by_line[0, :height]  # for each line, an index into `forms`
         self.line_numbers: Array = by_line[1, :height]
         self._offsets: Array = by_line[2, :height]
         self.starts: Array = by_line[3, : height + 1]  # of each line's numbers
-        self.numbers = Numbers(values[:size], integers[:size])
+        self.numbers = Numbers(values, integers[:size])
         self._padded: dict[int, dict[float, str]] = {}  # by line
 
     def _read_batch(self, start: int, stop: int, known: dict[bytes, int]) -> tuple[Array, ...]:
@@ -101,7 +107,7 @@ class TextLines:
         """Group the numbers of these lines by the quantity that they stand for, in the order of the text."""
         is_wordless = np.array([not _WORD.search(form) for form in self.forms])
         kinds = self._kinds(self.form_of[lines], is_wordless)
-        kinds[np.diff(self.starts)[lines] == 0] = -1  # lines without numbers
+        kinds[np.diff(self.starts)[lines] == 0] = -1  # lines without numbers, which yield nothing
         order = np.argsort(kinds, kind="stable").astype(self.starts.dtype)
         kinds.sort()
         groups = np.split(order, np.flatnonzero(kinds[1:] != kinds[:-1]) + 1) if order.size else []
