@@ -1,6 +1,8 @@
 """A wrapped test ends as it would alone on each target, whatever pytest's options and plugins are."""
 
+import os
 import re
+import shelve
 
 import pytest
 
@@ -220,22 +222,62 @@ def test_the_short_summary_and_tb_line_name_the_target_and_the_cause(project, fl
 LEFT_FOR_THE_EXIT = {
     "an open file": 'file = open("log", "a"); write = file.write',
     "a finaliser": """
-            def __del__(self, open=os.open, write=os.write, flags=os.O_WRONLY | os.O_APPEND | os.O_CREAT):
-                write(open("log", flags), self.text.encode())
+            def __del__(self, append=append): append(self.text)
             @classmethod
             def write(cls, text): cls.kept = cls(); cls.kept.text = text""",
     "an exit function": """
             def write(text): atexit.register(lambda: setattr(Log, "file", open("log", "a")) or Log.file.write(text))""",
+    "a generator": """
+            def later(text, append=append):
+                try: yield
+                finally: append(text)
+            def write(text): Log.kept = Log.later(text); next(Log.kept)""",
+    "a file of its own kind": """
+            class File(io.StringIO):
+                def close(self, append=append): append(self.getvalue())
+            file = File(); write = file.write""",
 }
 
 
 @pytest.mark.parametrize("left", LEFT_FOR_THE_EXIT)
 def test_what_a_test_leaves_for_the_exit_is_done(project, left):
     tests = f"""
-        import atexit, os
+        import atexit, io, os
+        def append(text, open=os.open, write=os.write, flags=os.O_WRONLY | os.O_APPEND | os.O_CREAT):
+            write(open("log", flags), text.encode())
         class Log:
             {LEFT_FOR_THE_EXIT[left]}
         def test_a(): Log.write("kept ")
     """
     result = write_tests(project, tests).pytest(*WRAP)
     assert (project.path / "log").read_text() == "kept kept ", result
+
+
+def test_what_is_left_in_the_buffer_of_a_pipe_is_sent(project):
+    os.mkfifo(project.temp / "pipe")
+    reader = os.open(project.temp / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    tests = f"""
+        class Log: pass
+        def test_a():
+            Log.pipe = open("{project.temp}/pipe", "a")
+            Log.pipe.write("kept ")
+    """
+    result = write_tests(project, tests).pytest(*WRAP)
+    assert os.read(reader, 100) == b"kept kept ", result
+    os.close(reader)
+
+
+def test_a_finaliser_runs_before_that_of_the_object_which_it_uses(project):
+    library = """
+        import dbm.dumb, shelve
+        KEPT = []
+        def work():
+            KEPT.append(shelve.Shelf(dbm.dumb.open("shelf"), writeback=True))
+            KEPT[0]["rows"] = []
+            KEPT[0]["rows"].append("kept")
+    """
+    project.write("library.py", library)
+    project.write("test_it.py", "import library\ndef test_a(gpuequiv): gpuequiv.run(library.work).assert_each(print)")
+    result = project.pytest("--gpuequiv-archs=cpu", "--gpuequiv-modes=native")
+    with shelve.open(project.path / "shelf") as shelf:
+        assert shelf["rows"] == ["kept"], result

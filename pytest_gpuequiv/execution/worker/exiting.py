@@ -1,18 +1,30 @@
 """Shortens a worker's exit, which its parent waits for.
 
-As Python exits, it finds and frees every object. With PyTorch loaded that takes a second or more, and it matters only
-where an object still has something to write or to undo. So their `__del__` methods are run here, and unless a file is
-then still open for writing, the objects are left to the end of the process.
+As Python exits, it finds and frees every object. With PyTorch loaded that takes a second or more. It matters only
+if an object still has something to write or to undo, so it is left out where none can have. Where one may, Python
+exits as usual: one finaliser may need another's object, and only Python knows the order in which they would run.
 """
 
 import atexit
-import ctypes
 import gc
 import inspect
+import io
 import os
 import stat
 from contextlib import suppress
 from pathlib import Path
+from types import GeneratorType
+
+from ...frameworks.adapters import FRAMEWORKS
+from ...patching import module_of
+
+# The finalisers of these packages give back only what the end of the process gives back too.
+_TIDY_PACKAGES = {
+    *FRAMEWORKS,
+    *("pytest_gpuequiv", "_pytest", "cuda", "llvmlite"),
+    *("_io", "asyncio", "socket", "subprocess"),
+}
+_WRITE_BUFFERS = (io.BufferedWriter, io.BufferedRandom, io.BufferedRWPair)
 
 
 def install(scratch: Path) -> None:
@@ -24,15 +36,12 @@ def install(scratch: Path) -> None:
 
 
 def _leave_objects_alone(scratch: Path) -> None:
-    if _has_unfinished_file(scratch):
-        return
-    _run_finalisers()
-    if not _has_unfinished_file(scratch):
+    if not _has_unfinished_file(scratch) and not _has_unfinished_object():
         gc.freeze()
 
 
 def _has_unfinished_file(scratch: Path) -> bool:
-    """Whether a file is still open for writing, so that some object may hold the rest of its contents."""
+    """Whether a file is still open for writing, so that a library in C may hold the rest of its contents."""
     for link in Path("/proc/self/fd").iterdir():
         with suppress(OSError):  # the listing's own descriptor is closed by now
             file = link.stat()
@@ -43,11 +52,21 @@ def _has_unfinished_file(scratch: Path) -> bool:
     return False
 
 
-def _run_finalisers() -> None:
-    """As the garbage collector does: once for each object, and in no particular order."""
+def _has_unfinished_object() -> bool:
     objects = gc.get_objects()
-    kinds = set(map(type, objects))
-    wanted = {kind for kind in kinds if inspect.isfunction(inspect.getattr_static(kind, "__del__", None))}
-    for item in objects:
-        if type(item) in wanted:
-            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(item))
+    finalised = {kind for kind in set(map(type, objects)) if inspect.getattr_static(kind, "__del__", None)}
+    return any(_has_work_left(item) for item in objects if type(item) in finalised)
+
+
+def _has_work_left(item: object) -> bool:
+    """Whether the finaliser of this object may matter."""
+    if isinstance(item, GeneratorType):  # it may be inside a `with` or a `try`
+        return item.gi_frame is not None and not _is_tidy(module_of(item.gi_frame))
+    if type(item) in _WRITE_BUFFERS:  # of a pipe or a socket too
+        with suppress(ValueError):  # it has been detached
+            return isinstance(item, io.IOBase) and not item.closed
+    return not _is_tidy(type(item).__module__)
+
+
+def _is_tidy(module: str) -> bool:
+    return module.partition(".")[0] in _TIDY_PACKAGES
