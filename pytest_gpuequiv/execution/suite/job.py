@@ -73,6 +73,7 @@ class TestJob(Job):
         self._agree, self._isolate = agree, isolate
         random_states = (None if isolate else suite.latest_states) or suite.collected_states
         self._task = TestTask(test_id, next_id, random_states)
+        self._policy = Policy()  # that of its runs, once one has been prepared
         self._running: set[str] = set()  # the labels of the targets that are running it now
         self._disowned: dict[str, frozenset[str]] = {}
         self._turn: AbstractContextManager[object] = nullcontext()
@@ -119,11 +120,13 @@ class TestJob(Job):
         if not leaders:
             return results
         runs = {target.label: own for target, own in results}
-        for follower, leader in leaders.items():
+        for follower in [target for target in targets if target.label in leaders]:
+            leader = leaders[follower.label]
             details = self.details.get(leader, TestDetails())
-            followed = siblings.follow(follower, self._task, runs[leader], details)
+            followed = siblings.follow(follower, self._task, self._policy, runs[leader], details)
             if followed:
-                runs[follower], self.details[follower] = followed, replace(details, logged="")
+                runs[follower.label] = followed
+                self.details[follower.label] = replace(details, logged="")
         parted = [target for target in targets if target.label not in runs]
         runs |= {target.label: own for target, own in run_targets(parted, at_once)}
         real = [(target, own) for target, own in results if not target.card]
@@ -139,23 +142,24 @@ class TestJob(Job):
     def prepare(
         self, executor: Executor, target: Target, policy: Policy
     ) -> AbstractContextManager[Run | Attempt]:
+        self._policy = policy
+
         def attempt(variation: Variation) -> Run:
             task = replace(self._task, disowned=self._disowned.pop(target.label, frozenset()))
             ended = self._run_task(executor, target, policy, task, variation)
             return ended if isinstance(ended, Run) else self._run_of(ended, target)
 
-        return nullcontext(self._catch_up(executor, target, policy) or attempt)
+        return nullcontext(self._catch_up(executor, target) or attempt)
 
-    def _catch_up(self, executor: Executor, target: Target, policy: Policy) -> Run | None:
+    def _catch_up(self, executor: Executor, target: Target) -> Run | None:
         """Run the tests that the target has left out. They are reported already, so this one tells of a failure."""
         failures = []
-        for task in self._suite.siblings.to_catch_up(target.label) if self._uses_kept_worker(target) else ():
-            ended = self._run_task(executor, target, policy, task, {})
+        for late in self._suite.siblings.to_catch_up(target.label) if self._uses_kept_worker(target) else ():
+            ended = self._run_task(executor, late.target, late.policy, late.task, late.variation)
             if isinstance(ended, Run) or not ended.reply.failed:
                 continue
-            details = ended.reply.details or TestDetails()
-            if not (details.failed_by_looking or details.failed_by_io):  # files have changed since its time
-                reason = f"{task.test_id}, which was left out here until now, failed: {ended.reply.reason}"
+            if not late.may_have_failed_by_delay(ended.reply.details or TestDetails()):
+                reason = f"{late.task.test_id}, which was left out here until now, failed: {ended.reply.reason}"
                 failures.append(replace(ended.as_run(), reason=reason))
         return failures[0] if failures else None
 

@@ -9,14 +9,33 @@ see. A test may depend on earlier ones, so the follower then first runs those th
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ...model.cards import Card
 from ...model.events import ModelShown, NoteKind
 from ...model.evidence import Evidence
 from ...model.results import Run
-from ...model.targets import Target
+from ...model.targets import Target, Variation
+from ..executor import Policy
+from ..worker.modules import Stamp, stamp_of
 from .messages import TestDetails, TestTask
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A run that a follower did not make, with all that the test's marks chose for it."""
+
+    task: TestTask
+    target: Target
+    policy: Policy
+    variation: Variation
+    files_read: dict[str, Stamp | None]  # as the leader found them
+
+    def may_have_failed_by_delay(self, details: TestDetails) -> bool:
+        """Whether it failed on something that is no longer as it was in its time."""
+        if details.failed_by_looking or details.failed_by_io or details.failed_by_clock:
+            return True
+        return any(stamp_of(path) != stamp for path, stamp in self.files_read.items())
 
 
 class Siblings:
@@ -25,7 +44,7 @@ class Siblings:
     def __init__(self, targets: Iterable[Target] = ()) -> None:
         cards = {target.label: target.card for target in targets if target.card and target.device.is_cuda}
         self._leaders: dict[str, str] = {}  # each one's label, by that of its follower
-        self._left_out: dict[str, list[TestTask]] = {}  # by the follower's label
+        self._left_out: dict[str, list[LeftOut]] = {}  # by the follower's label
         smallest_first = sorted(cards, key=lambda label: (cards[label].sms, _memory(cards[label])))
         for place, label in enumerate(smallest_first):
             smaller = [other for other in smallest_first[:place] if _covers(cards[other], cards[label])]
@@ -50,19 +69,21 @@ class Siblings:
         return {follower: leader for follower, leader in self._leaders.items() if follower in labels}
 
     def follow(
-        self, follower: str, task: TestTask, runs: list[Run], details: TestDetails
+        self, follower: Target, task: TestTask, policy: Policy, runs: list[Run], details: TestDetails
     ) -> list[Run] | None:
         """The follower's runs of a test, given its leader's. Returns None if they part here."""
-        leader = self._leaders[follower]
+        leader = self._leaders[follower.label]
         if details.files.took_turn or details.files.written or not all(map(_holds_for_larger_cards, runs)):
-            del self._leaders[follower]
+            del self._leaders[follower.label]
             return None
-        self._left_out.setdefault(follower, []).append(task)
+        files_read = {path: stamp_of(path) for path in details.files.read}
+        left_out = LeftOut(task, follower, policy, runs[0].variation, files_read)
+        self._left_out.setdefault(follower.label, []).append(left_out)
         copies = [replace(run, seconds=0.0) for run in runs]
         remark = f"it was not run again, since it would repeat {leader}: the same code, and the same answers."
         return [*copies[:-1], copies[-1].with_remarks(remark)]
 
-    def to_catch_up(self, label: str) -> list[TestTask]:
+    def to_catch_up(self, label: str) -> list[LeftOut]:
         """The tests that a target has left out. It must run them before any other."""
         return self._left_out.pop(label, [])
 
