@@ -106,6 +106,12 @@ def emit_once(event: Event) -> None:
         stream.send(event)
 
 
+def was_sent(event: Event) -> bool:
+    """Whether this run has sent it, from any process or from C, or `emit_once` did so in an earlier run."""
+    stream = _stream()
+    return stream is not None and (event in _last_sent_in or stream.holds(event))
+
+
 def note(kind: NoteKind, subject: str, text: str) -> None:
     emit_once(Note(kind, subject, text))
 

@@ -63,9 +63,12 @@ class EventStream:
         self.header.run += 1
 
     def send(self, event: Event) -> None:
-        fields = [type(event).__name__, *map(_to_text, vars(event).values())]
         with open(self.path, "ab", buffering=0) as file:
-            file.write((_FIELD_END.join(fields) + _EVENT_END).encode(errors="backslashreplace"))
+            file.write(_record(event))
+
+    def holds(self, event: Event) -> bool:
+        """Whether this run has sent it. A child can ask, though it may not know the other kinds of event."""
+        return _record(event) in self.path.read_bytes()[_HEADER_BYTES:]
 
     def events(self) -> list[Event]:
         """Those of this run so far."""
@@ -81,6 +84,11 @@ def _parsed(kind: Any, record: str) -> Any:
     texts = record.split(_FIELD_END)[1:]
     fields = dataclasses.fields(kind)
     return kind(*[_from_text(text, field.type) for text, field in zip(texts, fields, strict=False)])
+
+
+def _record(event: Event) -> bytes:
+    fields = [type(event).__name__, *map(_to_text, vars(event).values())]
+    return (_FIELD_END.join(fields) + _EVENT_END).encode(errors="backslashreplace")
 
 
 def _to_text(value: object) -> str:

@@ -277,7 +277,9 @@ def test_a_finaliser_runs_before_that_of_the_object_which_it_uses(project):
             KEPT[0]["rows"].append("kept")
     """
     project.write("library.py", library)
-    project.write("test_it.py", "import library\ndef test_a(gpuequiv): gpuequiv.run(library.work).assert_each(print)")
+    project.write(
+        "test_it.py", "import library\ndef test_a(gpuequiv): gpuequiv.run(library.work).assert_each(print)"
+    )
     result = project.pytest("--gpuequiv-archs=cpu", "--gpuequiv-modes=native")
     with shelve.open(project.path / "shelf") as shelf:
         assert shelf["rows"] == ["kept"], result

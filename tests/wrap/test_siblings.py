@@ -39,13 +39,13 @@ SMALL, LARGE = "sm90/as-l4", "sm90/as-l40"
 def run(suite, mock_gpus, tmp_path):
     """Gives the result, and the tests that the larger card ran."""
 
-    def run(tests):
+    def run(tests, *flags, files=None):
         log = tmp_path / "cache" / "runs"
-        log.parent.mkdir()
+        log.parent.mkdir(exist_ok=True)
+        log.write_text("")
         env = mock_gpus("90:Mock H100") | {"RUNS_CACHE": str(log), "OWN_CACHE_DIR": str(log.parent)}
-        result = suite(
-            HEAD + tests, "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=l40,l4", env=env
-        )
+        usual = "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=l40,l4"
+        result = suite(HEAD + tests, *usual, *flags, env=env, files=files)
         return result, [run[4:] for run in log.read_text().split() if run.startswith("l40:")]
 
     return run
@@ -126,6 +126,59 @@ def test_a_test_that_fails_as_it_is_caught_up_is_not_hidden(run):
         and "test_a, which was left out here until now, failed" in reason
         and "late" in reason
     )
+
+
+@pytest.mark.parametrize("mark", ["timeout=2", "modes=['native', 'races']"])
+def test_a_test_is_caught_up_under_its_own_marks(run, mark):
+    result, ran = run(f"""
+import time
+def test_a():
+    time.sleep(2.5 if CARD else 0)
+    STATE.append(1)
+@pytest.mark.gpuequiv({mark})
+def test_asks(): launch(); sms()
+def test_c(): launch(); assert STATE
+""")
+    assert ran[0] == "test_a" and result.outcome("test_c") == "passed", result
+    assert result.verdicts("test_asks")[LARGE] == "passed", result
+
+
+def test_a_file_that_has_changed_since_does_not_fail_a_test_that_is_caught_up(run):
+    tests = """
+def test_a(): launch(); assert open("settings").read() == "old"
+def test_b(): open("settings", "w").write("new")
+"""
+    result, ran = run(tests, files={"settings": "old"})
+    assert result.code == 0 and ran == ["test_a", "test_b"], result
+
+
+def test_a_question_in_a_compile_parts_them_when_the_kernel_is_cached_too(run, tmp_path):
+    pytest.importorskip("triton", "3.5")
+    tests = f"""
+os.environ["TRITON_CACHE_DIR"] = "{tmp_path}/triton-cache"
+import triton, triton.language as tl
+
+@triton.constexpr_function
+def count(): return __import__(__name__).sms()
+
+@triton.jit
+def blind(target): tl.store(target, 1)
+
+@triton.jit
+def asks(target): tl.static_assert(count() != 142)
+
+def build(kernel):
+    launch()
+    source = triton.compiler.ASTSource(kernel, dict(target="*i32"))
+    if CARD: triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 89, 32))
+
+def test_blind(): build(blind)
+def test_asks(): build(asks)
+"""
+    for _ in ("cold", "warm"):
+        result, _ = run(tests)
+        assert "not run again" in result.cells("test_blind")[LARGE]["reason"], result
+        assert list(result.verdicts("test_asks").values()) == ["passed", "error", "passed"], result
 
 
 def test_only_a_card_with_no_more_sms_and_no_more_memory_leads():

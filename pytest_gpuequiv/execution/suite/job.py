@@ -159,7 +159,9 @@ class TestJob(Job):
             if isinstance(ended, Run) or not ended.reply.failed:
                 continue
             if not late.may_have_failed_by_delay(ended.reply.details or TestDetails()):
-                reason = f"{late.task.test_id}, which was left out here until now, failed: {ended.reply.reason}"
+                reason = (
+                    f"{late.task.test_id}, which was left out here until now, failed: {ended.reply.reason}"
+                )
                 failures.append(replace(ended.as_run(), reason=reason))
         return failures[0] if failures else None
 

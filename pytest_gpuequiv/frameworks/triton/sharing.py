@@ -21,8 +21,9 @@ from triton.runtime.cache import get_cache_manager
 from ...cache import cache_key
 from ...hardware.cards import CARDS
 from ...model.cards import Card
+from ...model.events import ModelShown
 from ...patching import wraps
-from ...probe.inside import COMPILE_LOCKS, HOST_ARCH
+from ...probe.inside import COMPILE_LOCKS, HOST_ARCH, emit_once, was_sent
 from ..card import posed_card
 from .apart import compile_safely, first_ir
 from .compiling import cached_only, real_compile, require_cached
@@ -44,9 +45,21 @@ def install() -> None:
 def compile_or_borrow(src: Any, target: Any, options: Any, **extra: Any) -> Any:
     """As `triton.compile`."""
     compile_it = functools.partial(real_compile, src, target, options, **extra)
+    cached = cached_only(compile_it)
+    kernel = cached or _borrow_or_make(compile_it, src, target, options, **extra)
+    # A cached kernel does not ask again which card this is, so the cache notes that it may have.
+    cache, note = get_cache_manager(kernel.hash), f"shown{_suffix(posed_card())}"
+    if cache.get_file(note):
+        emit_once(ModelShown())
+    elif not cached and was_sent(ModelShown()):
+        cache.put(b"", note)
+    return kernel
+
+
+def _borrow_or_make(compile_it: _Compile, src: Any, target: Any, options: Any, **extra: Any) -> Any:
     if not isinstance(src, ASTSource):
         return compile_safely(src, target, options, **extra)
-    kernel = cached_only(compile_it) or _borrowed(compile_it, target.arch)
+    kernel = _borrowed(compile_it, target.arch)
     if kernel:
         return kernel
     require_cached()
