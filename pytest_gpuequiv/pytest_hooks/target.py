@@ -155,10 +155,11 @@ class TargetHooks:
             # Where the parent's next test is not here, any other will keep the session's fixtures alive.
             next_item = self._items.get(task.next_id) or self._following.get(task.test_id)
         if task.random_states and task.random_states != self._details.random_states:  # as the last test ended
+            self._server.tell(Step.PREPARING)  # it may have to start CUDA
             set_random_states(task.random_states)
+            self._server.tell(Step.LOADED)
         self._details = TestDetails()
         self._reply = Reply(details=self._details)
-        self._server.tell(Step.RUNNING)
         self._files.begin(task.disowned)
         with left_fresh(item):
             self._run_protocol(item, next_item)

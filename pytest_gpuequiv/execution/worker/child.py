@@ -67,6 +67,7 @@ class Server:
             self._channel.send(ready)
             while not ready.failed:
                 request, body = self._channel.receive()
+                self._started_at = time.perf_counter()
                 set_current_target(request.target)
                 reply, result = run_task(request, body)
                 del body
@@ -77,9 +78,9 @@ class Server:
     def tell(self, step: Step) -> None:
         """Tell the parent of a step. If the next needs the GPU's lock, wait until this worker has it."""
         self._channel.send(step)
-        if step not in (Step.RUNNING, Step.COMPILING):
+        if step not in (Step.PREPARING, Step.COMPILING):
             self._channel.receive()
-        if step in (Step.LOADED, Step.RUNNING):
+        if step is Step.LOADED:
             self._started_at = time.perf_counter()
 
     def _finish(self, target: Target, reply: Reply, idle_bytes: int) -> None:

@@ -58,7 +58,9 @@ class Step(enum.Enum):
     """What a worker says before its reply, so that its parent holds the GPU's lock only while that is needed."""
 
     LOADED = enum.auto()  # the task is ready to run: the worker waits for the lock, and the timeout starts
-    RUNNING = enum.auto()  # the same for a task that takes no lock, so the worker does not wait
+    PREPARING = (
+        enum.auto()
+    )  # a worker that holds fixtures is taken to be `LOADED` at once, unless it says this
     COMPILING = enum.auto()
     COMPILED = enum.auto()  # the worker waits for the lock again
     FORKING = (

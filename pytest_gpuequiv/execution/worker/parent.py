@@ -194,7 +194,9 @@ class Worker:
         return WorkerResult(reply, evidence, result)
 
     def _exchange(self, request: Request, body: Packed, timeout: float, lock: Lock) -> tuple[Reply, Packed]:
-        self._allow(f"loading {request.name}", max(timeout, _LEAST_TIME_TO_LOAD))
+        loading = f"loading {request.name}", max(timeout, _LEAST_TIME_TO_LOAD)
+        running = f"running {request.name}", timeout
+        self._allow(*running if self._start.holds_fixtures else loading)
         if self._monitor:
             self._monitor.start_run(request.variation)
         self._channel.send(request, body)
@@ -202,8 +204,8 @@ class Worker:
             message, result = self._channel.receive()
             if isinstance(message, Reply):
                 return message, result
-            if message is Step.RUNNING:
-                self._allow(f"running {request.name}", timeout)
+            if message is Step.PREPARING:
+                self._allow(*loading)
                 continue
             if message is Step.COMPILING:
                 lock.release()
@@ -216,7 +218,7 @@ class Worker:
             lock.acquire()
             self._limit += time.monotonic() - waiting_since  # waiting is not the run's own time
             if message is Step.LOADED:
-                self._allow(f"running {request.name}", timeout)
+                self._allow(*running)
             self._channel.send(None)
 
     def _allow(self, doing: str, seconds: float) -> None:
