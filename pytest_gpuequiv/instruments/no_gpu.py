@@ -101,7 +101,7 @@ def _with_garbage_noted(run: Run) -> Run:
     if not (why and run.evidence):
         return run
     events = list(run.evidence.events)
-    names = {kernel.name for kernel in run.evidence.card_kernels}
+    names = {kernel.name for kernel in run.evidence.events_of(CardKernel)}
     if len(names) == 1:  # several share one reason, which must then name the kernel that was left out
         why = re.sub(f"^{re.escape(names.pop())} ", "it ", why)
     for index, event in enumerate(events):

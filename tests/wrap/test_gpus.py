@@ -246,3 +246,20 @@ def test_an_error_as_we_free_memory_is_no_fault(suite, mock_gpus):
     """
     result = suite(tests, "--gpuequiv-wrap", env=mock_gpus(H100))
     assert result.code == 0 and "2 passed" in result.out, result
+
+
+def test_an_extension_that_is_built_on_demand_is_untried_as_another_card(suite, mock_gpus, tmp_path):
+    library = tmp_path / "extension.so"
+    mock_gpu.build_library(library, "sm90")
+    (tmp_path / "build.ninja").touch()
+    tests = f"""
+import mock_gpu
+
+def test_extension():
+    mock_gpu.launch_from({str(library)!r}, "extension")
+"""
+    flags = "--gpuequiv-wrap", "--gpuequiv-modes=native", "--gpuequiv-as=a100"
+    result = suite(tests, *flags, env=mock_gpus(H100))
+    cell = result.cells("test_extension")["sm90/as-a100"]
+    assert cell["verdict"] == "untried", result
+    assert "set TORCH_CUDA_ARCH_LIST" in cell["reason"]

@@ -222,10 +222,12 @@ class TestJob(Job):
 
 def settle_test(run: Run, target: Target, policy: Policy, *, optional: bool) -> Run:
     """A suite has tests that need no GPU, and tests with no kernel of the user's for a mode to act on."""
+    lacking = ""
+    if run.evidence and run.evidence.activity != "untouched":
+        lacking = mode_of(target).lacks(target, run.evidence)
+        if not lacking:
+            return Job().settle(run, target, policy, optional=optional)
     run = settle(run, target, optional=optional, strict=False, needs_gpu=False)
-    if run.status != RunStatus.OK or run.evidence is None or run.evidence.activity == "untouched":
-        return run
-    lacking = mode_of(target).lacks(target, run.evidence)
-    if lacking:
+    if lacking and run.status == RunStatus.OK:
         return replace(run, status=RunStatus.UNAVAILABLE, reason=lacking, output=None, skipped=True)
-    return Job().settle(run, target, policy, optional=optional)
+    return run
