@@ -28,9 +28,14 @@ def current_target() -> Target:
         >>> @pytest.mark.xfail(current_target().shown_arch == "sm80", reason="the split-K path is wrong")
         ... def test_gemm(): ...
     """
+    if _current and _current.card:
+        emit_once(ModelShown())
+    return running_target()
+
+
+def running_target() -> Target:
+    """The same, for this package's own use. The user's code learns nothing of the card by it."""
     if _current:
-        if _current.card:
-            emit_once(ModelShown())
         return _current
     if _drives_targets:
         raise RuntimeError(

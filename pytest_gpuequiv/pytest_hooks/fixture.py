@@ -13,7 +13,7 @@ from ..compare.noise.rounding import Move
 from ..compare.registry import name_of
 from ..config.file import Config
 from ..config.settings import CallOptions
-from ..current import current_target
+from ..current import running_target
 from ..execution.command.build import Argv, Build
 from ..execution.command.job import CommandJob, Inputs, Outputs, Patterns
 from ..execution.command.logs import Pattern
@@ -182,5 +182,5 @@ def _calling_line() -> str:
 
 def _within_limits(config: Config, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Checks that run in the worker follow the config file too."""
-    with use_limits(config.limits_for(current_target().arch)):
+    with use_limits(config.limits_for(running_target().arch)):
         return function(*args, **kwargs)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...current import current_target
+from ...current import running_target
 from ...formats.arrays import Array, framework_of, on_gpu, to_numpy
 from ..base import Framework, Recipe
 
@@ -64,7 +64,7 @@ def as_numpy(value: Any) -> Recipe:
 
 
 def target_has_gpu() -> bool:
-    return current_target().device.platform is not None
+    return running_target().device.platform is not None
 
 
 class NumPy(Framework):
