@@ -9,6 +9,7 @@ from ..compare.defaults import use_limits, use_outputs
 from ..compare.files.assert_files import assert_files_close
 from ..config.finding import nearest_table
 from ..model.states import CellVerdict, Outcome
+from ..recording.finding import recordings_under
 from ..report.model import Call, Case, Cell, Judgement, Report, TargetInfo
 from .check_options import add_check_arguments, file_options
 from .flags import Accumulate
@@ -48,16 +49,8 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError(f"{path} does not exist")
     of_recordings = any(path.is_dir() for path in args.paths)
     if len(args.paths) == 2 and args.archs is None and args.baseline is None and not args.allow_unchecked:
-        of_recordings = any(map(_is_of_recordings, args.paths))
+        of_recordings = any(path.is_dir() and any(recordings_under(path)) for path in args.paths)
     return finish(_recordings(args) if of_recordings else _files(args), args)
-
-
-def _is_of_recordings(path: Path) -> bool:
-    if not path.is_dir():
-        return False
-    from ..recording.reader import holds_recordings  # a slow import
-
-    return holds_recordings(path)
 
 
 def _recordings(args: argparse.Namespace) -> Report:

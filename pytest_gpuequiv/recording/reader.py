@@ -12,11 +12,10 @@ import msgspec
 from ..model.results import Run
 from ..model.states import Outcome
 from ..model.targets import TargetId
+from .finding import MARKER, recordings_under
 from .schema import RunEntry, SessionEntry, TestEntry
-from .store import MARKER, RecordingError, Store
+from .store import RecordingError, Store
 from .values import Decoder, decode_observations
-
-_SEARCH_DEPTH = 3  # folders below a path in which to look for recordings
 
 
 @contextmanager
@@ -153,7 +152,7 @@ def open_recordings(paths: Sequence[Path]) -> list[Recording]:
     for path in paths:
         if not path.is_dir():
             raise RecordingError(f"{path} is not a folder" if path.exists() else f"{path} does not exist")
-        found = list(_search(path, _SEARCH_DEPTH))
+        found = list(recordings_under(path))
         if not found:
             raise RecordingError(f"{path} holds no recording (no {MARKER}): make one with --gpuequiv-record")
         roots |= {root.resolve(): root for root in found}
@@ -162,16 +161,3 @@ def open_recordings(paths: Sequence[Path]) -> list[Recording]:
         common = os.path.commonpath(list(roots))
         names = [os.path.relpath(root, common).replace(os.sep, "-") for root in roots]
     return [Recording(root, name) for root, name in zip(roots.values(), names, strict=True)]
-
-
-def holds_recordings(folder: Path) -> bool:
-    return any(_search(folder, _SEARCH_DEPTH))
-
-
-def _search(folder: Path, depth: int) -> Iterator[Path]:
-    # One that lost its marker must be reported, not passed over.
-    if (folder / MARKER).exists() or ((folder / "sessions").is_dir() and (folder / "tests").is_dir()):
-        yield folder
-    elif depth:
-        for child in sorted(filter(Path.is_dir, folder.iterdir())):
-            yield from _search(child, depth - 1)

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from ..cache import publishing
+from .finding import MARKER
 
 FORMAT = "gpuequiv-recording"
 VERSION = 1
-MARKER = "gpuequiv-recording.json"
 
 Parts = Iterable[bytes | memoryview]
 

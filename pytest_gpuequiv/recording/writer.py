@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from ..model.results import TargetRuns
 from ..redaction import learn_secrets, redact
+from .finding import MARKER
 from .schema import RunEntry, SessionEntry, TargetEntry, TestEntry
-from .store import FORMAT, MARKER, VERSION, RecordingError, Store, digest, file_parts, test_key
+from .store import FORMAT, VERSION, RecordingError, Store, digest, file_parts, test_key
 from .values import Unrecordable, encode
 
 
