@@ -53,6 +53,8 @@ def _lost_lines(trial: Trial) -> Iterator[str]:
         noise = max(epsilons * number.accumulator_eps * trial.sizes.rms, number.tiny)
         # Such a line's error is as large as itself. The worst of each size is read.
         suspects = np.flatnonzero((sizes > noise) & (lines.errors >= 0.9 * sizes * sums.plan.error_unit))
+        if not suspects.size:
+            continue
         suspects = suspects[np.argsort(-lines.errors[suspects], kind="stable")]
         for line in suspects[np.unique(sizes[suspects], return_index=True)[1]].tolist():
             if is_row:

@@ -354,7 +354,7 @@ def ratios(errors: Array, sizes: Array, plan: Plan) -> Array:
     """`relative` for each line."""
     if plan.error_unit != 1:
         sizes = sizes.astype(np.float64) * plan.error_unit
-    return np.asarray(np.divide(errors, sizes, out=np.zeros_like(errors), where=errors > 0))
+    return np.asarray(np.divide(errors, sizes, out=np.zeros(errors.shape, errors.dtype), where=errors > 0))
 
 
 def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
