@@ -6,18 +6,18 @@ from typing import TypeVar
 
 import numpy as np
 
-_MOST_THREADS = 4  # each has buffers of its own, and they share the lock between blocks
+MOST_THREADS = 4  # each has buffers of its own, and they share the lock between blocks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def thread_count(wanted: int) -> int:
+def thread_count(wanted: int, most: int = MOST_THREADS) -> int:
     """At least one, and no more than this process has cores."""
     if wanted <= 1:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(wanted, cores, _MOST_THREADS)
+    return min(wanted, cores, most)
 
 
 def map_on_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:

@@ -183,3 +183,16 @@ def test_any_values_give_a_verdict(pair, options):
         assert np.array_equal(actual, expected, equal_nan=True)
     assert result.passed or result.findings
     assert (compare(expected, expected, **options).verdict == "identical") == np.isfinite(expected).any()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("special", [None, np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("largest", [1, np.inf])
+def test_every_16_bit_value_is_widened_as_a_cast_would(dtype, special, largest):
+    with np.errstate(all="ignore"):
+        values = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+        values = values[np.abs(values.astype(np.float32)) < largest]
+        if special is not None:
+            values[-1] = special
+        widened = host.widened(values, np.dtype(np.float32))
+    np.testing.assert_array_equal(widened, values.astype(np.float32), strict=True)

@@ -9,15 +9,16 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..elements import count_true
-from ..threads import map_on_threads, thread_count
+from ..threads import MOST_THREADS, map_on_threads, thread_count
 from .operands import MAX_COLUMNS, Layout, Pair, Source
 from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 
 _PER_THREAD = 1 << 20  # elements
 _BLOCK_BYTES = 1 << 18
+_LARGEST_BLOCK = 1 << 21  # bytes
 _SHORT_LINE = 12  # elements
 _NARROW = 48  # columns, up to which their peaks are found faster one by one than row by row
-_FEW = 1 << 11  # elements, for which a cast takes less than a few calls do
+_FEW = 1 << 12  # elements, for which one slow call takes less than a few fast ones do
 _LONGEST_DOT = 1 << 13  # doubles. For more, BLAS wakes its threads, which can take milliseconds
 _MANY_PARTS = 512  # of a thread's product. For fewer, NumPy keeps the interpreter's lock
 
@@ -57,10 +58,10 @@ class Block(NamedTuple):
         return None if kept is None else kept.reshape(self.height, self.width)
 
 
-def block_size(layout: Layout, itemsize: int) -> int:
-    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are four times as large."""
+def block_size(layout: Layout, itemsize: int, on_threads: int = 4) -> int:
+    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are some times larger."""
     is_threaded = layout.size >= 2 * _PER_THREAD and thread_count(2) == 2
-    return _BLOCK_BYTES // itemsize * (4 if is_threaded else 1)
+    return _BLOCK_BYTES // itemsize * (on_threads if is_threaded else 1)
 
 
 def blocks_of(layout: Layout, size: int) -> list[Block]:
@@ -70,9 +71,9 @@ def blocks_of(layout: Layout, size: int) -> list[Block]:
     return [*blocks, Block(whole, whole * width, 1, rest)] if rest else blocks
 
 
-def runs_of(blocks: Sequence[T], size: int) -> list[Sequence[T]]:
+def runs_of(blocks: Sequence[T], size: int, most_threads: int = MOST_THREADS) -> list[Sequence[T]]:
     """One run of blocks for each thread that an array of this size is worth."""
-    threads = thread_count(min(size // _PER_THREAD, len(blocks)))
+    threads = thread_count(min(size // _PER_THREAD, len(blocks)), most_threads)
     return [blocks[len(blocks) * at // threads : len(blocks) * (at + 1) // threads] for at in range(threads)]
 
 
@@ -98,8 +99,7 @@ class HostBackend:
             dtype = np.dtype(np.longdouble)
         if self._pair.complex:
             dtype = np.result_type(dtype, np.complex64)
-        raws = [block.of(side) for side in sides]
-        return [raw if raw.dtype == dtype else widen_into(raw, np.empty(raw.shape, dtype)) for raw in raws]
+        return [widened(block.of(side), dtype) for side in sides]
 
     def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
         """With `spare`, an element that misses by those scales counts as having no error."""
@@ -220,29 +220,35 @@ def _tile_peaks(values: Array, block: Block, layout: Layout) -> Array:
 # ---- The fastest ways that NumPy has ------------------------------------------------------------------------
 
 
-def widen_into(raw: Array, out: Array) -> Array:
-    """Copy `raw` to `out`. NumPy casts a 16-bit float at a time, so moving the bits is several times as fast."""
-    name = raw.dtype.type.__name__ if raw.size > _FEW and raw.dtype.isnative and out.dtype == "f4" else ""
+def widened(raw: Array, dtype: np.dtype[Any], out: Array | None = None) -> Array:
+    """`raw` in this type: itself, or a copy that may be made in `out`.
+
+    NumPy casts a 16-bit float at a time, so moving the bits is several times as fast.
+    """
+    if raw.dtype == dtype:
+        return raw
+    if raw.size <= _FEW:
+        return raw.astype(dtype)
+    out = np.empty(raw.shape, dtype) if out is None else out
+    name = raw.dtype.type.__name__ if raw.dtype.isnative and dtype == "f4" else ""
     if name == "bfloat16" and np.little_endian:
         halves, words = raw.reshape(-1).view(np.uint16), out.reshape(-1).view(np.uint32)
         words[0], words[-1] = 0, int(halves[-1]) << 16
         # A word that is written two bytes late is a shifted word.
         np.copyto(words.view(np.uint8)[2:-2].view(np.uint32), halves[:-1])
-    elif name == "float16" and _are_finite_halves(raw):
-        words = out.view(np.int32)  # all are finite, so only the exponent's bias differs
-        np.copyto(words, raw.view(np.int16))
-        words <<= 13
+    elif name == "float16":
+        words, flat = out.view(np.int32), out.reshape(-1)
+        np.left_shift(raw.view(np.int16), 13, words, dtype=np.int32)
         words &= ~0x70000000
-        out *= 2.0**112
+        out *= 2.0**112  # only the exponent's bias differs
+        # NaN and the infinities have become 2**16 or more, so a small sum of squares shows that there are none.
+        if flat.dot(flat) >= 2.0**32 and _largest(np.abs(flat)) >= 2.0**16:
+            out[...] = raw
     elif name.startswith("float8"):
         np.take(np.arange(256, dtype=np.uint8).view(raw.dtype).astype("f4"), raw.view(np.uint8), out=out)
     else:
         out[...] = raw
     return out
-
-
-def _are_finite_halves(raw: Array) -> bool:
-    return bool(_largest(raw.view(np.int16)) < 0x7C00 and _largest(raw.view(np.uint16)) < 0xFC00)
 
 
 def _line_peaks(sizes: Array) -> Array:
@@ -274,7 +280,10 @@ def dot(first: Array, second: Array) -> float:
 
 def run_sums(values: Array, length: int) -> Array:
     """Of each run of `length`, and of what is left."""
-    ones, left = ones_of(values.dtype), values.size % length
+    left = values.size % length
+    if left and values.size <= _FEW:
+        return np.asarray(np.add.reduceat(values, np.arange(0, values.size, length)))
+    ones = ones_of(values.dtype)
     if values.size <= length:
         return np.array([dot(values, ones[: values.size])], values.dtype)
     if left:
@@ -292,4 +301,4 @@ def column_sums(values: Array, columns: int) -> Array:
 @functools.cache
 def ones_of(real: np.dtype[Any]) -> Array:
     """A product with these is NumPy's fastest sum, above all of short rows."""
-    return np.ones(MAX_COLUMNS, real)
+    return np.ones(max(MAX_COLUMNS, _LARGEST_BLOCK // real.itemsize), real)

@@ -12,7 +12,7 @@ import numpy as np
 from ...formats.arrays import Array
 from ..elements import count_true
 from ..threads import map_on_threads
-from .host import Block, block_size, blocks_of, column_sums, dot, ones_of, run_sums, runs_of, widen_into
+from .host import Block, block_size, blocks_of, column_sums, dot, ones_of, run_sums, runs_of, widened
 from .operands import Layout, Pair, Source
 from .policy import Limits
 from .sums import LINE_START, LOW_LINE, Outline, line_floor
@@ -20,6 +20,8 @@ from .sums import LINE_START, LOW_LINE, Outline, line_floor
 _LEAST_TILED = 1 << 14  # elements: a smaller matrix is soon copied
 _LEAST_RUN = 1 << 11  # of a tile's elements that lie together, if its columns are so long
 _COARSE = 1e-3  # a line's limit from which one step of a large value may pass it, so that each line's error is summed
+_ON_THREADS = 7  # times the usual block. From 460,800 elements on, OpenBLAS would wake its own threads
+_MOST_THREADS = 8  # with blocks so large. More only wait for the interpreter's lock
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 Figures = tuple[float, ...]  # the first six of an `Outline`
@@ -54,8 +56,8 @@ def host_outline(
             return None
         (figures, rows, columns), values = sums, None
     else:
-        gaps, spare = np.empty(size, real), np.empty(size, real)
-        values = _subtract(pair.actual.read(0, size), pair.expected.read(0, size), gaps, None)
+        values, spare = widened(pair.expected.read(0, size), real), np.empty(size, real)
+        gaps = widened(pair.actual.read(0, size), real) - values
         figures = _figures(values, gaps, _has_half(pair), tiny, spare)
         if not _is_promising(figures, size, limits):
             return None
@@ -74,7 +76,7 @@ def host_outline(
 
 def _blocks(pair: Pair, layout: Layout, real: np.dtype[Any]) -> Sequence[Block | _Tile]:
     """Empty if the pair is best read whole."""
-    size = block_size(layout, real.itemsize)
+    size = block_size(layout, real.itemsize, _ON_THREADS)
     if layout.size > _LEAST_TILED and (tiles := _tiles(pair, layout, size)):
         return tiles
     return blocks_of(layout, size) if layout.size > 2 * size else ()
@@ -133,7 +135,7 @@ class _BlockReader:
 
     def sums(self, blocks: Sequence[Block | _Tile]) -> tuple[Figures, Any, Any] | None:
         """The figures, and the sums of each line and each column; None if they are not promising."""
-        runs = runs_of(blocks, self.layout.size)
+        runs = runs_of(blocks, self.layout.size, _MOST_THREADS)
         found = map_on_threads(self._read, runs, len(runs))
         if self.is_promising and not self.is_settled:  # some runs may have ended before that was known
             early = [index for index, sums in enumerate(found) if sums.columns is None]
@@ -161,8 +163,9 @@ class _BlockReader:
         rows = np.zeros((kinds, run[-1].line + run[-1].height - first_line), real)
         for block in reversed(run):  # most faults lie at the end
             actual, expected = block.of(self.pair.actual), block.of(self.pair.expected)
-            gaps, spare, widened = memory[:, : actual.size]
-            values = _subtract(actual.ravel(), expected.ravel(), gaps, widened)
+            gaps, spare, values = memory[:, : actual.size]
+            values = widened(expected.ravel(), real, values)
+            np.subtract(widened(actual.ravel(), real, gaps), values, gaps)
             figures.append(self._figures(values, gaps, spare))
             if not self.is_promising:
                 break
@@ -216,16 +219,6 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
             lines = -(-min(tall, height - top) // layout.stack)
             tiles.append(_Tile((number * height + top) // layout.stack, lines, left, tall * wide, place))
     return tiles
-
-
-def _subtract(actual: Array, expected: Array, gaps: Array, widened: Array | None) -> Array:
-    """Fill in `gaps`, and return `expected` in their type. If it has another, it is copied to `widened`."""
-    if actual.dtype != gaps.dtype:
-        actual = widen_into(actual, gaps)
-    if expected.dtype != gaps.dtype:
-        expected = widen_into(expected, np.empty(gaps.size, gaps.dtype) if widened is None else widened)
-    np.subtract(actual, expected, gaps)
-    return expected
 
 
 def _figures(expected: Array, gaps: Array, has_half: bool, tiny: float, spare: Array | None) -> Figures:
