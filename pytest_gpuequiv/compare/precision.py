@@ -131,19 +131,21 @@ def are_fills(values: Array, precision: str = "float64") -> Array:
     cut = math.inf
     for _ in range(FILL_KINDS):
         line = values[sizes < cut].astype(np.float64)
-        lower = fill_cut(line, np.array([peak_under(cut)]), peak_under, number)
+        lower = fill_cut(line, np.array([peak_under(cut)]).copy, peak_under, number)
         if lower is None:
             break
         cut = lower
     return np.asarray(np.isfinite(sizes) & (sizes >= cut))
 
 
-def fill_cut(line: Array, peaks: Array, peak_under: Callable[[float], float], number: Format) -> float | None:
+def fill_cut(
+    line: Array, row_peaks: Callable[[], Array], peak_under: Callable[[float], float], number: Format
+) -> float | None:
     """The magnitude from which an array's largest values are fills; None if they are not.
 
     Args:
         line: the finite values of the row with the most energy.
-        peaks: the largest magnitude in every row.
+        row_peaks: gives the largest magnitude in every row.
         peak_under: gives the largest magnitude in the array that is under its argument.
     """
     top = float(np.abs(line).max(initial=0))
@@ -153,6 +155,7 @@ def fill_cut(line: Array, peaks: Array, peak_under: Callable[[float], float], nu
     marked = _is_marker(top) and all(map(_is_marker, np.unique(np.abs(large)).tolist()))
     if not marked and (large.min() < 0 < large.max() or not _alike(np.abs(large) / top)):
         return None
+    peaks = row_peaks()
     top = float(peaks.max())
     negative = large[0] < 0
     rows_with_it = int(np.count_nonzero(peaks == top))

@@ -123,9 +123,13 @@ def primary_context(device: int) -> Iterator[None]:
         try:
             yield
         finally:
-            _library().cuCtxPopCurrent_v2(byref(c_void_p()))
+            pop_context()
     finally:
         _library().cuDevicePrimaryCtxRelease_v2(device)
+
+
+def pop_context() -> None:
+    _library().cuCtxPopCurrent_v2(byref(c_void_p()))
 
 
 def synchronize() -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ..compare.close.measure import LineSizes, Trial, line_ratios
 from ..compare.close.operands import Pair, Source
 from ..compare.close.policy import Limits, Options
-from ..compare.close.sums import Scales
+from ..compare.close.sums import Lines, Scales
 from ..compare.precision import Format, format_of
 from ..formats.arrays import Array, dtype_named, framework_of
 from ..formats.tree import children
@@ -244,7 +244,7 @@ def _worst_parts(trial: Trial) -> list[tuple[float, int]]:
     limits = trial.limits(_DEFAULTS)
     sizes = _line_sizes(trial, limits)
     by_row, by_column = line_ratios(sums, sizes)
-    lines = [_worst(by_row), (0.0, 0) if by_column is None else _worst(by_column)]
+    lines = [_worst(by_row, sums.rows), (0.0, 0) if by_column is None else _worst(by_column, sums.lines[1])]
     # An element's size is at least its row's. A figure that is far within the default limit can fail against no
     # baseline, so this bound will do, and spares the second pass.
     bound = float((sums.rows.gap / sizes.rows).max()) / trial.sizes.row_factor
@@ -266,9 +266,9 @@ def _line_sizes(trial: Trial, limits: Limits) -> LineSizes:
     return replace(sizes, rows=np.maximum(sizes.rows, floor / limits.row), columns=columns)
 
 
-def _worst(figures: Array) -> tuple[float, int]:
-    place = int(figures.argmax())
-    return float(figures[place]), place
+def _worst(figures: Array, lines: Lines) -> tuple[float, int]:
+    entry = int(figures.argmax())
+    return float(figures[entry]), lines.line(entry)
 
 
 def _brief(figure: float) -> float:
@@ -282,7 +282,7 @@ def _least_atol(trial: Trial, rtol: float) -> float:
     if gap <= atol:
         return gap
     for _ in range(_MOST_SEARCHES):
-        scales = Scales(rtol, np.full(trial.layout.height, atol), None, limit=1.01)
+        scales = Scales(trial.sums, rtol, np.full(trial.sums.rows.errors.size, atol), None, limit=1.01)
         errors = trial.scan(trial.backend, trial.sums, scales)
         if not errors.misses:
             return atol

@@ -9,10 +9,10 @@ from pytest_gpuequiv.compare.close.operands import Layout, Pair, Source
 from pytest_gpuequiv.compare.close.outline import host_outline
 from pytest_gpuequiv.compare.close.policy import Limits
 from tests.close.corpus import corpus
-from tests.close.helpers import jittered, normal
+from tests.close.helpers import compare, in_full, jittered, normal
 from tests.close.reference import reference
 
-FLOAT8 = "e4m3fn", "e5m2"
+FLOAT8 = "e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"
 _BEYOND_THE_REFERENCE = (
     "all nan",
     "float64 of 1e+307",
@@ -162,3 +162,85 @@ def assert_same_outline(upload, shape, dtype):
     assert device.offset == pytest.approx(host.offset, abs=1e-4 * host.gap * expected.size)
     for place in (0, -1):
         assert outlines(_changed(actual.reshape(-1), place, np.nan).reshape(shape)) == (None, None)
+
+
+def _turned(array):
+    """The same values, stored with the last two axes swapped."""
+    return np.ascontiguousarray(array.swapaxes(-1, -2)), lambda stored: stored.swapaxes(-1, -2)
+
+
+def _padded(array):
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(1, 2)]), lambda stored: stored[..., 1:-2]
+
+
+# Each gives an array to upload, and the view of it that has the first one's values.
+STORAGES = {"plain": lambda array: (array, lambda stored: stored), "turned": _turned, "padded": _padded}
+
+
+def assert_same_in_storage(upload, shape, storages, dtype="float32"):
+    """A pass, a masked pass and two failures, with actual and expected each stored in its own way."""
+    expected = normal(shape, dtype)
+    close = jittered(expected)
+
+    def stored(array, storage):
+        array, view = STORAGES[storage](array)
+        return view(upload(array))
+
+    wrong = _changed(close, (-1,) * len(shape), 9)
+    mask = wrong < 2
+    for actual, options in [
+        (close, {}),
+        (wrong, {"mask": mask}),
+        (wrong, {}),
+        (_changed(close, np.s_[..., -1, :], np.nan), {}),
+    ]:
+        sides = list(map(stored, (actual, expected), storages))
+        with in_full():
+            device, host = compare(*sides, **options), compare(actual, expected, **options)
+        assert_same_result(device, host)
+        assert device.findings == host.findings
+        assert compare(*sides, **options).verdict == host.verdict
+
+
+def many_lines_cases(shape):
+    """`(name, actual, expected, options)`, for a shape with so many rows or columns that a GPU groups them."""
+    sizes = np.logspace(-1, 1, max(shape), dtype=np.float32)
+    expected = normal(shape) * (sizes[:, None] if shape[0] > shape[1] else sizes)
+    actual, row, column = jittered(expected), shape[0] * 2 // 3, shape[1] * 2 // 3
+    yield "close", actual, expected, {}
+    yield "rtol", actual, expected, {"rtol": 1e-3, "atol": 1e-5}
+    yield "too tight", actual, expected, {"rtol": 1e-8, "atol": 1e-9}
+    yield "gain", expected * np.float32(1.00004), expected, {}
+    yield "unwritten rows", _changed(actual, np.s_[row : row + 2], 0), expected, {}
+    yield "unwritten column", _changed(actual, np.s_[:, column], 0), expected, {}
+    yield "only a row is off", _changed(actual, row, expected[row] * (1 + 9e-5)), expected, {}
+    moved = _changed(actual, (row, column), expected[row, column] + 1e-2)
+    yield "one element", moved, expected, {}
+    yield "outlier", moved, expected, {"outliers": 1}
+    yield "all nan", actual * np.nan, expected, {}
+    yield "mask", np.where(expected > 1, 0, actual), expected, {"mask": expected <= 1}
+    for fill in (-np.inf, -1e9):
+        yield f"fill {fill}", *(np.where(expected > 1, fill, each) for each in (actual, expected)), {}
+    yield "zero rows", *(_changed(each, np.s_[::3], 0) for each in (actual, expected)), {}
+    yield "truth", actual, jittered(expected, 1e-6), {"truth": expected.astype(np.float64)}
+    yield "noise", actual, expected, {"noise": [jittered(expected, size) for size in (1e-5, 2e-5, 3e-5)]}
+    huge = expected.astype(np.float64) * 1e300
+    yield "float64", _changed(jittered(huge), row, 0), huge, {}
+
+
+def assert_same_with_many_lines(upload, shape):
+    for name, actual, expected, options in many_lines_cases(shape):
+        with in_full():
+            host = compare(actual, expected, **options)
+            devices = [compare(upload(actual), upload(expected), **options)]
+            if name == "truth":
+                devices += [
+                    compare(upload(actual), move(expected), truth=upload(options["truth"]))
+                    for move in (upload, np.asarray)
+                ]
+        for device in devices:
+            assert_same_result(device, host)
+            assert (device.findings, device.hints) == (host.findings, host.hints), name
+            assert [each.where for each in device.measures] == [each.where for each in host.measures], name
+            if host.error_map:
+                assert device.error_map.histogram == pytest.approx(host.error_map.histogram, abs=2), name

@@ -97,7 +97,7 @@ def without_fills(theirs, counted, number):
     for _ in range(0 if number.complex else FILL_KINDS):
         top = ((sizes * counted) ** 2).sum(1).argmax()
         line, peaks = theirs[top][counted[top]], (sizes * counted).max(1)
-        cut = fill_cut(line, peaks, lambda cut: sizes.max(where=sizes < cut, initial=0), number)
+        cut = fill_cut(line, peaks.copy, lambda cut: sizes.max(where=sizes < cut, initial=0), number)
         if cut is None or not (counted & (sizes < cut)).any():
             break
         counted = counted & (sizes < cut)

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import assert_exact
+from pytest_gpuequiv.compare.close import operands
 from tests.close.backends import (
     OUTLINED,
     assert_like_reference,
+    assert_same_in_storage,
     assert_same_outline,
     assert_same_result,
+    assert_same_with_many_lines,
     edge_cases,
     reference_cases,
 )
@@ -64,6 +67,33 @@ def test_the_emulated_kernels_with_options(case, emulated):
 @pytest.mark.parametrize("shape", OUTLINED, ids=str)
 def test_the_emulated_outline(shape, dtype, emulated):
     assert_same_outline(MockDeviceArray, shape, dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(1500, 4), (1100, 40), (3, 1500)], ids=str)
+def test_many_lines_stay_on_the_emulated_device(shape, emulated):
+    assert_same_with_many_lines(MockDeviceArray, shape)
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """Small arrays are then stacked and folded, as only huge ones are."""
+    monkeypatch.setattr(operands, "MAX_LINES", 128)
+    monkeypatch.setattr(operands, "MAX_COLUMNS", 4096)
+    monkeypatch.setattr(operands.Layout, "of", operands.Layout.of.__wrapped__.__get__(operands.Layout))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "storages",
+    [("turned", "turned"), ("padded", "turned"), ("plain", "padded"), ("plain", "plain")],
+    ids="-".join,
+)
+@pytest.mark.parametrize(
+    "shape", [(70, 45), (2, 3, 20, 9), (1400, 3), (3, 67, 300), (5, 4200), (2, 35, 4099)], ids=str
+)
+def test_the_emulated_kernels_in_each_storage(shape, storages, emulated, small_limits):
+    assert_same_in_storage(MockDeviceArray, shape, storages)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@
 #define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
-using std::fabs, std::hypot;
+using std::fabs, std::hypot, std::sqrt;
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 
@@ -98,6 +98,18 @@ inline bool __any_sync(unsigned mask, bool flag) {
     return flag;
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool flag) {
+    unsigned flags = flag << threadIdx.x % 32;
+    for (int apart = 16; apart; apart /= 2) flags |= __shfl_xor_sync(mask, flags, apart);
+    return flags;
+}
+
+inline bool __syncthreads_or(bool flag) {
+    static bool any;
+    __syncthreads(), any = false, __syncthreads(), any |= flag, __syncthreads();
+    return any;
+}
+
 // As on a GPU, these ignore a NaN.
 template <class A, class B> auto max(A a, B b) { return a > b || b != b ? +a : +b; }
 template <class A, class B> auto min(A a, B b) { return a < b || b != b ? +a : +b; }
@@ -109,4 +121,5 @@ struct uint4 { unsigned x, y, z, w; };
 inline uint4 __ldcs(const uint4* at) { return *at; }
 inline float __int_as_float(int value) { return cpu::bits<float>(value); }
 inline int __float_as_int(float value) { return cpu::bits<int>(value); }
+inline double __longlong_as_double(long long value) { return cpu::bits<double>(value); }
 inline long long __double_as_longlong(double value) { return cpu::bits<long long>(value); }

@@ -43,6 +43,9 @@ class MockDeviceArray:
     def transpose(self, axes):
         return MockDeviceArray(self._array.transpose(axes))
 
+    def swapaxes(self, first, second):
+        return MockDeviceArray(self._array.swapaxes(first, second))
+
     def get(self, order):
         MockDeviceArray.fetched += self._array.size
         return self._array.copy(order)

@@ -19,8 +19,10 @@ from pytest_gpuequiv.hardware import driver, nvrtc
 from tests.close.backends import (
     OUTLINED,
     assert_like_reference,
+    assert_same_in_storage,
     assert_same_outline,
     assert_same_result,
+    assert_same_with_many_lines,
     edge_cases,
     reference_cases,
 )
@@ -199,6 +201,36 @@ def test_strided(view):
     device = on_device(view(upload(actual)), view(upload(expected)))
     assert_same_result(device, compare(view(actual), view(expected)))
     assert not device.passed
+
+
+@pytest.mark.parametrize(
+    "storages", [("turned", "turned"), ("padded", "turned"), ("plain", "padded")], ids="-".join
+)
+@pytest.mark.parametrize(
+    "shape", [(700, 450), (2, 3, 200, 9), (2_200_001, 2), (5, 270_001), (2, 9, 262_145)], ids=str
+)
+def test_each_storage(shape, storages):
+    assert_same_in_storage(upload, shape, storages)
+
+
+@pytest.mark.parametrize("shape", [(30_000, 4), (1100, 800), (3, 15_000)], ids=str)
+def test_many_lines(shape):
+    assert_same_with_many_lines(upload, shape)
+
+
+@pytest.mark.parametrize("options", [{}, {"rtol": 1e-3, "atol": 1e-5}, {"outliers": 1}])
+@pytest.mark.parametrize("value", [None, 5, np.nan])
+def test_the_sums_of_many_rows_stay_on_the_device(monkeypatch, value, options):
+    expected = normal((1 << 21, 4))
+    actual = jittered(expected)
+    if value:
+        actual[7, 1] = value
+    pair, sizes = (upload(actual), upload(expected)), []
+    for name in ("copy_to_host", "copy_to_device"):
+        copy = getattr(driver, name)
+        monkeypatch.setattr(driver, name, lambda *args, copy=copy: (sizes.append(args[2]), copy(*args)))
+    assert on_device(*pair, **options).passed == (value is None)
+    assert max(sizes) < len(expected) // 4
 
 
 def test_mask_on_the_device():

@@ -16,6 +16,7 @@ from pytest_gpuequiv.formats.arrays import from_numpy
 from pytest_gpuequiv.hardware import nvrtc
 from tests.topk import screening
 from tests.topk.helpers import answer, failure, outcome, top_indices
+from tests.topk.test_quick import check_quick_passes
 
 FRAMEWORKS = ["torch", "cupy", "jax"]
 ON_DEVICE = "the scores were read on the device."
@@ -145,6 +146,15 @@ def test_jax_ranks_nan_by_its_sign():
     scores[:, 3], scores[:, 7] = np.nan, -np.nan
     on_device = upload(scores, "jax")
     assert assert_topk_valid(jax.lax.top_k(on_device, 20), on_device, nan="signed", order="value").passed
+
+
+def test_quick_passes_change_no_result():
+    check_quick_passes(0, lambda array: upload(array, "torch"), 200)
+
+
+@pytest.mark.parametrize("k", [2, 300, 4096])
+def test_plain_answers(k):
+    screening.check_plain_answers(lambda array: upload(array, "torch"), k)
 
 
 def test_batches_of_several_runs():

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pytest_gpuequiv import assert_topk_valid
-from pytest_gpuequiv.compare.topk import inputs
+from pytest_gpuequiv import assert_topk_equal, assert_topk_valid
+from pytest_gpuequiv.compare.topk import inputs, quick
 from pytest_gpuequiv.compare.topk.inputs import Answer
 from tests.topk.helpers import answer, outcome
 
@@ -70,6 +70,26 @@ def check(upload, dtype, index_type, k, largest, order):
         patch.setattr(Answer, "of_rows", lambda *_: pytest.fail("the picks came to the host"))
         assert assert_topk_valid(tuple(map(upload, right)), on_device, **options).passed
         assert assert_topk_valid(upload(right[1]), on_device, **options).passed
+
+
+def check_plain_answers(upload, k):
+    """With no option, a right answer never comes to the host, and a wrong one gets the host's verdict."""
+    scores = np.random.default_rng(0).permutation(3 * 9000).astype("float32").reshape(3, 9000)
+    right = answer(scores, k)
+    turned = tuple(part[:, ::-1].copy() for part in right)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Answer, "of_rows", lambda *_: pytest.fail("the picks came to the host"))
+        patch.setattr(quick, "to_numpy", lambda *_: pytest.fail("the picks came to the host"))
+        ours, theirs = (tuple(map(upload, each)) for each in (turned, right))
+        assert assert_topk_valid(ours, upload(scores)).verdict == "close"
+        assert assert_topk_equal(ours, theirs).verdict == "close"
+        assert assert_topk_equal(theirs, theirs).verdict == "identical"
+    for column in (scores[2].argmin(), turned[1][2, 0]):
+        turned[0][2, -1], turned[1][2, -1] = scores[2, column], column
+        ours = tuple(map(upload, turned))
+        assert not outcome(assert_topk_valid, ours, upload(scores)).passed
+        assert not outcome(assert_topk_equal, ours, theirs).passed
+        assert not outcome(assert_topk_equal, theirs, ours).passed
 
 
 # The batch's shape, the rows that are wrong, and how many rows' picks must then come to the host.

@@ -7,6 +7,7 @@ from pytest_gpuequiv import assert_topk_valid
 from tests.fakes.emulated import MockDeviceArray, emulated_device
 from tests.topk import screening
 from tests.topk.helpers import failure
+from tests.topk.test_quick import check_quick_passes
 
 
 @pytest.mark.slow
@@ -21,6 +22,19 @@ def test_an_answer_on_the_device_is_judged_there(case):
 def test_only_the_rows_near_a_wrong_one_come_to_the_host(case):
     with emulated_device():
         screening.check_few_rows_come_back(MockDeviceArray, *case)
+
+
+@pytest.mark.slow
+def test_quick_passes_on_the_device_change_no_result():
+    with emulated_device():
+        check_quick_passes(0, MockDeviceArray, 150)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [2, 300, 4096])
+def test_plain_answers(k):
+    with emulated_device():
+        screening.check_plain_answers(MockDeviceArray, k)
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """A quick pass is the very result that the full check gives."""
 
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -33,16 +35,21 @@ def draw(rng):
     return scores, tuple(ours), (values, indices)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_quick_passes_change_no_result(seed, monkeypatch):
+def check_quick_passes(seed, upload, draws):
     rng = np.random.default_rng(seed)
     calls = []
-    for scores, ours, theirs in (draw(rng) for _ in range(200)):
-        calls += [(assert_topk_equal, ours, theirs), (assert_topk_valid, ours, scores)]
-        calls.append((assert_topk_valid, ours[1], scores))
-    passed, quick_passes = quick.passed, []
-    monkeypatch.setattr(quick, "passed", lambda *args, **kw: quick_passes.append(args) or passed(*args, **kw))
-    results = [outcome(*call) for call in calls]
-    assert len(calls) / 4 < len(quick_passes) < 3 * len(calls) / 4
-    monkeypatch.setattr(quick, "_MOST", 0)
-    assert [outcome(*call) for call in calls] == results
+    for scores, *answers in (draw(rng) for _ in range(draws)):
+        if upload is np.asarray or scores.dtype.isnative:
+            scores, (ours, theirs) = upload(scores), (tuple(map(upload, each)) for each in answers)
+            calls += [(assert_topk_equal, ours, theirs), (assert_topk_valid, ours, scores)]
+            calls.append((assert_topk_valid, ours[1], scores))
+    with mock.patch.object(quick, "lazy_pass", wraps=quick.lazy_pass) as passed:
+        results = [outcome(*call) for call in calls]
+    assert len(calls) / 4 < passed.call_count < 3 * len(calls) / 4
+    with mock.patch.object(quick, "lazy_pass", return_value=None):
+        assert [outcome(*call) for call in calls] == results
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_quick_passes_change_no_result(seed):
+    check_quick_passes(seed, np.asarray, 200)

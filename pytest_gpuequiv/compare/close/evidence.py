@@ -56,7 +56,8 @@ def _lost_lines(trial: Trial) -> Iterator[str]:
         if not suspects.size:
             continue
         suspects = suspects[np.argsort(-lines.errors[suspects], kind="stable")]
-        for line in suspects[np.unique(sizes[suspects], return_index=True)[1]].tolist():
+        for entry in suspects[np.unique(sizes[suspects], return_index=True)[1]].tolist():
+            line = lines.line(entry)
             if is_row:
                 places = range(line * layout.width, min((line + 1) * layout.width, layout.size))
             else:
@@ -65,7 +66,7 @@ def _lost_lines(trial: Trial) -> Iterator[str]:
             actual, expected = np.concatenate([trial.pair.window(at, at + 1) for at in probes], axis=1)
             if not (np.abs(actual) > 0).any() and (np.abs(expected) > number.tiny).sum() >= LEAST_ZEROS:
                 where = layout.lines(line, line) if is_row else column_span(line, line)
-                yield f"actual is all zero in {where}, where expected is about {sizes[line]:.1g}: it looks unwritten."
+                yield f"actual is all zero in {where}, where expected is about {sizes[entry]:.1g}: it looks unwritten."
 
 
 def _wrong_tail(trial: Trial, limits: Limits) -> str | None:

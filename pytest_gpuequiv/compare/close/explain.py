@@ -1,7 +1,7 @@
 """Says where two arrays differ and, where a pattern was found to hold, why."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..result import ErrorMap
 from .measure import Observed, Trial
 from .operands import Layout, column_span
 from .policy import Limits
+from .sums import Lines
 
 _SORTED = 1 << 18  # elements that may be sorted
 _PROBES = 32  # places that are read to confirm a pattern
@@ -44,9 +45,9 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits) -> Diagnosis:
     layout = trial.layout
     bad_lines = bad_columns = np.zeros(0, int)
     if layout.height > 1:
-        bad_lines = np.flatnonzero(seen.rows > limits.row)
+        bad_lines = seen.sums.rows.over(seen.rows, limits.row)
     if seen.columns is not None:
-        bad_columns = np.flatnonzero(seen.columns > limits.column)
+        bad_columns = seen.sums.lines[1].over(seen.columns, limits.column)
     unwritten = _unwritten(trial, seen, bad_lines, bad_columns)
     confined = _is_confined(trial, seen)
     cause, fault = unwritten, bool(unwritten or seen.errors.nonfinite or not math.isfinite(seen.gap))
@@ -63,9 +64,8 @@ def diagnose(trial: Trial, seen: Observed, limits: Limits) -> Diagnosis:
 
 def _is_confined(trial: Trial, seen: Observed) -> bool:
     """Rounding touches most rows and columns, and no element far more than the usual one."""
-    for lines in seen.sums.lines:
-        if 2 * np.count_nonzero(lines.errors) < np.count_nonzero(lines.energy):
-            return True
+    if any(lines.share_moved() < 0.5 for lines in seen.sums.lines):
+        return True
     actual, expected, _ = trial.sample
     if not expected.any():
         return False
@@ -264,13 +264,13 @@ def _unwritten(trial: Trial, seen: Observed, bad_lines: Array, bad_columns: Arra
         own = min(own[0], left), max(own[1], right)
     held = "zero" if value == 0 else "NaN" if np.isnan(value) else trial.pair.actual.item(seed)
     row, whole = seed // layout.columns, (0, layout.columns - 1)
-    listed_rows = bad_lines.tolist() if layout.height == layout.rows else []
-    for rows in (range(layout.rows), listed_rows, range(top, bottom + 1), [row]):
-        span = _shared_run(trial, rows, seed % layout.columns, value, own) if rows else None
+    listed_rows = bad_lines if layout.height == layout.rows else bad_lines[:0]
+    for rows in (range(layout.rows), listed_rows, range(top, bottom + 1), np.array([row])):
+        span = _shared_run(trial, rows, seed % layout.columns, value, own) if len(rows) else None
         if span is None:
             continue
         fits = errors.misses + errors.nonfinite <= len(rows) * (span[1] - span[0] + 1)
-        if span != whole and (isinstance(rows, list) or not (fits or len(rows) == layout.rows)):
+        if span != whole and (isinstance(rows, np.ndarray) or not (fits or len(rows) == layout.rows)):
             continue
         if span == whole and len(rows) == layout.rows:
             return f"actual is all {held}: it looks unwritten."
@@ -305,10 +305,10 @@ def _run(trial: Trial, place: int, value: Any, reach: int) -> Span | None:
     return int(before.max(initial=start - 1)) + 1, int(after.min(initial=stop)) - 1
 
 
-def _shared_run(trial: Trial, rows: Sequence[int], column: int, value: Any, within: Span) -> Span | None:
+def _shared_run(trial: Trial, rows: range | Array, column: int, value: Any, within: Span) -> Span | None:
     """The columns of `within` that hold the value in each of a few of `rows`, evenly spaced."""
     left, right = within
-    for row in {rows[(len(rows) - 1) * probe // (_PROBES - 1)] for probe in range(_PROBES)}:
+    for row in {int(rows[(len(rows) - 1) * probe // (_PROBES - 1)]) for probe in range(_PROBES)}:
         span = _run(trial, row * trial.layout.columns + column, value, _PROBE_REACH)
         if span is None:
             return None
@@ -319,19 +319,20 @@ def _shared_run(trial: Trial, rows: Sequence[int], column: int, value: Any, with
     return left, right
 
 
-def _region(layout: Layout, rows: Sequence[int], span: Span) -> str:
+def _region(layout: Layout, rows: range | Array, span: Span) -> str:
     """The start of a sentence, such as "rows 3–5 are all"."""
-    left, right = span
+    (left, right), top, bottom = span, int(rows[0]), int(rows[-1])
     if len(rows) == 1 and left == right:
-        return f"element {layout.element(rows[0] * layout.columns + left)} is"
+        return f"element {layout.element(top * layout.columns + left)} is"
     if layout.rows == 1:
         return f"elements {left}–{right} are all"
     if len(rows) == layout.rows:
         return f"{column_span(left, right)} {'is' if left == right else 'are'} all"
     if span == (0, layout.columns - 1):
-        names = listed([layout.row_span(*each) for each in spans(np.array(rows))])
+        runs = [(top, bottom)] if isinstance(rows, range) else spans(rows)
+        names = listed([layout.row_span(*each) for each in runs])
         return f"{names} {'is' if len(rows) == 1 else 'are'} all"
-    return f"the tile at {layout.row_span(rows[0], rows[-1])}, {column_span(left, right)} is all"
+    return f"the tile at {layout.row_span(top, bottom)}, {column_span(left, right)} is all"
 
 
 def spans(numbers: Array) -> list[Span]:
@@ -354,7 +355,9 @@ def listed(names: list[str]) -> str:
 def _sample_ratios(trial: Trial, seen: Observed) -> Array:
     """Each sampled element's gap over its size."""
     (actual, expected, places), scales, width = trial.sample, seen.scales, trial.layout.width
-    floor = scales.line[places // width] * (1 if scales.column is None else scales.column[places % width])
+    floor = scales.of.rows.of_lines(scales.line, places // width)
+    if scales.column is not None:
+        floor = floor * scales.of.lines[1].of_lines(scales.column, places % width)
     gaps = np.abs(actual * scales.shrink - expected * scales.shrink)
     return np.where(gaps > 0, gaps / (scales.weight * np.abs(expected * scales.shrink) + floor), 0)
 
@@ -364,9 +367,9 @@ def error_map(trial: Trial, seen: Observed, limits: Limits) -> ErrorMap:
     limit = 1.0 if elementwise else limits.element
     tiles = _multiples(seen.errors.tiles, limit)
     if not elementwise:
-        _show_lines(tiles, _multiples(seen.rows, limits.row), layout.tile[0])
+        _show_lines(tiles, seen.sums.rows, seen.rows, limits.row, layout.tile[0])
         if seen.columns is not None:
-            _show_lines(tiles.T, _multiples(seen.columns, limits.column), layout.tile[1])
+            _show_lines(tiles.T, seen.sums.lines[1], seen.columns, limits.column, layout.tile[1])
     histogram, _ = np.histogram(_multiples(_sample_ratios(trial, seen), limit), _EDGES)
     return ErrorMap(layout.map_rows, layout.period, tiles.round(4).tolist(), list(_EDGES), histogram.tolist())
 
@@ -375,8 +378,8 @@ def _multiples(values: Array, limit: float) -> Array:
     return np.where(values == 0, 0, np.fmin(values / np.float64(limit), _CEILING))
 
 
-def _show_lines(tiles: Array, multiples: Array, step: int) -> None:
+def _show_lines(tiles: Array, lines: Lines, ratios: Array, limit: float, step: int) -> None:
     """A line can fail although none of its elements does."""
-    worst = np.maximum.reduceat(multiples, np.arange(0, multiples.size, step))
-    hidden = (worst > 1) & (tiles.max() <= 1)
-    tiles[hidden] = worst[hidden, None]
+    if tiles.max() <= 1:
+        worst = _multiples(lines.worst_over(ratios, limit, step), limit)
+        tiles[worst > 1] = worst[worst > 1, None]

@@ -67,6 +67,8 @@ class References:
 
 def compare_floats(pair: Pair, number: Format, options: Options, references: References) -> Comparison:
     trial = Trial(replace(pair, expected=references.truth) if references.truth else pair, number, options)
+    if references.noise:
+        trial = trial.by_line()
     draft = Draft(CHECK)
     limits = _judge(draft, trial, pair, trial.limits(options), references)
     blind = bool(references.control) and _is_blind(trial, limits)
@@ -142,7 +144,7 @@ def _nothing_compared(trial: Trial, masked: int) -> str:
     if not trial.sizes.shares.compared:
         return "the mask leaves no element" if masked == layout.size else "no value is finite"
     columns = trial.with_fills.columns if totals.skipped and not (masked or totals.gap) else None
-    if columns is None or columns.count.all():
+    if columns is None or columns.classes[0].size or (columns := columns.each()).count.all():
         return ""
     empty = int(columns.count.argmin())
     if (trial.sample.expected.real % 1).any():

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,8 @@ def take_sums(backend: Backend, plan: Plan) -> Sums:
 
 def _fits_single_precision(sums: Sums) -> bool:
     totals = sums.totals
+    if totals.nonfinite and not (totals.peak or totals.gap):  # a failure with nothing to sum
+        return True
     if not (0 < totals.peak < NARROW_RANGE[1] and totals.gap < NARROW_RANGE[1]):
         return False
     return not (0 < totals.gap < _LEAST_NARROW_GAP or sums.smallest < NARROW_RANGE[0])
@@ -72,17 +74,21 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         stop = min(start + layout.width, layout.size)
         if not pair.mask:
             few = abs(pair.expected.read(start, min(start + LINE_START, stop))).tolist()
-            if rules_out_fill(few, float(sums.rows.peak[sums.totals.top_line])):
+            if rules_out_fill(few, sums.totals.top_peak):
                 break
         line = pair.expected.read(start, stop).astype(np.float64)
         usable = np.abs(line) < sums.plan.cut
         if (kept := pair.kept(start, stop)) is not None:
             usable &= kept
-        cut = fill_cut(line[usable], sums.rows.peak, peak_under, number)
+        cut = fill_cut(line[usable], partial(_peaks, sums), peak_under, number)
         if cut is None or under[cut].totals.skipped == layout.size:  # one constant throughout is data
             break
         sums = under[cut]
     return sums
+
+
+def _peaks(sums: Sums) -> Array:
+    return np.asarray(sums.rows.each().peak)
 
 
 def holds_probabilities(pair: Pair, number: Format) -> bool:
@@ -137,7 +143,7 @@ def holds_scans(pair: Pair, number: Format, rms: float) -> bool:
 
 @dataclass(frozen=True)
 class LineSizes:
-    """The policy's sizes, for each line of the grid and each column."""
+    """The policy's sizes, for each entry of the rows' sums and of the columns'."""
 
     rows: Array
     columns: Array | None
@@ -185,6 +191,14 @@ class Trial:
         self.with_fills = take_sums(self.backend, Plan(wide))
         self.sums = without_fills(self.backend, pair, self.with_fills, number, wide)
         self.sizes = policy.measure_sizes(self.layout, self.sums, number, options.scale)
+        if self.small_head:
+            self.sums = self.sums.by_line()
+
+    def by_line(self) -> "Trial":
+        """The same, with an entry for each line, so that each can have a size of its own."""
+        other = copy.copy(self)
+        other.sums = self.sums.by_line()
+        return other
 
     def under(self, options: Options) -> "Trial":
         """The same pair and sums, with other options."""
@@ -308,12 +322,12 @@ class Trial:
         if max(self.with_fills.totals.peak, options.scale) > _NEAR_OVERFLOW:
             shrink = _SHRINK
         if options.elementwise:
-            line = np.full(self.layout.height, (options.atol or 0.0) * shrink)
-            return Scales(options.rtol or 0.0, line, None, 1.0, shrink)
+            line = np.full(rows.size, (options.atol or 0.0) * shrink)
+            return Scales(self.sums, options.rtol or 0.0, line, None, 1.0, shrink)
         if column is not None:
             column = np.tile(column, self.layout.stack)
         factor = shrink * self.sizes.row_factor
-        return Scales(1.0, rows if factor == 1 else rows * factor, column, limit, shrink)
+        return Scales(self.sums, 1.0, rows if factor == 1 else rows * factor, column, limit, shrink)
 
     def scan(self, backend: Backend, sums: Sums, scales: Scales) -> Errors:
         """The second pass. It reads the fills too, which may need double precision where the rest does not."""
@@ -324,7 +338,7 @@ class Trial:
         scales = self.scales(lines.rows, lines.column_factors, limits.element)
         errors, sums = self.scan(self.backend, self.sums, scales), self.sums
         if spare and errors.misses:
-            sums = self.backend.sums(sums.plan, scales)
+            sums = self.backend.sums(sums.plan, scales).like(sums)
         seen = self.measured(sums, errors, scales, lines)
         if self.fills and not spare:
             whole = policy.measure_sizes(self.layout, self.with_fills, self.number, self.sizes.scale)
@@ -370,11 +384,13 @@ def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
         return [Measure("rel L2", seen.l2), worst, count]
     measures = [Measure("rel L2", seen.l2, limits.l2), Measure("gain", abs(seen.gain), limits.gain)]
     if layout.height > 1:
-        line = int(seen.rows.argmax())
-        where = layout.lines(line, line) if seen.rows[line] else ""
-        measures.append(Measure(f"worst {layout.line_name}", seen.rows[line], limits.row, where))
+        entry = int(seen.rows.argmax())
+        line = seen.sums.rows.line(entry)
+        where = layout.lines(line, line) if seen.rows[entry] else ""
+        measures.append(Measure(f"worst {layout.line_name}", seen.rows[entry], limits.row, where))
     if seen.columns is not None:
-        column = int(seen.columns.argmax())
-        where = column_span(column, column) if seen.columns[column] else ""
-        measures.append(Measure("worst column", seen.columns[column], limits.column, where))
+        entry = int(seen.columns.argmax())
+        column = seen.sums.lines[1].line(entry)
+        where = column_span(column, column) if seen.columns[entry] else ""
+        measures.append(Measure("worst column", seen.columns[entry], limits.column, where))
     return [*measures, worst, count] if outliers else [*measures, worst]

@@ -45,9 +45,11 @@ class Lines:
 
     Lines are grouped by size, so that the policy is asked about ten sizes and not a million rows. A line's size is
     its RMS in `expected`, rounded to four bits of fraction, and its class number is the top 16 bits of that.
+
+    Each array has an entry for each line. On a GPU, an entry may stand for many `members`: see census.py.
     """
 
-    def __init__(self, plan: Plan, length: Array | int, sums: Array) -> None:
+    def __init__(self, plan: Plan, length: Array | int, sums: Array, members: Array | None = None) -> None:
         # The sum of squares and the largest magnitude, of `expected` and then of the differences. Columns lack peaks.
         self.energy, self.peak, error, self.gap, skipped = sums
         self.count = count = length - skipped.astype(np.int32)
@@ -61,7 +63,7 @@ class Lines:
             np.maximum(rms, self.peak[part] / root, out=rms)
             self._numbers[part] = np.minimum((rms.view(np.uint64) + (1 << 47)) >> 48, _LARGEST_CLASS)
         self._lowest = int(self._numbers.min())
-        counts = np.bincount(self._numbers - self._lowest)
+        counts = np.bincount(self._numbers - self._lowest, members).astype(np.int64, copy=False)
         self._used = np.flatnonzero(counts)
         sizes = ((self._used + self._lowest) << 48).view(np.float64)
         self.classes = list(map(SizeClass, sizes.tolist(), counts[self._used].tolist()))  # smallest first
@@ -71,6 +73,36 @@ class Lines:
         table = np.zeros(self._used[-1] + 1, self.energy.dtype)
         table[self._used] = [rule(each.size) for each in self.classes]
         return np.asarray(table[self._numbers - self._lowest])
+
+    def line(self, entry: int) -> int:
+        """The line whose error this entry holds."""
+        return entry
+
+    def each(self) -> "Lines":
+        """With an entry for each line."""
+        return self
+
+    def like(self, other: "Lines") -> "Lines":
+        """With the entries of `other`, which has the same `expected`."""
+        return self
+
+    def share_moved(self) -> float:
+        """The lines with any error, as a share of those with any energy."""
+        filled = np.count_nonzero(self.energy)
+        return int(np.count_nonzero(self.errors)) / int(filled) if filled else 1.0
+
+    def of_lines(self, values: Array, lines: Array) -> Array:
+        """From a value for each entry, that of each of these lines."""
+        return np.asarray(values[lines])
+
+    def over(self, ratios: Array, limit: float) -> Array:
+        """The lines that are past the limit, given each entry's error over its size."""
+        return np.flatnonzero(ratios > limit)
+
+    def worst_over(self, ratios: Array, limit: float, step: int) -> Array:
+        """The worst ratio in each run of `step` lines, or 0 if that is within the limit."""
+        worst = np.maximum.reduceat(ratios, np.arange(0, ratios.size, step))
+        return np.where(worst <= limit, 0, worst)
 
 
 class Totals(NamedTuple):
@@ -87,6 +119,7 @@ class Totals(NamedTuple):
     skipped: int = 0  # masked, not finite in `expected`, or a fill
     nonfinite: int = 0  # places where a NaN or an infinity faces something else
     offset: float = 0.0  # the sum of the differences; it may be 0 unless either side is a 16-bit type
+    top_peak: float = 0.0  # the largest magnitude in the top line
 
 
 @dataclass(frozen=True)
@@ -107,6 +140,15 @@ class Sums:
         """The least size of a line that is not all zero."""
         return min(each.size or math.inf for lines in self.lines for each in lines.classes[:2])
 
+    def by_line(self) -> "Sums":
+        """With an entry for each line."""
+        return Sums(self.plan, self.totals, self.rows.each(), self.columns and self.columns.each())
+
+    def like(self, other: "Sums") -> "Sums":
+        """With the entries of `other`, which has the same `expected`."""
+        columns = self.columns and other.columns and self.columns.like(other.columns)
+        return Sums(self.plan, self.totals, self.rows.like(other.rows), columns)
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -115,6 +157,7 @@ class Scales:
     Both arrays are first multiplied by `shrink`, which keeps that sum from overflowing.
     """
 
+    of: Sums  # whose entries `line` and `column` follow
     weight: float
     line: Array
     column: Array | None  # None for all ones
@@ -195,16 +238,22 @@ def summarise(layout: Layout, plan: Plan, by_row: Array, by_place: Array, totals
     rows, columns = Lines(plan, lengths, by_row), None
     if not layout.folded:
         columns = Lines(plan, layout.rows, by_place.reshape(5, layout.stack, -1).sum(1, np.float64))
-    peaks = (
-        np.square(rows.peak[part] * np.float64(plan.unit)) * rows.energy[part] for part in _parts(lengths)
-    )
     totals = totals._replace(
         energy=float(rows.energy.sum(dtype=np.float64)),
         error=float(by_row[2].sum(dtype=np.float64)),
+        skipped=layout.size - int(rows.count.sum()),
+    )
+    return Sums(plan, with_peaks(totals, rows, plan), rows, columns)
+
+
+def with_peaks(totals: Totals, rows: Lines, plan: Plan) -> Totals:
+    """With the figures that follow from the largest values of the rows."""
+    unit, top_line = np.float64(plan.unit), int(rows.energy.argmax())
+    peaks = (np.square(rows.peak[part] * unit) * rows.energy[part] for part in _parts(rows.peak))
+    return totals._replace(
         weighted_peaks=float(sum(map(np.sum, peaks))),
         peak=float(rows.peak.max()),
         gap=float(rows.gap.max()),
-        top_line=int(rows.energy.argmax()),
-        skipped=layout.size - int(rows.count.sum()),
+        top_line=top_line,
+        top_peak=float(rows.peak[top_line]),
     )
-    return Sums(plan, totals, rows, columns)

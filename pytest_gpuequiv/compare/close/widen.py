@@ -52,7 +52,7 @@ def _summed(trial: Trial, pair: Pair) -> Rerun:
 
 def _observe(trial: Trial, rerun: Rerun, lines: LineSizes) -> Observed:
     scales = trial.scales(lines.rows, lines.column_factors, math.inf)
-    return trial.measured(rerun.sums, trial.scan(*rerun, scales), scales, lines)
+    return trial.measured(rerun.sums.like(trial.sums), trial.scan(*rerun, scales), scales, lines)
 
 
 def _widest(first: Limits, second: Limits) -> Limits:
@@ -64,6 +64,9 @@ def by_truth(trial: Trial, trusted: Source, limits: Limits, lines: LineSizes) ->
     rerun = _summed(trial, replace(trial.pair, actual=trusted))
     if rerun.sums.totals.nonfinite:
         raise ValueError("expected has NaN or infinities in other places than truth: fix that first")
+    if type(rerun.backend) is not type(trial.backend):  # only a GPU can read its groups of lines
+        trial = trial.by_line()
+        lines = trial.line_sizes(limits)
     own = _observe(trial, rerun, lines).figures
     twice = Limits(*(_TRUTH_FACTOR * far + rounding / 2 for far, rounding in zip(own, limits, strict=True)))
     # A gain is one draw, and may be small by chance. It cannot exceed the L2 error.
@@ -82,6 +85,7 @@ def by_noise(
         _summed(trial, replace(trial.pair, actual=each, expected=control or trial.pair.expected))
         for each in noise
     ]
+    reruns = [rerun._replace(sums=rerun.sums.by_line()) for rerun in reruns]
     for index, rerun in enumerate(reruns):
         if rerun.sums.totals.nonfinite and control is None:
             raise ValueError(
@@ -172,7 +176,7 @@ def without_sensitive(
     if not sensitive.any():
         return None
     pair = replace(trial.pair, mask=Source(mask.reshape(layout.shape), "mask"))
-    rest = Trial(pair, trial.number, trial.options)
+    rest = Trial(pair, trial.number, trial.options).by_line()
     if not rest.sizes.rms:
         return None
     whole, own = (_widened(each, noise, control) for each in (trial, rest))

@@ -10,6 +10,7 @@ extern "C" __global__ void gpuequiv_gather(Operand array, int size, i64 start, i
 template <class T>
 __device__ bool differs(const Operand& actual, const Operand& expected, i64 count) {
     bool found = false;
+#pragma unroll 4
     for (i64 index = (i64)blockIdx.x * THREADS + threadIdx.x; index < count; index += (i64)gridDim.x * THREADS)
         found |= ((const T*)actual.pointer)[offset_of(actual, index)] !=
                  ((const T*)expected.pointer)[offset_of(expected, index)];
@@ -17,9 +18,9 @@ __device__ bool differs(const Operand& actual, const Operand& expected, i64 coun
 }
 
 extern "C" __global__ void gpuequiv_differs(Operand actual, Operand expected, int size, i64 count, int* out) {
-    if (size == 8   ? differs<u64>(actual, expected, count)
-        : size == 4 ? differs<u32>(actual, expected, count)
-        : size == 2 ? differs<u16>(actual, expected, count)
-                    : differs<u8>(actual, expected, count))
-        *out = 1;
+    const bool found = size == 8   ? differs<u64>(actual, expected, count)
+                       : size == 4 ? differs<u32>(actual, expected, count)
+                       : size == 2 ? differs<u16>(actual, expected, count)
+                                   : differs<u8>(actual, expected, count);
+    if (__syncthreads_or(found) && threadIdx.x == 0) *out = 1;
 }

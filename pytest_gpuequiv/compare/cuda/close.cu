@@ -1,312 +1,164 @@
-// The two passes of host.py, and its outline. A thread keeps to a few columns over a run of lines:
-// column sums stay in registers, and line sums go through shuffles.
+// The two passes of host.py, and its outline. Column sums stay in registers, and line sums go through shuffles.
 //
-// Macros: ACTUAL and EXPECTED, the element types; REAL, the working type; SPAN, the columns of one thread;
-// DEPTH, the lines that it loads at once; BLOCKS, how many must fit on one SM; COMPLEX; MASKED; and PACKED, if
-// a thread's columns can be read with aligned 16-byte loads.
-typedef REAL real;
-constexpr bool WIDE = sizeof(real) == 8;
-constexpr u32 WARP = 0xffffffff;
-constexpr u64 LAST = (1ull << 40) - 1;  // indices are stored as LAST - index, so that a maximum finds the first
-
-#define INLINE __device__ __forceinline__
-#define EACH(k) _Pragma("unroll") for (int k = 0; k < SPAN; ++k)
-#define INFINITE __int_as_float(0x7f800000)
-
-struct Value { real re, im; };
-
-INLINE float from_half(u16 bits) {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-}
-
-struct float64 { double x; INLINE Value get() const { return {(real)x, 0}; } };
-struct float32 { float x; INLINE Value get() const { return {x, 0}; } };
-struct float16 { u16 x; INLINE Value get() const { return {from_half(x), 0}; } };
-struct bfloat16 { u16 x; INLINE Value get() const { return {__int_as_float((u32)x << 16), 0}; } };
-struct float8_e5m2 { u8 x; INLINE Value get() const { return {from_half(x << 8), 0}; } };
-struct float8_e4m3fn {
-    u8 x;
-    INLINE Value get() const {
-        return {(x & 127) == 127 ? from_half(0x7e00) : 256 * from_half((x & 128) << 8 | (x & 127) << 7), 0};
-    }
-};
-struct complex64 { float x, y; INLINE Value get() const { return {x, y}; } };
-struct complex128 { double x, y; INLINE Value get() const { return {(real)x, (real)y}; } };
-
-INLINE real magnitude(Value v) { return COMPLEX ? hypot(v.re, v.im) : fabs(v.re); }
-INLINE bool is_nan(Value v) { return v.re != v.re || (COMPLEX && v.im != v.im); }
-INLINE bool is_finite(Value v) { return fabs(v.re) < INFINITE && (!COMPLEX || fabs(v.im) < INFINITE); }
-INLINE bool equal(Value a, Value b) { return a.re == b.re && (!COMPLEX || a.im == b.im); }
-INLINE Value times(Value v, real factor) { return WIDE ? Value{v.re * factor, v.im * factor} : v; }
-INLINE real inner(Value a, Value b) { return COMPLEX ? a.re * b.re + a.im * b.im : a.re * b.re; }
-
-// Narrow items are read from whole words. Otherwise the compiler takes each word apart, and packs it again.
-template <class T>
-union alignas(sizeof(T) * SPAN < 16 ? sizeof(T) * SPAN : 16) Span {
-    u32 words[sizeof(T) * SPAN / 4];
-    T items[SPAN];
-
-    INLINE Value get(int k) const {
-        if constexpr (sizeof(T) >= 4) return items[k].get();
-        else return T{(decltype(T::x))(words[k * sizeof(T) / 4] >> k * sizeof(T) % 4 * 8)}.get();
-    }
-};
-
-// A pass reads each byte once, so the caches are told not to keep it.
-template <class T>
-INLINE Span<T> stream(const T* first) {
-    if constexpr (sizeof(Span<T>) < 16) return *(const Span<T>*)first;
-    Span<T> span;
-    for (int i = 0; i < sizeof(span) / 16; ++i) ((uint4*)&span)[i] = __ldcs((const uint4*)first + i);
-    return span;
-}
-
-// Elements that do not exist read as zero.
-template <class T, bool packed>
-INLINE Span<T> load(const Operand& array, i64 flat, int present) {
-    Span<T> span = {};
-    if (packed) {
-        if (present) span = stream((const T*)array.pointer + flat);
-    } else if (array.axes == 1 || flat % array.shape[0] + present <= array.shape[0]) {
-        const T* first = (const T*)array.pointer + offset_of(array, flat);
-        EACH(k) if (k < present) span.items[k] = first[k * array.strides[0]];
-    } else if (array.axes == 2) {  // short rows, for which a division for each element would cost the most
-        i64 row = flat / array.shape[0], at = flat - row * array.shape[0];
-        EACH(k) if (k < present) {
-            span.items[k] = ((const T*)array.pointer)[row * array.strides[1] + at * array.strides[0]];
-            if (++at == array.shape[0]) at = 0, ++row;
-        }
-    } else {
-        EACH(k) if (k < present) span.items[k] = ((const T*)array.pointer)[offset_of(array, flat + k)];
-    }
-    return span;
-}
-
-// One bit for each element that the mask leaves out.
-INLINE u32 left_out(const Operand& mask, i64 flat, int present) {
-    if (!MASKED) return 0;
-    Span<u8> kept = load<u8, false>(mask, flat, present);
-    u32 bits = 0;
-    EACH(k) bits |= (k < present && !kept.items[k]) << k;
-    return bits;
-}
-
-template <class T>
-INLINE T sum_over(T value) {
-#pragma unroll
-    for (int apart = 16; apart; apart /= 2) value += __shfl_xor_sync(WARP, value, apart);
-    return value;
-}
-
-template <class T>
-INLINE T max_over(T value) {
-#pragma unroll
-    for (int apart = 16; apart; apart /= 2) value = max(value, __shfl_xor_sync(WARP, value, apart));
-    return value;
-}
-
-// Doubles that are not negative are ordered like their bits.
-INLINE u64 bits_of(double value) { return __double_as_longlong(value); }
-INLINE void lift(u64* top, u64 value) { if (value > *(volatile u64*)top) atomicMax(top, value); }
-
-INLINE void lift_real(float* top, float value) { atomicMax((int*)top, __float_as_int(value)); }
-INLINE void lift_real(double* top, double value) { atomicMax((u64*)top, bits_of(value)); }
-
-INLINE void add_total(u64* total, u32 value) {
-    value = sum_over(value);
-    if (threadIdx.x % 32 == 0 && value) atomicAdd(total, (u64)value);
-}
-
-INLINE void add_double(u64* total, double value) {
-    value = sum_over(value);
-    if (threadIdx.x % 32 == 0 && value) atomicAdd((double*)total, value);
-}
-
-INLINE void lift_total(u64* total, u64 value) {
-    value = max_over(value);
-    if (threadIdx.x % 32 == 0) lift(total, value);
-}
+// Macros: those of the headers; DEPTH, the pieces that a thread loads at once; BLOCKS, how many must fit on one SM.
+#include "values.cuh"
+#include "totals.cuh"
+#include "pieces.cuh"
 
 // ---- The first pass ----
+
+struct Plan { double unit, error_unit, cut, tiny; };
 
 struct Scales {
     const real *line, *column;  // no `column` means all ones
     double weight, limit, shrink;
 };
 
-struct Strips {
-    i64 size, height, width, places;
-    i64 lanes;  // threads across one strip: a power of two, from 2 to 32
-    i64 strips, run;  // a block takes one strip of `run` lines
+struct Totals {
+    double energy, error, dot, offset;
+    u64 nonzero, skipped, mismatched, relative;
+    u64 gap, worst_line, inverse, top_line, low_rows, low_columns, blocks_done;  // from gpuequiv_outline
 };
-
-// The part of the grid that this thread reads: a few columns of every `step`th line.
-struct Task {
-    int lanes, step, lane, left, column, begin, end, last_line, count, last_count;
-
-    INLINE Task(const Strips& grid) {
-        lanes = grid.lanes, step = THREADS / lanes, lane = threadIdx.x % lanes;
-        left = blockIdx.x % (u32)grid.strips * lanes * SPAN, column = left + lane * SPAN;
-        begin = blockIdx.x / (u32)grid.strips * grid.run, end = min(begin + grid.run, grid.height);
-        last_line = grid.height - 1, count = max(min((int)grid.width - column, SPAN), 0);
-        last_count = max(min(grid.size - (last_line * grid.width + column), (i64)count), 0ll);
-    }
-    // How many of this thread's columns exist in that line.
-    INLINE int present(int line) const { return line >= end ? 0 : line == last_line ? last_count : count; }
-};
-
-struct Plan { double unit, error_unit, cut, tiny; };
-
-// Doubles up to INVERSE, and then integers. gpuequiv_outline gives GAP, and those from WORST_LINE to TOP_LINE.
-enum Sum {
-    ENERGY, ERROR, DOT, OFFSET, GAP, RELATIVE, WORST_LINE, INVERSE,
-    LOW_ROWS, LOW_COLUMNS, TOP_LINE, NONZERO, SKIPPED, MISMATCHED, BLOCKS_DONE
-};
-
-// Of `expected` along one line, or of the differences: the sum of the squares, and the largest magnitude.
-struct alignas(2 * sizeof(real)) Along { real squares, most; };
-
-struct Line { Along values, errors; real skipped; };
 
 struct Sums {
-    u64* totals;
-    Line *columns, *rows;  // the first for each place along a line
+    Totals* totals;
+    Lines rows, columns;
 };
 
-INLINE bool mismatched(Value a, Value e) {
-    return !(is_finite(a) && is_finite(e)) && !equal(a, e) && !(is_nan(a) && is_nan(e));
+// An element's gap over its size. No gap is no miss, even over a size of zero.
+INLINE real ratio_of(Value a, Value e, const Scales& scales, int line, int place) {
+    a = times(a, scales.shrink), e = times(e, scales.shrink);
+    const real gap = magnitude(minus(a, e)), factor = scales.column ? scales.column[place] : 1;
+    return gap ? gap / ((real)scales.weight * magnitude(e) + scales.line[line] * factor) : 0;
 }
 
-INLINE Value minus(Value a, Value b) { return {a.re - b.re, a.im - b.im}; }
+INLINE void add_along(Along* total, Along part) {
+    if (!part.most) return;
+    atomicAdd(&total->squares, part.squares);
+    if constexpr (WIDE) atomicMax((u64*)&total->most, bits_of(part.most));
+    else atomicMax((int*)&total->most, __float_as_int(part.most));
+}
 
-// An element's gap over its size. No gap is no miss, even over a size of zero.
-INLINE real ratio_of(Value a, Value e, const Scales& scales, int line, int column) {
-    a = times(a, scales.shrink), e = times(e, scales.shrink);
-    const real gap = magnitude(minus(a, e)), factor = scales.column ? scales.column[column] : 1;
-    return gap ? gap / ((real)scales.weight * magnitude(e) + scales.line[line] * factor) : 0;
+// Joins the sums of the threads that share a line, and stores them. A line of -1 is past this block's last.
+INLINE void store_line(const Reader& reader, Line* lines, int line, Line own) {
+    if (READING == ALONG_ROWS) return add_along(&lines[line].values, own.values), add_along(&lines[line].errors, own.errors);
+    // Even lanes gather the values, and odd ones the errors: half the shuffles.
+    const bool odd = reader.lane & 1;
+    Along sums = odd ? own.errors : own.values, other = odd ? own.values : own.errors;
+#pragma unroll
+    for (int apart = 1; apart < 32; apart *= 2)
+        if (apart < reader.tiling.lanes) {
+            sums.squares += __shfl_xor_sync(WARP, other.squares, apart);
+            sums.most = max(sums.most, __shfl_xor_sync(WARP, other.most, apart));
+            other = sums;
+        }
+    if (reader.lane >= 2 || line < 0) return;
+    if (reader.tiling.strips == 1) (&lines[line].values)[odd] = sums;
+    else add_along(&lines[line].values + odd, sums);
+}
+
+// Adds up the block's sums of each column, and gives `store` each column with its sum.
+template <class Store>
+INLINE void join_columns(const Reader& reader, real (&sums)[SPAN], real (&by_warp)[WARPS][32 * SPAN], Store store) {
+    const int across = reader.tiling.across, period = reader.tiling.period, at = threadIdx.x;
+    const int places = min(across * SPAN, (int)reader.tiling.columns - reader.left);
+    for (int apart = 16; apart >= across; apart /= 2) EACH(k) sums[k] += __shfl_xor_sync(WARP, sums[k], apart);
+    __syncthreads();
+    if (at % 32 < across) EACH(k) by_warp[at / 32][reader.place - reader.left + k * reader.gap] = sums[k];
+    __syncthreads();
+    if (at < places) for (int warp = 1; warp < WARPS; ++warp) by_warp[0][at] += by_warp[warp][at];
+    __syncthreads();
+    real sum = 0;
+    if (at < period) for (int place = at; place < places; place += period) sum += by_warp[0][place];
+    if (sum) store((reader.left + at) % period, sum);
 }
 
 // With `spare.line`, an element that misses by those scales counts as having no error.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan plan, Scales spare, Sums out) {
-    const Task task(grid);
-    const int lanes = task.lanes, step = task.step, lane = task.lane, width = grid.width;
-    const int left = task.left, column = task.column, begin = task.begin, end = task.end;
+gpuequiv_sums(Arrays arrays, Plan plan, Scales spare, Sums out) {
+    Reader reader(arrays);
     const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit, tiny = plan.tiny;
-    const bool careful = spare.line || cut < INFINITE, odd = lane & 1;
-
+    const bool careful = spare.line || cut < INFINITE;
     real column_energy[SPAN] = {}, column_error[SPAN] = {}, dot = 0, offset = 0, relative = 0;
     u32 nonzero = 0, skipped = 0, mismatches = 0;
-    __shared__ u32 column_skipped[32 * SPAN];
-    column_skipped[threadIdx.x] = 0;
-    __syncthreads();
+    __shared__ u32 column_skipped[SPAN][THREADS];
+    EACH(k) column_skipped[k][threadIdx.x] = 0;
+    Line line = {};
 
-    for (int top = begin; top < end; top += DEPTH * step) {
-        Span<ACTUAL> our_spans[DEPTH];
-        Span<EXPECTED> their_spans[DEPTH];
+    while (reader.has_more()) {
+        Piece pieces[DEPTH];
+#pragma unroll
+        for (int d = 0; d < DEPTH; ++d) pieces[d] = reader.next();
 #pragma unroll
         for (int d = 0; d < DEPTH; ++d) {
-            const int line = top + d * step + threadIdx.x / lanes;
-            our_spans[d] = load<ACTUAL, PACKED>(actual, (i64)line * width + column, task.present(line));
-            their_spans[d] = load<EXPECTED, PACKED>(expected, (i64)line * width + column, task.present(line));
-        }
-        real sum[DEPTH], most[DEPTH];
-#pragma unroll
-        for (int d = 0; d < DEPTH; ++d) {
-            const int line = top + d * step + threadIdx.x / lanes;
-            const u32 hidden = left_out(mask, (i64)line * width + column, task.present(line));
+            const Piece& piece = pieces[d];
             Value theirs[SPAN], difference[SPAN];
             real error = 0;
+            bool hides = false;
             EACH(k) {
-                theirs[k] = their_spans[d].get(k);
-                difference[k] = minus(our_spans[d].get(k), theirs[k]);
+                theirs[k] = piece.theirs.get(k);
+                difference[k] = minus(piece.ours.get(k), theirs[k]);
                 error += inner(difference[k], difference[k]);
+                hides |= piece.is_hidden(k);
             }
-            if (__builtin_expect(careful || hidden || !(error < INFINITE), 0)) {  // something is not simply summed
+            if (__builtin_expect(careful || hides || !(error < INFINITE), 0)) {  // something is not simply summed
                 u32 line_skipped = 0;
+                if (spare.line) EACH(k) if (k < piece.count) {
+                    const real ratio = ratio_of(piece.ours.get(k), theirs[k], spare, piece.line, piece.place + k * reader.gap);
+                    if (ratio > (real)spare.limit) difference[k] = {0, 0};
+                }
                 error = 0;
                 EACH(k) {
-                    const Value a = our_spans[d].get(k), e = theirs[k];
-                    const bool kept = !(hidden >> k & 1), bad = kept && mismatched(a, e);
-                    const bool counted = kept && is_finite(e) && (cut == INFINITE || magnitude(e) < cut);
-                    mismatches += bad;
-                    if (!counted) theirs[k] = {0, 0}, ++line_skipped, atomicAdd(column_skipped + lane * SPAN + k, 1u);
-                    const bool spares = spare.line && k < task.present(line);
-                    if (!counted || bad || (spares && ratio_of(a, e, spare, line, column + k) > (real)spare.limit))
-                        difference[k] = {0, 0};
+                    const Value e = theirs[k];
+                    const bool kept = !piece.is_hidden(k), bad = kept & mismatched(piece.ours.get(k), e);
+                    const bool counted = kept & is_finite(e) & ((cut == INFINITE) | (magnitude(e) < cut));
+                    mismatches += bad, line_skipped += !counted, column_skipped[k][threadIdx.x] += !counted;
+                    if (!counted) theirs[k] = {0, 0};
+                    if (!counted | bad) difference[k] = {0, 0};
                     error += inner(difference[k], difference[k]);
                 }
-                if (line_skipped) skipped += line_skipped, atomicAdd(&out.rows[line].skipped, (real)line_skipped);
+                if (line_skipped) skipped += line_skipped, atomicAdd(out.rows.skipped + piece.line, line_skipped);
             }
-            real energy = 0, peak = 0, gap = 0;
-            if (WIDE) error = 0;
+            if (!WIDE) line.errors.squares += error;
+            bool is_record = false;
             EACH(k) {
                 const real size = magnitude(theirs[k]), apart = magnitude(difference[k]);
-                peak = max(peak, size), gap = max(gap, apart);
-                const real over = max(size, tiny);
-                relative = max(relative, WIDE ? apart / over : (real)__fdividef(apart, over));  // it ignores 0 / 0
+                line.values.most = max(line.values.most, size), line.errors.most = max(line.errors.most, apart);
+                is_record |= apart > relative * max(size, tiny);
                 nonzero += size != 0;
                 Value e = times(theirs[k], unit), scaled = times(difference[k], error_unit);
                 if (WIDE && apart == INFINITE)  // the plain difference overflowed
-                    scaled = minus(times(our_spans[d].get(k), error_unit), times(theirs[k], error_unit));
-                if (WIDE) error += inner(scaled, scaled);
-                energy += inner(e, e);
+                    scaled = minus(times(piece.ours.get(k), error_unit), times(theirs[k], error_unit));
+                if (WIDE) line.errors.squares += inner(scaled, scaled);
+                line.values.squares += inner(e, e);
                 column_energy[k] += inner(e, e);
                 column_error[k] += inner(scaled, scaled);
                 dot += inner(scaled, e);
                 if (sizeof(ACTUAL) == 2 || sizeof(EXPECTED) == 2) offset += scaled.re;
             }
-            // Even lanes gather the line's energy and peak, odd ones its error and gap: half the shuffles.
-            sum[d] = (odd ? error : energy) + __shfl_xor_sync(WARP, odd ? energy : error, 1);
-            most[d] = max(odd ? gap : peak, __shfl_xor_sync(WARP, odd ? peak : gap, 1));
-        }
-        // The lines' shuffles go together, so that none waits for the one before it.
-#pragma unroll
-        for (int apart = 2; apart < 32; apart *= 2)
-            if (apart < lanes) {
-#pragma unroll
-                for (int d = 0; d < DEPTH; ++d) {
-                    sum[d] += __shfl_xor_sync(WARP, sum[d], apart);
-                    most[d] = max(most[d], __shfl_xor_sync(WARP, most[d], apart));
-                }
+            // A warp's largest relative gap seldom grows, so it seldom needs a division. The maximum ignores 0 / 0.
+            if (__builtin_expect(__any_sync(WARP, is_record), 0)) {
+                EACH(k) relative = max(relative, quotient(magnitude(difference[k]), max(magnitude(theirs[k]), tiny)));
+                relative = max_over(relative);
             }
-        if (lane >= 2) continue;
-#pragma unroll
-        for (int d = 0; d < DEPTH; ++d) {
-            const int line = top + d * step + threadIdx.x / lanes;
-            if (line >= end) continue;
-            Along* sums = &out.rows[line].values + lane;
-            if (grid.strips == 1) *sums = {sum[d], most[d]};
-            else if (most[d]) atomicAdd(&sums->squares, sum[d]), lift_real(&sums->most, most[d]);
+            if (piece.ends_line) store_line(reader, out.rows.sums, piece.line, line), line = {};
         }
     }
 
-    // The block's threads share their columns, so they add those up before they go to global memory.
-    __shared__ real partial[THREADS * SPAN];
-    const bool owns_column = grid.places && threadIdx.x < lanes * SPAN && left + threadIdx.x < width;
-#pragma unroll
-    for (int which = 0; which < 2; ++which) {
-        double all = 0;
-        EACH(k) all += partial[threadIdx.x * SPAN + k] = which ? column_error[k] : column_energy[k];
-        add_double(out.totals + ENERGY + which, all);
-        __syncthreads();
-        if (owns_column) {
-            real total = 0;
-            for (int at = threadIdx.x; at < THREADS * SPAN; at += lanes * SPAN) total += partial[at];
-            if (total) atomicAdd(&(&out.columns[left + threadIdx.x].values)[which].squares, total);
-        }
-        __syncthreads();
-    }
-    if (owns_column && column_skipped[threadIdx.x])
-        atomicAdd(&out.columns[left + threadIdx.x].skipped, (real)column_skipped[threadIdx.x]);
-    add_double(out.totals + DOT, dot);
-    add_double(out.totals + OFFSET, offset);
-    lift_total(out.totals + RELATIVE, bits_of(relative));
-    add_total(out.totals + NONZERO, nonzero);
-    add_total(out.totals + SKIPPED, skipped);
-    add_total(out.totals + MISMATCHED, mismatches);
+    double energy = 0, error = 0;
+    EACH(k) energy += column_energy[k], error += column_error[k];
+    add_totals<double>(&out.totals->energy, {energy, error, dot, offset});
+    add_totals<u64>(&out.totals->nonzero, {nonzero, skipped, mismatches});
+    if (threadIdx.x % 32 == 0) lift(&out.totals->relative, bits_of(relative));
+    if (READING == ALONG_ROWS || !out.columns.count) return;
+    Line* columns = out.columns.sums;
+    __shared__ real by_warp[WARPS][32 * SPAN];
+    join_columns(reader, column_energy, by_warp, [=](int at, real sum) { atomicAdd(&columns[at].values.squares, sum); });
+    join_columns(reader, column_error, by_warp, [=](int at, real sum) { atomicAdd(&columns[at].errors.squares, sum); });
+    if (!__syncthreads_or(skipped)) return;
+    real own_skipped[SPAN];
+    EACH(k) own_skipped[k] = column_skipped[k][threadIdx.x];
+    join_columns(reader, own_skipped, by_warp, [&](int at, u32 sum) { atomicAdd(out.columns.skipped + at, sum); });
 }
 
 // ---- The outline ----
@@ -314,102 +166,96 @@ gpuequiv_sums(Operand actual, Operand expected, Operand mask, Strips grid, Plan 
 constexpr int LINE_START = 64;  // as in sums.py
 
 struct Outline {
-    u64 totals[BLOCKS_DONE];
+    u64 totals[sizeof(Totals) / 8];
     double top_peak, line_start[LINE_START];
 };
 
 // Reduces the sums of the lines. The last block to finish writes the result straight to the host's memory.
 extern "C" __global__ void __launch_bounds__(THREADS)
-gpuequiv_outline(Operand expected, Strips grid, Sums sums, i64 columns, double low_line, Outline* out) {
-    const float low = low_line * ((double*)sums.totals)[ENERGY] / grid.size;
-    const int first = blockIdx.x * THREADS + threadIdx.x, step = gridDim.x * THREADS;
+gpuequiv_outline(Arrays arrays, Sums sums, double low_line, Outline* out) {
+    const Tiling& tiling = arrays.tiling;
+    const float low = low_line * sums.totals->energy / tiling.size;
     float worst = 0, inverse = 0;  // of the least mean square, so that a maximum finds it
-    u32 low_rows = 0, low_columns = 0;
     real gap = 0;
     u64 top_line = 0;
-    auto is_low = [&](real energy, real error, i64 count) {
-        worst = max(worst, sqrtf(error / energy)), inverse = max(inverse, count / (float)energy);
-        return energy < low * count;
+    auto count_low = [&](const Lines& lines, bool are_rows) {
+        u32 count = 0;
+#pragma unroll 4
+        for (int at = blockIdx.x * THREADS + threadIdx.x; at < lines.count; at += gridDim.x * THREADS) {
+            const Line line = lines.sums[at];
+            const real energy = line.values.squares;
+            const float length = lines.length_of(at);
+            worst = max(worst, (float)(line.errors.squares / energy)), inverse = max(inverse, length / (float)energy);
+            count += energy < low * length;
+            if (are_rows) gap = max(gap, line.errors.most), top_line = max(top_line, ranked(energy, at));
+        }
+        return count;
     };
-    for (int line = first; line < grid.height; line += step) {
-        const Along values = sums.rows[line].values, errors = sums.rows[line].errors;
-        low_rows += is_low(values.squares, errors.squares, min(grid.width, grid.size - line * grid.width));
-        gap = max(gap, errors.most);
-        top_line = max(top_line, (u64)__float_as_int(values.squares) << 32 | ~(u32)line);
-    }
-    for (int column = first; column < columns; column += step) {
-        real energy = 0, error = 0;
-        for (int place = column; place < grid.places; place += columns)
-            energy += sums.columns[place].values.squares, error += sums.columns[place].errors.squares;
-        low_columns += is_low(energy, error, grid.size / columns);
-    }
-    lift_total(sums.totals + GAP, bits_of(gap));
-    lift_total(sums.totals + WORST_LINE, bits_of(worst));
-    lift_total(sums.totals + INVERSE, bits_of(inverse));
-    lift_total(sums.totals + TOP_LINE, top_line);
-    add_total(sums.totals + LOW_ROWS, low_rows);
-    add_total(sums.totals + LOW_COLUMNS, low_columns);
+    add_totals<u64>(&sums.totals->low_rows, {count_low(sums.rows, true), count_low(sums.columns, false)});
+    lift_totals(&sums.totals->gap, {bits_of(gap), bits_of(sqrtf(worst)), bits_of(inverse), top_line});
+    if (!is_last_block(&sums.totals->blocks_done) || threadIdx.x >= LINE_START) return;
 
-    __shared__ bool is_last;
-    __threadfence();
-    __syncthreads();
-    if (threadIdx.x == 0) is_last = atomicAdd(sums.totals + BLOCKS_DONE, 1ull) == gridDim.x - 1;
-    __syncthreads();
-    if (!is_last || threadIdx.x >= LINE_START) return;
-    const volatile u64* totals = sums.totals;
-    const u32 line = ~(u32)totals[TOP_LINE];
-    const i64 flat = line * grid.width + threadIdx.x;
-    if (threadIdx.x < BLOCKS_DONE) out->totals[threadIdx.x] = totals[threadIdx.x];
-    if (threadIdx.x == 0) out->top_peak = sums.rows[line].values.most;
-    const bool present = threadIdx.x < grid.width && flat < grid.size;
-    out->line_start[threadIdx.x] =
-        present ? magnitude(load<EXPECTED, false>(expected, flat, 1).get(0)) : sums.rows[line].values.most;
+    if (threadIdx.x < sizeof(Totals) / 8) out->totals[threadIdx.x] = ((volatile u64*)sums.totals)[threadIdx.x];
+    const int line = line_of(*(volatile u64*)&sums.totals->top_line);
+    real size = sums.rows.sums[line].values.most;
+    if (threadIdx.x == 0) out->top_peak = size;
+    if (threadIdx.x < sums.rows.length_of(line)) {
+        const Matrix& expected = arrays.expected;
+        const i64 flat = line * tiling.width + threadIdx.x;
+        const i64 offset = expected.offset(flat / tiling.columns, flat % tiling.columns);
+        size = magnitude(((const EXPECTED*)expected.rows.pointer)[offset].get());
+    }
+    out->line_start[threadIdx.x] = size;
 }
 
 // ---- The second pass ----
 
-struct Map { i64 period, tile_height, tile_width, width; };  // of errors
+constexpr u64 LAST = (1ull << 40) - 1;  // indices are stored as LAST - index, so that a maximum finds the first
+constexpr int MAP_SIDE = 32;  // as in operands.py
 
-enum Found { WORST, WORST_AT, MISSES, NONFINITE, NONFINITE_AT, FIRST, LAST_BAD, LEFT_OUT };
+struct Map { i64 tile_height, tile_width, width; };  // of errors
+
+struct Errors {
+    u64 worst, worst_at, nonfinite_at, first, last, misses, nonfinite, masked;
+    u64 tiles[MAP_SIDE * MAP_SIDE];
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-gpuequiv_errors(Operand actual, Operand expected, Operand mask, Strips grid, Scales scales, Map map, u64* totals, u64* tiles) {
-    const Task task(grid);
+gpuequiv_errors(Arrays arrays, Scales scales, Map map, Errors* out) {
+    Reader reader(arrays);
+    __shared__ u64 tiles[MAP_SIDE * MAP_SIDE];
+    for (int at = threadIdx.x; at < MAP_SIDE * MAP_SIDE; at += THREADS) tiles[at] = 0;
+    __syncthreads();
     real worst = 0, column_worst[SPAN] = {};
     u32 missed = 0, nonfinite = 0, masked = 0;
     u64 worst_at = 0, nonfinite_at = 0, first = 0, last = 0;
-    for (int line = task.begin + threadIdx.x / task.lanes; line < task.end; line += task.step) {
-        const i64 flat = line * grid.width + task.column;
-        const int present = task.present(line), tile = line / (int)map.tile_height;
-        const Span<ACTUAL> ours = load<ACTUAL, PACKED>(actual, flat, present);
-        const Span<EXPECTED> theirs = load<EXPECTED, PACKED>(expected, flat, present);
-        const u32 hidden = left_out(mask, flat, present);
+
+    while (reader.has_more()) {
+        const Piece piece = reader.next();
+        const i64 start = piece.line * arrays.tiling.width + piece.place;
         EACH(k) {
-            masked += hidden >> k & 1;
-            if (k >= present || hidden >> k & 1) continue;
-            const Value a = ours.get(k), e = theirs.get(k);
-            const real ratio = is_finite(a) && is_finite(e) ? ratio_of(a, e, scales, line, task.column + k) : 0;
-            const bool bad = mismatched(a, e), misses = ratio > (real)scales.limit;
-            const u64 place = LAST - (flat + k);
-            if (ratio > worst) worst = ratio, worst_at = (u64)(__float_as_int(ratio) >> 7) << 40 | place;
-            if (bad) ++nonfinite, nonfinite_at = max(nonfinite_at, place);
-            if (bad || misses) missed += misses, first = max(first, place), last = flat + k + 1;
+            masked += piece.is_hidden(k);
+            if (k >= piece.count || piece.is_hidden(k)) continue;
+            const Value a = piece.ours.get(k), e = piece.theirs.get(k);
+            const bool finite = is_finite(a) && is_finite(e), bad = mismatched(a, e);
+            const real ratio = finite ? ratio_of(a, e, scales, piece.line, piece.place + k * reader.gap) : 0;
+            const bool misses = ratio > (real)scales.limit;
+            const u64 flat = start + k * reader.gap;
+            if (ratio > worst) worst = ratio, worst_at = (u64)(__float_as_int(ratio) >> 7) << 40 | LAST - flat;
+            if (bad) ++nonfinite, nonfinite_at = max(nonfinite_at, LAST - flat);
+            if (bad || misses) missed += misses, first = max(first, LAST - flat), last = flat + 1;
             column_worst[k] = max(column_worst[k], bad ? (real)INFINITE : ratio);
         }
-        const int next = line + task.step;
-        if (next < task.end && next < (tile + 1) * map.tile_height) continue;
+        // A thread that keeps to its columns stays in the same tiles for many lines.
+        const int tile = piece.line / (int)map.tile_height;
+        if (READING != ALONG_ROWS && reader.remaining > 0 && reader.line < (tile + 1) * map.tile_height) continue;
         EACH(k) if (column_worst[k]) {
-            const u32 across = (u32)(task.column + k) % (u32)map.period / (u32)map.tile_width;
-            lift(tiles + tile * map.width + across, bits_of(column_worst[k]));
+            const u32 column = (u32)(piece.place + k * reader.gap) % (u32)arrays.tiling.period;
+            lift(tiles + tile * map.width + column / (u32)map.tile_width, bits_of(column_worst[k]));
             column_worst[k] = 0;
         }
     }
-    lift_total(totals + WORST, bits_of(worst));
-    lift_total(totals + WORST_AT, worst_at);
-    lift_total(totals + NONFINITE_AT, nonfinite_at);
-    lift_total(totals + FIRST, first);
-    lift_total(totals + LAST_BAD, last);
-    add_total(totals + MISSES, missed);
-    add_total(totals + NONFINITE, nonfinite);
-    add_total(totals + LEFT_OUT, masked);
+    lift_totals(&out->worst, {bits_of(worst), worst_at, nonfinite_at, first, last});
+    add_totals<u64>(&out->misses, {missed, nonfinite, masked});
+    for (int at = threadIdx.x; at < MAP_SIDE * MAP_SIDE; at += THREADS) if (tiles[at]) lift(out->tiles + at, tiles[at]);
 }

@@ -1,4 +1,4 @@
-// Shared by the kernels. NVRTC compiles them with no include path.
+// Shared by the kernels. runtime.py puts it first, and pastes in what they include.
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -7,6 +7,9 @@ typedef long long i64;
 
 constexpr int THREADS = 256;
 constexpr int MAX_AXES = 8;
+constexpr u32 WARP = 0xffffffff;  // the mask of all its lanes
+
+#define INLINE __device__ __forceinline__
 
 // Innermost axis first, strides in elements.
 struct Operand {
@@ -15,7 +18,7 @@ struct Operand {
 };
 
 // Where the element at `flat`, counted in C order, is stored.
-__device__ __forceinline__ i64 offset_of(const Operand& array, i64 flat) {
+INLINE i64 offset_of(const Operand& array, i64 flat) {
     i64 offset = 0;
     int axis = 0;
 #pragma unroll 1

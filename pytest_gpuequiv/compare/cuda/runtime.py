@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -73,7 +74,8 @@ def operand_of(view: DeviceView) -> Operand:
 @functools.cache
 def kernel_source(name: str) -> str:
     folder = Path(__file__).parent
-    return (folder / "operands.cuh").read_text() + (folder / name).read_text()
+    source = (folder / "operands.cuh").read_text() + (folder / name).read_text()
+    return re.sub(r'#include "(.+)"', lambda header: (folder / header[1]).read_text(), source)
 
 
 @functools.cache
@@ -90,20 +92,49 @@ class DeviceScratch:
     They are kept: allocating them takes longer than a comparison.
     """
 
-    def __init__(self) -> None:
-        pointer, host = c_uint64(), c_void_p()
-        driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
-        driver.call("cuMemAllocHost_v2", byref(host), c_size_t(_PINNED_BYTES))
+    def __init__(self, device: int) -> None:
+        pointer, host, self._context = c_uint64(), c_void_p(), c_void_p()
+        with driver.primary_context(device):
+            driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
+            driver.call("cuMemAllocHost_v2", byref(host), c_size_t(_PINNED_BYTES))
+            driver.call("cuDevicePrimaryCtxRetain", byref(self._context), device)  # the memory lives in it
         self.pointer, self.host = pointer.value, host.value or 0
         self.bytes = (ctypes.c_uint8 * _PINNED_BYTES).from_address(self.host)
+        self._flags = (c_int * 2).from_address(self.host)
         self._store, self.store_bytes = c_uint64(), 0
+        self.owner: object = None  # stands for what the store holds
 
-    def store(self, size: int) -> int:
+    def __enter__(self) -> "DeviceScratch":
+        with _lock:
+            driver.call("cuCtxPushCurrent_v2", self._context)
+            _lock.acquire()
+        try:
+            driver.synchronize()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _lock.release()
+        driver.pop_context()
+
+    def lowered_flags(self) -> c_uint64:
+        """The address of two ints of 0 in the pinned memory, which a kernel may set."""
+        self._flags[:] = [0, 0]
+        return c_uint64(self.host)
+
+    def flags(self) -> list[int]:
+        """Those two, once the kernels have ended."""
+        driver.synchronize()
+        return list(self._flags)
+
+    def store(self, size: int = 0) -> int:
         """The address of more device memory, which grows to the largest size that is asked for."""
         if size > self.store_bytes:
             if self.store_bytes:
                 driver.call("cuMemFree_v2", self._store)
-            self.store_bytes = 0
+            self.store_bytes, self.owner = 0, None
             # In few steps, since freeing and allocating can take as long as a hundred comparisons.
             size = -(-size // _STORE_STEP) * _STORE_STEP
             driver.call("cuMemAlloc_v2", byref(self._store), c_size_t(size))
@@ -127,14 +158,12 @@ _lock = threading.RLock()
 _scratches: dict[int, DeviceScratch] = {}
 
 
-@contextmanager
-def using(device: int) -> Iterator[DeviceScratch]:
-    """The device's context and scratch memory, once every stream has finished writing."""
-    with _lock, driver.primary_context(device):
-        driver.synchronize()
+def using(device: int) -> DeviceScratch:
+    """Entered, it is this thread's alone, its context is current, and every stream has finished writing."""
+    with _lock:
         if device not in _scratches:
-            _scratches[device] = DeviceScratch()
-        yield _scratches[device]
+            _scratches[device] = DeviceScratch(device)
+        return _scratches[device]
 
 
 def reserve(device: int, store_bytes: int = 0) -> None:
@@ -195,13 +224,19 @@ def same_bytes(first: DeviceView, second: DeviceView) -> bool:
     """Whether a kernel found two arrays of one shape and dtype equal. False if it could not look."""
     count, size = math.prod(first.shape), first.dtype.itemsize
     try:
-        device, operands = common_device(first, second), (operand_of(first), operand_of(second))
+        device, axes = common_device(first, second), np.argsort(first.strides)[::-1]  # as they lie in memory
+        operands = [
+            Operand.of(
+                view.pointer, *(tuple(each[axis] for axis in axes) for each in (view.shape, view.strides))
+            )
+            for view in (first, second)
+        ]
         if count * size % 8 == 0 and all(each.contiguous and each.pointer % 8 == 0 for each in operands):
             count, size = count * size // 8, 8
-        with zeroed(device, 4) as flag:
+        with using(device) as scratch:
             blocks = min(math.ceil(count / THREADS), _COMPARING_BLOCKS)
-            arguments = *operands, c_int(size), c_int64(count), c_uint64(flag)
+            arguments = *operands, c_int(size), c_int64(count), scratch.lowered_flags()
             load("bytes.cu", device).launch("gpuequiv_differs", [blocks], [THREADS], *arguments)
-            return not fetch(flag, 1, np.int32)[0]
+            return not scratch.flags()[0]
     except DEVICE_ERRORS:
         return False

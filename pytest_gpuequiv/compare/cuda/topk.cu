@@ -1,10 +1,13 @@
-// The gather and the count of topk/scores.py, and a check of the picks that spares the host every row that is right.
+// The gather and the count of topk/scores.py, and checks of the picks that spare the host every row that is right.
 //
 // Macro: BITS, the signed integer type that is as wide as one score.
 typedef signed char i8;
 typedef short i16;
 typedef int i32;
 typedef BITS Bits;
+
+// A flag lies in the host's memory, if one is wanted.
+INLINE void set(int* flag) { if (flag) *flag = 1; }
 
 struct Row {
     i64 base, start, end;
@@ -32,9 +35,9 @@ extern "C" __global__ void gpuequiv_topk_gather(const Bits* scores, const i64* p
     if (i < size) out[i] = scores[places[i]];
 }
 
-// `parts` blocks share a row, `span` columns each.
+// `parts` blocks share a row, `span` columns each. `doubt` is set if a row has NaN, or better scores than its picks.
 extern "C" __global__ void gpuequiv_topk_count(
-    const Bits* __restrict__ scores, const Row* rows, Counts* counts, Reading reading, i64 parts, i64 span
+    const Bits* __restrict__ scores, const Row* rows, Counts* counts, Reading reading, i64 parts, i64 span, int* doubt
 ) {
     const i64 number = blockIdx.x / parts;
     const Row row = rows[number];
@@ -55,8 +58,8 @@ extern "C" __global__ void gpuequiv_topk_count(
         nans += __shfl_xor_sync(~0u, nans, apart);
     }
     if (threadIdx.x % 32 == 0) {
-        if (better) atomicAdd(&counts[number].better, (u64)better);
-        if (nans) atomicAdd(&counts[number].nans, (u64)nans);
+        if (better && atomicAdd(&counts[number].better, (u64)better) + better > counts[number].better_picks) set(doubt);
+        if (nans) atomicAdd(&counts[number].nans, (u64)nans), set(doubt);
     }
 }
 
@@ -66,6 +69,19 @@ struct Promises { i64 k, index_bytes, order, has_index_fill, index_fill, has_val
 
 constexpr int TABLE = 8192;  // entries of a hash table of columns, which is at most about half filled
 constexpr i64 BEST_KEY = ~0ull >> 1;
+
+INLINE i64 index_at(const Operand& indices, int bytes, i64 flat) {
+    const i64 at = offset_of(indices, flat);
+    return bytes == 4 ? ((const int*)indices.pointer)[at] : ((const i64*)indices.pointer)[at];
+}
+
+INLINE Bits value_at(const Operand& values, i64 flat) { return ((const Bits*)values.pointer)[offset_of(values, flat)]; }
+
+INLINE u32 table_size(int picks) {
+    u32 size = 32;
+    while (size < TABLE && size < 2 * picks) size *= 2;
+    return size;
+}
 
 // False if the column may be there already, or if the table is full.
 __device__ bool insert(u32* table, u32 size, i64 column) {
@@ -78,21 +94,18 @@ __device__ bool insert(u32* table, u32 size, i64 column) {
 }
 
 // A block holds one row's slots to their form, and sets its threshold to the key of its worst pick.
-// In doubt it counts a fault, since the host then looks at that row.
+// In doubt it counts a fault, since the host then looks at that row. With a `width`, rows are whole and start at `bases`.
 extern "C" __global__ void gpuequiv_topk_picks(
     const Bits* scores, Row* rows, Counts* counts, Reading reading, Operand indices, Operand values, i64 first_row,
-    Promises promised
+    Promises promised, Operand bases, i64 width, int* doubt
 ) {
     __shared__ u32 table[TABLE], worst_picks;
     __shared__ i64 worst;
-    const Row row = rows[blockIdx.x];
+    const Row row = width ? Row{offset_of(bases, blockIdx.x), 0, width, 0} : rows[blockIdx.x];
     const int k = promised.k, picks = min(row.end - row.start, promised.k);
     const i64 first = (first_row + blockIdx.x) * k;
-    auto index_in = [&](int slot) -> i64 {
-        const i64 at = offset_of(indices, first + slot);
-        return promised.index_bytes == 4 ? ((const int*)indices.pointer)[at] : ((const i64*)indices.pointer)[at];
-    };
-    auto value_in = [&](int slot) { return ((const Bits*)values.pointer)[offset_of(values, first + slot)]; };
+    auto index_in = [&](int slot) { return index_at(indices, promised.index_bytes, first + slot); };
+    auto value_in = [&](int slot) { return value_at(values, first + slot); };
     auto score_at = [&](i64 column) { return scores[row.base + column * reading.stride]; };
     auto inside = [&](i64 column) { return row.start <= column && column < row.end; };
     if (threadIdx.x == 0) worst = BEST_KEY, worst_picks = 0;
@@ -125,8 +138,7 @@ extern "C" __global__ void gpuequiv_topk_picks(
 
     // Many picks go through the table in several turns. Equal columns get the same turn.
     const u32 turns = max((2 * picks + TABLE - 1) / TABLE, 1);
-    u32 size = 32;
-    while (size < TABLE && size < 2 * picks) size *= 2;
+    const u32 size = table_size(picks);
     for (u32 turn = 0; turn < turns; ++turn) {
         for (u32 at = threadIdx.x; at < size; at += THREADS) table[at] = 0;
         __syncthreads();
@@ -138,7 +150,45 @@ extern "C" __global__ void gpuequiv_topk_picks(
     }
 
     if (own_ties && own_worst == worst) atomicAdd(&worst_picks, own_ties);
-    if (fault) counts[blockIdx.x].faults = 1;
+    fault = __syncthreads_or(fault);
+    if (threadIdx.x) return;
+    rows[blockIdx.x] = {row.base, row.start, row.end, worst};
+    counts[blockIdx.x] = {0, 0, (u64)(picks - worst_picks), fault};
+    if (fault) set(doubt);
+}
+
+struct Slots { Operand values, indices; };
+
+struct Pairing { i64 k, our_index_bytes, their_index_bytes, greatest, most_columns; };
+
+// `have_same_picks` of quick.py, with a block for each row. The first flag is set if they are not the same, and the
+// second if they are in another order. The table holds their slots, counted from 1, and marks those that are paired.
+extern "C" __global__ void gpuequiv_topk_same(Slots ours, Slots theirs, Pairing pairing, int* flags) {
+    constexpr u32 PAIRED = 1u << 31;
+    __shared__ u32 table[TABLE];
+    const u32 k = pairing.k, size = table_size(k);
+    const i64 first = (i64)blockIdx.x * k;
+    auto their_index = [&](u32 slot) { return index_at(theirs.indices, pairing.their_index_bytes, first + slot); };
+    auto home = [](i64 index) { return (u32)index * 2654435761u >> 19; };
+    for (u32 at = threadIdx.x; at < size; at += THREADS) table[at] = 0;
     __syncthreads();
-    if (threadIdx.x == 0) rows[blockIdx.x].threshold = worst, counts[blockIdx.x].better_picks = picks - worst_picks;
+    for (u32 slot = threadIdx.x; slot < k; slot += THREADS)
+        for (u32 at = home(their_index(slot)); atomicCAS(table + at % size, 0u, slot + 1); ) ++at;
+    __syncthreads();
+
+    // If each of ours pairs with the first of theirs that has its index, and no two with the same, all are distinct.
+    bool fault = false, moved = false;
+    for (u32 slot = threadIdx.x; slot < k; slot += THREADS) {
+        const i64 index = index_at(ours.indices, pairing.our_index_bytes, first + slot);
+        const Bits value = value_at(ours.values, first + slot);
+        u32 at = home(index), entry;
+        while ((entry = ((volatile u32*)table)[at % size] & ~PAIRED) && their_index(entry - 1) != index) ++at;
+        fault |= !entry || atomicCAS(table + at % size, entry, entry | PAIRED) != entry;
+        fault |= index < 0 || index >= pairing.most_columns || (entry && value != value_at(theirs.values, first + entry - 1));
+        fault |= pairing.greatest >= 0 && (value & Reading::MAGNITUDE) >= pairing.greatest;
+        moved |= entry != slot + 1;
+    }
+    fault = __syncthreads_or(fault), moved = __syncthreads_or(moved);
+    if (threadIdx.x == 0 && fault) set(flags);
+    if (threadIdx.x == 0 && moved) set(flags + 1);
 }

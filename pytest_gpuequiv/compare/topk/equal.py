@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array, dtype_of, framework_of, to_numpy
+from ...formats.arrays import Array, dtype_of, framework_of
 from ...formats.tree import leaves
 from ..elements import Tolerance, builtin, equal, finite_peak, kind_of
 from ..registry import register_check
@@ -81,8 +81,8 @@ def assert_topk_equal(
         scores = real_array("scores", scores, axis)
     ours, theirs = _read("actual", actual, scores, rules), _read("expected", expected, scores, rules)
     due = rules.shape_of(theirs, scores)
-    if rules.are_plain and scores is None and quick.have_same_picks(ours, theirs, due):
-        return quick.passed(_CHECK, ours, identical=_same(to_numpy(ours.indices), to_numpy(theirs.indices)))
+    if rules.are_plain and scores is None and (passed := quick.equal_pass(_CHECK, ours, theirs, due)):
+        return passed
     return checked(partial(_compare, ours, theirs, scores, due), Faults(Draft(_CHECK, ours.subject), rules))
 
 

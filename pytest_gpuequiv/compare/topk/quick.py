@@ -1,29 +1,48 @@
-"""Quick tests of small answers that promise nothing but their k. Each is enough for a pass, and never fails one."""
+"""Quick tests of answers that promise nothing but their k. Each is enough for a pass, and never fails one."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ...formats.arrays import Array, to_numpy
+from ..cuda.runtime import DEVICE_ERRORS
 from ..elements import builtin, count_true
 from ..result import Comparison, Measure, lazy_pass
+from .device_scores import READ_ON_DEVICE, are_all_right, pair_picks
 from .inputs import Answer
+from .scores import Ranking
 
 _MOST = 1 << 18  # picks or scores. On more, the full check's fixed cost no longer counts
 _MOST_COLUMNS = 1 << 30  # a larger index may be a sentinel
 _NO_FAULTS = [Measure("failing rows", 0, 0), Measure("wrong picks", 0, 0)]
 
 
-def passed(check: str, answer: Answer, *, identical: bool = False) -> Comparison:
-    return lazy_pass(check, identical, answer.subject, _NO_FAULTS.copy)
-
-
-def have_same_picks(actual: Answer, expected: Answer, shape: tuple[int, ...]) -> bool:
-    """Whether each row has the same distinct indices on both sides, and each index the same finite value."""
+def equal_pass(check: str, actual: Answer, expected: Answer, shape: tuple[int, ...]) -> Comparison | None:
+    """If each row has the same distinct indices on both sides, and each index the same finite value."""
     parts = *actual, *expected
-    if {getattr(part, "shape", None) for part in parts} != {shape} or not 0 < math.prod(shape) <= _MOST:
-        return False
-    ours, our_indices, theirs, their_indices = map(to_numpy, parts)
+    if {getattr(part, "shape", None) for part in parts} != {shape} or not math.prod(shape):
+        return None
+    try:
+        same, identical = pair_picks(actual, expected, _MOST_COLUMNS)
+    except DEVICE_ERRORS:
+        if math.prod(shape) > _MOST:
+            return None
+        on_host = list(map(to_numpy, parts))
+        same, identical = _have_same_picks(*on_host), not count_true(on_host[1] != on_host[3])
+    return lazy_pass(check, identical, actual.subject, _NO_FAULTS.copy) if same else None
+
+
+def valid_pass(check: str, answer: Answer, scores: Any, ranking: Ranking) -> Comparison | None:
+    """If the indices are distinct columns, any values are their scores, and no other score is NaN or better."""
+    if isinstance(scores, np.ndarray):
+        is_right, notes = _picks_the_largest(answer, scores), []
+    else:
+        is_right, notes = are_all_right(scores, answer, ranking), [READ_ON_DEVICE]
+    return lazy_pass(check, False, answer.subject, _NO_FAULTS.copy, tuple(notes)) if is_right else None
+
+
+def _have_same_picks(ours: Array, our_indices: Array, theirs: Array, their_indices: Array) -> bool:
     if ours.dtype != theirs.dtype or ours.itemsize > 4 or count_true(np.isfinite(theirs)) < theirs.size:
         return False
     picks = np.array([our_indices, their_indices], np.int64)
@@ -35,9 +54,8 @@ def have_same_picks(actual: Answer, expected: Answer, shape: tuple[int, ...]) ->
     return picks[0].tobytes() == picks[1].tobytes() and _are_distinct(picks[0] >> 32)
 
 
-def picks_the_largest(answer: Answer, scores: Array) -> bool:
-    """Whether the indices are distinct columns, any values are their scores, and no other score is NaN or better."""
-    if not (isinstance(scores, np.ndarray) and 0 < scores.size <= _MOST and answer.shape[-1]):
+def _picks_the_largest(answer: Answer, scores: Array) -> bool:
+    if not (0 < scores.size <= _MOST and answer.shape[-1]):
         return False
     width, indices = scores.shape[-1], to_numpy(answer.indices).astype(np.int64)
     if count_true(indices.view(np.uint64) >= width) or not _are_distinct(np.sort(indices)):

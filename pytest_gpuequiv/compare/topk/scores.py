@@ -1,5 +1,6 @@
 """How scores rank, the questions that the checks ask of them, and the answers on the host."""
 
+import functools
 from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes
@@ -47,6 +48,7 @@ class Ranking(NamedTuple):
     largest: bool
     nan: str  # "largest" or "signed"; under any other policy NaN is the smallest
 
+    @functools.lru_cache  # noqa: B019 - a ranking is two small values
     def encoding(self, dtype: np.dtype[Any]) -> Encoding:
         bounds = np.iinfo(f"i{dtype.itemsize}")
         flip = 0

@@ -81,8 +81,9 @@ def assert_topk_valid(
     if answer.indices is None:
         raise TypeError("result has no indices: pass indices, or (values, indices)")
     due = rules.shape_of(answer, scores)
-    if rules.are_plain and not answer.misshapen(due) and quick.picks_the_largest(answer, scores):
-        return quick.passed(_CHECK, answer)
+    is_plain = rules.are_plain and not answer.misshapen(due)
+    if is_plain and (passed := quick.valid_pass(_CHECK, answer, scores, rules.ranking)):
+        return passed
     return checked(partial(_validate, answer, scores, due), Faults(Draft(_CHECK, answer.subject), rules))
 
 
