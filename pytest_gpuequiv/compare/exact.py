@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..formats.array_files import load_bytes
-from ..formats.arrays import Array, describe, dtype_of, framework_of, to_numpy, type_name
+from ..formats.arrays import Array, describe, device_view, dtype_of, framework_of, to_numpy, type_name
 from ..formats.tree import Keys, follow
 from . import elements
+from .cuda.runtime import read_device, same_bytes
 from .elements import NUMBER_KINDS, builtin, count_true, equal, float_info, kind_of, read, slabs, sliceable
 from .labelled import labelled_places, with_labels
 from .nested import compare_nested
@@ -28,6 +29,7 @@ from .wording import place, show
 _CHECK = "assert_exact"
 _NONE_UNEQUAL = Measure("unequal", 0, 0)
 _SLAB = 1 << 18  # elements read at a time, which bounds the memory
+_START = 64  # elements that come from a GPU, to show that not all are NaN
 _SMALLEST_FIELD = 1 << 30  # provers compute modulo primes of 31 bits or more
 _LARGEST_FIELD = 2**1024  # no prover uses a larger one, and the test of a longer number takes seconds
 
@@ -91,6 +93,10 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
     if (bits and names[0] != names[1]) or (len(kinds) > 1 and not kinds <= {*NUMBER_KINDS, "O"}):
         return draft.fail(f"the types differ: {types}")
 
+    if ours == theirs and _are_identical_on_device(actual, expected):
+        draft.measures.append(_NONE_UNEQUAL)
+        return draft.finish(identical=True)
+
     tally = _Tally(shape, bits, modulus, hexadecimal=bool(modulus) or "uint64" in names)
     for index in slabs(shape, _SLAB):
         tally.add(read(actual, index).ravel(), read(expected, index).ravel())
@@ -101,6 +107,18 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
         draft.notes.append(f"the values are equal, but {types}")
         return draft.finish()
     return draft.finish(identical=not tally.other_bits)
+
+
+def _are_identical_on_device(actual: Any, expected: Any) -> bool:
+    """Whether one GPU holds both, they have the same bits, and they do not start with NaN alone."""
+    if isinstance(actual, np.ndarray):
+        return False
+    ours, theirs = device_view(actual), device_view(expected)
+    if not (ours and theirs and kind_of(ours.dtype) in NUMBER_KINDS and same_bytes(ours, theirs)):
+        return False
+    return ours.dtype.kind in "biu" or elements.has_content(
+        read_device(ours, 0, min(math.prod(ours.shape), _START))
+    )
 
 
 def other_shapes(actual: Any, expected: Any) -> str:

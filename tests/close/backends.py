@@ -1,9 +1,14 @@
 """Pairs that take every branch of the GPU kernel, and a check that it agrees with the CPU."""
 
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+from pytest_gpuequiv import assert_exact
+from pytest_gpuequiv.compare import exact
+from pytest_gpuequiv.compare.apply import verdict_of
 from pytest_gpuequiv.compare.close.device import DeviceBackend
 from pytest_gpuequiv.compare.close.operands import Layout, Pair, Source
 from pytest_gpuequiv.compare.close.outline import host_outline
@@ -177,14 +182,15 @@ def _padded(array):
 STORAGES = {"plain": lambda array: (array, lambda stored: stored), "turned": _turned, "padded": _padded}
 
 
+def _stored(upload, array, storage):
+    array, view = STORAGES[storage](array)
+    return view(upload(array))
+
+
 def assert_same_in_storage(upload, shape, storages, dtype="float32"):
     """A pass, a masked pass and two failures, with actual and expected each stored in its own way."""
     expected = normal(shape, dtype)
     close = jittered(expected)
-
-    def stored(array, storage):
-        array, view = STORAGES[storage](array)
-        return view(upload(array))
 
     wrong = _changed(close, (-1,) * len(shape), 9)
     mask = wrong < 2
@@ -194,7 +200,7 @@ def assert_same_in_storage(upload, shape, storages, dtype="float32"):
         (wrong, {}),
         (_changed(close, np.s_[..., -1, :], np.nan), {}),
     ]:
-        sides = list(map(stored, (actual, expected), storages))
+        sides = [_stored(upload, *each) for each in zip((actual, expected), storages, strict=True)]
         with in_full():
             device, host = compare(*sides, **options), compare(actual, expected, **options)
         assert_same_result(device, host)
@@ -244,3 +250,19 @@ def assert_same_with_many_lines(upload, shape):
             assert [each.where for each in device.measures] == [each.where for each in host.measures], name
             if host.error_map:
                 assert device.error_map.histogram == pytest.approx(host.error_map.histogram, abs=2), name
+
+
+def assert_exact_stays_on_the_device(upload, dtype):
+    """Equal bits pass with no copy of the arrays. Anything else gets the host's result."""
+    values = (100 * normal((30, 41))).astype(dtype)
+    for storages in [("plain", "plain"), ("turned", "turned"), ("padded", "turned")]:
+        pairs = [(values, values), (_changed(values, (29, 40), 1), _changed(values, (29, 40), 0))]
+        if values.dtype.kind != "i":
+            pairs += [(values * 0, -values * 0), (np.full_like(values, np.nan),) * 2]
+        for pair in pairs:
+            with mock.patch.object(exact, "read", wraps=exact.read) as read:
+                device = verdict_of(
+                    assert_exact, *(_stored(upload, *each) for each in zip(pair, storages, strict=True))
+                )
+            assert device == verdict_of(assert_exact, *pair)
+            assert read.called != (device.verdict == "identical") or dtype == "complex128"

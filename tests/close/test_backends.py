@@ -9,6 +9,7 @@ from pytest_gpuequiv import assert_exact
 from pytest_gpuequiv.compare.close import operands
 from tests.close.backends import (
     OUTLINED,
+    assert_exact_stays_on_the_device,
     assert_like_reference,
     assert_same_in_storage,
     assert_same_outline,
@@ -73,6 +74,12 @@ def test_the_emulated_outline(shape, dtype, emulated):
 @pytest.mark.parametrize("shape", [(1500, 4), (1100, 40), (3, 1500)], ids=str)
 def test_many_lines_stay_on_the_emulated_device(shape, emulated):
     assert_same_with_many_lines(MockDeviceArray, shape)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "int64", "complex128"])
+def test_exact(dtype, emulated):
+    assert_exact_stays_on_the_device(MockDeviceArray, dtype)
 
 
 @pytest.fixture

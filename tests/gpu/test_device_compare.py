@@ -18,6 +18,7 @@ from pytest_gpuequiv.formats.arrays import device_view, from_numpy
 from pytest_gpuequiv.hardware import driver, nvrtc
 from tests.close.backends import (
     OUTLINED,
+    assert_exact_stays_on_the_device,
     assert_like_reference,
     assert_same_in_storage,
     assert_same_outline,
@@ -231,6 +232,11 @@ def test_the_sums_of_many_rows_stay_on_the_device(monkeypatch, value, options):
         monkeypatch.setattr(driver, name, lambda *args, copy=copy: (sizes.append(args[2]), copy(*args)))
     assert on_device(*pair, **options).passed == (value is None)
     assert max(sizes) < len(expected) // 4
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "int64", "complex128"])
+def test_exact(dtype):
+    assert_exact_stays_on_the_device(upload, dtype)
 
 
 def test_mask_on_the_device():

@@ -53,3 +53,15 @@ def check_quick_passes(seed, upload, draws):
 @pytest.mark.parametrize("seed", range(4))
 def test_quick_passes_change_no_result(seed):
     check_quick_passes(seed, np.asarray, 200)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", ml_dtypes.bfloat16])
+@pytest.mark.parametrize("shift", [0, -9])
+@pytest.mark.parametrize("spoiler", [None, np.nan, -np.nan, np.inf, 5])
+def test_many_short_rows_pass_quickly_only_if_all_are_right(dtype, shift, spoiler):
+    scores = (np.random.default_rng(0).standard_normal((2, 70, 2000)) + shift).astype(dtype)
+    indices = answer(scores, 3)[1]
+    if spoiler:
+        scores[-1, -1, scores[-1, -1].argmin()] = spoiler
+    with mock.patch.object(quick, "lazy_pass", wraps=quick.lazy_pass) as passed:
+        assert outcome(assert_topk_valid, indices, scores).passed == passed.called == (spoiler is None)

@@ -223,16 +223,19 @@ def common_device(*views: DeviceView) -> int:
 def same_bytes(first: DeviceView, second: DeviceView) -> bool:
     """Whether a kernel found two arrays of one shape and dtype equal. False if it could not look."""
     count, size = math.prod(first.shape), first.dtype.itemsize
+    axes = sorted(
+        range(len(first.shape)), key=first.strides.__getitem__, reverse=True
+    )  # as they lie in memory
     try:
-        device, axes = common_device(first, second), np.argsort(first.strides)[::-1]  # as they lie in memory
+        device, shape = common_device(first, second), tuple(first.shape[axis] for axis in axes)
         operands = [
-            Operand.of(
-                view.pointer, *(tuple(each[axis] for axis in axes) for each in (view.shape, view.strides))
-            )
+            Operand.of(view.pointer, shape, tuple(view.strides[axis] for axis in axes))
             for view in (first, second)
         ]
         if count * size % 8 == 0 and all(each.contiguous and each.pointer % 8 == 0 for each in operands):
             count, size = count * size // 8, 8
+        if size > 8 or first.pointer % size or second.pointer % size:
+            return False
         with using(device) as scratch:
             blocks = min(math.ceil(count / THREADS), _COMPARING_BLOCKS)
             arguments = *operands, c_int(size), c_int64(count), scratch.lowered_flags()

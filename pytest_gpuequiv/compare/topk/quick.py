@@ -9,11 +9,13 @@ from ...formats.arrays import Array, to_numpy
 from ..cuda.runtime import DEVICE_ERRORS
 from ..elements import builtin, count_true
 from ..result import Comparison, Measure, lazy_pass
+from ..threads import map_on_threads, thread_count
 from .device_scores import READ_ON_DEVICE, are_all_right, pair_picks
 from .inputs import Answer
-from .scores import Ranking
+from .scores import Ranking, count_no_better
 
-_MOST = 1 << 18  # picks or scores. On more, the full check's fixed cost no longer counts
+_MOST = 1 << 18  # picks, or scores of one row. On more, the full check's fixed cost no longer counts
+_THREAD_SCORES = 1 << 21  # fewer do not repay starting a thread
 _MOST_COLUMNS = 1 << 30  # a larger index may be a sentinel
 _NO_FAULTS = [Measure("failing rows", 0, 0), Measure("wrong picks", 0, 0)]
 
@@ -55,9 +57,12 @@ def _have_same_picks(ours: Array, our_indices: Array, theirs: Array, their_indic
 
 
 def _picks_the_largest(answer: Answer, scores: Array) -> bool:
-    if not (0 < scores.size <= _MOST and answer.shape[-1]):
+    width = scores.shape[-1]
+    if not (0 < width <= _MOST and 0 < math.prod(answer.shape) <= _MOST):
         return False
-    width, indices = scores.shape[-1], to_numpy(answer.indices).astype(np.int64)
+    if scores.size > _MOST and not scores.flags.c_contiguous:  # taking from it would copy it
+        return False
+    indices = to_numpy(answer.indices).astype(np.int64)
     if count_true(indices.view(np.uint64) >= width) or not _are_distinct(np.sort(indices)):
         return False
     places = indices + np.arange(0, scores.size, width).reshape(*scores.shape[:-1], 1)
@@ -65,10 +70,17 @@ def _picks_the_largest(answer: Answer, scores: Array) -> bool:
         values = to_numpy(answer.values)
         if values.dtype != scores.dtype or values.tobytes() != scores.take(places).tobytes():
             return False
-    scores = builtin(scores)
-    picked = scores.take(places)
+    picked = builtin(scores.take(places))
     worst = picked.min(axis=-1, keepdims=True)
-    return count_true(scores <= worst) + count_true(picked > worst) == scores.size
+    if scores.size <= _MOST:
+        return count_true(picked > worst) + count_no_better(scores, worst) == scores.size
+    rows, by_row, step = scores.reshape(-1, width), worst.reshape(-1, 1), _MOST // width
+
+    def count(top: int) -> int:
+        return count_no_better(rows[top : top + step], by_row[top : top + step])
+
+    counts = map_on_threads(count, range(0, len(rows), step), thread_count(scores.size // _THREAD_SCORES))
+    return count_true(picked > worst) + sum(counts) == scores.size
 
 
 def _are_distinct(ordered: Array) -> bool:

@@ -105,6 +105,22 @@ class Ranking(NamedTuple):
         return unsigned > sign - ~threshold
 
 
+def count_no_better(scores: Array, worst: Array) -> int:
+    """How many scores are at most their row's `worst`. With NaN among them, the count falls short."""
+    greatest = _GREATEST.get(scores.dtype.type)
+    if (
+        scores.dtype.isnative
+        and scores.itemsize == 2
+        and greatest
+        and scores.size > _LONG_ROW
+        and worst.min() > 0
+    ):
+        if scores.view(np.uint16).max() > 0x8000 + greatest:  # a negative NaN
+            return 0
+        return count_true(scores.view(np.int16) <= worst.astype(scores.dtype).view(np.int16))
+    return count_true(builtin(scores) <= worst)
+
+
 class Scores(Protocol):
     """The scores of one run of rows, on the host or on a GPU."""
 
