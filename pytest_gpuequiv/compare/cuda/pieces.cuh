@@ -107,14 +107,17 @@ struct Reader {
     // How many of the next so many elements go into a piece.
     INLINE int count_in(int elements) const { return elements > (SPAN - 1) * gap ? SPAN : max(elements + gap - 1, 0) / gap; }
 
-    template <class Move>
-    INLINE void move_each(Move move) {
-        move(ours, arrays.actual), move(theirs, arrays.expected);
-        if (MASKED) move(kept, arrays.mask);
+    // `distance` gives the elements to go in each matrix.
+    template <class Distance>
+    INLINE void move(Distance distance) {
+        ours += distance(arrays.actual), theirs += distance(arrays.expected);
+        if (MASKED) kept += distance(arrays.mask);
     }
 
     INLINE void go_to(i64 row, i64 column) {
-        move_each([&](auto*& at, const Matrix& matrix) { at = (decltype(+at))matrix.rows.pointer + matrix.offset(row, column); });
+        ours = (const ACTUAL*)arrays.actual.rows.pointer, theirs = (const EXPECTED*)arrays.expected.rows.pointer;
+        kept = (const boolean*)arrays.mask.rows.pointer;
+        move([=](const Matrix& matrix) { return matrix.offset(row, column); });
     }
 
     // It divides, so `next_down` takes as many even steps as it can instead.
@@ -150,14 +153,14 @@ struct Reader {
         const int rows = lines * stack + next_layer - layer;
         line += lines, remaining -= lines, layer = next_layer, even_rows -= rows;
         if (__builtin_expect(even_rows <= 0 && remaining > 0, 0)) go_to_line();
-        else move_each([&](auto*& at, const Matrix& matrix) { at += rows * matrix.rows.strides[0]; });
+        else move([=](const Matrix& matrix) { return rows * matrix.rows.strides[0]; });
         return piece;
     }
 
     INLINE Piece next_along() {
         const int width = tiling.width;
         Piece piece = read(count_in(min(remaining, width - place)));
-        move_each([&](auto*& at, const Matrix& matrix) { at += piece.count * matrix.gap; });
+        move([&](const Matrix& matrix) { return piece.count * matrix.gap; });
         place += piece.count * gap, remaining -= piece.count * gap;
         piece.ends_line = piece.count && (place >= width || remaining <= 0);
         if (place >= width) place -= width, ++line;
