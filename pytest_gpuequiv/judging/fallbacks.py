@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ..model.evidence import Evidence
 from ..model.results import TargetRuns
+from ..model.states import SUBTEST_SKIPPED
 from ..model.targets import TargetId
 
 _AS_BUILT = ("native", "default")  # the modes that run the code as its users would
@@ -63,7 +64,7 @@ def _with_witnesses(ran: Sequence[TargetRuns]) -> Iterator[tuple[TargetRuns, Evi
 
 def _is_excused(result: TargetRuns, evidence: Evidence) -> bool:
     """Whether something says why this target may have launched less."""
-    if result.target.is_golden or result.runs[0].reason:  # such as a skipped subtest
+    if result.target.is_golden or SUBTEST_SKIPPED in result.runs[0].reason:
         return True
     return bool(result.target.stand_in and evidence.notes)  # it may only have compiled that card's kernels
 

@@ -9,6 +9,7 @@ OUT_OF_MEMORY = re.compile(
     r"|can(not|.?t) allocate",
     re.I,
 )
+SUBTEST_SKIPPED = "a subtest was skipped"  # in the reason of a run that passed. Recordings hold these words.
 
 
 class RunStatus(StrEnum):

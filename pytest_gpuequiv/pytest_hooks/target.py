@@ -22,7 +22,7 @@ from ..execution.worker.child import LONGEST_TRACEBACK, Server, headline
 from ..execution.worker.messages import Reply, Request, Step
 from ..execution.worker.wire import Packed
 from ..instruments.registry import explain_operands
-from ..model.states import Outcome
+from ..model.states import SUBTEST_SKIPPED, Outcome
 from ..plugin import TARGET_PLUGIN
 from ..probe.inside import report_failure
 from ..redaction import learn_secrets, redact
@@ -272,7 +272,7 @@ class TargetHooks:
         is_subtest = hasattr(report, "context")
         if is_subtest:
             if report.skipped:
-                details.remark = f"a subtest was skipped: {_skip_reason(report)}"
+                details.remark = f"{SUBTEST_SKIPPED}: {_skip_reason(report)}"
         elif hasattr(report, "wasxfail"):
             details.xfail_reason = redact(report.wasxfail) or "it is marked xfail"
             if report.skipped:

@@ -189,3 +189,10 @@ def test_only_a_card_with_no_more_sms_and_no_more_memory_leads():
         "sm90/as-rtx4090": SMALL,
         LARGE: SMALL,
     }
+
+
+@pytest.mark.parametrize("modes", ["native", "all"])
+def test_a_run_that_is_left_out_does_not_excuse_a_fallback_to_the_cpu(run, modes):
+    result, _ = run("def test_a(): CARD or launch()", f"--gpuequiv-modes={modes}")
+    cells = result.cells("test_a")
+    assert all("silent fallback" in cells[label]["reason"] for label in (SMALL, LARGE)), result
