@@ -65,6 +65,8 @@ def _has_work_left(item: object) -> bool:
     if type(item) in _WRITE_BUFFERS:  # of a pipe or a socket too
         with suppress(ValueError):  # it has been detached
             return isinstance(item, io.IOBase) and not item.closed
+    if type(item).__name__ == "ResourceTracker":  # multiprocessing and joblib make one on import
+        return getattr(item, "_pid", True) is not None
     return not _is_tidy(type(item).__module__)
 
 
