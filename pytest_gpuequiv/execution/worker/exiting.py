@@ -21,8 +21,8 @@ from ...patching import module_of
 # The finalisers of these packages give back only what the end of the process gives back too.
 _TIDY_PACKAGES = {
     *FRAMEWORKS,
-    *("pytest_gpuequiv", "_pytest", "cuda", "llvmlite"),
-    *("_io", "asyncio", "socket", "subprocess"),
+    *("pytest_gpuequiv", "_pytest", "cuda", "llvmlite", "regex"),
+    *("_io", "asyncio", "multiprocessing", "socket", "subprocess"),
 }
 _WRITE_BUFFERS = (io.BufferedWriter, io.BufferedRandom, io.BufferedRWPair)
 
@@ -61,7 +61,8 @@ def _has_unfinished_object() -> bool:
 def _has_work_left(item: object) -> bool:
     """Whether the finaliser of this object may matter."""
     if isinstance(item, GeneratorType):  # it may be inside a `with` or a `try`
-        return item.gi_frame is not None and not _is_tidy(module_of(item.gi_frame))
+        frame = item.gi_frame if item.gi_suspended else None
+        return frame is not None and not _is_tidy(module_of(frame))
     if type(item) in _WRITE_BUFFERS:  # of a pipe or a socket too
         with suppress(ValueError):  # it has been detached
             return isinstance(item, io.IOBase) and not item.closed
