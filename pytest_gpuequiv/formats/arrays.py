@@ -3,9 +3,8 @@
 import functools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,8 @@ Framework = Literal["numpy", "torch", "cupy", "jax", "dlpack"]  # the last: know
 
 _CLASSES: tuple[tuple[Framework, str], ...] = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
 _DLPACK_GPUS = (2, 10, 13)  # kDLCUDA, kDLROCM, kDLCUDAManaged
-_BUILTINS = {float, int, list, tuple, dict}  # no framework's, which is quickest to see by the type
+# The quickest way to tell. Each framework's own class is added once it has been met.
+_FRAMEWORK_OF: dict[Any, Framework | None] = dict.fromkeys((float, int, list, tuple, dict))
 _SPAN_SLACK = 1 << 26  # elements of padding that may be copied to spare a gather kernel
 
 
@@ -37,10 +37,11 @@ def framework_of(value: Any) -> Framework | None:
     """Whose array this is; None if it is not an array."""
     if isinstance(value, np.ndarray):
         return "numpy"
-    if type(value) in _BUILTINS:
-        return None
+    if type(value) in _FRAMEWORK_OF:
+        return _FRAMEWORK_OF[type(value)]
     for name, kind in _CLASSES:
-        if isinstance(value, getattr(sys.modules.get(name), kind, ())):
+        if isinstance(value, own := getattr(sys.modules.get(name), kind, ())):
+            _FRAMEWORK_OF[own] = name
             return name
     if hasattr(type(value), "__dlpack__") or _has_cuda_interface(value):
         return "dlpack"
@@ -219,8 +220,7 @@ def from_numpy(array: Array, framework: Framework, *, gpu: bool = False) -> Any:
     return array
 
 
-@dataclass(frozen=True)
-class DeviceView:
+class DeviceView(NamedTuple):
     """Where a CUDA array lies. Valid while `owner` lives; synchronise the device before reading it."""
 
     pointer: int
@@ -228,6 +228,7 @@ class DeviceView:
     strides: tuple[int, ...]  # in elements
     dtype: np.dtype[Any]
     owner: Any
+    device: int | None = None  # its number, if the framework says
 
 
 def device_view(value: Any) -> DeviceView | None:
@@ -237,7 +238,9 @@ def device_view(value: Any) -> DeviceView | None:
             if value.is_conj() or value.is_neg() or sys.modules["torch"].version.hip:
                 return None
             dtype = dtype_named(str(value.dtype))
-            return DeviceView(value.data_ptr(), tuple(value.shape), value.stride(), dtype, value)
+            return DeviceView(
+                value.data_ptr(), tuple(value.shape), value.stride(), dtype, value, value.get_device()
+            )
         case "cupy":
             strides = tuple(step // value.itemsize for step in value.strides)
             return DeviceView(int(value.data.ptr), value.shape, strides, dtype_of(value), value)

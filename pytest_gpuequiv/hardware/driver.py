@@ -167,10 +167,19 @@ class Module:
 
     def launch(self, kernel: str, grid: Sequence[int], block: Sequence[int], *arguments: Any) -> None:
         """Launch on the default stream, with no dynamic shared memory. Each argument is a ctypes object."""
+        self.prepared(kernel, grid, block, *arguments)()
+
+    def prepared(
+        self, kernel: str, grid: Sequence[int], block: Sequence[int], *arguments: Any
+    ) -> Callable[[], None]:
+        """A launch that can be made many times, each with what the arguments then hold."""
         if kernel not in self._functions:
             function = c_void_p()
             call("cuModuleGetFunction", byref(function), self._handle, kernel.encode())
             self._functions[kernel] = function
         pointers = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        vars(pointers)["targets"] = arguments  # which must live as long
         grid, block = [*grid, 1, 1][:3], [*block, 1, 1][:3]
-        call("cuLaunchKernel", self._functions[kernel], *grid, *block, 0, None, pointers, None)
+        return functools.partial(
+            call, "cuLaunchKernel", self._functions[kernel], *grid, *block, 0, None, pointers, None
+        )

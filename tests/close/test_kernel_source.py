@@ -12,9 +12,7 @@ needs_nvrtc = pytest.mark.skipif(find_library("nvrtc") is None, reason="needs NV
 @needs_nvrtc
 @pytest.mark.parametrize(("arch", "real"), [(75, "float"), (100, "double")])
 def test_the_passes_compile(arch, real):
-    macros = (
-        f"ACTUAL=bfloat16 EXPECTED=float32 REAL={real} COMPLEX=0 MASKED=0 READING=PACKED BLOCKS=1 DEPTH=1"
-    )
+    macros = f"ACTUAL=bfloat16 EXPECTED=float32 REAL={real} COMPLEX=0 MASKED=0 READING=PACKED DEPTH=1"
     cubin = compile_cubin(kernel_source("close.cu"), arch, tuple(f"-D{macro}" for macro in macros.split()))
     assert b"gpuequiv_sums" in cubin and b"gpuequiv_errors" in cubin
     assert b"gpuequiv_census" in compile_cubin(kernel_source("census.cu"), arch, (f"-DREAL={real}",))

@@ -66,6 +66,9 @@ class _Module:
             )
             self._library = ctypes.CDLL(library)
 
+    def prepared(self, *arguments):
+        return functools.partial(self.launch, *arguments)
+
     def launch(self, kernel, grid, block, *arguments):
         function = getattr(self._library, f"run_{kernel}")
         function.restype = ctypes.c_bool

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import assert_exact
+from pytest_gpuequiv.compare.close.device import _kernels_for
 from pytest_gpuequiv.compare.close.host import HostBackend
 from pytest_gpuequiv.compare.close.measure import Trial
 from pytest_gpuequiv.compare.cuda import runtime
@@ -260,6 +261,7 @@ def test_without_nvrtc_goes_through_the_host(monkeypatch, framework):
         raise nvrtc.CompileError("NVRTC was not found")
 
     runtime.load.cache_clear()
+    _kernels_for.cache_clear()
     monkeypatch.setattr(nvrtc, "load_module", absent)
     expected = normal((600, 700))
     actual = jittered(expected)

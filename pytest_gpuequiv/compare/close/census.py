@@ -64,32 +64,28 @@ class Groups(Lines):
         self,
         plan: Plan,
         stored: StoredLines,
-        module: driver.Module,
         holding: Callable[[], AbstractContextManager[DeviceScratch]],
     ) -> None:
-        self._plan, self._stored, self._module, self._holding = plan, stored, module, holding
+        self._plan, self._stored, self._holding = plan, stored, holding
         blocks = min(-(-stored.number // _LINES_OF_A_BLOCK), _MOST_BLOCKS)
         with holding() as scratch:
             census, out = scratch.pointer, scratch.pointer + _CENSUS_BYTES
             runtime.clear(census, _CENSUS_BYTES)
             self._launch(scratch, "gpuequiv_census", blocks, c_uint64(census), c_uint64(out))
-            used, peak, top, weighted_peaks, top_peak = _HEAD.unpack(
-                runtime.fetch(census, _HEAD.size, "u1").data
-            )
-            entries = runtime.fetch(out, used * _ENTRY, np.float64).reshape(used, _ENTRY)
+            self._head = _HEAD.unpack(runtime.fetch(census, _HEAD.size, "u1").data)
+            entries = runtime.fetch(out, self._head[0] * _ENTRY, np.float64).reshape(-1, _ENTRY)
         entries = entries[
             entries[:, 1].argsort()
         ].T  # in the array's order, so that the first of equals is named
         self._keys, self._at, members, moved = entries[:4].astype(np.int64)
         super().__init__(plan, stored.lengths(self._at), entries[4:].astype(plan.real), members)
         self._moved, self._filled = int(moved.sum()), int(members[self.energy > 0].sum())
-        self.totals = Totals(
-            weighted_peaks=weighted_peaks,
-            peak=peak,
-            gap=float(self.gap.max()),
-            top_line=~top & _LAST_LINE,
-            top_peak=top_peak,
-        )
+
+    def with_peaks(self, totals: Totals) -> Totals:
+        """As `with_peaks` in sums.py, from all the lines."""
+        _, peak, top, weighted_peaks, top_peak = self._head
+        peaks = {"weighted_peaks": weighted_peaks, "peak": peak, "top_peak": top_peak}
+        return totals._replace(gap=float(self.gap.max()), top_line=~top & _LAST_LINE, **peaks)
 
     def line(self, entry: int) -> int:
         return int(self._at[entry])
@@ -175,4 +171,5 @@ class Groups(Lines):
 
     def _launch(self, scratch: DeviceScratch, kernel: str, blocks: int, *arguments: Any) -> None:
         grouping = struct.pack("<5Q2d", *self._stored.words(scratch.store()), self._plan.unit, SPIKE)
-        self._module.launch(kernel, [blocks], [THREADS], create_string_buffer(grouping), *arguments)
+        module = runtime.load("census.cu", scratch.device, REAL="double" if self._plan.wide else "float")
+        module.launch(kernel, [blocks], [THREADS], create_string_buffer(grouping), *arguments)

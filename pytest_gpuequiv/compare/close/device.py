@@ -3,14 +3,14 @@
 import functools
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_double, c_int64, c_uint64, create_string_buffer
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...formats.arrays import Array
+from ...formats.arrays import Array, DeviceView
 from ...hardware import driver
 from ..cuda import runtime
 from ..cuda.runtime import THREADS, DeviceScratch, Unsupported, load, using
@@ -18,41 +18,102 @@ from . import sums
 from .census import Groups, StoredLines
 from .operands import MAX_COLUMNS, MAX_LINES, Layout, Pair, Source
 from .sums import NOWHERE, Errors, Lines, Outline, Plan, Scales, Sums, Totals
-from .tiling import Arrays, tiling_of
+from .tiling import POINTERS, SPAN, Strides, tiling_of
 
-_WIDE = {"float64", "complex128"}
+_WIDE = {np.dtype(np.float64), np.dtype(np.complex128)}
 _FLOAT8 = "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"
-_READABLE = {*_WIDE, "float32", "complex64", "float16", "bfloat16", *_FLOAT8}
-_LOAD_BYTES, _DEEPEST = 128, 4  # that one thread has in flight, and in how many pieces at most
-_STRIDED_DEPTH = 2
-_BLOCKS = 2, 2  # that must fit on one SM
+_READABLE = {"float64", "complex128", "float32", "complex64", "float16", "bfloat16", *_FLOAT8}
+_LOAD_BYTES = 128  # that one thread has in flight
+_DEEPEST = {"PACKED": 4, "STRIDED": 2, "ALONG_ROWS": 2}  # pieces that its registers hold
 _OUTLINE_LINES, _OUTLINE_BLOCKS = 1024, 512  # the fewest lines of one block, and the most blocks
 _FEW_LINES = 1024  # which come to the host one by one
 _LARGEST_UPLOAD = 32 << 20
 
 # As in close.cu.
-_LAST, _SPAN = (1 << 40) - 1, 8
+_LAST = (1 << 40) - 1
 _TOTALS_BYTES, _ERRORS_BYTES = 128, 64 + 8 * 32 * 32
 _TOTALS, _FOUND, _SCALES = struct.Struct("<4d3Q4d4Q"), struct.Struct("<d7Q"), struct.Struct("<2Q3d")
 _TOP_LINE = struct.Struct(f"<{1 + sums.LINE_START}d")
-_NO_SCALES = create_string_buffer(_SCALES.size)
+_NO_SCALES, _PLAIN = bytes(_SCALES.size), Plan()
 
 
-class _Store(NamedTuple):
-    """What the first pass writes after its totals. The rows' sums come last."""
+class _Kernels:
+    """The kernels for all pairs that lie alike, ready to launch. Enter the scratch before calling them."""
 
-    rows: StoredLines
-    columns: StoredLines
-    size: int
+    def __init__(
+        self,
+        scratch: DeviceScratch,
+        layout: Layout,
+        dtypes: tuple[np.dtype[Any], np.dtype[Any]],
+        strides: tuple[Strides, ...],
+        aligned: bool,
+        wide: bool,
+    ) -> None:
+        for dtype in dtypes:
+            if dtype.name not in _READABLE:
+                raise Unsupported(f"the kernel does not read {dtype.name}")
+        if layout.height > MAX_LINES or layout.width > MAX_COLUMNS:
+            raise Unsupported("the arrays are too large for the kernel")
+        self._scratch, self._layout = scratch, layout
+        self._tiling = tiling = tiling_of(layout, strides, aligned=aligned)
+        self.rows, self.columns, self.store_bytes = _places_of(layout, wide)
+        is_masked, depth = len(strides) > 2, _LOAD_BYTES // (SPAN * (dtypes[0].itemsize + dtypes[1].itemsize))
+        deepest = 1 if wide or is_masked else _DEEPEST[tiling.reading]
+        self._module = load(
+            "close.cu",
+            scratch.device,
+            ACTUAL=dtypes[0].name,
+            EXPECTED=dtypes[1].name,
+            REAL="double" if wide else "float",
+            COMPLEX=int(any(dtype.kind == "c" for dtype in dtypes)),
+            MASKED=int(is_masked),
+            READING=tiling.reading,
+            DEPTH=min(max(depth, 1), deepest),
+        )
+        self._plan, self._spare, self._sums = (
+            (c_double * 4)(),
+            create_string_buffer(_SCALES.size),
+            (c_uint64 * 11)(),
+        )
+        blocks = min(-(-max(layout.height, layout.places) // _OUTLINE_LINES), _OUTLINE_BLOCKS)
+        with scratch:
+            self._sum = self._prepared("gpuequiv_sums", tiling.blocks, self._plan, self._spare, self._sums)
+            self.outline = self._prepared(
+                "gpuequiv_outline", blocks, self._sums, c_double(sums.LOW_LINE), c_uint64(scratch.host)
+            )
+
+    def _prepared(self, kernel: str, blocks: int, *arguments: Any) -> Callable[[], None]:
+        return self._module.prepared(kernel, [blocks], [THREADS], self._tiling.words, *arguments)
+
+    def sum(self, pointers: Sequence[int], plan: Plan, spare: bytes = _NO_SCALES, tiny: float = 0.0) -> None:
+        """Launch the first pass, which writes to the store."""
+        base, self._scratch.owner = self._scratch.store(self.store_bytes), None
+        runtime.clear(base, self.store_bytes if self._tiling.shares_lines else self.rows.sums)
+        if self._sums[0] != base:
+            self._sums[:] = [base, *self.rows.words(base), *self.columns.words(base)]
+        self._tiling.words[POINTERS], self._plan[:] = pointers, [plan.unit, plan.error_unit, plan.cut, tiny]
+        self._spare.raw = spare
+        self._sum()
+
+    def scan(self, pointers: Sequence[int], scales: bytes, out: int) -> None:
+        """Launch the second pass."""
+        self._tiling.words[POINTERS] = pointers
+        error_map = (c_int64 * 3)(*self._layout.tile, self._layout.map_shape[1])
+        self._prepared(
+            "gpuequiv_errors", self._tiling.blocks, create_string_buffer(scales), error_map, c_uint64(out)
+        )()
 
 
-@functools.lru_cache(maxsize=1024)
-def _store_of(layout: Layout, wide: bool) -> _Store:
+_kernels_for = functools.lru_cache(maxsize=1024)(_Kernels)
+
+
+def _places_of(layout: Layout, wide: bool) -> tuple[StoredLines, StoredLines, int]:
+    """Where the first pass writes the rows' sums and the columns', and the size of it all. The rows' sums come last."""
     line, height, columns = 32 if wide else 16, layout.height, 0 if layout.folded else layout.columns
     skipped = _TOTALS_BYTES + line * columns
     rows = -(-(skipped + 4 * (columns + height)) // line) * line
     last_length = layout.size - (height - 1) * layout.width
-    return _Store(
+    return (
         StoredLines(rows, skipped + 4 * columns, height, layout.width, last_length),
         StoredLines(_TOTALS_BYTES, skipped, columns, layout.rows, layout.rows),
         rows + line * height,
@@ -63,48 +124,28 @@ class DeviceBackend:
     """Raises one of `DEVICE_ERRORS` when it is made, if the kernels cannot serve this pair."""
 
     def __init__(self, pair: Pair, layout: Layout) -> None:
-        actual, expected = pair.actual.view, pair.expected.view
+        actual, expected, mask = pair.actual.view, pair.expected.view, pair.mask
         assert actual is not None and expected is not None
-        self._names = actual.dtype.type.__name__, expected.dtype.type.__name__
-        for name in self._names:
-            if name not in _READABLE:
-                raise Unsupported(f"the kernel does not read {name}")
-        if layout.height > MAX_LINES or layout.width > MAX_COLUMNS:
-            raise Unsupported("the arrays are too large for the kernel")
         self._pair, self._layout, self._host_mask = pair, layout, None
-        views = [actual, expected, pair.mask.view] if pair.mask and pair.mask.view else [actual, expected]
-        self._pointers, strides = [view.pointer for view in views], [view.strides for view in views]
-        if pair.mask and not pair.mask.view:
-            self._host_mask = _compact(pair.mask)
-            strides.append(np.broadcast_to(self._host_mask, layout.shape).strides)
-        self._device = runtime.common_device(*views)
-        self._tiling = tiling_of(layout, tuple(strides), aligned=math.gcd(*self._pointers) % 16 == 0)
-        self._modules: dict[bool, driver.Module] = {}
-        wide = not _WIDE.isdisjoint(self._names)
-        self._module(wide)
-        runtime.reserve(self._device, _store_of(layout, wide).size)
-
-    def _module(self, wide: bool) -> driver.Module:
-        if wide not in self._modules:
-            pair, reading = self._pair, self._tiling.reading
-            depth = _LOAD_BYTES // (_SPAN * (pair.actual.dtype.itemsize + pair.expected.dtype.itemsize))
-            deepest = 1 if wide or pair.mask else _DEEPEST if reading == "PACKED" else _STRIDED_DEPTH
-            self._modules[wide] = load(
-                "close.cu",
-                self._device,
-                ACTUAL=self._names[0],
-                EXPECTED=self._names[1],
-                REAL="double" if wide else "float",
-                COMPLEX=int(pair.complex),
-                MASKED=int(pair.mask is not None),
-                READING=reading,
-                DEPTH=min(max(depth, 1), deepest),
-                BLOCKS=_BLOCKS[wide],
+        self._pointers = [actual.pointer, expected.pointer, 0]
+        views: tuple[DeviceView, ...] = actual, expected
+        strides: tuple[Strides, ...] = actual.strides, expected.strides
+        if mask and mask.view:
+            views, strides, self._pointers[2] = (
+                (*views, mask.view),
+                (*strides, mask.view.strides),
+                mask.view.pointer,
             )
-        return self._modules[wide]
+        elif mask:
+            self._host_mask = _compact(mask)
+            strides += (np.broadcast_to(self._host_mask, layout.shape).strides,)
+        self._scratch = using(runtime.common_device(*views))
+        aligned, dtypes = math.gcd(*self._pointers) % 16 == 0, (actual.dtype, expected.dtype)
+        self._kernels = functools.partial(_kernels_for, self._scratch, layout, dtypes, strides, aligned)
+        self._scratch.reserve(self._kernels(not _WIDE.isdisjoint(dtypes)).store_bytes)
 
     def sums(self, plan: Plan, spare: Scales | None = None) -> Sums:
-        layout, store = self._layout, _store_of(self._layout, plan.wide)
+        layout, kernels = self._layout, self._kernels(plan.wide)
         holding = functools.partial(self._holding, plan, spare, object())
         with holding() as scratch:
             raw = runtime.fetch(scratch.store(), _TOTALS.size, np.uint8)
@@ -112,93 +153,68 @@ class DeviceBackend:
 
             def lines_of(stored: StoredLines, *, may_group: bool) -> Lines:
                 if may_group and stored.number > _FEW_LINES:
-                    module = load("census.cu", self._device, REAL="double" if plan.wide else "float")
-                    return Groups(plan, stored, module, holding)
+                    return Groups(plan, stored, holding)
                 by_line = stored.fetch(scratch.store(), plan, has_skipped=bool(skipped))
                 return Lines(plan, stored.lengths(np.arange(stored.number)), by_line)
 
-            rows = lines_of(store.rows, may_group=True)
-            columns = None if layout.folded else lines_of(store.columns, may_group=layout.stack == 1)
-        totals = rows.totals if isinstance(rows, Groups) else sums.with_peaks(Totals(), rows, plan)
-        counts = {"nonzero": nonzero, "skipped": skipped, "nonfinite": nonfinite}
-        return Sums(
-            plan, totals._replace(energy=energy, error=error, dot=dot, offset=offset, **counts), rows, columns
+            rows = lines_of(kernels.rows, may_group=True)
+            columns = None if layout.folded else lines_of(kernels.columns, may_group=layout.stack == 1)
+        totals = Totals(
+            energy, error, dot, nonzero=nonzero, skipped=skipped, nonfinite=nonfinite, offset=offset
         )
+        totals = rows.with_peaks(totals) if isinstance(rows, Groups) else sums.with_peaks(totals, rows, plan)
+        return Sums(plan, totals, rows, columns)
 
     @contextmanager
     def _holding(self, plan: Plan, spare: Scales | None, owner: object) -> Iterator[DeviceScratch]:
         """The device, with `owner`'s first pass in its store."""
-        with using(self._device) as scratch:
+        with self._scratch as scratch:
             if scratch.owner is not owner:
-                with self._arrays() as arrays:
-                    self._sum(scratch, arrays, plan, spare)
+                scales = _upload(scratch.pointer, plan, spare) if spare else _NO_SCALES
+                with self._with_mask() as pointers:
+                    self._kernels(plan.wide).sum(pointers, plan, scales)
                 scratch.owner = owner
             yield scratch
 
     def outline(self, wide: bool, tiny: float) -> Outline | None:
         """For a pair with no mask. The sums of the lines stay on the device."""
-        layout, arrays = self._layout, self._tiling.at(*self._pointers)
-        blocks = min(-(-max(layout.height, layout.places) // _OUTLINE_LINES), _OUTLINE_BLOCKS)
-        with using(self._device) as scratch:
-            stored = self._sum(scratch, arrays, Plan(wide), None, tiny)
-            arguments = arrays, stored, c_double(sums.LOW_LINE), c_uint64(scratch.host)
-            self._module(wide).launch("gpuequiv_outline", [blocks], [THREADS], *arguments)
+        layout, kernels = self._layout, self._kernels(wide)
+        with self._scratch as scratch:
+            kernels.sum(self._pointers, _PLAIN, tiny=tiny)
+            kernels.outline()
             driver.synchronize()
             totals = _TOTALS.unpack_from(scratch.bytes)
-            top_peak, *line_start = _TOP_LINE.unpack_from(scratch.bytes, _TOTALS.size)
-        *figures, _, skipped, nonfinite, relative, gap, worst_line, inverse, _, low_rows, low_columns, _ = (
-            totals
-        )
+            top_line = _TOP_LINE.unpack_from(scratch.bytes, _TOTALS.size)
+        energy, error, dot, offset, _, skipped, nonfinite, relative, gap, worst_line, inverse = totals[:11]
         if skipped or nonfinite or not inverse:
             return None
-        least, low = 1 / inverse, sums.LOW_LINE * figures[0] / layout.size
-        under = max(low_rows / layout.height, low_columns / layout.columns)
-        floor = sums.line_floor(layout, least, low, under)
-        return Outline._make(
-            (*figures, gap, relative, worst_line, math.sqrt(least), floor, top_peak, line_start)
-        )
-
-    def _sum(
-        self, scratch: DeviceScratch, arrays: Arrays, plan: Plan, spare: Scales | None, tiny: float = 0.0
-    ) -> Any:
-        """Launch the first pass, and return the `Sums` of close.cu."""
-        scales = _upload(scratch.pointer, plan, spare) if spare else _NO_SCALES
-        store, scratch.owner = _store_of(self._layout, plan.wide), None
-        base = scratch.store(store.size)
-        runtime.clear(base, store.size if self._tiling.shares_lines else store.rows.sums)
-        figures = (c_double * 4)(plan.unit, plan.error_unit, plan.cut, tiny)
-        stored = (c_uint64 * 11)(base, *store.rows.words(base), *store.columns.words(base))
-        arguments = arrays, figures, scales, stored
-        self._module(plan.wide).launch("gpuequiv_sums", [self._tiling.blocks], [THREADS], *arguments)
-        return stored
+        low_rows, low_columns = totals[12:14]
+        least, under = 1 / inverse, max(low_rows / layout.height, low_columns / layout.columns)
+        floor = sums.line_floor(layout, least, sums.LOW_LINE * energy / layout.size, under)
+        lines = worst_line, math.sqrt(least), floor, top_line[0], top_line[1:]
+        return Outline(energy, error, dot, offset, gap, relative, *lines)
 
     @contextmanager
-    def _arrays(self) -> Iterator[Arrays]:
+    def _with_mask(self) -> Iterator[Sequence[int]]:
+        """The pointers, with a mask from the host uploaded."""
         if (mask := self._host_mask) is None:
-            yield self._tiling.at(*self._pointers)
+            yield self._pointers
             return
         with driver.allocation(mask.nbytes) as pointer:
             driver.copy_to_device(pointer, mask.ctypes.data, mask.nbytes)
-            yield self._tiling.at(*self._pointers, pointer)
+            yield [*self._pointers[:2], pointer]
             driver.synchronize()  # before that memory is freed
 
     def errors(self, plan: Plan, scales: Scales) -> Errors:
-        layout = self._layout
-        with using(self._device) as scratch, self._arrays() as arrays:
+        with self._scratch as scratch, self._with_mask() as pointers:
             uploaded = _upload(scratch.pointer + _ERRORS_BYTES, plan, scales)
             runtime.clear(scratch.pointer, _ERRORS_BYTES)
-            arguments = (
-                arrays,
-                uploaded,
-                (c_int64 * 3)(*layout.tile, layout.map_shape[1]),
-                c_uint64(scratch.pointer),
-            )
-            self._module(plan.wide).launch("gpuequiv_errors", [self._tiling.blocks], [THREADS], *arguments)
-            size = _FOUND.size + 8 * math.prod(layout.map_shape)
-            return _read_errors(runtime.fetch(scratch.pointer, size, np.uint8), layout)
+            self._kernels(plan.wide).scan(pointers, uploaded, scratch.pointer)
+            size = _FOUND.size + 8 * math.prod(self._layout.map_shape)
+            return _read_errors(runtime.fetch(scratch.pointer, size, np.uint8), self._layout)
 
 
-def _upload(pointer: int, plan: Plan, scales: Scales) -> Any:
+def _upload(pointer: int, plan: Plan, scales: Scales) -> bytes:
     """Put a size for each line and each column at this address, and return the `Scales` of close.cu."""
     places = pointer, 0 if scales.column is None else pointer + 8 * MAX_LINES
     for place, values, lines in zip(places, (scales.line, scales.column), scales.of.lines, strict=False):
@@ -207,7 +223,7 @@ def _upload(pointer: int, plan: Plan, scales: Scales) -> Any:
         elif values is not None:
             real = np.ascontiguousarray(values, plan.real)
             driver.copy_to_device(place, real.ctypes.data, real.nbytes)
-    return create_string_buffer(_SCALES.pack(*places, scales.weight, scales.limit, scales.shrink))
+    return _SCALES.pack(*places, scales.weight, scales.limit, scales.shrink)
 
 
 def _compact(mask: Source) -> Array:

@@ -1,14 +1,13 @@
 """Shares the elements of two arrays out among the threads of close.cu, as pieces.cuh reads them."""
 
 import ctypes
-import functools
 from ctypes import c_int64
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..cuda.runtime import THREADS, Operand
 from .operands import Layout
 
-_SPAN = 8  # as in pieces.cuh
+SPAN = 8  # as in pieces.cuh
 _WAVE = 256  # blocks that a large GPU runs at once
 _WAVES = 4  # each block ends with a pause, to add up its columns, and the last wave may be far from full
 _PIECES = 32, 256  # of one thread: the fewest that are worth another wave, and the most
@@ -23,26 +22,19 @@ class _Matrix(ctypes.Structure):
     _fields_ = (("rows", Operand), ("stride", c_int64), ("gap", c_int64))
 
 
-class Arrays(ctypes.Structure):
-    _fields_ = (("matrices", _Matrix * 3), ("tiling", c_int64 * 14))
+_MATRIX_WORDS = ctypes.sizeof(_Matrix) // 8
+POINTERS = slice(
+    0, 3 * _MATRIX_WORDS, _MATRIX_WORDS
+)  # of actual, expected and the mask, among a tiling's words
 
 
 class Tiling(NamedTuple):
-    """It is shared by all arrays that lie alike."""
-
     reading: str
-    arrays: Arrays  # with no pointers
+    words: Any  # the `Arrays` of pieces.cuh, with no pointers yet
     blocks: int
     shares_lines: bool  # several blocks add to the sums of one line
 
-    def at(self, *pointers: int) -> Arrays:
-        arrays = Arrays.from_buffer_copy(self.arrays)
-        for matrix, pointer in zip(arrays.matrices, pointers, strict=False):
-            matrix.rows.pointer = pointer
-        return arrays
 
-
-@functools.lru_cache(maxsize=1024)
 def tiling_of(layout: Layout, strides: tuple[Strides, ...], *, aligned: bool) -> Tiling:
     """`strides` are those of actual, of expected, and of any mask. `aligned` says that each starts at 16 bytes."""
     wholes = [Operand.of(0, layout.shape, each) for each in strides]
@@ -50,7 +42,7 @@ def tiling_of(layout: Layout, strides: tuple[Strides, ...], *, aligned: bool) ->
         rows, columns, stack = layout.height, layout.width, 1
         steps = [whole.strides[0] for whole in wholes]
         matrices = [_Matrix(Operand.of(0, (rows,), (columns * step,)), step) for step in steps]
-        is_packed = aligned and set(steps) == {1} and layout.width % _SPAN == layout.size % _SPAN == 0
+        is_packed = aligned and set(steps) == {1} and (rows == 1 or columns % SPAN == 0)
         reading = "PACKED" if is_packed else "STRIDED"
     else:
         rows, columns, stack = layout.rows, layout.columns, layout.stack
@@ -61,18 +53,19 @@ def tiling_of(layout: Layout, strides: tuple[Strides, ...], *, aligned: bool) ->
     if reading == "ALONG_ROWS":
         lanes = across = THREADS // min(rows, _ROWS_TOGETHER) if is_transposed else THREADS
         layers, strips, length = 1, -(-rows // (THREADS // lanes)), columns
-        run = _run(strips, length, lanes * _SPAN, 1)
+        run = _run(strips, length, lanes * SPAN, 1)
     else:
-        across = min(1 << ((columns - 1) // _SPAN).bit_length(), _ACROSS_TRANSPOSED if is_transposed else 32)
+        across = min(1 << ((columns - 1) // SPAN).bit_length(), _ACROSS_TRANSPOSED if is_transposed else 32)
         layers = min(1 << (stack.bit_length() - 1), _LAYERS, 32 // across)
-        across = max(across, 2 // layers)
-        lanes, strips, length = across * layers, -(-columns // (across * _SPAN)), layout.height
+        lanes, strips, length = across * layers, -(-columns // (across * SPAN)), layout.height
         run = _run(strips, length, THREADS // lanes, -(-stack // layers))
     for matrix in matrices:
         matrix.gap = matrix.stride * across
     even_rows = min(matrix.rows.shape[0] for matrix in matrices)
     sizes = layout.size, layout.height, layout.width, layout.period, rows, columns, stack, even_rows
-    arrays = Arrays(tuple(matrices), (*sizes, lanes, across, layers, THREADS // lanes, strips, run))
+    words = memoryview(bytes((_Matrix * 3)(*matrices))).cast("q").tolist()
+    words += *sizes, lanes, across, layers, THREADS // lanes, strips, run
+    arrays = (c_int64 * len(words))(*words)
     return Tiling(reading, arrays, strips * -(-length // run), strips > 1 or reading == "ALONG_ROWS")
 
 

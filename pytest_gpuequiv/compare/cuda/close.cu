@@ -1,6 +1,6 @@
 // The two passes of host.py, and its outline. Column sums stay in registers, and line sums go through shuffles.
 //
-// Macros: those of the headers; DEPTH, the pieces that a thread loads at once; BLOCKS, how many must fit on one SM.
+// Macros: those of the headers, and DEPTH, the pieces that a thread loads at once.
 #include "values.cuh"
 #include "totals.cuh"
 #include "pieces.cuh"
@@ -42,6 +42,10 @@ INLINE void add_along(Along* total, Along part) {
 // Joins the sums of the threads that share a line, and stores them. A line of -1 is past this block's last.
 INLINE void store_line(const Reader& reader, Line* lines, int line, Line own) {
     if (READING == ALONG_ROWS) return add_along(&lines[line].values, own.values), add_along(&lines[line].errors, own.errors);
+    if (reader.tiling.lanes == 1) {
+        if (line >= 0) lines[line] = own;
+        return;
+    }
     // Even lanes gather the values, and odd ones the errors: half the shuffles.
     const bool odd = reader.lane & 1;
     Along sums = odd ? own.errors : own.values, other = odd ? own.values : own.errors;
@@ -74,7 +78,7 @@ INLINE void join_columns(const Reader& reader, real (&sums)[SPAN], real (&by_war
 }
 
 // With `spare.line`, an element that misses by those scales counts as having no error.
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 gpuequiv_sums(Arrays arrays, Plan plan, Scales spare, Sums out) {
     Reader reader(arrays);
     const real cut = plan.cut, unit = plan.unit, error_unit = plan.error_unit, tiny = plan.tiny;
@@ -220,7 +224,7 @@ struct Errors {
     u64 tiles[MAP_SIDE * MAP_SIDE];
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 gpuequiv_errors(Arrays arrays, Scales scales, Map map, Errors* out) {
     Reader reader(arrays);
     __shared__ u64 tiles[MAP_SIDE * MAP_SIDE];

@@ -23,7 +23,7 @@ struct Tiling {
     i64 size, height, width, period;  // as in the layout
     i64 rows, columns, stack;  // of the matrices; a line has `stack` rows
     i64 even_rows;  // each run of so many is evenly spaced in every matrix
-    i64 lanes;  // threads that share a line: a power of two from 2 to 32, or ALONG_ROWS any number
+    i64 lanes;  // threads that share a line: a power of two up to 32, or ALONG_ROWS any number
     i64 across, layers;  // how many of those share a row, and how many rows they read side by side
     i64 step;  // lines, or ALONG_ROWS rows, that a block reads side by side
     i64 strips, run;
@@ -54,6 +54,12 @@ INLINE Span<T> load(const T* first, i64 gap, int count) {
         EACH(k) span.items[k] = k < count ? *first : T{}, first += gap;
     } else if constexpr (READING != PACKED) {
         EACH(k) span.words[k] = k < count ? first->x : 0, first += gap;
+    } else if (__builtin_expect(count % SPAN, 0)) {  // at the array's end
+        span = {};
+        EACH(k) if (k < count) {
+            if constexpr (sizeof(T) >= 4) span.items[k] = first[k];
+            else span.words[k / span.IN_A_WORD] |= (u32)first[k].x << k % span.IN_A_WORD * 8 * sizeof(T);
+        }
     } else if constexpr (sizeof(T) == 1) {
         *(u64*)&span = count ? *(const u64*)first : 0;
     } else {  // a pass reads each byte once, so the caches are told not to keep it

@@ -98,7 +98,7 @@ class DeviceScratch:
             driver.call("cuMemAlloc_v2", byref(pointer), c_size_t(SCRATCH_BYTES))
             driver.call("cuMemAllocHost_v2", byref(host), c_size_t(_PINNED_BYTES))
             driver.call("cuDevicePrimaryCtxRetain", byref(self._context), device)  # the memory lives in it
-        self.pointer, self.host = pointer.value, host.value or 0
+        self.device, self.pointer, self.host = device, pointer.value, host.value or 0
         self.bytes = (ctypes.c_uint8 * _PINNED_BYTES).from_address(self.host)
         self._flags = (c_int * 2).from_address(self.host)
         self._store, self.store_bytes = c_uint64(), 0
@@ -128,6 +128,12 @@ class DeviceScratch:
         """Those two, once the kernels have ended."""
         driver.synchronize()
         return list(self._flags)
+
+    def reserve(self, size: int) -> None:
+        """Grow the store now, so that a full card is known while the host can still do the work."""
+        if size > self.store_bytes:
+            with self:
+                self.store(size)
 
     def store(self, size: int = 0) -> int:
         """The address of more device memory, which grows to the largest size that is asked for."""
@@ -166,13 +172,6 @@ def using(device: int) -> DeviceScratch:
         return _scratches[device]
 
 
-def reserve(device: int, store_bytes: int = 0) -> None:
-    """Take the memory now, so that a full card is known while the host can still do the work."""
-    if device not in _scratches or _scratches[device].store_bytes < store_bytes:
-        with using(device) as scratch:
-            scratch.store(store_bytes)
-
-
 @contextmanager
 def zeroed(device: int, size: int) -> Iterator[int]:
     """`using`, with the address of `size` bytes of zeros: the scratch memory, if they fit there."""
@@ -195,7 +194,7 @@ def read_stretches(view: DeviceView, starts: Sequence[int], length: int) -> Arra
 
     Where processes share the GPU, each wait for a kernel takes a millisecond, and a plain copy far less.
     """
-    operand, device = operand_of(view), driver.device_of(view.pointer)
+    operand, device = operand_of(view), common_device(view)
     result, size = np.empty(len(starts) * length, view.dtype), view.dtype.itemsize
     if not operand.contiguous and result.nbytes > SCRATCH_BYTES:
         raise Unsupported("too long a stretch of a strided array")
@@ -214,7 +213,7 @@ def read_stretches(view: DeviceView, starts: Sequence[int], length: int) -> Arra
 
 
 def common_device(*views: DeviceView) -> int:
-    devices = {driver.device_of(view.pointer) for view in views}
+    devices = {driver.device_of(view.pointer) if view.device is None else view.device for view in views}
     if len(devices) != 1:
         raise Unsupported("the arrays are on different devices")
     return devices.pop()

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int64
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +26,6 @@ from ..cuda.runtime import (
     load,
     operand_of,
     read_device,
-    reserve,
     using,
     zeroed,
 )
@@ -176,7 +174,7 @@ def _view_of(array: Any) -> DeviceView:
 
 def _module(device: int, dtype: np.dtype[Any]) -> driver.Module:
     module = load("topk.cu", device, BITS=f"i{8 * dtype.itemsize}")
-    reserve(device)
+    using(device)  # takes its memory now, so that a full card is known while the host can still do the work
     return module
 
 
@@ -205,7 +203,7 @@ class DeviceScores:
     def stretch(self, row: int, start: int, end: int) -> Array:
         view = self._view
         pointer = view.pointer + int(self._bases[row]) * view.dtype.itemsize
-        whole_row = replace(view, pointer=pointer, shape=view.shape[-1:], strides=view.strides[-1:])
+        whole_row = view._replace(pointer=pointer, shape=view.shape[-1:], strides=view.strides[-1:])
         return read_device(whole_row, start, end)
 
     def gather(self, columns: Array) -> Array:
