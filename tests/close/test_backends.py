@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_gpuequiv import assert_exact
-from pytest_gpuequiv.compare.close import operands
+from pytest_gpuequiv.compare.close import operands, quick
 from tests.close.backends import (
     OUTLINED,
     assert_exact_stays_on_the_device,
@@ -87,7 +87,10 @@ def small_limits(monkeypatch):
     """Small arrays are then stacked and folded, as only huge ones are."""
     monkeypatch.setattr(operands, "MAX_LINES", 128)
     monkeypatch.setattr(operands, "MAX_COLUMNS", 4096)
-    monkeypatch.setattr(operands.Layout, "of", operands.Layout.of.__wrapped__.__get__(operands.Layout))
+    operands.Layout.of.cache_clear()
+    yield
+    operands.Layout.of.cache_clear()
+    quick._rules_for.cache_clear()
 
 
 @pytest.mark.slow

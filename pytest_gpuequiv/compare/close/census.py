@@ -41,16 +41,18 @@ class StoredLines(NamedTuple):
         """The `Lines` of totals.cuh."""
         return base + self.sums, base + self.skipped, *self[2:]
 
-    def lengths(self, lines: Array) -> Array:
-        return np.where(lines == self.number - 1, self.last_length, self.length)
+    def fetch(self, base: int, plan: Plan, head: bytes = b"") -> Lines:
+        """With an entry for each line. `head` is the start of the store, if that has been fetched already."""
 
-    def fetch(self, base: int, plan: Plan, *, has_skipped: bool = True) -> Array:
-        """The five sums of each line, as `Lines` takes them."""
-        sums = np.zeros((5, self.number), plan.real)
-        sums[:4] = runtime.fetch(base + self.sums, 4 * self.number, plan.real).reshape(-1, 4).T
-        if has_skipped:
-            sums[4] = runtime.fetch(base + self.skipped, self.number, np.uint32)
-        return sums
+        def read(start: int, count: int, dtype: np.dtype[Any]) -> Array:
+            if start + count * dtype.itemsize <= len(head):
+                return np.frombuffer(head, dtype, count, start)
+            return runtime.fetch(base + start, count, dtype)
+
+        sums, lengths = np.empty((5, self.number), plan.real), np.full(self.number, self.length)
+        sums[:4] = read(self.sums, 4 * self.number, plan.real).reshape(-1, 4).T
+        sums[4], lengths[-1] = read(self.skipped, self.number, np.dtype(np.uint32)), self.last_length
+        return Lines(plan, lengths, sums)
 
 
 class Groups(Lines):
@@ -78,7 +80,8 @@ class Groups(Lines):
             entries[:, 1].argsort()
         ].T  # in the array's order, so that the first of equals is named
         self._keys, self._at, members, moved = entries[:4].astype(np.int64)
-        super().__init__(plan, stored.lengths(self._at), entries[4:].astype(plan.real), members)
+        lengths = np.where(self._at == stored.number - 1, stored.last_length, stored.length)
+        super().__init__(plan, lengths, entries[4:].astype(plan.real), members)
         self._moved, self._filled = int(moved.sum()), int(members[self.energy > 0].sum())
 
     def with_peaks(self, totals: Totals) -> Totals:
@@ -92,8 +95,7 @@ class Groups(Lines):
 
     def each(self) -> Lines:
         with self._holding() as scratch:
-            sums = self._stored.fetch(scratch.store(), self._plan)
-        return Lines(self._plan, self._stored.lengths(np.arange(self._stored.number)), sums)
+            return self._stored.fetch(scratch.store(), self._plan)
 
     def like(self, other: Lines) -> Lines:
         """Only the errors and their places are of use in the result."""

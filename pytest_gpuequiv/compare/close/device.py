@@ -27,6 +27,7 @@ _LOAD_BYTES = 128  # that one thread has in flight
 _DEEPEST = {"PACKED": 4, "STRIDED": 2, "ALONG_ROWS": 2}  # pieces that its registers hold
 _OUTLINE_LINES, _OUTLINE_BLOCKS = 1024, 512  # the fewest lines of one block, and the most blocks
 _FEW_LINES = 1024  # which come to the host one by one
+_HEAD_BYTES = 48 << 10  # of the store, which come with the totals and as a rule hold those few
 _LARGEST_UPLOAD = 32 << 20
 
 # As in close.cu.
@@ -126,7 +127,8 @@ class DeviceBackend:
     def __init__(self, pair: Pair, layout: Layout) -> None:
         actual, expected, mask = pair.actual.view, pair.expected.view, pair.mask
         assert actual is not None and expected is not None
-        self._pair, self._layout, self._host_mask = pair, layout, None
+        self._pair = pair  # which keeps its memory from being freed
+        self._layout, self._host_mask = layout, None
         self._pointers = [actual.pointer, expected.pointer, 0]
         views: tuple[DeviceView, ...] = actual, expected
         strides: tuple[Strides, ...] = actual.strides, expected.strides
@@ -148,14 +150,13 @@ class DeviceBackend:
         layout, kernels = self._layout, self._kernels(plan.wide)
         holding = functools.partial(self._holding, plan, spare, object())
         with holding() as scratch:
-            raw = runtime.fetch(scratch.store(), _TOTALS.size, np.uint8)
-            energy, error, dot, offset, nonzero, skipped, nonfinite, *_ = _TOTALS.unpack(raw.data)
+            head = runtime.fetch(scratch.store(), min(kernels.store_bytes, _HEAD_BYTES), np.uint8).tobytes()
+            energy, error, dot, offset, nonzero, skipped, nonfinite, *_ = _TOTALS.unpack_from(head)
 
             def lines_of(stored: StoredLines, *, may_group: bool) -> Lines:
                 if may_group and stored.number > _FEW_LINES:
                     return Groups(plan, stored, holding)
-                by_line = stored.fetch(scratch.store(), plan, has_skipped=bool(skipped))
-                return Lines(plan, stored.lengths(np.arange(stored.number)), by_line)
+                return stored.fetch(scratch.store(), plan, head)
 
             rows = lines_of(kernels.rows, may_group=True)
             columns = None if layout.folded else lines_of(kernels.columns, may_group=layout.stack == 1)

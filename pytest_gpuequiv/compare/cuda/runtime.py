@@ -21,6 +21,7 @@ _MAX_AXES = 8  # as in operands.cuh
 SCRATCH_BYTES = 20 << 20  # holds a size for each line of the largest grid that close.cu takes
 _STORE_STEP = 4 << 20
 _PINNED_BYTES = 4096
+_SOON_COPIED = 64 << 10  # bytes, which take less time than a second copy of a few
 _COMPARING_BLOCKS = 4096  # enough to fill a large GPU
 
 
@@ -199,6 +200,9 @@ def read_stretches(view: DeviceView, starts: Sequence[int], length: int) -> Arra
     if not operand.contiguous and result.nbytes > SCRATCH_BYTES:
         raise Unsupported("too long a stretch of a strided array")
     with using(device) as scratch:
+        if operand.contiguous and len(starts) > 1 and (end := max(starts) + length) * size <= _SOON_COPIED:
+            whole = fetch(view.pointer, end, view.dtype)
+            return np.concatenate([whole[start : start + length] for start in starts])
         for place, start in enumerate(starts):
             offset = place * length * size
             if operand.contiguous:
