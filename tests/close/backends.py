@@ -13,6 +13,7 @@ from pytest_gpuequiv.compare.close.device import DeviceBackend
 from pytest_gpuequiv.compare.close.operands import Layout, Pair, Source
 from pytest_gpuequiv.compare.close.outline import host_outline
 from pytest_gpuequiv.compare.close.policy import Limits
+from pytest_gpuequiv.watch.measuring import measure
 from tests.close.corpus import corpus
 from tests.close.helpers import compare, in_full, jittered, normal
 from tests.close.reference import reference
@@ -244,6 +245,13 @@ def assert_same_with_many_lines(upload, shape):
                     compare(upload(actual), move(expected), truth=upload(options["truth"]))
                     for move in (upload, np.asarray)
                 ]
+        if not options:  # as a wrapped comparison is measured
+            ours, theirs = (
+                measure(move(actual), move(expected), 1e-6, audits=True) for move in (upload, np.asarray)
+            )
+            assert (ours.finite, ours.unmatched) == (theirs.finite, theirs.unmatched), name
+            assert ours.needed_atol == pytest.approx(theirs.needed_atol, rel=1e-3), name
+            assert ours.structure == pytest.approx(theirs.structure, rel=2e-3, abs=1e-9), name
         for device in devices:
             assert_same_result(device, host)
             assert (device.findings, device.hints) == (host.findings, host.hints), name

@@ -97,6 +97,13 @@ class Groups(Lines):
         with self._holding() as scratch:
             return self._stored.fetch(scratch.store(), self._plan)
 
+    def each_peak(self) -> Array:
+        with self._holding() as scratch:
+            sums = runtime.fetch(
+                scratch.store() + self._stored.sums, 4 * self._stored.number, self._plan.real
+            )
+        return sums[1::4].copy()
+
     def like(self, other: Lines) -> Lines:
         """Only the errors and their places are of use in the result."""
         if not isinstance(other, Groups):

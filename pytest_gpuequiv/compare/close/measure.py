@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -80,15 +80,11 @@ def without_fills(backend: Backend, pair: Pair, sums: Sums, number: Format, wide
         usable = np.abs(line) < sums.plan.cut
         if (kept := pair.kept(start, stop)) is not None:
             usable &= kept
-        cut = fill_cut(line[usable], partial(_peaks, sums), peak_under, number)
+        cut = fill_cut(line[usable], sums.rows.each_peak, peak_under, number)
         if cut is None or under[cut].totals.skipped == layout.size:  # one constant throughout is data
             break
         sums = under[cut]
     return sums
-
-
-def _peaks(sums: Sums) -> Array:
-    return np.asarray(sums.rows.each().peak)
 
 
 def holds_probabilities(pair: Pair, number: Format) -> bool:

@@ -82,6 +82,10 @@ class Lines:
         """With an entry for each line."""
         return self
 
+    def each_peak(self) -> Array:
+        """The largest magnitude in each line."""
+        return np.asarray(self.peak)
+
     def like(self, other: "Lines") -> "Lines":
         """With the entries of `other`, which has the same `expected`."""
         return self

@@ -17,7 +17,8 @@ INLINE int key_of(const Grouping& grouping, int at) {
     const double root = sqrt((double)count_of(grouping.lines, at));
     const double rms = max(sqrt((double)values.squares) / root / grouping.unit, values.most / root);
     const real peak = values.most * (real)grouping.unit;
-    return 2 * min((bits_of(rms) + (1ull << 47)) >> 48, 0x7FEFull) + (peak * peak > (real)grouping.spike * values.squares);
+    const int number = min((bits_of(rms) + (1ull << 47)) >> 48, 0x7FEFull);
+    return 2 * number + (peak * peak > (real)grouping.spike * values.squares);
 }
 
 struct Group { u64 worst, gap; u32 lines, moved; };
@@ -91,7 +92,8 @@ struct Table {
 };
 
 // The value of each chosen line, or with no `chosen` of every line: as doubles if `wide`, or else as floats.
-extern "C" __global__ void gpuequiv_look_up(Grouping grouping, Table table, const int* chosen, i64 count, i64 wide, void* out) {
+extern "C" __global__ void
+gpuequiv_look_up(Grouping grouping, Table table, const int* chosen, i64 count, i64 wide, void* out) {
     const int at = blockIdx.x * THREADS + threadIdx.x;
     if (at >= count) return;
     const double value = table.at(key_of(grouping, chosen ? chosen[at] : at));

@@ -41,7 +41,10 @@ INLINE void add_along(Along* total, Along part) {
 
 // Joins the sums of the threads that share a line, and stores them. A line of -1 is past this block's last.
 INLINE void store_line(const Reader& reader, Line* lines, int line, Line own) {
-    if (READING == ALONG_ROWS) return add_along(&lines[line].values, own.values), add_along(&lines[line].errors, own.errors);
+    if (READING == ALONG_ROWS) {
+        add_along(&lines[line].values, own.values), add_along(&lines[line].errors, own.errors);
+        return;
+    }
     if (reader.tiling.lanes == 1) {
         if (line >= 0) lines[line] = own;
         return;
@@ -108,7 +111,8 @@ gpuequiv_sums(Arrays arrays, Plan plan, Scales spare, Sums out) {
             if (__builtin_expect(careful || hides || !(error < INFINITE), 0)) {  // something is not simply summed
                 u32 line_skipped = 0;
                 if (spare.line) EACH(k) if (k < piece.count) {
-                    const real ratio = ratio_of(piece.ours.get(k), theirs[k], spare, piece.line, piece.place + k * reader.gap);
+                    const int place = piece.place + k * reader.gap;
+                    const real ratio = ratio_of(piece.ours.get(k), theirs[k], spare, piece.line, place);
                     if (ratio > (real)spare.limit) difference[k] = {0, 0};
                 }
                 error = 0;
@@ -161,8 +165,9 @@ gpuequiv_sums(Arrays arrays, Plan plan, Scales spare, Sums out) {
     join_columns(reader, column_error, by_warp, [=](int at, real sum) { atomicAdd(&columns[at].errors.squares, sum); });
     if (!__syncthreads_or(skipped)) return;
     real own_skipped[SPAN];
+    u32* skips = out.columns.skipped;
     EACH(k) own_skipped[k] = column_skipped[k][threadIdx.x];
-    join_columns(reader, own_skipped, by_warp, [&](int at, u32 sum) { atomicAdd(out.columns.skipped + at, sum); });
+    join_columns(reader, own_skipped, by_warp, [=](int at, u32 sum) { atomicAdd(skips + at, sum); });
 }
 
 // ---- The outline ----

@@ -63,7 +63,8 @@ INLINE Span<T> load(const T* first, i64 gap, int count) {
     } else if constexpr (sizeof(T) == 1) {
         *(u64*)&span = count ? *(const u64*)first : 0;
     } else {  // a pass reads each byte once, so the caches are told not to keep it
-        for (int i = 0; i < sizeof span / 16; ++i) ((uint4*)&span)[i] = count ? __ldcs((const uint4*)first + i) : uint4{};
+        for (int i = 0; i < sizeof span / 16; ++i)
+            ((uint4*)&span)[i] = count ? __ldcs((const uint4*)first + i) : uint4{};
     }
     return span;
 }
@@ -91,7 +92,8 @@ struct Reader {
     const boolean* kept;
 
     INLINE Reader(const Arrays& arrays) : arrays(arrays), tiling(arrays.tiling) {
-        const int lanes = tiling.lanes, across = tiling.across, step = tiling.step, strip = blockIdx.x % (u32)tiling.strips;
+        const int lanes = tiling.lanes, across = tiling.across, step = tiling.step;
+        const int strip = blockIdx.x % (u32)tiling.strips;
         const i64 begin = blockIdx.x / (u32)tiling.strips * tiling.run;
         gap = READING == PACKED ? 1 : across;
         if (READING == ALONG_ROWS) {
@@ -111,7 +113,9 @@ struct Reader {
     }
 
     // How many of the next so many elements go into a piece.
-    INLINE int count_in(int elements) const { return elements > (SPAN - 1) * gap ? SPAN : max(elements + gap - 1, 0) / gap; }
+    INLINE int count_in(int elements) const {
+        return elements > (SPAN - 1) * gap ? SPAN : max(elements + gap - 1, 0) / gap;
+    }
 
     // `distance` gives the elements to go in each matrix.
     template <class Distance>
@@ -155,7 +159,8 @@ struct Reader {
         Piece piece = read(remaining > 0 && layer < stack ? count : 0);
         if (remaining <= 0) piece.line = -1;
         piece.ends_line = (layer | (layers - 1)) + 1 >= stack;
-        const int lines = piece.ends_line ? tiling.step : 0, next_layer = piece.ends_line ? layer & (layers - 1) : layer + layers;
+        const int lines = piece.ends_line ? tiling.step : 0;
+        const int next_layer = piece.ends_line ? layer & (layers - 1) : layer + layers;
         const int rows = lines * stack + next_layer - layer;
         line += lines, remaining -= lines, layer = next_layer, even_rows -= rows;
         if (__builtin_expect(even_rows <= 0 && remaining > 0, 0)) go_to_line();

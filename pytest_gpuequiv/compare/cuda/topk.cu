@@ -94,7 +94,8 @@ __device__ bool insert(u32* table, u32 size, i64 column) {
 }
 
 // A block holds one row's slots to their form, and sets its threshold to the key of its worst pick.
-// In doubt it counts a fault, since the host then looks at that row. With a `width`, rows are whole and start at `bases`.
+// In doubt it counts a fault, since the host then looks at that row.
+// With a `width`, rows are whole and start at `bases`.
 extern "C" __global__ void gpuequiv_topk_picks(
     const Bits* scores, Row* rows, Counts* counts, Reading reading, Operand indices, Operand values, i64 first_row,
     Promises promised, Operand bases, i64 width, int* doubt
@@ -184,7 +185,8 @@ extern "C" __global__ void gpuequiv_topk_same(Slots ours, Slots theirs, Pairing 
         u32 at = home(index), entry;
         while ((entry = ((volatile u32*)table)[at % size] & ~PAIRED) && their_index(entry - 1) != index) ++at;
         fault |= !entry || atomicCAS(table + at % size, entry, entry | PAIRED) != entry;
-        fault |= index < 0 || index >= pairing.most_columns || (entry && value != value_at(theirs.values, first + entry - 1));
+        fault |= index < 0 || index >= pairing.most_columns;
+        fault |= entry && value != value_at(theirs.values, first + entry - 1);
         fault |= pairing.greatest >= 0 && (value & Reading::MAGNITUDE) >= pairing.greatest;
         moved |= entry != slot + 1;
     }
