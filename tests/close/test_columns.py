@@ -50,3 +50,13 @@ def test_a_failure_shows_the_values_as_they_were_printed():
 def test_the_fills_of_a_column(values, fills):
     values = np.array(values)
     assert values[are_fills(values)].tolist() == fills
+
+
+def test_a_bias_in_fine_digits_is_not_charged_to_equal_values_with_coarse_ones():
+    expected = np.append(np.linspace(1, 2, 300).round(7), 1.0)
+    lost = np.append(np.full(300, 1e-7), 0.1)
+    higher = expected + np.where(lost < 0.1, lost, 0)
+    assert compare_column(higher, expected, lost=lost, dtype="float32").passed
+    assert not compare_column(
+        expected + 1e4 * (higher - expected), expected, lost=1e-3, dtype="float32"
+    ).passed

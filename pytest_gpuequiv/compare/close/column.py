@@ -78,5 +78,7 @@ def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:
         # Equal values round alike, so only distinct ones are evidence.
         chance = CHANCE * math.sqrt(np.abs(steps).sum() / count / np.unique(expected[printed]).size)
         direction = 1 if share == offset else np.sign(expected)
-        gaps += math.copysign(max(abs(share) - chance, 0), share) * direction * lost
+        # It says nothing of digits that are coarser than any which differs.
+        units = np.minimum(lost, lost[steps != 0].max())
+        gaps += math.copysign(max(abs(share) - chance, 0), share) * direction * units
     return np.where(kept, actual, np.add(expected, gaps, out=gaps))
