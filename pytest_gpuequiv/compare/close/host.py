@@ -15,7 +15,7 @@ from .sums import Errors, Plan, Scales, Sums, Totals, summarise
 
 _PER_THREAD = 1 << 20  # elements
 _BLOCK_BYTES = 1 << 18
-_LARGEST_BLOCK = 1 << 21  # bytes
+_MOST_GROWTH = 7  # of a block, on threads. From 460,800 elements on, OpenBLAS would wake its own
 _SHORT_LINE = 12  # elements
 _NARROW = 48  # columns, up to which their peaks are found faster one by one than row by row
 _FEW = 1 << 12  # elements, for which one slow call takes less than a few fast ones do
@@ -58,10 +58,13 @@ class Block(NamedTuple):
         return None if kept is None else kept.reshape(self.height, self.width)
 
 
-def block_size(layout: Layout, itemsize: int, on_threads: int = 4) -> int:
-    """In elements. Threads take turns at the interpreter's lock between calls, so theirs are some times larger."""
-    is_threaded = layout.size >= 2 * _PER_THREAD and thread_count(2) == 2
-    return _BLOCK_BYTES // itemsize * (on_threads if is_threaded else 1)
+def threads_for(layout: Layout, most: int = MOST_THREADS) -> int:
+    return thread_count(layout.size // _PER_THREAD, most)
+
+
+def block_size(itemsize: int, threads: int) -> int:
+    """In elements. Threads take turns at the interpreter's lock between calls, so more of them need larger blocks."""
+    return _BLOCK_BYTES * min(threads, _MOST_GROWTH) // itemsize
 
 
 def blocks_of(layout: Layout, size: int) -> list[Block]:
@@ -71,19 +74,20 @@ def blocks_of(layout: Layout, size: int) -> list[Block]:
     return [*blocks, Block(whole, whole * width, 1, rest)] if rest else blocks
 
 
-def runs_of(blocks: Sequence[T], size: int, most_threads: int = MOST_THREADS) -> list[Sequence[T]]:
-    """One run of blocks for each thread that an array of this size is worth."""
-    threads = thread_count(min(size // _PER_THREAD, len(blocks)), most_threads)
+def runs_of(blocks: Sequence[T], threads: int) -> list[Sequence[T]]:
+    """One run of blocks for each thread."""
+    threads = min(threads, len(blocks))
     return [blocks[len(blocks) * at // threads : len(blocks) * (at + 1) // threads] for at in range(threads)]
 
 
 def over_blocks(layout: Layout, work: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
     """The results are merged in the array's order."""
-    blocks = blocks_of(layout, block_size(layout, 4))
+    threads = threads_for(layout)
+    blocks = blocks_of(layout, block_size(4, threads))
     if len(blocks) == 1:
         with np.errstate(all="ignore"):
             return work(blocks[0])
-    runs = runs_of(blocks, layout.size)
+    runs = runs_of(blocks, threads)
     parts = map_on_threads(lambda run: functools.reduce(merge, map(work, run)), runs, len(runs))
     return functools.reduce(merge, parts)
 
@@ -301,4 +305,4 @@ def column_sums(values: Array, columns: int) -> Array:
 @functools.cache
 def ones_of(real: np.dtype[Any]) -> Array:
     """A product with these is NumPy's fastest sum, above all of short rows."""
-    return np.ones(max(MAX_COLUMNS, _LARGEST_BLOCK // real.itemsize), real)
+    return np.ones(max(MAX_COLUMNS, block_size(real.itemsize, _MOST_GROWTH)), real)

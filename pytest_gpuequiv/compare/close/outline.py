@@ -11,8 +11,19 @@ import numpy as np
 
 from ...formats.arrays import Array
 from ..elements import count_true
-from ..threads import map_on_threads
-from .host import Block, block_size, blocks_of, column_sums, dot, ones_of, run_sums, runs_of, widened
+from ..threads import MOST_THREADS, map_on_threads
+from .host import (
+    Block,
+    block_size,
+    blocks_of,
+    column_sums,
+    dot,
+    ones_of,
+    run_sums,
+    runs_of,
+    threads_for,
+    widened,
+)
 from .operands import Layout, Pair, Source
 from .policy import Limits
 from .sums import LINE_START, LOW_LINE, Outline, line_floor
@@ -20,8 +31,7 @@ from .sums import LINE_START, LOW_LINE, Outline, line_floor
 _LEAST_TILED = 1 << 14  # elements: a smaller matrix is soon copied
 _LEAST_RUN = 1 << 11  # of a tile's elements that lie together, if its columns are so long
 _COARSE = 1e-3  # a line's limit from which one step of a large value may pass it, so that each line's error is summed
-_ON_THREADS = 7  # times the usual block. From 460,800 elements on, OpenBLAS would wake its own threads
-_MOST_THREADS = 8  # with blocks so large. More only wait for the interpreter's lock
+_VERY_LARGE, _MANY_THREADS = 1 << 25, 8  # so many elements repay the buffers of so many threads
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 Figures = tuple[float, ...]  # the first six of an `Outline`
@@ -37,7 +47,7 @@ class _Tile(NamedTuple):
     place: tuple[Any, ...]
 
     def of(self, source: Source) -> Array:
-        return np.ascontiguousarray(source.value[self.place].T)
+        return np.asarray(source.value[self.place].T)
 
 
 def host_outline(
@@ -50,8 +60,11 @@ def host_outline(
     real, size, width = _DOUBLE if wide else _SINGLE, layout.size, layout.width
     # A relative gap under this bounds every figure, so only the search for fills needs any line.
     settled = min(limits.row, limits.column) * (0.6 if tiny else 0.9)
-    if blocks := _blocks(pair, layout, real):
-        sums = _BlockReader(pair, layout, real, tiny, limits, settled, plainly_wrong).sums(blocks)
+    threads = threads_for(layout, _MANY_THREADS if size >= _VERY_LARGE else MOST_THREADS)
+    if blocks := _blocks(pair, layout, block_size(real.itemsize, threads)):
+        sums = _BlockReader(pair, layout, real, tiny, limits, settled, plainly_wrong).sums(
+            runs_of(blocks, threads)
+        )
         if sums is None:
             return None
         (figures, rows, columns), values = sums, None
@@ -74,9 +87,8 @@ def host_outline(
     return Outline._make((*figures, *sizes, top.item(top.argmax()), top[:LINE_START].tolist()))
 
 
-def _blocks(pair: Pair, layout: Layout, real: np.dtype[Any]) -> Sequence[Block | _Tile]:
-    """Empty if the pair is best read whole."""
-    size = block_size(layout, real.itemsize, _ON_THREADS)
+def _blocks(pair: Pair, layout: Layout, size: int) -> Sequence[Block | _Tile]:
+    """Of about `size` elements. Empty if the pair is best read whole."""
     if layout.size > _LEAST_TILED and (tiles := _tiles(pair, layout, size)):
         return tiles
     return blocks_of(layout, size) if layout.size > 2 * size else ()
@@ -133,9 +145,8 @@ class _BlockReader:
     is_settled: bool = True
     is_plainly_wrong: bool = False
 
-    def sums(self, blocks: Sequence[Block | _Tile]) -> tuple[Figures, Any, Any] | None:
+    def sums(self, runs: Sequence[Sequence[Block | _Tile]]) -> tuple[Figures, Any, Any] | None:
         """The figures, and the sums of each line and each column; None if they are not promising."""
-        runs = runs_of(blocks, self.layout.size, _MOST_THREADS)
         found = map_on_threads(self._read, runs, len(runs))
         if self.is_promising and not self.is_settled:  # some runs may have ended before that was known
             early = [index for index, sums in enumerate(found) if sums.columns is None]
@@ -163,9 +174,8 @@ class _BlockReader:
         rows = np.zeros((kinds, run[-1].line + run[-1].height - first_line), real)
         for block in reversed(run):  # most faults lie at the end
             actual, expected = block.of(self.pair.actual), block.of(self.pair.expected)
-            gaps, spare, values = memory[:, : actual.size]
-            values = widened(expected.ravel(), real, values)
-            np.subtract(widened(actual.ravel(), real, gaps), values, gaps)
+            gaps, spare, copy = memory[:, : actual.size]
+            values = _subtract(actual, expected, gaps.reshape(actual.shape), copy.reshape(actual.shape))
             figures.append(self._figures(values, gaps, spare))
             if not self.is_promising:
                 break
@@ -219,6 +229,16 @@ def _tiles(pair: Pair, layout: Layout, size: int) -> list[_Tile]:
             lines = -(-min(tall, height - top) // layout.stack)
             tiles.append(_Tile((number * height + top) // layout.stack, lines, left, tall * wide, place))
     return tiles
+
+
+def _subtract(actual: Array, expected: Array, gaps: Array, copy: Array) -> Array:
+    """Fill in `gaps`, and return `expected` as a vector of their type, which may be made in `copy`."""
+    expected = widened(expected, gaps.dtype, copy)
+    if not expected.flags.c_contiguous:
+        copy[...] = expected
+        expected = copy
+    np.subtract(widened(actual, gaps.dtype, gaps), expected, gaps)
+    return expected.ravel()
 
 
 def _figures(expected: Array, gaps: Array, has_half: bool, tiny: float, spare: Array | None) -> Figures:
