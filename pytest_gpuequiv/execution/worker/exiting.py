@@ -22,7 +22,7 @@ from ...patching import module_of
 _TIDY_PACKAGES = {
     *FRAMEWORKS,
     *("pytest_gpuequiv", "_pytest", "cuda", "llvmlite", "regex"),
-    *("_io", "asyncio", "multiprocessing", "socket", "subprocess"),
+    *("_io", "asyncio", "importlib", "multiprocessing", "socket", "subprocess"),
 }
 _WRITE_BUFFERS = (io.BufferedWriter, io.BufferedRandom, io.BufferedRWPair)
 
