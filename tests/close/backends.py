@@ -40,6 +40,14 @@ def edge_cases():
         expected = normal(shape)
         yield f"close {shape}", jittered(expected), expected, {}
         yield f"last element {shape}", _changed(expected, (-1,) * len(shape), 9), expected, {}
+    for dtype in ("float32", "bfloat16", "float8_e4m3fn"):
+        expected = normal((2051,), dtype)
+        yield (
+            f"masked end {dtype}",
+            _changed(expected, np.s_[-2:], 9),
+            expected,
+            {"mask": np.arange(2051) != 2049},
+        )
     expected = normal((100, 96))
     actual = jittered(expected)
     yield "identical", expected.copy(), expected, {}
@@ -143,7 +151,7 @@ def assert_same_result(device, host):
         np.testing.assert_allclose(device.error_map.tiles, host.error_map.tiles, rtol=1e-3, atol=2e-4)
 
 
-OUTLINED = [(3000,), (70, 3), (33, 257), (5, 40, 16), (2, 2100), (2100, 2)]
+OUTLINED = [(3000,), (3003,), (13,), (70, 3), (33, 257), (5, 40, 16), (2, 2100), (2100, 2)]
 
 
 def assert_same_outline(upload, shape, dtype):
@@ -160,6 +168,7 @@ def assert_same_outline(upload, shape, dtype):
             on_host, layout, wide, 0.01, coarse
         )
 
+    outlines(2 * actual)  # which must leave nothing behind
     device, host = outlines(actual)
     assert device.line_start[: len(host.line_start)] == pytest.approx(host.line_start)
     for name in ("energy", "error", "gap", "relative", "worst_line", "smallest", "floor", "top_peak"):

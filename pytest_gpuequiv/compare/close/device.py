@@ -27,7 +27,8 @@ _LOAD_BYTES = 128  # that one thread has in flight
 _DEEPEST = {"PACKED": 4, "STRIDED": 2, "ALONG_ROWS": 2}  # pieces that its registers hold
 _OUTLINE_LINES, _OUTLINE_BLOCKS = 1024, 512  # the fewest lines of one block, and the most blocks
 _FEW_LINES = 1024  # which come to the host one by one
-_HEAD_BYTES = 48 << 10  # of the store, which come with the totals and as a rule hold those few
+_HEAD_BYTES = 48 << 10  # of the store, which as a rule hold those few, and which an outline leaves `_CLEARED`
+_CLEARED = object()
 _LARGEST_UPLOAD = 32 << 20
 
 # As in close.cu.
@@ -88,8 +89,11 @@ class _Kernels:
 
     def sum(self, pointers: Sequence[int], plan: Plan, spare: bytes = _NO_SCALES, tiny: float = 0.0) -> None:
         """Launch the first pass, which writes to the store."""
-        base, self._scratch.owner = self._scratch.store(self.store_bytes), None
-        runtime.clear(base, self.store_bytes if self._tiling.shares_lines else self.rows.sums)
+        base = self._scratch.store(self.store_bytes)
+        added_to = self.store_bytes if self._tiling.shares_lines else self.rows.sums
+        if added_to > _HEAD_BYTES or self._scratch.owner is not _CLEARED:
+            runtime.clear(base, added_to)
+        self._scratch.owner = None
         if self._sums[0] != base:
             self._sums[:] = [base, *self.rows.words(base), *self.columns.words(base)]
         self._tiling.words[POINTERS], self._plan[:] = pointers, [plan.unit, plan.error_unit, plan.cut, tiny]
@@ -183,6 +187,7 @@ class DeviceBackend:
         with self._scratch as scratch:
             kernels.sum(self._pointers, _PLAIN, tiny=tiny)
             kernels.outline()
+            scratch.owner = _CLEARED
             driver.synchronize()
             totals = _TOTALS.unpack_from(scratch.bytes)
             top_line = _TOP_LINE.unpack_from(scratch.bytes, _TOTALS.size)

@@ -173,6 +173,7 @@ gpuequiv_sums(Arrays arrays, Plan plan, Scales spare, Sums out) {
 // ---- The outline ----
 
 constexpr int LINE_START = 64;  // as in sums.py
+constexpr int HEAD_BYTES = 48 << 10;  // as in device.py
 
 struct Outline {
     u64 totals[sizeof(Totals) / 8];
@@ -180,6 +181,7 @@ struct Outline {
 };
 
 // Reduces the sums of the lines. The last block to finish writes the result straight to the host's memory.
+// It then clears the head of the store, which spares the next small pair a third of its time on the GPU.
 extern "C" __global__ void __launch_bounds__(THREADS)
 gpuequiv_outline(Arrays arrays, Sums sums, double low_line, Outline* out) {
     const Tiling& tiling = arrays.tiling;
@@ -202,19 +204,21 @@ gpuequiv_outline(Arrays arrays, Sums sums, double low_line, Outline* out) {
     };
     add_totals<u64>(&sums.totals->low_rows, {count_low(sums.rows, true), count_low(sums.columns, false)});
     lift_totals(&sums.totals->gap, {bits_of(gap), bits_of(sqrtf(worst)), bits_of(inverse), top_line});
-    if (!is_last_block(&sums.totals->blocks_done) || threadIdx.x >= LINE_START) return;
+    if (!is_last_block(&sums.totals->blocks_done)) return;
 
     if (threadIdx.x < sizeof(Totals) / 8) out->totals[threadIdx.x] = ((volatile u64*)sums.totals)[threadIdx.x];
     const int line = line_of(*(volatile u64*)&sums.totals->top_line);
     real size = sums.rows.sums[line].values.most;
     if (threadIdx.x == 0) out->top_peak = size;
-    if (threadIdx.x < sums.rows.length_of(line)) {
+    if (threadIdx.x < min(sums.rows.length_of(line), (i64)LINE_START)) {
         const Matrix& expected = arrays.expected;
         const i64 flat = line * tiling.width + threadIdx.x;
         const i64 offset = expected.offset(flat / tiling.columns, flat % tiling.columns);
         size = magnitude(((const EXPECTED*)expected.rows.pointer)[offset].get());
     }
-    out->line_start[threadIdx.x] = size;
+    if (threadIdx.x < LINE_START) out->line_start[threadIdx.x] = size;
+    __syncthreads();
+    for (int at = threadIdx.x; at < HEAD_BYTES / 16; at += THREADS) ((uint4*)sums.totals)[at] = {};
 }
 
 // ---- The second pass ----

@@ -54,12 +54,6 @@ INLINE Span<T> load(const T* first, i64 gap, int count) {
         EACH(k) span.items[k] = k < count ? *first : T{}, first += gap;
     } else if constexpr (READING != PACKED) {
         EACH(k) span.words[k] = k < count ? first->x : 0, first += gap;
-    } else if (__builtin_expect(count % SPAN, 0)) {  // at the array's end
-        span = {};
-        EACH(k) if (k < count) {
-            if constexpr (sizeof(T) >= 4) span.items[k] = first[k];
-            else span.words[k / span.IN_A_WORD] |= (u32)first[k].x << k % span.IN_A_WORD * 8 * sizeof(T);
-        }
     } else if constexpr (sizeof(T) == 1) {
         *(u64*)&span = count ? *(const u64*)first : 0;
     } else {  // a pass reads each byte once, so the caches are told not to keep it
@@ -67,6 +61,17 @@ INLINE Span<T> load(const T* first, i64 gap, int count) {
             ((uint4*)&span)[i] = count ? __ldcs((const uint4*)first + i) : uint4{};
     }
     return span;
+}
+
+// A packed array may end within a span. Those last elements are read from a copy, so that no other load needs a test.
+__device__ uint4 padded_ends[3][SPAN];
+
+template <class T>
+INLINE const T* padded(const T* first, int count, uint4* copy) {
+#pragma unroll 1
+    for (int k = 0; k < SPAN; ++k) ((T*)copy)[k] = k < count ? first[k] : T{};
+    __threadfence();
+    return (const T*)copy;
 }
 
 // Up to SPAN elements of one line. The first is at `place` along it, and they are the reader's `gap` apart.
@@ -135,6 +140,10 @@ struct Reader {
         const i64 row = line * tiling.stack + layer, rest = tiling.size - row * tiling.columns;
         go_to(row, place);
         count = count_in(max(min(rest, tiling.columns), 0ll) - place);
+        if (READING == PACKED && count % SPAN) {
+            ours = padded(ours, count, padded_ends[0]), theirs = padded(theirs, count, padded_ends[1]);
+            if (MASKED) kept = padded(kept, count, padded_ends[2]);
+        }
         even_rows = min(min(tiling.even_rows - row % tiling.even_rows, tiling.rows - 1 - row), 1ll << 30);
     }
 
