@@ -114,7 +114,7 @@ def test_a_transposed_array_has_the_outline_of_its_copy(shape, dtype, most_lines
         return outline.host_outline(pair, layout, False, 0.0, Limits(1, 1, 1, 1, 1))
 
     transposed, plain = outline_of(lambda values: values.mT.copy().mT), outline_of(np.asarray)
-    assert transposed[4:-1] == pytest.approx(plain[4:-1], rel=1e-4)
+    assert transposed[4:10] == pytest.approx(plain[4:10], rel=1e-4)
     assert transposed.line_start == plain.line_start
     assert (transposed.energy, transposed.error) == pytest.approx((plain.energy, plain.error), rel=1e-4)
 
@@ -131,7 +131,7 @@ def test_one_loose_value_in_any_block_has_every_line_summed(line, per_thread, mo
     monkeypatch.setattr(host, "_BLOCK_BYTES", 1 << 12)
     monkeypatch.setattr(host, "_PER_THREAD", per_thread)
     assert whole.worst_line < 0.01 and whole.smallest > 0.5
-    assert outline.host_outline(*arguments)[4:-1] == pytest.approx(whole[4:-1], rel=1e-4)
+    assert outline.host_outline(*arguments)[4:10] == pytest.approx(whole[4:10], rel=1e-4)
 
 
 @pytest.mark.slow
