@@ -171,6 +171,7 @@ def assert_same_outline(upload, shape, dtype):
     outlines(2 * actual)  # which must leave nothing behind
     device, host = outlines(actual)
     assert device.line_start[: len(host.line_start)] == pytest.approx(host.line_start)
+    assert list(device.start) == expected.reshape(-1)[:64].astype(float).tolist()
     for name in ("energy", "error", "gap", "relative", "worst_line", "smallest", "floor", "top_peak"):
         assert getattr(device, name) == pytest.approx(getattr(host, name), rel=1e-4, abs=0), name
     assert device.gain == pytest.approx(host.gain, abs=1e-4 * host.l2)

@@ -35,7 +35,7 @@ _LARGEST_UPLOAD = 32 << 20
 _LAST = (1 << 40) - 1
 _TOTALS_BYTES, _ERRORS_BYTES = 128, 64 + 8 * 32 * 32
 _TOTALS, _FOUND, _SCALES = struct.Struct("<4d3Q4d4Q"), struct.Struct("<d7Q"), struct.Struct("<2Q3d")
-_TOP_LINE = struct.Struct(f"<{1 + sums.LINE_START}d")
+_TOP_LINE, _START = struct.Struct(f"<{1 + sums.LINE_START}d"), struct.Struct(f"<{sums.LINE_START}d")
 _NO_SCALES, _PLAIN = bytes(_SCALES.size), Plan()
 
 
@@ -87,16 +87,23 @@ class _Kernels:
     def _prepared(self, kernel: str, blocks: int, *arguments: Any) -> Callable[[], None]:
         return self._module.prepared(kernel, [blocks], [THREADS], self._tiling.words, *arguments)
 
-    def sum(self, pointers: Sequence[int], plan: Plan, spare: bytes = _NO_SCALES, tiny: float = 0.0) -> None:
-        """Launch the first pass, which writes to the store."""
+    def sum(
+        self, pointers: Sequence[int], plan: Plan, spare: bytes = _NO_SCALES, tiny: float | None = None
+    ) -> None:
+        """Launch the first pass. With `tiny` it is for an outline, which does not read what each row skipped."""
         base = self._scratch.store(self.store_bytes)
-        added_to = self.store_bytes if self._tiling.shares_lines else self.rows.sums
+        added_to = self.rows.sums if tiny is None else self.rows.skipped
+        if self._tiling.shares_lines:
+            added_to = self.store_bytes
         if added_to > _HEAD_BYTES or self._scratch.owner is not _CLEARED:
             runtime.clear(base, added_to)
         self._scratch.owner = None
         if self._sums[0] != base:
             self._sums[:] = [base, *self.rows.words(base), *self.columns.words(base)]
-        self._tiling.words[POINTERS], self._plan[:] = pointers, [plan.unit, plan.error_unit, plan.cut, tiny]
+        self._tiling.words[POINTERS], self._plan[:] = (
+            pointers,
+            [plan.unit, plan.error_unit, plan.cut, tiny or 0.0],
+        )
         self._spare.raw = spare
         self._sum()
 
@@ -191,13 +198,14 @@ class DeviceBackend:
             driver.synchronize()
             totals = _TOTALS.unpack_from(scratch.bytes)
             top_line = _TOP_LINE.unpack_from(scratch.bytes, _TOTALS.size)
+            start = _START.unpack_from(scratch.bytes, _TOTALS.size + _TOP_LINE.size)[: layout.size]
         energy, error, dot, offset, _, skipped, nonfinite, relative, gap, worst_line, inverse = totals[:11]
         if skipped or nonfinite or not inverse:
             return None
         low_rows, low_columns = totals[12:14]
         least, under = 1 / inverse, max(low_rows / layout.height, low_columns / layout.columns)
         floor = sums.line_floor(layout, least, sums.LOW_LINE * energy / layout.size, under)
-        lines = worst_line, math.sqrt(least), floor, top_line[0], top_line[1:]
+        lines = worst_line, math.sqrt(least), floor, top_line[0], top_line[1:], start
         return Outline(energy, error, dot, offset, gap, relative, *lines)
 
     @contextmanager

@@ -84,7 +84,7 @@ def host_outline(
     stop = min(start + width, size)
     top = np.abs(pair.expected.read(start, stop).astype(real) if values is None else values[start:stop])
     sizes = (math.inf, 0.0, 0.0) if figures[5] < settled else _line_figures(layout, figures[0], rows, columns)
-    return Outline._make((*figures, *sizes, top.item(top.argmax()), top[:LINE_START].tolist()))
+    return Outline._make((*figures, *sizes, top.item(top.argmax()), top[:LINE_START].tolist(), ()))
 
 
 def _blocks(pair: Pair, layout: Layout, size: int) -> Sequence[Block | _Tile]:

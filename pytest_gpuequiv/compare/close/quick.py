@@ -10,6 +10,7 @@ an RMS of 0.5 or more, then none is off by over 2e-5, and the tightest of their 
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,7 +133,9 @@ def _worst_parts(outline: Outline, tiny: float) -> tuple[float, float]:
 def _may_hold_fills(outline: Outline, expected: Source, layout: Layout) -> bool:
     if rules_out_fill(outline.line_start, outline.top_peak):
         return False
-    return layout.width >= FILL_REPEATS or not rules_out_fill((), outline.top_peak, _start_of(expected))
+    return layout.width >= FILL_REPEATS or not rules_out_fill(
+        (), outline.top_peak, _start_of(outline, expected)
+    )
 
 
 def _may_have_wrong_tail(
@@ -143,11 +146,13 @@ def _may_have_wrong_tail(
     if layout.rows == 1 or outline.gap > NOISE * number.accumulator_eps * rms:
         return True
     # In a matrix of both signs only zeros count, and only in the place of values above that noise.
-    start = _start_of(expected)
+    start = _start_of(outline, expected)
     return not min(start) < 0 < max(start)
 
 
-def _start_of(source: Source) -> list[float]:
+def _start_of(outline: Outline, source: Source) -> Sequence[float]:
+    if outline.start:
+        return outline.start
     return list(source.read(0, min(LINE_START, math.prod(source.shape))).astype(np.float64).tolist())
 
 

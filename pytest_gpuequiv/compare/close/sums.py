@@ -212,6 +212,7 @@ class Outline(NamedTuple):
     floor: float  # an RMS that nine in ten of the rows reach, and of the columns; `smallest` for blocks
     top_peak: float
     line_start: Sequence[float]  # the magnitudes at the start of the line with the most energy
+    start: Sequence[float] = ()  # the first values of `expected`, where another read of them would be slow
 
     @property
     def l2(self) -> float:

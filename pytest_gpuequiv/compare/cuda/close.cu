@@ -177,7 +177,7 @@ constexpr int HEAD_BYTES = 48 << 10;  // as in device.py
 
 struct Outline {
     u64 totals[sizeof(Totals) / 8];
-    double top_peak, line_start[LINE_START];
+    double top_peak, line_start[LINE_START], start[LINE_START];
 };
 
 // Reduces the sums of the lines. The last block to finish writes the result straight to the host's memory.
@@ -208,15 +208,16 @@ gpuequiv_outline(Arrays arrays, Sums sums, double low_line, Outline* out) {
 
     if (threadIdx.x < sizeof(Totals) / 8) out->totals[threadIdx.x] = ((volatile u64*)sums.totals)[threadIdx.x];
     const int line = line_of(*(volatile u64*)&sums.totals->top_line);
-    real size = sums.rows.sums[line].values.most;
-    if (threadIdx.x == 0) out->top_peak = size;
-    if (threadIdx.x < min(sums.rows.length_of(line), (i64)LINE_START)) {
-        const Matrix& expected = arrays.expected;
-        const i64 flat = line * tiling.width + threadIdx.x;
-        const i64 offset = expected.offset(flat / tiling.columns, flat % tiling.columns);
-        size = magnitude(((const EXPECTED*)expected.rows.pointer)[offset].get());
-    }
-    if (threadIdx.x < LINE_START) out->line_start[threadIdx.x] = size;
+    const real peak = sums.rows.sums[line].values.most;
+    auto expected_at = [&](i64 flat) {
+        const i64 offset = arrays.expected.offset(flat / tiling.columns, flat % tiling.columns);
+        return ((const EXPECTED*)arrays.expected.rows.pointer)[offset].get();
+    };
+    const int place = threadIdx.x % LINE_START, part = threadIdx.x / LINE_START;
+    const bool is_in_line = place < sums.rows.length_of(line);
+    if (part == 0) out->line_start[place] = is_in_line ? magnitude(expected_at(line * tiling.width + place)) : peak;
+    if (part == 1 && place < tiling.size) out->start[place] = expected_at(place).re;
+    if (threadIdx.x == 0) out->top_peak = peak;
     __syncthreads();
     for (int at = threadIdx.x; at < HEAD_BYTES / 16; at += THREADS) ((uint4*)sums.totals)[at] = {};
 }
