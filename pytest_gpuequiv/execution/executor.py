@@ -119,10 +119,9 @@ class Executor:
 
         Off CUDA there is no C library. A run has the event stream there only if it has an instrument.
         """
-        is_instrumented = registry.any_asked_for(target, variation)
         if not target.device.is_cuda:
-            return Probe(gap=_NOT_CUDA) if is_instrumented else None
-        if policy.evidence == "off" and not is_instrumented:
+            return Probe(gap=_NOT_CUDA) if registry.any_asked_for(target, variation) else None
+        if policy.evidence == "off" and not registry.any_asked_for(target, variation):
             return None
         with self._probe_lock:
             self._probe = self._probe or prepare_probe(

@@ -87,10 +87,18 @@ static void name_kernel(const char *name, const Code *code, const char *form) {
 
 static const Code unseen = {.origin = ""};
 
+/* Spelling out an event, only to find that it was sent already, would add a microsecond to each launch. */
+static int may_be_unnamed(const Launch *launch) {
+    Kernel *kernel = (Kernel *)launch->kernel;
+    if (!kernel || strcmp(kernel->name, launch->name)) return 1;
+    uint64_t run = header->run;
+    return __atomic_exchange_n(&kernel->unnamed_from, run + 1, __ATOMIC_RELAXED) <= run;
+}
+
 static void kernel_ran(const Launch *launch) {
     static const char *const forms[] = {[UNKNOWN_FORM] = "unknown", [CUBIN_FORM] = "cubin", [PTX_FORM] = "ptx"};
     const Code *code = launch->kernel ? launch->kernel->code : &unseen;
-    name_kernel(launch->name, code, forms[code->form]);
+    if (may_be_unnamed(launch)) name_kernel(launch->name, code, forms[code->form]);
     EACH_INSTRUMENT(after_launch, launch, 0);
 }
 

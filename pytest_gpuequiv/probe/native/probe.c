@@ -82,6 +82,22 @@ static void on_callback(void *unused, int domain, uint32_t id, const ApiCall *ca
     EACH_INSTRUMENT(after_call, call);
 }
 
+/* The starts of the names of calls that concern no instrument. PyTorch makes a dozen of them for each launch. */
+static const char *const UNWATCHED[] = {
+    "cudaGetDevice_", "cudaGetLastError", "cudaPeekAtLastError", "cudaStreamIsCapturing", "cudaStreamGetCaptureInfo",
+    "__cudaPushCall", "__cudaPopCall", "cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPushCurrent", "cuCtxPopCurrent",
+    "cuDevicePrimaryCtxGetState", "cuStreamIsCapturing", "cuStreamGetCaptureInfo", "cuThreadExchangeStreamCaptureMode",
+    "cuPointerGetAttribute", "cuKernelGetName", "cuFuncGetName", NULL};
+
+static void leave_unwatched(int domain) {
+    int (*name_of)(int, uint32_t, const char **) = dlsym(cupti, "cuptiGetCallbackName");
+    int (*enable)(uint32_t, void *, int, uint32_t) = dlsym(cupti, "cuptiEnableCallback");
+    const char *name;
+    for (uint32_t id = 1; name_of && enable && !name_of(domain, id, &name); id++)
+        for (const char *const *start = UNWATCHED; *start; start++)
+            if (name && !strncmp(name, *start, strlen(*start))) enable(0, subscriber, domain, id);
+}
+
 /* The package calls this around the loading of its own kernels, whose failure is not the user's. */
 EXPORT void gpuequiv_own_calls(int change) { own_calls += change; }
 
@@ -99,10 +115,13 @@ EXPORT int InitializeInjection(void) {
     int (*subscribe)(void **, void *, void *) = cupti ? dlsym(cupti, "cuptiSubscribe") : NULL;
     int (*enable)(uint32_t, void *, int) = cupti ? dlsym(cupti, "cuptiEnableDomain") : NULL;
     if (subscribe && enable && !subscribe(&subscriber, on_callback, NULL) && !enable(1, subscriber, DRIVER_API) &&
-        !enable(1, subscriber, RUNTIME_API) && !enable(1, subscriber, RESOURCE))
+        !enable(1, subscriber, RUNTIME_API) && !enable(1, subscriber, RESOURCE)) {
+        leave_unwatched(DRIVER_API);
+        leave_unwatched(RUNTIME_API);
         ADD(watching, 1);
-    else
+    } else {
         ADD(blind, 1);
+    }
     return 1;
 }
 

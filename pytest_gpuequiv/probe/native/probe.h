@@ -103,6 +103,7 @@ typedef struct {
 typedef struct {
     const Code *code;
     const char *name;
+    uint64_t unnamed_from; /* the first run that has not been told of it */
 } Kernel;
 
 /* Device code on its way to the driver. */
@@ -224,7 +225,7 @@ typedef struct Instrument {
     void (*before_launch)(const Launch *launch);
     void (*after_launch)(const Launch *launch, int result);
     void (*before_call)(const ApiCall *call); /* of the driver, but for launches */
-    void (*after_call)(const ApiCall *call); /* of the driver or the runtime, but for launches */
+    void (*after_call)(const ApiCall *call); /* of the driver or the runtime, but for launches and `UNWATCHED` */
     struct Instrument *next;
 } Instrument;
 
