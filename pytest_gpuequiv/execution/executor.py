@@ -204,7 +204,7 @@ class Executor:
                 self.scratch.cancelled.clear()
 
     def _in_queue(self, action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Likewise, but each action gets a lock only once those before it have ended."""
+        """Map over threads, where each action gets a lock only once those before it have ended."""
         queue = Queue(len(items))
 
         def act(place: int) -> R:

@@ -58,14 +58,12 @@ class Step(enum.Enum):
     """What a worker says before its reply, so that its parent holds the GPU's lock only while that is needed."""
 
     LOADED = enum.auto()  # the task is ready to run: the worker waits for the lock, and the timeout starts
-    PREPARING = (
-        enum.auto()
-    )  # a worker that holds fixtures is taken to be `LOADED` at once, unless it says this
+    # A worker that holds fixtures is taken to be `LOADED` at once, unless it says this first.
+    PREPARING = enum.auto()
     COMPILING = enum.auto()
     COMPILED = enum.auto()  # the worker waits for the lock again
-    FORKING = (
-        enum.auto()
-    )  # with CUDA started: the parent may end the worker, and use one without `starts_cuda`
+    # It forks with CUDA started. The parent may end the worker, and use one without `starts_cuda`.
+    FORKING = enum.auto()
 
 
 @dataclass

@@ -102,9 +102,8 @@ class Worker:
         self._monitor = Monitor(probe, self._folder, env) if probe else None
         self._ready: WorkerResult | None = None
         self._company: Sized = ()
-        self._early_errors: tuple[
-            LoadError, ...
-        ] = ()  # swallowed as it started: they count against every run
+        # It swallowed these as it started, so they count against every run.
+        self._early_errors: tuple[LoadError, ...] = ()
         self._failures: dict[str, tuple[LoadError, ...]] = {}  # exceptions known to come from load errors
         self._allow("starting", _LEAST_TIME_TO_LOAD)
         ours, theirs = socket.socketpair()
@@ -113,16 +112,8 @@ class Worker:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER)
             self._channel = Channel(ours, self._keep_waiting, _POLL)
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-            argv = [
-                sys.executable,
-                *flags,
-                "-P",
-                "-u",
-                "-c",
-                _LAUNCH,
-                str(scratch.root),
-                str(theirs.fileno()),
-            ]
+            python = [sys.executable, *flags, "-P", "-u"]
+            argv = [*python, "-c", _LAUNCH, str(scratch.root), str(theirs.fileno())]
             env = self._monitor.environment if self._monitor else env
             self._process = scratch.spawn(argv, self._log, env, Path(start.cwd), [theirs.fileno()])
         self.send_settings(start)
@@ -162,9 +153,8 @@ class Worker:
         """
         self._company = company
         try:
-            if (
-                self._ready or self._start.setup
-            ):  # otherwise it has seconds of imports ahead, which need no GPU
+            # Any other worker has seconds of imports ahead, which need no GPU.
+            if self._ready or self._start.setup:
                 lock.acquire()
             ready = self.ready(timeout)
             if ready.reply.outcome != Outcome.PASSED:
@@ -196,7 +186,7 @@ class Worker:
     def _exchange(self, request: Request, body: Packed, timeout: float, lock: Lock) -> tuple[Reply, Packed]:
         loading = f"loading {request.name}", max(timeout, _LEAST_TIME_TO_LOAD)
         running = f"running {request.name}", timeout
-        self._allow(*running if self._start.holds_fixtures else loading)
+        self._allow(*(running if self._start.holds_fixtures else loading))
         if self._monitor:
             self._monitor.start_run(request.variation)
         self._channel.send(request, body)
