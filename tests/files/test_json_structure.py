@@ -58,3 +58,16 @@ def test_a_failure_takes_little_more_memory_than_parsing_both(arrange, tmp_path)
     assert "only expected has" in failure(*paths)
     parsing = peak_memory(lambda: [json.loads(path.read_text()) for path in paths])
     assert peak_memory(lambda: failure(*paths)) < 2 * parsing
+
+
+@pytest.mark.parametrize(
+    ("document", "place"),
+    [
+        ({"loss": [np.nan, np.nan]}, "loss[0]"),
+        ({"loss": [None, np.nan]}, "loss[1]"),
+        ([{"step": 1}, {"step": 2, "loss": np.nan}], "[1].loss"),
+        ({"rows": [[step, np.nan] for step in range(40)]}, "rows[0][1]"),
+    ],
+)
+def test_a_column_of_nan_fails_at_its_own_place(document, place, tmp_path):
+    assert f"it is NaN on both sides, from {place} on." in failure(*documents(tmp_path, document, document))

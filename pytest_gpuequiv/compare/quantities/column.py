@@ -17,7 +17,7 @@ from ..defaults import LIMIT_NAMES, has_defaults
 from ..elements import finite_peak, zeros_would_pass
 from ..precision import are_fills, lone_tolerance
 from ..result import Comparison, Draft, Measure, warn_loose
-from ..wording import NOTHING
+from ..wording import NOTHING, place
 
 Limits = Mapping[str, Any]  # options of `assert_aggregate_close`, and "exact"
 
@@ -53,6 +53,7 @@ class NumberColumn:
 
 @np.errstate(all="ignore")
 def verdict_on(column: NumberColumn) -> Comparison:
+    """The result names elements by their indices, such as [17], and not by their places in the file."""
     actual, expected, limits = column.actual, column.expected, column.limits
     unequal = ((actual != expected) & ((actual == actual) | (expected == expected))).ravel().nonzero()[0]
     if not unequal.size and actual.dtype == expected.dtype:
@@ -85,7 +86,7 @@ def verdict_on(column: NumberColumn) -> Comparison:
 def _verdict_on_equal(column: NumberColumn) -> Comparison:
     values = column.expected
     if not math.isfinite(values.flat[0]) and np.isnan(values).any() and not np.isfinite(values).any():
-        return Draft("").fail(f"{NOTHING}: it is NaN on both sides, from {column.place(0)} on.")
+        return Draft("").fail(f"{NOTHING}: it is NaN on both sides, from {place(0, values.shape)} on.")
     tolerance = column.limits.get("rtol", 0.0), column.limits.get("atol", 0.0)
     if any(tolerance) and values.size > 1 and zeros_would_pass(finite_peak(values), *tolerance):
         warn_loose(f"rtol and atol are so wide that zeros would pass in {column.title}")
