@@ -93,7 +93,7 @@ def _compare_leaf(actual: Any, expected: Any, bits: bool, modulus: int | None) -
     if (bits and names[0] != names[1]) or (len(kinds) > 1 and not kinds <= {*NUMBER_KINDS, "O"}):
         return draft.fail(f"the types differ: {types}")
 
-    if ours == theirs and _are_identical_on_device(actual, expected):
+    if ours == theirs and 0 not in shape and _are_identical_on_device(actual, expected):
         draft.measures.append(_NONE_UNEQUAL)
         return draft.finish(identical=True)
 
@@ -116,9 +116,9 @@ def _are_identical_on_device(actual: Any, expected: Any) -> bool:
     ours, theirs = device_view(actual), device_view(expected)
     if not (ours and theirs and kind_of(ours.dtype) in NUMBER_KINDS and same_bytes(ours, theirs)):
         return False
-    return ours.dtype.kind in "biu" or elements.has_content(
-        read_device(ours, 0, min(math.prod(ours.shape), _START))
-    )
+    if ours.dtype.kind in "biu":
+        return True
+    return elements.has_content(read_device(ours, 0, min(math.prod(ours.shape), _START)))
 
 
 def other_shapes(actual: Any, expected: Any) -> str:

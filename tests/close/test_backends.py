@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 
-from pytest_gpuequiv import assert_exact
+from pytest_gpuequiv import EquivalenceError, assert_exact
 from pytest_gpuequiv.compare.close import operands, quick
 from tests.close.backends import (
     OUTLINED,
@@ -144,3 +144,10 @@ def test_whole_blocks_of_nan_hide_nothing_after_them(masked_scores):
     assert measures["NaN or infinity mismatches"].observed == 600 * 1024
     assert measures["largest gap"].observed == pytest.approx(5)
     assert measures["worst element"].where == "[900, 7]"
+
+
+@pytest.mark.slow
+def test_empty_integers_on_the_device_do_not_pass(emulated):
+    empty = MockDeviceArray(np.zeros((0, 4), np.int32))
+    with pytest.raises(EquivalenceError, match="nothing was compared"):
+        assert_exact(empty, empty)
