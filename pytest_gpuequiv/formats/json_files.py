@@ -90,9 +90,8 @@ class Document(NamedTuple):
     """The leaves inside lists make columns. The others are lone, as in `{"loss": 0.5}`, and each has its own name."""
 
     columns: dict[tuple[Keys, bool], Leaves]  # by form, and by whether they are numbers
-    lone: dict[
-        str, Lone
-    ]  # by JSON Pointer, such as "/run/loss", which takes less memory than a tuple of keys
+    # By JSON Pointer, such as "/run/loss", which takes less memory than a tuple of keys.
+    lone: dict[str, Lone]
 
     @property
     def size(self) -> int:

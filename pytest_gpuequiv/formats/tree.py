@@ -10,14 +10,8 @@ import numpy as np
 # Far deeper than any real output, and shallow enough that no walk meets Python's recursion limit.
 MAX_DEPTH = 100
 ABSENT: Any = object()  # in a `LeafPair`, the side that has no such item
-_USUAL_LEAVES = {
-    np.ndarray,
-    float,
-    int,
-    bool,
-    str,
-    type(None),
-}  # these are spared the slower tests for a container
+# These are spared the slower tests for a container.
+_USUAL_LEAVES = {np.ndarray, float, int, bool, str, type(None)}
 
 Keys = tuple[Any, ...]  # those that lead from the top of an output to one item
 

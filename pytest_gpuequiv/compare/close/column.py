@@ -78,7 +78,7 @@ def _without_printing(actual: Array, expected: Array, lost: Array) -> Array:
         # Equal values round alike, so only distinct ones are evidence.
         chance = CHANCE * math.sqrt(np.abs(steps).sum() / count / np.unique(expected[printed]).size)
         direction = 1 if share == offset else np.sign(expected)
-        # It says nothing of digits that are coarser than any which differs.
+        # A bias in the seventh decimal says nothing of an equal value that was printed with one.
         units = np.minimum(lost, lost[steps != 0].max())
         gaps += math.copysign(max(abs(share) - chance, 0), share) * direction * units
     return np.where(kept, actual, np.add(expected, gaps, out=gaps))

@@ -141,9 +141,9 @@ class _BlockReader:
     limits: Limits
     settled: float
     plainly_wrong: float
-    is_promising: bool = True
-    is_settled: bool = True
-    is_plainly_wrong: bool = False
+    is_promising: bool = True  # until a block rules out a quick pass
+    is_settled: bool = True  # until a relative gap reaches `settled`, from when columns must be summed too
+    is_plainly_wrong: bool = False  # once one is over `plainly_wrong`, from when relative gaps are skipped
 
     def sums(self, runs: Sequence[Sequence[Block | _Tile]]) -> tuple[Figures, Any, Any] | None:
         """The figures, and the sums of each line and each column; None if they are not promising."""
@@ -198,7 +198,7 @@ class _BlockReader:
         return _RunSums(figures, first_line, rows, columns)
 
     def _figures(self, expected: Array, gaps: Array, spare: Array) -> Figures:
-        """Those of one block, of which it takes note."""
+        """Return one block's figures, and update the flags that all threads share."""
         has_half = _has_half(self.pair)
         figures = _figures(expected, gaps, has_half, self.tiny, None if self.is_plainly_wrong else spare)
         if not _is_promising(figures, gaps.size, self.limits) and figures[5] == math.inf:

@@ -41,8 +41,8 @@ def compare_file(
     `as_table` reads any text as a table.
     """
     if not (options.settings or reruns or as_table) and isinstance(expected, _PATH):
-        suffix = "." + str(actual).rpartition(".")[2]
-        left, right = small_contents(str(actual), suffix), small_contents(os.fspath(expected), suffix)
+        suffix = "." + os.fspath(actual).rpartition(".")[2]
+        left, right = small_contents(os.fspath(actual), suffix), small_contents(os.fspath(expected), suffix)
         if left and right and (result := quick_pass(left, right, is_csv=suffix == ".csv")):
             options.kind = "a table" if suffix == ".csv" else "JSON"
             return result

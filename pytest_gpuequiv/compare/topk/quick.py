@@ -21,7 +21,7 @@ _NO_FAULTS = [Measure("failing rows", 0, 0), Measure("wrong picks", 0, 0)]
 
 
 def equal_pass(check: str, actual: Answer, expected: Answer, shape: tuple[int, ...]) -> Comparison | None:
-    """If each row has the same distinct indices on both sides, and each index the same finite value."""
+    """A pass if each row has the same distinct indices on both sides, and each index the same finite value."""
     parts = *actual, *expected
     if {getattr(part, "shape", None) for part in parts} != {shape} or not math.prod(shape):
         return None
@@ -36,7 +36,7 @@ def equal_pass(check: str, actual: Answer, expected: Answer, shape: tuple[int, .
 
 
 def valid_pass(check: str, answer: Answer, scores: Any, ranking: Ranking) -> Comparison | None:
-    """If the indices are distinct columns, any values are their scores, and no other score is NaN or better."""
+    """A pass if the indices are distinct columns, any values are their scores, and no other is NaN or better."""
     if isinstance(scores, np.ndarray):
         is_right, notes = _picks_the_largest(answer, scores), []
     else:

@@ -115,6 +115,7 @@ def count_no_better(scores: Array, worst: Array) -> int:
         and scores.size > _LONG_ROW
         and worst.min() > 0
     ):
+        # Against a positive value, 16-bit floats order as their bits do, and NumPy compares integers faster.
         if scores.view(np.uint16).max() > 0x8000 + greatest:  # a negative NaN
             return 0
         return count_true(scores.view(np.int16) <= worst.astype(scores.dtype).view(np.int16))
