@@ -154,7 +154,8 @@ class TargetHooks:
         if task.next_id:
             # Where the parent's next test is not here, any other will keep the session's fixtures alive.
             next_item = self._items.get(task.next_id) or self._following.get(task.test_id)
-        if task.random_states and task.random_states != self._details.random_states:  # as the last test ended
+        left_by_last_test = self._details.random_states
+        if task.random_states and task.random_states != left_by_last_test:
             self._server.tell(Step.PREPARING)  # it may have to start CUDA
             set_random_states(task.random_states)
             self._server.tell(Step.LOADED)

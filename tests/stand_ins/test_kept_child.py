@@ -28,6 +28,18 @@ def fork():
     return children[-1]
 os.fork = fork
 
+def kept_pid():
+    from pytest_gpuequiv.frameworks.triton.apart import _kept
+    return _kept[0][0]._pid
+
+def await_end(pid):
+    for _ in range(500):
+        try:
+            if open(f"/proc/{{pid}}/stat").read().rpartition(") ")[2][0] == "Z": return
+        except OSError: return
+        time.sleep(0.01)
+    raise AssertionError("it is still running")
+
 state = type(sys)("state")  # Triton's key does not show what a kernel reads from a module
 state.VALUE = tl.constexpr(1111)
 
@@ -134,25 +146,88 @@ def test_a_child_that_was_killed_or_left_busy_is_replaced(as_card):
 class Interrupt(BaseException): pass
 def interrupt(*args): raise Interrupt
 signal.signal(signal.SIGUSR1, interrupt)
+program = os.getpid()
 make_ptx = CUDABackend.make_ptx
 def perhaps_slowly(*args):
     if os.path.exists("slow"):
         os.remove("slow")
-        os.kill(os.getppid(), signal.SIGUSR1)
+        os.kill(program, signal.SIGUSR1)
         time.sleep(600)
     return make_ptx(*args)
 CUDABackend.make_ptx = perhaps_slowly
 
-compiled(32)
+compiled(8), compiled(32)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-os.kill(children[-1], signal.SIGKILL)
-os.waitid(os.P_PID, children[-1], os.WEXITED | os.WNOWAIT)
+os.kill(kept_pid(), signal.SIGKILL)
+await_end(kept_pid())
 assert "tensor<64xi32>" in compiled(64).asm["ttir"]
+compiled(16)
+busy = kept_pid()
 open("slow", "w").close()
 with pytest.raises(Interrupt):
     compiled(128)
 assert "tensor<256xi32>" in compiled(256).asm["ttir"]
-assert [os.path.exists(f"/proc/{pid}") for pid in children] == [False, False, True]
+await_end(busy)
+assert len(children) == 3
+""")
+
+
+def test_the_program_has_no_child_to_wait_for_and_its_handlers_run_once(as_card):
+    as_card("""
+signal.signal(signal.SIGTERM, lambda *args: open("handled", "w").close())
+compiled(32), compiled(64)
+with pytest.raises(ChildProcessError):
+    os.waitpid(-1, os.WNOHANG)
+os.kill(kept_pid(), signal.SIGTERM)
+await_end(kept_pid())
+assert len(children) == 1 and not os.path.exists("handled")
+""")
+
+
+def test_a_lock_that_a_thread_held_at_the_fork_stops_no_later_compile(as_card):
+    as_card("""
+from concurrent.futures import ThreadPoolExecutor
+import threading
+from pytest_gpuequiv.frameworks.triton import children as module
+module._SECONDS_TO_ANSWER = 0.2
+lock, make_ir = threading.RLock(), triton.compiler.ASTSource.make_ir
+def make_ir_with_lock(src, *args):  # as Triton locks each kernel while it computes its key
+    if 64 in src.constants.values():
+        with lock: pass
+    return make_ir(src, *args)
+triton.compiler.ASTSource.make_ir = make_ir_with_lock
+
+with ThreadPoolExecutor(1) as thread:
+    thread.submit(lock.acquire).result()
+    compiled(32)
+    thread.submit(lock.release).result()
+assert "tensor<64xi32>" in compiled(64).asm["ttir"] and len(children) == 2
+""")
+
+
+def test_a_patch_of_a_later_stage_holds_for_as_long_as_it_is_in_place(as_card):
+    as_card("""
+from triton._C.libtriton import llvm
+compiled(32)
+translate = llvm.translate_to_asm
+llvm.translate_to_asm = lambda *args, **kwargs: translate(*args, **kwargs) + "// patched\\n"
+assert "// patched" in compiled(64).asm["ptx"]
+llvm.translate_to_asm = translate
+assert "// patched" not in compiled(128).asm["ptx"]
+""")
+
+
+def test_a_ptxas_that_was_killed_is_run_again(as_card):
+    as_card("""
+import subprocess
+run = subprocess.run
+def killed_once(command, *args, **kwargs):
+    if "--gpu-name=sm_90a" in command and not os.path.exists("killed"):
+        open("killed", "w").close()
+        raise subprocess.CalledProcessError(-signal.SIGKILL, command)
+    return run(command, *args, **kwargs)
+subprocess.run = killed_once
+assert compiled(32).gpuequiv_record.reach == "ran" and os.path.exists("killed")
 """)
 
 

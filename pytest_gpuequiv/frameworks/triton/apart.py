@@ -8,9 +8,10 @@ import functools
 import io
 import os
 import pickle
+import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -22,16 +23,18 @@ from triton.runtime.cache import get_cache_manager
 from ...patching import wraps
 from ...probe.inside import HOST_ARCH
 from . import children
-from .children import Child, Ending, Task
+from .children import KeptChild, Pipes, Task
 from .compiling import cached_only, compiling_here, real_compile, require_cached
 from .source import from_first_error
 
 __tracebackhide__ = True
 
+_LATER_STAGES = ("triton._C.", CUDABackend.__module__)  # the modules that hold them
+
 is_for_host: ContextVar[bool] = ContextVar("is_for_host", default=False)  # the kernel then sees this GPU
 _on_first_ir: ContextVar[Callable[[str], None] | None] = ContextVar("on_first_ir", default=None)
 _kernels: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by their ids
-_kept: list[tuple[Child, list[Any]]] = []  # each with the settings that it was forked under
+_kept: list[tuple[KeptChild, list[Any]]] = []  # each with the settings that it was forked under
 
 
 class CompilerCrashed(RuntimeError):
@@ -57,9 +60,8 @@ def install() -> None:
         module, listener = original(*args), _on_first_ir.get()
         if listener:
             context = args[-1]
-            if hasattr(
-                context, "disable_multithreading"
-            ):  # or with an older release, a later fork could hang
+            # Older releases stop their threads only as a compile ends. If they stay, a later fork can hang.
+            if hasattr(context, "disable_multithreading"):
                 context.disable_multithreading()
             listener(str(module))
         return module
@@ -82,7 +84,7 @@ def first_ir(compile_it: Task) -> str:
 def compile_safely(src: Any, target: Any, options: Any = None, **extra: Any) -> Any:
     """As `triton.compile`. Unless the kernel is cached, a child tries it first."""
     compile_it = functools.partial(real_compile, src, target, options, **extra)
-    if children.parent:
+    if children.is_child:
         return compile_it()
     kernel = cached_only(compile_it)
     if kernel:
@@ -92,8 +94,9 @@ def compile_safely(src: Any, target: Any, options: Any = None, **extra: Any) -> 
         kernel = _by_kept_child(compile_it)
     if kernel:
         return kernel
-    with _keeping(Child(compile_it, stays=True)) as child:
-        ending = _finish(child, src)
+    with _keeping(KeptChild(compile_it)) as child, closing(child.first):
+        _build_launcher(src)
+        ending = child.first.wait()
     if ending.crash:
         raise CompilerCrashed(f"the compiler crashed ({ending.crash}):\n{from_first_error(ending.output)}")
     try:
@@ -110,7 +113,7 @@ def _by_kept_child(compile_it: functools.partial[Any]) -> Any:
     if not _kept or type(src) is not ASTSource:
         return None
     task = _pickled(
-        functools.partial(_compile_in_kept_child, is_for_host.get(), *compile_it.args, **compile_it.keywords)
+        functools.partial(_compile_in_kept_child, is_for_host.get(), compile_it.args, compile_it.keywords)
     )
     child, settings = _kept.pop()
     with _keeping(child):
@@ -121,14 +124,13 @@ def _by_kept_child(compile_it: functools.partial[Any]) -> Any:
         if theirs != first_ir(compile_it):
             raise _OutOfDate
         child.send(b"publish")
-        _finish(child, src)
+        _build_launcher(src)
+        child.wait()
     return cached_only(compile_it)
 
 
-def _compile_in_kept_child(for_host: bool, *args: Any, **kwargs: Any) -> None:
+def _compile_in_kept_child(for_host: bool, args: Any, kwargs: Any, parent: Pipes) -> None:
     """It sends its first IR and goes on, but publishes the kernel only once the parent has agreed."""
-    parent, compiler = children.parent, triton.compiler.compiler
-    assert parent
 
     def cache_for(key: str) -> Any:
         cache = get_cache_manager(key)
@@ -140,7 +142,7 @@ def _compile_in_kept_child(for_host: bool, *args: Any, **kwargs: Any) -> None:
 
         return cache
 
-    compiler.get_cache_manager = cache_for
+    triton.compiler.compiler.get_cache_manager = cache_for
     is_for_host.set(for_host)
     _on_first_ir.set(parent.writing.send)
     real_compile(*args, **kwargs)
@@ -162,7 +164,7 @@ def _pickled(task: Task) -> bytes:
 
 
 @contextmanager
-def _keeping(child: Child) -> Iterator[Child]:
+def _keeping(child: KeptChild) -> Iterator[KeptChild]:
     """The child takes the place of the one that is kept, unless the block raises and may have left it busy."""
     settings = _settings()
     try:
@@ -180,15 +182,16 @@ def _settings() -> list[Any]:
     variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     knobs = getattr(triton, "knobs", None)
     groups = [each for each in vars(knobs).values() if isinstance(each, knobs.base_knobs)] if knobs else []
-    return [variables, os.stat(".").st_ino, *(dict(vars(each)) for each in [CUDABackend, *groups])]
+    # A test may patch one of the passes, or a function that the backend calls.
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(_LATER_STAGES)]
+    return [variables, os.stat(".").st_ino, *(dict(vars(each)) for each in [CUDABackend, *groups, *modules])]
 
 
-def _finish(child: Child, src: Any) -> Ending:
-    """Wait for the compile. Meanwhile build the launcher in C that some releases need for each signature.
+def _build_launcher(src: Any) -> None:
+    """While the child compiles, build the launcher in C that some releases need for each signature.
 
     They cache it before they read the kernel's metadata, unless it has tensor descriptors.
     """
     if HOST_ARCH and "tensordesc" not in str(getattr(src, "signature", "")):
         with suppress(Exception):
             triton.runtime.driver.active.launcher_cls(src, None)
-    return child.wait()

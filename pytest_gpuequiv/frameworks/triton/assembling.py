@@ -59,6 +59,8 @@ def _assemble(key: str, ptx: str, arch: int, options: Any) -> bytes:
         cubin = bytes(backend.make_cubin(porting.ported(ptx, HOST_ARCH), {}, options, HOST_ARCH))
     except PTXASError as error:
         cubin = str(error)[:_LONGEST_LOG].encode()
+        if getattr(error.__context__, "returncode", 0) < 0:  # it was killed, which says nothing of the PTX
+            return cubin
     get_cache_manager(key).put(cubin, _file_name(ptx))
     return cubin
 
