@@ -15,7 +15,7 @@ from ..formats.array_files import load_bytes
 from ..formats.arrays import Array, describe, device_view, dtype_of, framework_of, to_numpy, type_name
 from ..formats.tree import Keys, follow
 from . import elements
-from .cuda.runtime import read_device, same_bytes
+from .cuda.runtime import read_device, same_on_device
 from .elements import NUMBER_KINDS, builtin, count_true, equal, float_info, kind_of, read, slabs, sliceable
 from .labelled import labelled_places, with_labels
 from .nested import compare_nested
@@ -114,7 +114,7 @@ def _are_identical_on_device(actual: Any, expected: Any) -> bool:
     if isinstance(actual, np.ndarray):
         return False
     ours, theirs = device_view(actual), device_view(expected)
-    if not (ours and theirs and kind_of(ours.dtype) in NUMBER_KINDS and same_bytes(ours, theirs)):
+    if not (ours and theirs and kind_of(ours.dtype) in NUMBER_KINDS and same_on_device(ours, theirs)):
         return False
     if ours.dtype.kind in "biu":
         return True

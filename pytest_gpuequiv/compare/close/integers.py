@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...formats.arrays import Array
-from ..cuda.runtime import same_bytes
+from ..cuda.runtime import same_on_device
 from ..elements import count_true, integer_gaps, zeros_would_pass
 from ..noise.prediction import distance_bound, distance_note
 from ..result import Comparison, Draft, ErrorMap, Measure, at
@@ -73,7 +73,7 @@ def _equal_on_device(pair: Pair) -> bool:
     actual, expected = pair.actual.view, pair.expected.view
     if not (actual and expected) or pair.mask or actual.dtype != expected.dtype:
         return False
-    return actual.dtype.kind in "biu" and same_bytes(actual, expected)
+    return actual.dtype.kind in "biu" and same_on_device(actual, expected)
 
 
 def _hints(pair: Pair, gaps: Errors, excess: float, compared: int) -> Iterator[str]:

@@ -223,7 +223,7 @@ def common_device(*views: DeviceView) -> int:
     return devices.pop()
 
 
-def same_bytes(first: DeviceView, second: DeviceView) -> bool:
+def same_on_device(first: DeviceView, second: DeviceView) -> bool:
     """Whether a kernel found two arrays of one shape and dtype equal. False if it could not look."""
     count, size = math.prod(first.shape), first.dtype.itemsize
     axes = sorted(

@@ -162,7 +162,7 @@ struct Slots { Operand values, indices; };
 
 struct Pairing { i64 k, our_index_bytes, their_index_bytes, greatest, most_columns; };
 
-// `have_same_picks` of quick.py, with a block for each row. The first flag is set if they are not the same, and the
+// `_have_same_picks` of quick.py, with a block for each row. The first flag is set if they are not the same, and the
 // second if they are in another order. The table holds their slots, counted from 1, and marks those that are paired.
 extern "C" __global__ void gpuequiv_topk_same(Slots ours, Slots theirs, Pairing pairing, int* flags) {
     constexpr u32 PAIRED = 1u << 31;
