@@ -76,9 +76,8 @@ class Groups(Lines):
             self._launch(scratch, "gpuequiv_census", blocks, c_uint64(census), c_uint64(out))
             self._head = _HEAD.unpack(runtime.fetch(census, _HEAD.size, "u1").data)
             entries = runtime.fetch(out, self._head[0] * _ENTRY, np.float64).reshape(-1, _ENTRY)
-        entries = entries[
-            entries[:, 1].argsort()
-        ].T  # in the array's order, so that the first of equals is named
+        # In the array's order, so that the first of equals is named.
+        entries = entries[entries[:, 1].argsort()].T
         self._keys, self._at, members, moved = entries[:4].astype(np.int64)
         lengths = np.where(self._at == stored.number - 1, stored.last_length, stored.length)
         super().__init__(plan, lengths, entries[4:].astype(plan.real), members)
