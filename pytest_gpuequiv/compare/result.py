@@ -274,7 +274,8 @@ class LooseToleranceWarning(UserWarning):
 def warn_loose(message: str) -> None:
     """Give a `LooseToleranceWarning` at the line that called the check."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+    between = f"{__package__}.", "numpy."  # `np.errstate` decorates some of our functions
+    while frame and frame.f_globals.get("__name__", "").startswith(between):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LooseToleranceWarning, stacklevel=level)
 

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+from pytest_gpuequiv import LooseToleranceWarning
 from pytest_gpuequiv.formats.text import lines
 from tests.files.helpers import failure, pair, verdict, write
 
@@ -388,7 +389,9 @@ def test_an_option_picks_one_item_of_a_list(tmp_path):
         tmp_path, '{"t": [9.5, 1.5, 7.5], "r": [{"x": 1}]}', '{"t": [3.5, 1.5, 2.5], "r": [{"x": 2}]}'
     )
     assert verdict(*files, ignore=["t[0]", "t[2]", "r[0].x"]) == "identical"
-    assert verdict(*files, ignore=["t[0]", "r.x"], atol={"t[2]": 5.1}) == "close"
+    with pytest.warns(LooseToleranceWarning) as caught:
+        assert verdict(*files, ignore=["t[0]", "r.x"], atol={"t[2]": 5.1}) == "close"
+    assert caught[0].filename == verdict.__code__.co_filename  # which called the check
     assert "t[2]" in failure(*files, ignore=["t[0]", "r"])
 
 

@@ -23,9 +23,8 @@ class _Matrix(ctypes.Structure):
 
 
 _MATRIX_WORDS = ctypes.sizeof(_Matrix) // 8
-POINTERS = slice(
-    0, 3 * _MATRIX_WORDS, _MATRIX_WORDS
-)  # of actual, expected and the mask, among a tiling's words
+# Where a tiling's words hold the pointers of actual, expected and the mask.
+POINTERS = slice(0, 3 * _MATRIX_WORDS, _MATRIX_WORDS)
 
 
 class Tiling(NamedTuple):

@@ -226,9 +226,8 @@ def common_device(*views: DeviceView) -> int:
 def same_on_device(first: DeviceView, second: DeviceView) -> bool:
     """Whether a kernel found two arrays of one shape and dtype equal. False if it could not look."""
     count, size = math.prod(first.shape), first.dtype.itemsize
-    axes = sorted(
-        range(len(first.shape)), key=first.strides.__getitem__, reverse=True
-    )  # as they lie in memory
+    # The axes in the order in which they lie in memory.
+    axes = sorted(range(len(first.shape)), key=first.strides.__getitem__, reverse=True)
     try:
         device, shape = common_device(first, second), tuple(first.shape[axis] for axis in axes)
         operands = [
