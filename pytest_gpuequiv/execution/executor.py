@@ -75,7 +75,7 @@ class Job:
     def start(self, executor: "Executor", targets: Sequence[Target]) -> None:
         """Work for all of the targets that can be done before any of them runs."""
 
-    def schedule(self, run_targets: RunTargets, targets: Sequence[Target]) -> Results:
+    def schedule(self, run_targets: RunTargets, targets: Sequence[Target], policy: Policy) -> Results:
         """Have every target run. Usually each device runs one at a time."""
         return run_targets(targets, len(_by_device(targets)))
 
@@ -168,7 +168,7 @@ class Executor:
             results = self.in_parallel(run_device, list(devices), at_once)
             return [pair for group in results for pair in group]
 
-        return job.schedule(run_targets, targets)
+        return job.schedule(run_targets, targets, policy)
 
     def run_once(self, job: Job, target: Target, policy: Policy, variation: Variation) -> Run:
         """One run with just these settings. Its evidence is not held against it."""

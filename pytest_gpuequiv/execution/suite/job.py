@@ -73,7 +73,6 @@ class TestJob(Job):
         self._agree, self._isolate = agree, isolate
         random_states = (None if isolate else suite.latest_states) or suite.collected_states
         self._task = TestTask(test_id, next_id, random_states)
-        self._policy = Policy()  # that of its runs, once one has been prepared
         self._running: set[str] = set()  # the labels of the targets that are running it now
         self._disowned: dict[str, frozenset[str]] = {}
         self._turn: AbstractContextManager[object] = nullcontext()
@@ -88,7 +87,7 @@ class TestJob(Job):
         job._turn = threading.Lock()
         return job
 
-    def schedule(self, run_targets: RunTargets, targets: Sequence[Target]) -> Results:
+    def schedule(self, run_targets: RunTargets, targets: Sequence[Target], policy: Policy) -> Results:
         tries: list[dict[str, TestDetails]] = []
 
         def run_test(
@@ -97,7 +96,7 @@ class TestJob(Job):
             self._disowned = dict.fromkeys(self.details, disowned)
             self.details = {}
             tries.append(self.details)
-            results = self._run_or_follow(run_targets, targets, at_once)
+            results = self._run_or_follow(run_targets, targets, policy, at_once)
             if any(details.uses_fixture for details in self.details.values()):
                 raise UsesFixture
             return results, self.details
@@ -111,7 +110,9 @@ class TestJob(Job):
             self._suite.latest_states = next(iter(self.details.values())).random_states
         return results
 
-    def _run_or_follow(self, run_targets: RunTargets, targets: Sequence[Target], at_once: int) -> Results:
+    def _run_or_follow(
+        self, run_targets: RunTargets, targets: Sequence[Target], policy: Policy, at_once: int
+    ) -> Results:
         """A stand-in that follows a sibling runs after the others, and only if it has to."""
         siblings = self._suite.siblings
         is_usual = all(self._uses_kept_worker(target) for target in targets if target.card)
@@ -123,7 +124,7 @@ class TestJob(Job):
         for follower in [target for target in targets if target.label in leaders]:
             leader = leaders[follower.label]
             details = self.details.get(leader, TestDetails())
-            followed = siblings.follow(follower, self._task, self._policy, runs[leader], details)
+            followed = siblings.follow(follower, self._task, policy, runs[leader], details)
             if followed:
                 runs[follower.label] = followed
                 self.details[follower.label] = replace(details, logged="")
@@ -142,8 +143,6 @@ class TestJob(Job):
     def prepare(
         self, executor: Executor, target: Target, policy: Policy
     ) -> AbstractContextManager[Run | Attempt]:
-        self._policy = policy
-
         def attempt(variation: Variation) -> Run:
             task = replace(self._task, disowned=self._disowned.pop(target.label, frozenset()))
             ended = self._run_task(executor, target, policy, task, variation)
@@ -153,8 +152,10 @@ class TestJob(Job):
 
     def _catch_up(self, executor: Executor, target: Target) -> Run | None:
         """Run the tests that the target has left out. They are reported already, so this one tells of a failure."""
+        if not self._uses_kept_worker(target):
+            return None
         failures = []
-        for late in self._suite.siblings.to_catch_up(target.label) if self._uses_kept_worker(target) else ():
+        for late in self._suite.siblings.to_catch_up(target.label):
             ended = self._run_task(executor, late.target, late.policy, late.task, late.variation)
             if isinstance(ended, Run) or not ended.reply.failed:
                 continue
