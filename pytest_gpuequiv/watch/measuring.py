@@ -11,7 +11,7 @@ import numpy as np
 from ..compare.close.measure import LineSizes, Trial, line_ratios
 from ..compare.close.operands import Pair, Source
 from ..compare.close.policy import Limits, Options
-from ..compare.close.sums import Lines, Scales
+from ..compare.close.sums import Scales
 from ..compare.precision import Format, format_of
 from ..formats.arrays import Array, dtype_named, framework_of
 from ..formats.tree import children
@@ -244,7 +244,7 @@ def _worst_parts(trial: Trial) -> list[tuple[float, int]]:
     limits = trial.limits(_DEFAULTS)
     sizes = _line_sizes(trial, limits)
     by_row, by_column = line_ratios(sums, sizes)
-    lines = [_worst(by_row, sums.rows), (0.0, 0) if by_column is None else _worst(by_column, sums.lines[1])]
+    lines = [sums.rows.worst(by_row), (0.0, 0) if by_column is None else sums.lines[1].worst(by_column)]
     # An element's size is at least its row's. A figure that is far within the default limit can fail against no
     # baseline, so this bound will do, and spares the second pass.
     bound = float((sums.rows.gap / sizes.rows).max()) / trial.sizes.row_factor
@@ -264,11 +264,6 @@ def _line_sizes(trial: Trial, limits: Limits) -> LineSizes:
     floor = trial.number.accumulator_eps * trial.sizes.peak * _CANCELLED
     columns = None if sizes.columns is None else np.maximum(sizes.columns, floor / limits.column)
     return replace(sizes, rows=np.maximum(sizes.rows, floor / limits.row), columns=columns)
-
-
-def _worst(figures: Array, lines: Lines) -> tuple[float, int]:
-    entry = int(figures.argmax())
-    return float(figures[entry]), lines.line(entry)
 
 
 def _brief(figure: float) -> float:

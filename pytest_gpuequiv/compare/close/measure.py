@@ -380,13 +380,11 @@ def measures_of(trial: Trial, seen: Observed, limits: Limits) -> list[Measure]:
         return [Measure("rel L2", seen.l2), worst, count]
     measures = [Measure("rel L2", seen.l2, limits.l2), Measure("gain", abs(seen.gain), limits.gain)]
     if layout.height > 1:
-        entry = int(seen.rows.argmax())
-        line = seen.sums.rows.line(entry)
-        where = layout.lines(line, line) if seen.rows[entry] else ""
-        measures.append(Measure(f"worst {layout.line_name}", seen.rows[entry], limits.row, where))
+        ratio, line = seen.sums.rows.worst(seen.rows)
+        where = layout.lines(line, line) if ratio else ""
+        measures.append(Measure(f"worst {layout.line_name}", ratio, limits.row, where))
     if seen.columns is not None:
-        entry = int(seen.columns.argmax())
-        column = seen.sums.lines[1].line(entry)
-        where = column_span(column, column) if seen.columns[entry] else ""
-        measures.append(Measure("worst column", seen.columns[entry], limits.column, where))
+        ratio, column = seen.sums.lines[1].worst(seen.columns)
+        where = column_span(column, column) if ratio else ""
+        measures.append(Measure("worst column", ratio, limits.column, where))
     return [*measures, worst, count] if outliers else [*measures, worst]

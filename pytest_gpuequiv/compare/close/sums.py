@@ -78,6 +78,11 @@ class Lines:
         """The line whose error this entry holds."""
         return entry
 
+    def worst(self, ratios: Array) -> tuple[float, int]:
+        """From a ratio for each entry, the largest and its line."""
+        entry = int(ratios.argmax())
+        return float(ratios[entry]), self.line(entry)
+
     def each(self) -> "Lines":
         """With an entry for each line."""
         return self
