@@ -66,11 +66,12 @@ def _picks_the_largest(answer: Answer, scores: Array) -> bool:
     if count_true(indices.view(np.uint64) >= width) or not _are_distinct(np.sort(indices)):
         return False
     places = indices + np.arange(0, scores.size, width).reshape(*scores.shape[:-1], 1)
+    picked = scores.take(places)
     if answer.values is not None:
         values = to_numpy(answer.values)
-        if values.dtype != scores.dtype or values.tobytes() != scores.take(places).tobytes():
+        if values.dtype != scores.dtype or values.tobytes() != picked.tobytes():
             return False
-    picked = builtin(scores.take(places))
+    picked = builtin(picked)
     worst = picked.min(axis=-1, keepdims=True)
     if scores.size <= _MOST:
         return count_true(picked > worst) + count_no_better(scores, worst) == scores.size
